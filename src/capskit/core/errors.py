@@ -1,0 +1,16 @@
+"""Errors that a user can put right."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CapskitError(ValueError):
+    """Bad input, with a message that names the cause and the way out."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> CapskitError:
+    """The error for a name that is not in a table, with the nearest one that is."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return CapskitError(f"There is no {kind} {name!r}.{guess} Choose from: {', '.join(names)}.")

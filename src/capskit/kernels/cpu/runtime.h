@@ -1,0 +1,59 @@
+// What every kernel needs around its arithmetic: PyTorch's threads and a C boundary.
+#pragma once
+
+#include <atomic>
+#include <new>
+
+#include "cpu/simd.h"
+
+#define CAPSKIT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace capskit {
+
+using Chunk = void (*)(Index begin, Index end, void* context);
+
+Index thread_count();
+void run_chunks(Index count, Chunk chunk, void* context);
+
+// Denormals slow arithmetic up to thirtyfold. The mode is per thread, and is not ours to keep.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  ~FlushDenormals();
+
+ private:
+  std::uint64_t saved_;
+};
+
+// Calls body(begin, end) on contiguous parts of [0, count), one per thread.
+template <class Body>
+void parallel_for(Index count, Body body) {
+  struct Context {
+    Body& body;
+    std::atomic<bool> out_of_memory;
+  } context{body, false};
+  const Chunk chunk = [](Index begin, Index end, void* opaque) {
+    auto& shared = *static_cast<Context*>(opaque);
+    const FlushDenormals flush;
+    try {
+      shared.body(begin, end);
+    } catch (const std::bad_alloc&) {
+      shared.out_of_memory = true;
+    }
+  };
+  run_chunks(count, chunk, &context);
+  if (context.out_of_memory) throw std::bad_alloc();
+}
+
+// The status of an exported function: 0, or 1 if memory ran out. No exception crosses into C.
+template <class Body>
+int status_of(Body body) {
+  try {
+    body();
+    return 0;
+  } catch (const std::bad_alloc&) {
+    return 1;
+  }
+}
+
+}  // namespace capskit

@@ -1,0 +1,146 @@
+"""Dynamic routing on the compiled kernel, which recomputes votes and never stores them.
+
+Each step is an operator of its own, so that whatever lies between steps is ordinary autograd.
+Yet the pose and weight gradients, the costly part, are formed once for all steps. For that,
+every step takes one slot of a *ledger*: a tensor of zeros that nominally depends on the poses
+and weights. As that slot's "gradient" the step returns its query and the gradient of its sums.
+Autograd reaches the ledger last, with all slots filled, and one pass does the rest.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+
+from capskit.kernels import dispatch, native
+from capskit.kernels.dynamic_routing import reference
+
+
+class FusedSteps:
+    """`reference.step` for each of a layer's iterations; only the first may have no query.
+
+    Unless `through_couplings`, only the last step passes gradients.
+    """
+
+    def __init__(
+        self, poses: Tensor, weight: Tensor, iterations: int, leak: bool, through_couplings: bool
+    ) -> None:
+        self.poses, self.weight = poses.contiguous(), weight.contiguous()
+        self.options = (leak, through_couplings)
+        self.first_recorded = 0 if through_couplings else iterations - 1
+        slots, starts_uniform = iterations - self.first_recorded, self.first_recorded == 0
+        self.ledger = open_ledger(self.poses, self.weight, slots, starts_uniform, *self.options)
+
+    def __call__(self, iteration: int, query: Tensor | None) -> Tensor:
+        slot = self.ledger[max(iteration - self.first_recorded, 0)]
+        sums = step(self.poses, self.weight, query, slot, *self.options)
+        return sums if iteration >= self.first_recorded else sums.detach()
+
+
+def _run(name: str, poses: Tensor, weight: Tensor, leak: bool, *rest: Tensor | int | None) -> None:
+    sizes = (len(poses), *weight.shape, leak)
+    dense = [value.contiguous() if isinstance(value, Tensor) else value for value in rest]
+    native.call(f"routing_{name}", poses.contiguous(), weight.contiguous(), sizes, *dense)
+
+
+def _empty_parents(poses: Tensor, weight: Tensor, *_: object) -> Tensor:
+    return poses.new_empty(poses.shape[0], *weight.shape[1:3])
+
+
+def _empty_gradients(poses: Tensor, weight: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    return poses.new_empty(poses.shape), weight.new_empty(weight.shape)
+
+
+def _blank_ledger(poses: Tensor, weight: Tensor, slots: int, *_: object) -> Tensor:
+    return poses.new_zeros(slots, 2, poses.shape[0], *weight.shape[1:3])
+
+
+@custom_op("capskit::routing_ledger", mutates_args=(), device_types="cpu")
+def open_ledger(
+    poses: Tensor,
+    weight: Tensor,
+    slots: int,
+    starts_uniform: bool,
+    leak: bool,
+    through_couplings: bool,
+) -> Tensor:
+    """Zeros `(slot, 2, batch, parent, out_dim)`."""
+    return _blank_ledger(poses, weight, slots)
+
+
+@custom_op("capskit::routing_step", mutates_args=(), device_types="cpu")
+def step(
+    poses: Tensor,
+    weight: Tensor,
+    query: Tensor | None,
+    slot: Tensor,
+    leak: bool,
+    through_couplings: bool,
+) -> Tensor:
+    sums = _empty_parents(poses, weight)
+    _run("step", poses, weight, leak, query, sums)
+    return sums
+
+
+@custom_op("capskit::routing_query_gradient", mutates_args=(), device_types="cpu")
+def query_gradient(
+    poses: Tensor, weight: Tensor, query: Tensor, sum_gradient: Tensor, leak: bool
+) -> Tensor:
+    gradient = _empty_parents(poses, weight)
+    _run("query_gradient", poses, weight, leak, query, sum_gradient, gradient)
+    return gradient
+
+
+@custom_op("capskit::routing_layer_gradients", mutates_args=(), device_types="cpu")
+def layer_gradients(
+    poses: Tensor,
+    weight: Tensor,
+    ledger: Tensor,
+    starts_uniform: bool,
+    leak: bool,
+    through_couplings: bool,
+) -> tuple[Tensor, Tensor]:
+    gradients = _empty_gradients(poses, weight)
+    options = (len(ledger), starts_uniform, through_couplings)
+    _run("layer_gradients", poses, weight, leak, ledger, *options, *gradients)
+    return gradients
+
+
+def _save_for_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[4:]
+
+
+def _step_backward(ctx: Any, sum_gradient: Tensor) -> tuple[Tensor | None, ...]:
+    poses, weight, query = inputs = ctx.saved_tensors
+    leak, through_couplings = ctx.options
+    if dispatch.needs_reference_backward():
+        gradients = dispatch.reference_gradients(reference.step, inputs, ctx.options, sum_gradient)
+        return *gradients, None, None, None
+    gradient = None
+    if query is None:
+        query = torch.zeros_like(sum_gradient)
+    elif through_couplings:
+        gradient = query_gradient(poses, weight, query, sum_gradient, leak)
+    return None, None, gradient, torch.stack([query, sum_gradient]), None, None
+
+
+def _save_for_ledger(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[3:]
+
+
+def _ledger_backward(ctx: Any, ledger: Tensor) -> tuple[Tensor | None, ...]:
+    if dispatch.needs_reference_backward():  # the steps have then passed on every gradient
+        return (None,) * 6
+    poses, weight = ctx.saved_tensors
+    return *layer_gradients(poses, weight, ledger, *ctx.options), None, None, None, None
+
+
+open_ledger.register_fake(_blank_ledger)
+step.register_fake(_empty_parents)
+query_gradient.register_fake(_empty_parents)
+layer_gradients.register_fake(_empty_gradients)
+open_ledger.register_autograd(_ledger_backward, setup_context=_save_for_ledger)
+step.register_autograd(_step_backward, setup_context=_save_for_step)

@@ -1,0 +1,75 @@
+"""Loads the compiled CPU kernels and calls them."""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+
+_LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
+_TORCH_LIBRARY = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}
+
+
+def _library_path(instruction_set: str) -> Path | None:
+    if folder := os.environ.get("CAPSKIT_KERNELS"):
+        folders = [Path(folder)]
+    else:
+        # An editable install keeps built files apart from the sources; the package lists both.
+        folders = [Path(root, "lib") for root in sys.modules["capskit.kernels"].__path__]
+    paths = (folder / f"libcapskit_{instruction_set}.so" for folder in folders)
+    return next((path for path in paths if path.is_file()), None)
+
+
+@functools.cache
+def _library(instruction_set: str) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(_library_path(instruction_set)))
+    # The shim's symbols are not global after `import torch`, so open its library by path.
+    name = _TORCH_LIBRARY.get(sys.platform, "libtorch_cpu.so")
+    shim = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
+    library.capskit_borrow_threads(shim.torch_parallel_for, shim.torch_get_num_threads)
+    return library
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    """The builds that this machine can run, fastest first; none if the kernels are not built."""
+    if _library_path("baseline") is None:
+        return ()
+    lanes = _library("baseline").capskit_cpu_lanes()
+    usable = [name for name, needed in _LANES.items() if needed <= lanes]
+    # "wide" exists in sanitizer builds only; see CMakeLists.txt.
+    return tuple(name for name in [*usable, "wide"] if _library_path(name))
+
+
+def instruction_set() -> str:
+    """The build in use: the fastest, unless `CAPSKIT_ISA` names another."""
+    usable = instruction_sets()
+    chosen = os.environ.get("CAPSKIT_ISA") or usable[0]
+    if chosen not in usable:
+        raise CapskitError(
+            f"CAPSKIT_ISA is {chosen!r}, but this machine runs only {', '.join(usable)}."
+        )
+    return chosen
+
+
+def call(name: str, *arguments: Tensor | Sequence[int] | int | None) -> None:
+    """Run `capskit_<name>`. Tensors go as pointers, integers and sequences of them as int64."""
+    function = getattr(_library(instruction_set()), f"capskit_{name}")
+    if function(*map(_to_c, arguments)):
+        raise MemoryError(f"the {name} kernel could not allocate its working memory")
+
+
+def _to_c(argument: Tensor | Sequence[int] | int | None) -> object:
+    if argument is None:
+        return None
+    if isinstance(argument, Tensor):
+        return ctypes.c_void_p(argument.data_ptr())
+    if isinstance(argument, int):
+        return ctypes.c_int64(argument)
+    return (ctypes.c_int64 * len(argument))(*argument)
