@@ -18,10 +18,6 @@ struct Strides {
   Index plane, row, column;
 };
 
-void prefetch(const float* first, Index count) {
-  for (Index k = 0; k < count; k += 16) __builtin_prefetch(first + k);
-}
-
 // Copies source (lines, depth) into panels (ceil(lines / Width), depth, Width), zero-padded.
 // Either of its strides is 1; the other is too long for the hardware to prefetch.
 template <int Width>

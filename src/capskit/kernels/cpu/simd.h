@@ -24,6 +24,10 @@ using Integers = std::int32_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 
+CAPSKIT_INLINE void prefetch(const float* first, Index count) {
+  for (Index k = 0; k < count; k += 16) __builtin_prefetch(first + k);
+}
+
 CAPSKIT_INLINE Vector select(Integers condition, Vector yes, Vector no) {
   return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
 }

@@ -25,11 +25,17 @@ struct Layer {
   Index block() const { return std::clamp<Index>(16384 / (vote_size() * in_dim), 1, 32); }
 };
 
+struct Steps {
+  Index count;
+  bool starts_uniform, through_couplings;
+};
+
 // Turns `size` values of each of a tile's examples into `size` packs; absent examples are zero.
 template <class P>
 void to_lanes(const float* values, Index stride, Index size, Index batch, Index tile, P* packs) {
   const Index first = tile * P::kWidth, count = std::min<Index>(P::kWidth, batch - first);
   if (count < P::kWidth) std::fill_n(packs, size, P::all(0));
+  for (Index lane = 0; lane < count; ++lane) prefetch(values + (first + lane) * stride, size);
   for (Index lane = 0; lane < count; ++lane)
     for (Index k = 0; k < size; ++k) packs[k].lanes()[lane] = values[(first + lane) * stride + k];
 }
@@ -58,75 +64,81 @@ class PerParent {
   std::vector<P> packs_;
 };
 
-// The arithmetic of one child for one tile. Each thread has its own.
-template <class P>
-class Child {
- public:
-  explicit Child(const Layer& layer)
-      : layer_(layer), votes_(layer.vote_size()), couplings_(layer.parents),
-        logit_gradients_(layer.parents) {}
-
-  const P* votes() const { return votes_.data(); }
-  const P* couplings() const { return couplings_.data(); }
-  const P* logit_gradients() const { return logit_gradients_.data(); }
-
-  void vote(Index child, const P* pose) {
-    P* votes = votes_.data();
-    multiply(layer_.weight_of(child), layer_.vote_size(), pose, layer_.in_dim,
-             [&](Index row, const P& sum) { sum.store(votes[row].lanes()); });
-  }
-
-  // The softmax of vote . query over the parents; uniform without a query.
-  void couple(const P* query) {
-    if (!query) {
-      std::fill(couplings_.begin(), couplings_.end(), P::all(1.f / (layer_.parents + layer_.leak)));
-      return;
-    }
-    agreement(query, couplings_.data());
-    P top = layer_.leak ? P::all(0) : couplings_[0];
-    for (const P& logit : couplings_) top = max(top, logit);
-    P total = layer_.leak ? exp_nonpositive(P::all(0) - top) : P::all(0);
-    for (P& odds : couplings_) total += odds = exp_nonpositive(odds - top);
-    const P scale = P::all(1) / total;
-    for (P& odds : couplings_) odds = odds * scale;
-  }
-
-  // Takes the gradient of the parents' sums back through the softmax.
-  void differentiate_logits(const P* sum_gradient) {
-    P* gradients = logit_gradients_.data();
-    agreement(sum_gradient, gradients);
-    P mean = P::all(0);
-    for (Index j = 0; j < layer_.parents; ++j) mean += couplings_[j] * gradients[j];
-    for (Index j = 0; j < layer_.parents; ++j) gradients[j] = couplings_[j] * (gradients[j] - mean);
-  }
-
-  // totals[j, e] += factors[j] * values[j, e]
-  void add_scaled(const P* factors, const P* values, P* totals) const {
-    const Index parents = layer_.parents, dim = layer_.out_dim;
-    for (Index j = 0; j < parents; ++j, values += dim, totals += dim) {
-      const P factor = P::load(factors[j].lanes());
-      for (Index e = 0; e < dim; ++e) totals[e] += factor * values[e];
-    }
-  }
-
- private:
-  // dots[j] = votes[j, :] . other[j, :], for several parents at once to hide latency.
-  void agreement(const P* other, P* dots) const {
-    const Index dim = layer_.out_dim;
-    const P* votes = votes_.data();
-    in_blocks<4>(0, layer_.parents, [&](auto size, Index first) {
-      P sums[size()];
-      CAPSKIT_UNROLL for (int j = 0; j < size(); ++j) sums[j] = P::all(0);
-      for (Index e = first * dim; e < (first + 1) * dim; ++e) {
-        CAPSKIT_UNROLL for (int j = 0; j < size(); ++j)
-          sums[j] += votes[j * dim + e] * other[j * dim + e];
-      }
-      CAPSKIT_UNROLL for (int j = 0; j < size(); ++j) sums[j].store(dots[first + j].lanes());
+// Forms one child's votes, and dots[k][j] = votes[j, :] . probes[k][j, :] while they are still
+// in registers.
+template <int Probes, class P>
+void vote(const Layer& layer, Index child, const P* pose, P* votes, const P* const* probes,
+          P* const* dots) {
+  const Index dim = layer.out_dim, in_dim = layer.in_dim;
+  const Matrix weight = layer.weight_of(child);
+  for (Index j = 0; j < layer.parents; ++j) {
+    P sums[Probes + 1] = {};
+    multiply(weight.from(j * dim, 0), dim, pose, in_dim, [&](Index e, const P& entry) {
+      entry.store(votes[j * dim + e].lanes());
+      for (int k = 0; k < Probes; ++k) sums[k] += entry * probes[k][j * dim + e];
     });
+    for (int k = 0; k < Probes; ++k) sums[k].store(dots[k][j].lanes());
   }
+}
 
-  const Layer layer_;
-  std::vector<P> votes_, couplings_, logit_gradients_;
+// The same dots, from votes that are already formed.
+template <int Probes, class P>
+void agree(const Layer& layer, const P* votes, const P* const* probes, P* const* dots) {
+  for (Index j = 0, row = 0; j < layer.parents; ++j) {
+    P sums[Probes] = {};
+    for (Index e = 0; e < layer.out_dim; ++e, ++row)
+      for (int k = 0; k < Probes; ++k) sums[k] += votes[row] * probes[k][row];
+    for (int k = 0; k < Probes; ++k) sums[k].store(dots[k][j].lanes());
+  }
+}
+
+// Turns one child's logits into couplings, in place.
+template <class P>
+void softmax(const Layer& layer, P* values) {
+  P top = layer.leak ? P::all(0) : values[0];
+  for (Index j = 0; j < layer.parents; ++j) top = max(top, values[j]);
+  P total = layer.leak ? exp_nonpositive(P::all(0) - top) : P::all(0);
+  for (Index j = 0; j < layer.parents; ++j) total += values[j] = exp_nonpositive(values[j] - top);
+  const P scale = P::all(1) / total;
+  for (Index j = 0; j < layer.parents; ++j) values[j] = values[j] * scale;
+}
+
+// Turns the gradients of those couplings into the gradients of the logits, in place.
+template <class P>
+void softmax_backward(const Layer& layer, const P* couplings, P* gradients) {
+  P mean = P::all(0);
+  for (Index j = 0; j < layer.parents; ++j) mean += couplings[j] * gradients[j];
+  for (Index j = 0; j < layer.parents; ++j) gradients[j] = couplings[j] * (gradients[j] - mean);
+}
+
+// totals[j, e] = (or +=) the sum over k < Terms of factors[k][j] * values[k][j, e]
+template <int Terms, class P>
+void weigh(const Layer& layer, P* const* factors, const P* const* values, bool add, P* totals) {
+  const Index parents = layer.parents, dim = layer.out_dim;
+  const P* from[Terms];
+  std::copy_n(values, Terms, from);
+  for (Index j = 0; j < parents; ++j) {
+    P factor[Terms];
+    for (int k = 0; k < Terms; ++k) factor[k] = P::load(factors[k][j].lanes());
+    for (Index row = j * dim; row < (j + 1) * dim; ++row) {
+      P sum = add ? P::load(totals[row].lanes()) : P::all(0);
+      for (int k = 0; k < Terms; ++k) sum += factor[k] * from[k][row];
+      sum.store(totals[row].lanes());
+    }
+  }
+}
+
+// One thread's room for a child's votes and for `count` values per parent. These start as the
+// uniform couplings.
+template <class P>
+struct Scratch {
+  Scratch(const Layer& layer, Index count)
+      : votes(layer.vote_size()),
+        storage(count * layer.parents, P::all(1.f / (layer.parents + layer.leak))) {
+    for (Index k = 0; k < count; ++k) per_parent.push_back(&storage[k * layer.parents]);
+  }
+  std::vector<P> votes, storage;
+  std::vector<P*> per_parent;
 };
 
 // Calls visit(tile, first, count, poses) for each block of children in [begin, end) and each
@@ -144,20 +156,27 @@ void for_each_block(const Layer& layer, Index begin, Index end, Visit visit) {
   }
 }
 
-// out[b, j, :] = the sum over children of weigh(child, tile)[j] * vote.
-template <class P, class Weigh>
-void pool_votes(const Layer& layer, float* out, Weigh weigh) {
+// out[b, j, :] = the sum over children of factor * vote. The factor is the uniform coupling with
+// no probe; the coupling with a query; the logit's gradient with the sums' gradient too.
+template <int Probes, class P>
+void pool_votes(const Layer& layer, const float* query, const float* sum_gradient, float* out) {
   const Index shares = std::min(thread_count(), layer.children), size = layer.vote_size();
+  const PerParent<P> queries(layer, query), gradients(layer, sum_gradient);
   std::vector<PerParent<P>> sums(shares, PerParent<P>(layer));
   parallel_for(shares, [&](Index begin, Index end) {
-    Child<P> child(layer);
+    Scratch<P> scratch(layer, 2);
+    P* const votes = scratch.votes.data();
+    P* const* dots = scratch.per_parent.data();
     for (Index share = begin; share < end; ++share)
       for_each_block<P>(
           layer, share * layer.children / shares, (share + 1) * layer.children / shares,
           [&](Index tile, Index first, Index count, const P* poses) {
+            const P* const probes[] = {queries[tile], gradients[tile]};
             for (Index i = 0; i < count; ++i) {
-              child.vote(first + i, poses + i * layer.in_dim);
-              child.add_scaled(weigh(child, tile), child.votes(), sums[share][tile]);
+              vote<Probes>(layer, first + i, poses + i * layer.in_dim, votes, probes, dots);
+              if (Probes > 0) softmax(layer, dots[0]);
+              if (Probes > 1) softmax_backward(layer, dots[0], dots[1]);
+              weigh<1>(layer, dots + (Probes > 1), &votes, true, sums[share][tile]);
             }
           });
   });
@@ -169,74 +188,65 @@ void pool_votes(const Layer& layer, float* out, Weigh weigh) {
   }
 }
 
-template <class P>
-void step(const Layer& layer, const float* query, float* sums) {
-  const PerParent<P> queries(layer, query);
-  pool_votes<P>(layer, sums, [&](Child<P>& child, Index tile) {
-    child.couple(query ? queries[tile] : nullptr);
-    return child.couplings();
-  });
-}
-
-template <class P>
-void query_gradient(const Layer& layer, const float* query, const float* sum_gradient, float* out) {
-  const PerParent<P> queries(layer, query), gradients(layer, sum_gradient);
-  pool_votes<P>(layer, out, [&](Child<P>& child, Index tile) {
-    child.couple(queries[tile]);
-    child.differentiate_logits(gradients[tile]);
-    return child.logit_gradients();
-  });
-}
-
 // totals += the sum over a tile's examples of vote_gradient x pose. As that sum runs over
 // examples, in_dim lies in the lanes here: totals is (ceil(in_dim / lanes), vote_size).
 template <class P>
-void add_weight_gradient(const Layer& layer, Index child, Index tile, const P* vote_gradient,
+void add_weight_gradient(const Layer& layer, const P* pose, const P* vote_gradient,
                          Pack<1>* totals) {
-  const Index first = tile * P::kWidth, count = std::min<Index>(P::kWidth, layer.batch - first);
   const Index dim = layer.in_dim;
   const Matrix by_example{vote_gradient->lanes(), P::kWidth, 1};
   for (Index d = 0; d < dim; d += kLanes, totals += layer.vote_size()) {
     const Index width = std::min<Index>(kLanes, dim - d);
     Pack<1> poses[P::kWidth] = {};
-    for (Index b = 0; b < count; ++b)
-      std::copy_n(layer.poses + ((first + b) * layer.children + child) * dim + d, width,
-                  poses[b].lanes());
-    multiply(by_example, layer.vote_size(), poses, count,
+    for (Index b = 0; b < P::kWidth; ++b)
+      for (Index k = 0; k < width; ++k) poses[b].lanes()[k] = pose[d + k].lanes()[b];
+    multiply(by_example, layer.vote_size(), poses, P::kWidth,
              [&](Index row, const Pack<1>& sum) { totals[row] += sum; });
   }
 }
 
+// The gradient of one child's votes: over the steps, coupling * (gradient of the sums) plus
+// (gradient of the logit) * query. probes holds a query and a sums' gradient per step.
 template <class P>
-void layer_gradients(const Layer& layer, const float* ledger, Index steps, bool starts_uniform,
-                     bool through_couplings, float* pose_gradient, float* weight_gradient) {
+void differentiate_votes(const Layer& layer, Index child, const P* pose, const Steps& steps,
+                         const P* const* probes, Scratch<P>& scratch, P* gradient) {
+  P* const* dots = scratch.per_parent.data();
+  const Index first = steps.starts_uniform ? 1 : 0;
+  if (steps.starts_uniform) weigh<1>(layer, dots, probes + 1, false, gradient);
+  for (Index t = first; t < steps.count; ++t) {
+    const P* const* pair = probes + 2 * t;
+    P* const factors[] = {dots[2], dots[1]};  // for the query, then for the sums' gradient
+    if (t == first) vote<2>(layer, child, pose, scratch.votes.data(), pair, dots + 1);
+    else agree<2>(layer, scratch.votes.data(), pair, dots + 1);
+    softmax(layer, dots[1]);
+    softmax_backward(layer, dots[1], dots[2]);
+    if (steps.through_couplings) weigh<2>(layer, factors, pair, t > 0, gradient);
+    else weigh<1>(layer, factors + 1, pair + 1, t > 0, gradient);
+  }
+}
+
+template <class P>
+void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps,
+                     float* pose_gradient, float* weight_gradient) {
   const Index size = layer.vote_size(), dim = layer.in_dim;
   const Index padded_weights = ceil_div(dim, kLanes) * size;
-  std::vector<PerParent<P>> queries, sum_gradients;
-  for (Index t = 0; t < steps; ++t) {
-    queries.emplace_back(layer, ledger + 2 * t * layer.batch * size);
-    sum_gradients.emplace_back(layer, ledger + (2 * t + 1) * layer.batch * size);
-  }
+  std::vector<PerParent<P>> entries;
+  for (Index k = 0; k < 2 * steps.count; ++k)
+    entries.emplace_back(layer, ledger + k * layer.batch * size);
   parallel_for(layer.children, [&](Index begin, Index end) {
-    Child<P> child(layer);
+    Scratch<P> scratch(layer, 3);
+    std::vector<const P*> probes(entries.size());
     std::vector<P> vote_gradient(size), pose_gradients(layer.block() * dim);
     std::vector<Pack<1>> totals(layer.block() * padded_weights);
     for_each_block<P>(layer, begin, end, [&](Index tile, Index first, Index count, const P* poses) {
       if (tile == 0) std::fill(totals.begin(), totals.end(), Pack<1>::all(0));
+      for (std::size_t k = 0; k < probes.size(); ++k) probes[k] = entries[k][tile];
       for (Index i = 0; i < count; ++i) {
-        if (steps > 1 || !starts_uniform) child.vote(first + i, poses + i * dim);
-        std::fill(vote_gradient.begin(), vote_gradient.end(), P::all(0));
-        for (Index t = 0; t < steps; ++t) {
-          const P* query = t == 0 && starts_uniform ? nullptr : queries[t][tile];
-          child.couple(query);
-          child.add_scaled(child.couplings(), sum_gradients[t][tile], vote_gradient.data());
-          if (!query || !through_couplings) continue;
-          child.differentiate_logits(sum_gradients[t][tile]);
-          child.add_scaled(child.logit_gradients(), query, vote_gradient.data());
-        }
+        differentiate_votes(layer, first + i, poses + i * dim, steps, probes.data(), scratch,
+                            vote_gradient.data());
         multiply(layer.weight_of(first + i).transposed(), dim, vote_gradient.data(), size,
                  [&](Index d, const P& sum) { sum.store(pose_gradients[i * dim + d].lanes()); });
-        add_weight_gradient(layer, first + i, tile, vote_gradient.data(),
+        add_weight_gradient(layer, poses + i * dim, vote_gradient.data(),
                             &totals[i * padded_weights]);
       }
       from_lanes(pose_gradients.data(), layer.children * dim, count * dim, layer.batch, tile,
@@ -268,7 +278,10 @@ Layer describe(const float* poses, const float* weight, const Index* sizes) {
 CAPSKIT_EXPORT int capskit_routing_step(const float* poses, const float* weight,
                                         const Index* sizes, const float* query, float* sums) {
   const Layer layer = describe(poses, weight, sizes);
-  return with_pack_for(layer, [&](auto pack) { step<decltype(pack)>(layer, query, sums); });
+  return with_pack_for(layer, [&](auto pack) {
+    if (query) pool_votes<1, decltype(pack)>(layer, query, nullptr, sums);
+    else pool_votes<0, decltype(pack)>(layer, nullptr, nullptr, sums);
+  });
 }
 
 CAPSKIT_EXPORT int capskit_routing_query_gradient(const float* poses, const float* weight,
@@ -276,7 +289,7 @@ CAPSKIT_EXPORT int capskit_routing_query_gradient(const float* poses, const floa
                                                   const float* sum_gradient, float* out) {
   const Layer layer = describe(poses, weight, sizes);
   return with_pack_for(
-      layer, [&](auto pack) { query_gradient<decltype(pack)>(layer, query, sum_gradient, out); });
+      layer, [&](auto pack) { pool_votes<2, decltype(pack)>(layer, query, sum_gradient, out); });
 }
 
 // ledger is (steps, 2, batch, parent, out_dim): each step's query and the gradient of its sums.
@@ -287,8 +300,8 @@ CAPSKIT_EXPORT int capskit_routing_layer_gradients(const float* poses, const flo
                                                    float* weight_gradient) {
   const Layer layer = describe(poses, weight, sizes);
   return with_pack_for(layer, [&](auto pack) {
-    layer_gradients<decltype(pack)>(layer, ledger, steps, starts_uniform, through_couplings,
-                                    pose_gradient, weight_gradient);
+    const Steps taken{steps, starts_uniform != 0, through_couplings != 0};
+    layer_gradients<decltype(pack)>(layer, ledger, taken, pose_gradient, weight_gradient);
   });
 }
 
