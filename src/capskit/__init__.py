@@ -1,0 +1,62 @@
+"""Capsule networks for PyTorch."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capskit import nn, routing
+    from capskit.core.capsules import Capsules
+    from capskit.core.errors import CapskitError
+    from capskit.experiments.bench import bench
+    from capskit.experiments.info import info
+    from capskit.experiments.reproduce import reproduce
+    from capskit.kernels.dispatch import backend
+    from capskit.models.registry import create_model
+    from capskit.runs.checkpoint import load
+    from capskit.runs.evaluate import evaluate
+    from capskit.runs.predict import predict
+    from capskit.runs.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "CapskitError",
+    "Capsules",
+    "backend",
+    "bench",
+    "create_model",
+    "evaluate",
+    "info",
+    "load",
+    "nn",
+    "predict",
+    "reproduce",
+    "routing",
+    "train",
+]
+
+# Names are imported on first use, so that `capskit --help` need not wait for PyTorch.
+_HOMES = {
+    "CapskitError": "core.errors",
+    "Capsules": "core.capsules",
+    "backend": "kernels.dispatch",
+    "bench": "experiments.bench",
+    "create_model": "models.registry",
+    "evaluate": "runs.evaluate",
+    "info": "experiments.info",
+    "load": "runs.checkpoint",
+    "predict": "runs.predict",
+    "reproduce": "experiments.reproduce",
+    "train": "runs.train",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"capskit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"capskit.{name}")
+    raise AttributeError(f"module 'capskit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,8 @@
+"""Routings: how a layer's parents cluster the votes of its children."""
+
+from capskit.routing.base import LayerShape, Routing
+from capskit.routing.dynamic import DynamicRouting
+from capskit.routing.uniform import UniformRouting
+from capskit.routing.votes import Votes
+
+__all__ = ["DynamicRouting", "LayerShape", "Routing", "UniformRouting", "Votes"]

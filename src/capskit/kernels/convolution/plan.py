@@ -7,6 +7,7 @@ and inputs into interleaved phases, each a stride-1 correlation; their products 
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ from torch import Tensor
 _POINTS = (0, math.inf, 1, -1, 2, -0.5, -2, 0.5)
 _MOST_REAL_POINTS = 6
 LONGEST_PHASE = len(_POINTS) + 2
+
+# In multiply-adds of direct convolution. Measured on AVX2, then doubled: wider vectors speed up
+# direct convolution more than the transforms, which wait for memory.
+_COST_PER_VALUE, _COST_PER_CALL = 50, 16_000_000
 
 
 class AxisPlan(NamedTuple):
@@ -89,3 +94,27 @@ def axis_plan(kernel: int, stride: int, tile: int) -> AxisPlan:
 def _sparse(matrix: NDArray[np.float64]) -> Tensor:
     """float32, with rounding noise set to the exact zeros that the kernel skips."""
     return torch.from_numpy(np.where(np.abs(matrix) < 1e-9, 0, matrix).astype(np.float32))
+
+
+def choose_tiles(
+    batch: int,
+    channels: tuple[int, int],
+    outputs: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sequence[int],
+) -> list[int] | None:
+    """The outputs per tile on each axis, or None where direct convolution is as fast."""
+    chosen, tiles, planes, direct = [], batch, 1, batch * channels[0] * channels[1]
+    for size, width, step in zip(outputs, kernel, stride, strict=True):
+        largest = LONGEST_PHASE + 1 - taps(width, step)
+        if width <= step or largest < 2 or size < 2:
+            return None
+        count = (size + largest - 1) // largest
+        chosen.append((size + count - 1) // count)
+        tiles *= count
+        planes *= plane_count(width, step, chosen[-1])
+        direct *= size * width
+    weights = channels[0] * channels[1]
+    transformed = tiles * (channels[0] + channels[1]) + weights
+    tiled = planes * (tiles * weights + _COST_PER_VALUE * transformed) + _COST_PER_CALL
+    return chosen if tiled < direct else None

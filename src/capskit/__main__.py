@@ -1,0 +1,3 @@
+from capskit.cli.main import main
+
+main()

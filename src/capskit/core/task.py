@@ -1,0 +1,36 @@
+"""What models and data agree on, without knowing each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from capskit.core.settings import require_range
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of one input, `(channels, height, width)`, and the class names in score order."""
+
+    input_shape: tuple[int, ...]
+    classes: tuple[str, ...]
+
+
+class Batch(NamedTuple):
+    x: Tensor  # (batch, *input_shape), floats in [0, 1]
+    target: Tensor  # (batch,) class indices
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The largest random change of each kind, in either direction."""
+
+    shift: float = 0.0  # as a share of the image's side
+    zoom: float = 0.0  # as a share of its size
+    rotate: float = 0.0  # in degrees
+    flip: bool = False  # mirror half the images, left to right
+    whole_pixels: bool = False  # shift by whole pixels, which does not blur
+
+    def __post_init__(self) -> None:
+        require_range(self, ("shift", "zoom"), 0, 0.9)
+        require_range(self, ("rotate",), 0, 180)

@@ -1,0 +1,107 @@
+"""What the training loop and the checkpoint know of a model."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.task import Batch, Task
+from capskit.models.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """What a model returns. A pytree.
+
+    Attributes:
+        scores: `(batch, classes)`, each in [0, 1]. They never depend on the target.
+        pose: the class capsules `(batch, classes, dim)`, if the model has any.
+        reconstruction: images, drawn from the target's capsule or else from the longest.
+        loss: a scalar, if a target was given.
+    """
+
+    scores: Tensor
+    pose: Tensor | None = None
+    reconstruction: Tensor | None = None
+    loss: Tensor | None = None
+
+
+torch.export.register_dataclass(Output, serialized_type_name="capskit.Output")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One part of a training run.
+
+    Attributes:
+        loss: a batch's scalar loss.
+        optimiser: makes the optimiser, over the parameters that this stage trains.
+        share: this stage's part of the budget, relative to the others.
+        features: if given, maps inputs through frozen layers. It runs once, in eval mode and
+            without augmentation, and `loss` gets its results in place of the inputs.
+    """
+
+    loss: Callable[[Batch], Tensor]
+    optimiser: Callable[[], torch.optim.Optimizer]
+    share: float = 1.0
+    features: Callable[[Tensor], Tensor] | None = None
+
+
+class Model(nn.Module):
+    """A network built from a config and a task. Calling it on `(x, target=None)` gives `Output`."""
+
+    default_config: ClassVar[Any]  # a frozen dataclass
+    recipe: ClassVar[Recipe]
+    # With no budget given, whichever of these ends first.
+    default_minutes: ClassVar[float] = 3
+    default_epochs: ClassVar[int] = 30
+    # Images with a side under the first are scaled up, until that side is the second.
+    smallest_side: ClassVar[int] = 8
+    enlarged_side: ClassVar[int] = 8
+    # Prefixes of the weights that belong to particular classes.
+    class_weights: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, config: Any, task: Task) -> None:
+        """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
+        super().__init__()
+        self.config, self.task = config, task
+        _, height, width = task.input_shape
+        shortest = min(height, width)
+        scale = self.enlarged_side / shortest if shortest < self.smallest_side else 1
+        self.working_size = (round(height * scale), round(width * scale))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the scores."""
+        return self.task.classes
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Checks `(batch, *input_shape)` images, and gives them channels last at `working_size`."""
+        if images.shape[1:] != self.task.input_shape or not images.is_floating_point():
+            raise CapskitError(
+                f"Expected images (batch, {', '.join(map(str, self.task.input_shape))}) as floats "
+                f"in [0, 1], but got {tuple(images.shape)} of {images.dtype}."
+            )
+        if math.prod(self.working_size) > math.prod(self.task.input_shape[1:]):
+            images = F.interpolate(images, self.working_size, mode="bilinear")
+        # Unlike contiguous(memory_format=...), this also marks one-channel images as channels last.
+        return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*self.working_size, -1)).permute(0, 3, 1, 2)
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        return [
+            Stage(
+                loss=lambda batch: self(batch.x, target=batch.target).loss,
+                optimiser=lambda: recipe.optimiser(self.parameters()),
+            )
+        ]
+
+    def set_progress(self, progress: float) -> None:
+        """Hears before each step how far the run is, from 0 to 1."""
+
+    def finish(self, batches: Iterable[Batch]) -> None:
+        """After the last stage, may fit buffers such as thresholds on the training data."""

@@ -1,0 +1,86 @@
+"""What `capsnet` and `compact` share: class capsules, margin loss and an optional decoder."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capskit.core.settings import require_counts, require_range
+from capskit.models.base import Model, Output
+from capskit.nn import (
+    CapsuleLinear,
+    PrimaryCapsules,
+    ReconstructionDecoder,
+    margin_loss,
+    reconstruction_loss,
+)
+from capskit.routing import DynamicRouting, Routing
+
+
+@dataclass(frozen=True)
+class CapsuleConfig:
+    primary_types: int = 32
+    primary_dim: int = 8
+    hidden_capsules: tuple[int, ...] = ()  # routed layers between the primary and class capsules
+    class_dim: int = 16
+    routing: Routing = field(default_factory=DynamicRouting)
+    decoder: bool = True
+    decoder_hidden: tuple[int, ...] = (512, 1024)
+    decoder_side: int = 64  # larger images are redrawn at this size, as the decoder is dense
+    reconstruction_weight: float = 0.0005
+
+    def __post_init__(self) -> None:
+        require_counts(
+            primary_types=self.primary_types,
+            primary_dim=self.primary_dim,
+            hidden_capsules=self.hidden_capsules,
+            class_dim=self.class_dim,
+            decoder_hidden=self.decoder_hidden,
+            decoder_side=self.decoder_side,
+        )
+        require_range(self, ("reconstruction_weight",), 0, math.inf)
+
+
+class CapsuleClassifier(Model):
+    """A subclass sets `stem` and `primary`, then calls `add_head`."""
+
+    class_weights = ("class_capsules.", "decoder.layers.0.")
+    config: CapsuleConfig
+    stem: nn.Module
+    primary: PrimaryCapsules
+
+    def add_head(self, positions: int) -> None:
+        """Adds the routed layers over a primary grid of `positions`, and the decoder."""
+        config, classes = self.config, len(self.classes)
+        children, dim = positions * config.primary_types, config.primary_dim
+        layers = []
+        for parents in (*config.hidden_capsules, classes):
+            layers.append(
+                CapsuleLinear(children, dim, parents, config.class_dim, routing=config.routing)
+            )
+            children, dim = parents, config.class_dim
+        self.hidden, self.class_capsules = nn.Sequential(*layers[:-1]), layers[-1]
+
+        channels, *size = self.task.input_shape
+        scale = min(1, config.decoder_side / max(size))
+        drawn = (channels, *(max(1, round(side * scale)) for side in size))
+        self.decoder = (
+            ReconstructionDecoder(classes, dim, drawn, config.decoder_hidden)
+            if config.decoder
+            else None
+        )
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
+        capsules = self.class_capsules(self.hidden(self.primary(self.stem(self.prepare(x)))))
+        # Rounding, or a squash of the user's own, can make a capsule longer than 1.
+        scores = capsules.activation.clamp(max=1)
+        drawn = None if self.decoder is None else self.decoder(capsules, target)
+        if target is None:
+            return Output(scores, capsules.pose, drawn)
+        loss = margin_loss(capsules.activation, target)
+        if drawn is not None:
+            images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
+            loss = loss + reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight)
+        return Output(scores, capsules.pose, drawn, loss)

@@ -1,0 +1,38 @@
+"""The default for images: a small convolutional stem, capsules and a light decoder."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from capskit.core.task import Augmentation, Task
+from capskit.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from capskit.models.recipe import Recipe
+from capskit.models.stem import StemConfig
+from capskit.nn import PrimaryCapsules
+
+
+@dataclass(frozen=True)
+class CompactConfig(CapsuleConfig):
+    stem: StemConfig = field(default_factory=StemConfig)
+
+
+class Compact(CapsuleClassifier):
+    default_config = CompactConfig(primary_types=8, decoder_hidden=(128,), decoder_side=32)
+    recipe = Recipe(
+        lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
+    )
+
+    def __init__(self, config: CompactConfig, task: Task) -> None:
+        super().__init__(config, task)
+        stem = config.stem.sized_for(self.working_size)
+        self.config = dataclasses.replace(config, stem=stem)
+        self.stem = stem.build(task.input_shape[0])
+        self.primary = PrimaryCapsules(
+            stem.channels[-1],
+            config.primary_types,
+            config.primary_dim,
+            kernel_size=3,
+            stride=2,
+            padding=1,
+            batch_norm=True,
+        )
+        self.add_head(stem.positions(self.working_size))

@@ -1,0 +1,52 @@
+"""How a model is trained, unless the user says otherwise."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Augmentation
+
+
+@dataclass(frozen=True)
+class Recipe:
+    lr: float
+    batch_size: int = 64
+    weight_decay: float = 0.0
+    schedule: Literal["linear", "exponential", "constant"] = "linear"
+    warmup: float = 0.1  # the share of a stage over which the rate rises
+    validation: float = 0.1  # the share of the training data held out, within max_validation
+    max_validation: int = 5000
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def __post_init__(self) -> None:
+        require_counts(batch_size=self.batch_size, max_validation=self.max_validation)
+        require_range(self, ("weight_decay",), 0, math.inf)
+        require_range(self, ("warmup",), 0, 0.9)
+        require_range(self, ("validation",), 0.001, 0.9)
+        if not self.lr > 0:
+            raise CapskitError(f"lr must be above 0, got {self.lr!r}.")
+
+    def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        """AdamW. Biases and the scales of batch norm do not decay."""
+        trained = list(parameters)
+        groups = [
+            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(groups, lr=self.lr, fused=True)
+
+    def rate_factor(self, progress: float, step: int) -> float:
+        """What multiplies the learning rate, `progress` of the way through a stage."""
+        if progress < self.warmup:
+            return max(progress / self.warmup, 0.01)
+        if self.schedule == "linear":
+            return (1 - progress) / (1 - self.warmup)
+        if self.schedule == "exponential":  # as in the code of Sabour et al. 2017
+            return max(0.96 ** (step / 2000), 0.001)
+        return 1.0

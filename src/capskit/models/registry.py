@@ -1,0 +1,76 @@
+"""Models by name, and their configs as flat settings."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.task import Task
+from capskit.models.base import Model
+from capskit.models.capsnet import CapsNet
+from capskit.models.cnn import Cnn
+from capskit.models.compact import Compact
+from capskit.routing import Routing
+from capskit.routing import registry as routings
+
+MODELS: dict[str, type[Model]] = {
+    "capsnet": CapsNet,
+    "cnn": Cnn,
+    "compact": Compact,
+}
+
+
+def create_model(
+    name: str, *, input_shape: Sequence[int], num_classes: int, **options: object
+) -> Model:
+    """An untrained model for `(channels, height, width)` images.
+
+    `options` are the model's settings and those of its routing, such as `iterations=3`.
+    `routing` takes a name or a `Routing`.
+    """
+    shape = tuple(input_shape)
+    if len(shape) != 3:
+        raise CapskitError(f"input_shape must be (channels, height, width), got {shape}.")
+    settings.require_counts(input_shape=shape, num_classes=num_classes)
+    kind = model_named(name)
+    config = configure(kind.default_config, options)
+    settings.require_known(options, setting_names(config), name)
+    return kind(config, Task(tuple(map(int, shape)), tuple(map(str, range(num_classes)))))
+
+
+def model_named(name: str) -> type[Model]:
+    if name not in MODELS:
+        raise unknown_name("model", name, MODELS)
+    return MODELS[name]
+
+
+def name_of(model: Model) -> str:
+    return next(name for name, kind in MODELS.items() if type(model) is kind)
+
+
+def configure(config: Any, options: Mapping[str, object]) -> Any:
+    """`config` with those of `options` that are its settings. The routing is chosen first."""
+    if "routing" in options and hasattr(config, "routing"):
+        routing = options["routing"]
+        if not isinstance(routing, Routing):
+            routing = routings.routing_named(str(routing))
+            if type(routing) is type(config.routing):  # naming it again keeps its settings
+                routing = config.routing
+        config = dataclasses.replace(config, routing=routing)
+    return settings.override(config, options)
+
+
+def setting_names(config: Any) -> list[str]:
+    return [*settings.flatten(config), *(["routing"] if hasattr(config, "routing") else [])]
+
+
+def describe(config: Any) -> dict[str, Any]:
+    """Every setting as JSON, from which `configure` makes the same config again."""
+    values = settings.flatten(config)
+    if hasattr(config, "routing"):
+        values["routing"] = routings.name_of(config.routing)
+    for name, value in values.items():
+        if callable(value):
+            raise CapskitError(f"A checkpoint cannot hold a function; give {name} by name.")
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}

@@ -1,0 +1,53 @@
+"""The convolutional stem of `compact` and of its control, `cnn`."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from torch import nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts
+from capskit.nn.convolution import Conv2d
+
+_LARGEST_GRID = 8
+
+
+@dataclass(frozen=True)
+class StemConfig:
+    """One entry per layer; each is sized from the images if left empty."""
+
+    channels: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_counts(channels=self.channels, strides=self.strides)
+
+    def sized_for(self, size: tuple[int, int]) -> Self:
+        """Five layers that halve the image until it is at most 8 wide; more if it is large."""
+        halvings = max(0, math.ceil(math.log2(max(size) / _LARGEST_GRID)))
+        early, middle = (2 if halvings > needed else 1 for needed in (1, 0))
+        strides = self.strides or (early, 1, middle, *[2] * (halvings - 2), 1, 1)
+        channels = self.channels or (32, 32, *[64] * (len(strides) - 2))[: len(strides)]
+        if len(channels) != len(strides):
+            raise CapskitError(
+                f"channels {channels} and strides {strides} need one entry per layer; set both."
+            )
+        return dataclasses.replace(self, channels=channels, strides=strides)
+
+    def positions(self, size: tuple[int, int]) -> int:
+        """The positions left after the stem and one more layer of stride 2."""
+        return math.prod(math.ceil(side / (2 * math.prod(self.strides))) for side in size)
+
+    def build(self, in_channels: int) -> nn.Sequential:
+        layers: list[nn.Module] = []
+        for width, stride in zip(self.channels, self.strides, strict=True):
+            layers += conv_block(in_channels, width, 3 if layers else 5, stride)
+            in_channels = width
+        return nn.Sequential(*layers)
+
+
+def conv_block(in_channels: int, out_channels: int, kernel: int, stride: int) -> list[nn.Module]:
+    conv = Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
+    return [conv, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True)]

@@ -1,0 +1,56 @@
+"""The losses of Sabour et al. 2017."""
+
+import torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+from capskit.core.squash import widen
+
+
+def multi_hot(target: Tensor, like: Tensor) -> Tensor:
+    """Class indices `(batch,)`, or flags `(batch, classes)`, as flags shaped and typed `like`."""
+    if like.ndim == 2 and target.shape == like.shape:
+        return target.to(like.dtype)
+    if like.ndim != 2 or target.shape != like.shape[:1] or target.is_floating_point():
+        raise CapskitError(
+            "Expected scores (batch, classes) with a target of whole class indices (batch,) or of "
+            f"flags (batch, classes), but got scores {tuple(like.shape)} and a {target.dtype} "
+            f"target {tuple(target.shape)}."
+        )
+    try:
+        return torch.zeros_like(like).scatter(1, target.long()[:, None], 1)
+    except RuntimeError as error:  # checking beforehand would make a GPU wait at every step
+        raise CapskitError(
+            f"Class indices must be from 0 to {like.shape[1] - 1}, on the device of the scores: "
+            f"{error}"
+        ) from error
+
+
+def margin_loss(
+    lengths: Tensor,
+    target: Tensor,
+    *,
+    present: float = 0.9,
+    absent: float = 0.1,
+    absent_weight: float = 0.5,
+) -> Tensor:
+    """Squared hinges on `lengths` `(batch, classes)`, summed over classes, averaged over the batch.
+
+    A class that is there should be at least `present` long, any other at most `absent`. `target`
+    is class indices `(batch,)` or, for several labels, flags `(batch, classes)`.
+    """
+    lengths = widen(lengths)
+    flags = multi_hot(target, lengths)
+    too_short = (present - lengths).relu().square()
+    too_long = (lengths - absent).relu().square()
+    return (flags * too_short + absent_weight * (1 - flags) * too_long).sum(1).mean()
+
+
+def reconstruction_loss(reconstruction: Tensor, images: Tensor, *, weight: float = 0.0005) -> Tensor:
+    """`weight` times the squared error of `(batch, ...)`, summed per image, averaged over them."""
+    if reconstruction.shape != images.shape:
+        raise CapskitError(
+            f"Expected a reconstruction shaped like the images, {tuple(images.shape)}, "
+            f"but got {tuple(reconstruction.shape)}."
+        )
+    return weight * (widen(reconstruction) - images).square().flatten(1).sum(1).mean()

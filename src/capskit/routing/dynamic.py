@@ -1,0 +1,80 @@
+"""Routing by agreement: Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
+
+import copy
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.settings import require_choices, require_counts
+from capskit.core.squash import Squash, check_squash, length, squash
+from capskit.routing.base import LayerShape, Routing, initial_std
+from capskit.routing.votes import Votes
+
+
+@dataclass(frozen=True)
+class DynamicRouting(Routing):
+    """Children send more to the parents that their votes agree with. The defaults are the paper's.
+
+    Incoming activations are ignored; a parent's activation is its length.
+
+    Attributes:
+        iterations: passes over the votes. One is uniform routing.
+        logits: "accumulate" adds each pass's agreement to the logits; "replace" keeps the last.
+        leak: adds a "none of the above" parent with logit 0, so couplings sum to less than 1.
+        gradients: "through" every iteration, or "stopped": the couplings count as constants.
+        squash: "standard", "half", "unit", "exponential" or a function of `(batch, parent, dim)`.
+        agreement: votes are compared with the "squashed" parent or with its "unit" vector.
+        reduce: a parent takes the "sum" of its weighted votes, or their "mean" over real children.
+        bias: adds a learned `(parent, out_dim)` bias before every squash.
+    """
+
+    iterations: int = 3
+    logits: Literal["accumulate", "replace"] = "accumulate"
+    leak: bool = False
+    gradients: Literal["through", "stopped"] = "through"
+    squash: Squash = "standard"
+    agreement: Literal["squashed", "unit"] = "squashed"
+    reduce: Literal["sum", "mean"] = "sum"
+    bias: bool = False
+
+    def __post_init__(self) -> None:
+        require_counts(iterations=self.iterations)
+        require_choices(self, "logits", "gradients", "agreement", "reduce")
+        check_squash(self.squash)
+
+    def build(self, shape: LayerShape) -> nn.Module:
+        return DynamicRouter(self, shape)
+
+    def weight_std(self, shape: LayerShape) -> float:
+        return initial_std(shape, averaged=self.reduce == "mean")
+
+
+class DynamicRouter(nn.Module):
+    def __init__(self, options: DynamicRouting, shape: LayerShape) -> None:
+        super().__init__()
+        self.options = options
+        # A squash may be a module with parameters, of which each layer needs its own.
+        is_module = isinstance(options.squash, nn.Module)
+        self.squash = copy.deepcopy(options.squash) if is_module else options.squash
+        self.bias = nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
+
+    def forward(self, votes: Votes) -> Capsules:
+        options = self.options
+        step = votes._dynamic_steps(options.iterations, options.leak, options.gradients == "through")
+        # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
+        query: Tensor | None = None
+        sums = self._finish(step(0, None), votes)
+        for iteration in range(1, options.iterations):
+            output = squash(sums, "unit" if options.agreement == "unit" else self.squash)
+            query = output if query is None or options.logits == "replace" else query + output
+            sums = self._finish(step(iteration, query), votes)
+        pose = squash(sums, self.squash)
+        return Capsules(pose, length(pose))
+
+    def _finish(self, sums: Tensor, votes: Votes) -> Tensor:
+        if self.options.reduce == "mean":
+            sums = sums / votes.count().clamp_min(1)[:, None, None]
+        return sums if self.bias is None else sums + self.bias

@@ -1,0 +1,27 @@
+"""Routings by the names that settings and checkpoints use."""
+
+from capskit.core.errors import CapskitError, unknown_name
+from capskit.routing.base import Routing
+from capskit.routing.dynamic import DynamicRouting
+from capskit.routing.uniform import UniformRouting
+
+ROUTINGS: dict[str, type[Routing]] = {
+    "dynamic": DynamicRouting,
+    "uniform": UniformRouting,
+}
+
+
+def routing_named(name: str) -> Routing:
+    if name not in ROUTINGS:
+        raise unknown_name("routing", name, ROUTINGS)
+    return ROUTINGS[name]()
+
+
+def name_of(routing: Routing) -> str:
+    for name, kind in ROUTINGS.items():
+        if type(routing) is kind:
+            return name
+    raise CapskitError(
+        f"A checkpoint can only name a built-in routing ({', '.join(ROUTINGS)}), not "
+        f"{type(routing).__name__}. Train this model in a loop of your own."
+    )
