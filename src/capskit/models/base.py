@@ -90,7 +90,12 @@ class Model(nn.Module):
         if math.prod(self.working_size) > math.prod(self.task.input_shape[1:]):
             images = F.interpolate(images, self.working_size, mode="bilinear")
         # Unlike contiguous(memory_format=...), this also marks one-channel images as channels last.
-        return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*self.working_size, -1)).permute(0, 3, 1, 2)
+        return (
+            images.permute(0, 2, 3, 1)
+            .flatten(1)
+            .unflatten(1, (*self.working_size, -1))
+            .permute(0, 3, 1, 2)
+        )
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         return [

@@ -82,5 +82,7 @@ class CapsuleClassifier(Model):
         loss = margin_loss(capsules.activation, target)
         if drawn is not None:
             images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
-            loss = loss + reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight)
+            loss = loss + reconstruction_loss(
+                drawn, images, weight=self.config.reconstruction_weight
+            )
         return Output(scores, capsules.pose, drawn, loss)

@@ -14,7 +14,7 @@ from capskit.nn.losses import multi_hot
 
 
 class ReconstructionDecoder(nn.Module):
-    """Dense layers from `classes` capsules of `dim`, all but the chosen ones zeroed, to an image."""
+    """Dense layers from `classes` capsules of `dim`, all but the chosen zeroed, to an image."""
 
     def __init__(
         self,
@@ -27,7 +27,9 @@ class ReconstructionDecoder(nn.Module):
         self.input_shape, self.output_shape = (classes, dim), tuple(output_shape)
         require_counts(classes=classes, dim=dim, output_shape=self.output_shape, hidden=(*hidden,))
         layers: list[nn.Module] = []
-        for fan_in, fan_out in itertools.pairwise([classes * dim, *hidden, math.prod(output_shape)]):
+        for fan_in, fan_out in itertools.pairwise(
+            [classes * dim, *hidden, math.prod(output_shape)]
+        ):
             layers += [nn.Linear(fan_in, fan_out), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 

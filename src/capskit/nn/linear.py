@@ -38,7 +38,9 @@ class CapsuleLinear(nn.Module):
         )
         self.routing = DynamicRouting() if routing is None else routing
         if not isinstance(self.routing, Routing):
-            raise CapskitError(f"routing must be a Routing such as DynamicRouting(), got {routing!r}.")
+            raise CapskitError(
+                f"routing must be a Routing such as DynamicRouting(), got {routing!r}."
+            )
         self.shape = LayerShape(in_capsules, in_dim, out_capsules, out_dim)
         self.weight = nn.Parameter(torch.empty(*children, out_capsules, out_dim, in_dim))
         nn.init.normal_(self.weight, std=self.routing.weight_std(self.shape))
@@ -62,7 +64,8 @@ class CapsuleLinear(nn.Module):
         second part is `(iteration, batch, child, parent)`; that takes the reference path.
         """
         pose, activation, mask = self._flatten(x, mask)
-        device, record = pose.device.type, [] if couplings else None
+        device = pose.device.type
+        record: list[Tensor] | None = [] if couplings else None
         # Sums over thousands of votes, and the logits made from them, need float32.
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         wide, weight = widen(pose), widen(self.weight)
@@ -89,9 +92,10 @@ class CapsuleLinear(nn.Module):
         """Checks the input, and gives poses, activations and the mask with one child axis."""
         if not isinstance(x, Tensor | Capsules):
             raise CapskitError(f"CapsuleLinear takes a Tensor or Capsules, got {type(x).__name__}.")
-        pose, activation, masks = x, None, [mask]
-        if isinstance(pose, Capsules):
-            pose, activation, masks = pose.pose, pose.activation, [mask, pose.mask]
+        if isinstance(x, Capsules):
+            pose, activation, masks = x.pose, x.activation, [mask, x.mask]
+        else:
+            pose, activation, masks = x, None, [mask]
         children, in_dim = self.shape.children, self.shape.in_dim
         wrong_count = children is not None and math.prod(pose.shape[1:-1]) != children
         if pose.ndim < 3 or pose.shape[-1] != in_dim or wrong_count:

@@ -46,7 +46,9 @@ def margin_loss(
     return (flags * too_short + absent_weight * (1 - flags) * too_long).sum(1).mean()
 
 
-def reconstruction_loss(reconstruction: Tensor, images: Tensor, *, weight: float = 0.0005) -> Tensor:
+def reconstruction_loss(
+    reconstruction: Tensor, images: Tensor, *, weight: float = 0.0005
+) -> Tensor:
     """`weight` times the squared error of `(batch, ...)`, summed per image, averaged over them."""
     if reconstruction.shape != images.shape:
         raise CapskitError(

@@ -42,7 +42,9 @@ class PrimaryCapsules(nn.Module):
     def forward(self, features: Tensor) -> Capsules:
         """`(batch, in_channels, H, W)` to capsules with poses `(batch, H', W', types, dim)`."""
         conv = self.conv
-        height, width = (max(k - 2 * p, 1) for k, p in zip(conv.kernel_size, conv.padding, strict=True))
+        height, width = (
+            max(k - 2 * p, 1) for k, p in zip(conv.kernel_size, conv.padding, strict=True)
+        )
         shape = tuple(features.shape)
         if len(shape) != 4 or shape[1] != conv.in_channels or shape[2] < height or shape[3] < width:
             raise CapskitError(

@@ -59,11 +59,15 @@ class DynamicRouter(nn.Module):
         # A squash may be a module with parameters, of which each layer needs its own.
         is_module = isinstance(options.squash, nn.Module)
         self.squash = copy.deepcopy(options.squash) if is_module else options.squash
-        self.bias = nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
+        self.bias = (
+            nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
+        )
 
     def forward(self, votes: Votes) -> Capsules:
         options = self.options
-        step = votes._dynamic_steps(options.iterations, options.leak, options.gradients == "through")
+        step = votes._dynamic_steps(
+            options.iterations, options.leak, options.gradients == "through"
+        )
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None
         sums = self._finish(step(0, None), votes)

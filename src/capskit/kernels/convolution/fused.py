@@ -144,7 +144,12 @@ def _describe_forward(
 
 @tiled_conv2d_backward.register_fake
 def _describe_backward(
-    gradient: Tensor, inputs: Tensor, filters: Tensor, size: list[int], kernel: list[int], *rest: Any
+    gradient: Tensor,
+    inputs: Tensor,
+    filters: Tensor,
+    size: list[int],
+    kernel: list[int],
+    *rest: Any,
 ) -> list[Tensor]:
     channels, wanted = inputs.shape[2], rest[-1]
     shapes = [(gradient.shape[0], channels, *size), (filters.shape[0], channels, *kernel)]

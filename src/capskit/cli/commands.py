@@ -1,0 +1,154 @@
+"""The commands. Each ends in the function of the same name."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import capskit
+from capskit.cli import output
+from capskit.cli.terminal import progress_bar
+from capskit.core.errors import CapskitError
+
+app = typer.Typer(
+    help="Capsule networks for PyTorch. Try: capskit train digits",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="digits, mnist, fashion-mnist or a folder of IDX files.")
+]
+Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
+Out = Annotated[
+    str | None, Option(metavar="RUN", help="The run's folder. By default a new one under runs/.")
+]
+Epochs = Annotated[int | None, Option(help="Passes over the data. Such runs repeat bit for bit.")]
+Minutes = Annotated[float | None, Option(help="Time to train and validate, across resumptions.")]
+Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def train(
+    data: Data,
+    model: Annotated[str | None, Option(help="compact (the default), capsnet or cnn.")] = None,
+    out: Out = None,
+    test: Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")] = None,
+    no_test: Annotated[bool, Option("--no-test", help="Score the validation split only.")] = False,
+    epochs: Epochs = None,
+    minutes: Minutes = None,
+    batch_size: Annotated[int | None, Option(help="The most examples in a step.")] = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
+    ] = None,
+    seed: Seed = None,
+    device: Device = "auto",
+    init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
+    resume: Resume = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a model, and score it once on the test split."""
+    with progress_bar() as progress:
+        result = capskit.train(
+            data,
+            model=model,
+            out=out,
+            test=test,
+            no_test=no_test,
+            epochs=epochs,
+            minutes=minutes,
+            batch_size=batch_size,
+            lr=lr,
+            set=dict(map(_key_and_value, settings or [])),
+            seed=seed,
+            device=device,
+            init=init,
+            resume=resume,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    output.show(result, as_json, output.evaluation)
+
+
+@app.command()
+def evaluate(run: Run, data: Data, device: Device = "auto", as_json: Json = False) -> None:
+    """Score a run on DATA's test split, or on all of DATA if it has no splits."""
+    output.show(capskit.evaluate(run, data, device=device), as_json, output.evaluation)
+
+
+@app.command()
+def predict(
+    run: Run,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files or folders.")],
+    poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Label images, as CSV or JSON Lines."""
+    from capskit.runs.predict import predictions
+
+    output.predictions(predictions(run, inputs, poses=poses, device=device), as_json)
+
+
+@app.command()
+def reproduce(
+    name: Annotated[str, Argument(metavar="NAME", help="capsnet-mnist or compact-mnist.")],
+    data: Annotated[str | None, Option(metavar="PATH", help="A local copy of the data.")] = None,
+    out: Out = None,
+    epochs: Epochs = None,
+    minutes: Minutes = None,
+    seed: Seed = None,
+    device: Device = "auto",
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Run a named recipe, and print its result beside the published one."""
+    with progress_bar() as progress:
+        result = capskit.reproduce(
+            name,
+            data=data,
+            out=out,
+            epochs=epochs,
+            minutes=minutes,
+            seed=seed,
+            device=device,
+            resume=resume,
+            progress=progress,
+        )
+    output.show(result, as_json, output.reproduction)
+
+
+@app.command()
+def bench(
+    cases: Annotated[
+        list[str] | None,
+        Argument(metavar="[CASE]...", help="routing, primary, capsnet or compact. By default all."),
+    ] = None,
+    batch_size: Annotated[int, Option(help="Examples in a pass.")] = 128,
+    repeats: Annotated[int, Option(help="Timed passes, of which the median counts.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Time the kernels beside their references, and measure their memory."""
+    result = capskit.bench(*(cases or []), batch_size=batch_size, repeats=repeats)
+    output.show(result, as_json, output.benchmarks)
+
+
+@app.command()
+def info(as_json: Json = False) -> None:
+    """Show versions, the kernels in use, and every model's settings."""
+    output.show(capskit.info(), as_json, output.installation)
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise CapskitError(f"--set takes key=value, such as iterations=1, but got {setting!r}.")
+    return key.strip().replace("-", "_"), value.strip()

@@ -1,0 +1,36 @@
+"""The process around a command: its allocator, its signals and its exit status."""
+
+import ctypes
+import signal
+import sys
+from collections.abc import Sequence
+
+from capskit.cli import terminal
+from capskit.cli.commands import app
+from capskit.core.errors import CapskitError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def main() -> None:
+    _keep_freed_memory()
+    # Unwinding, unlike the default, takes the progress bar down and gives the cursor back.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    run(sys.argv[1:])
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Runs one command. Always ends in SystemExit."""
+    try:
+        with terminal.showing_messages():
+            app(list(arguments), prog_name="capskit")
+    except (CapskitError, OSError) as error:
+        terminal.errors.print(f"Error: {terminal.printable(str(error))}", style="red")
+        sys.exit(2)
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc maps and zeroes every large tensor anew, which can double a step's time."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)

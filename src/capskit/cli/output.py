@@ -1,0 +1,108 @@
+"""Results, on standard output."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from capskit.cli.terminal import printable
+
+Result = Mapping[str, Any]
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def show(result: Result, as_json: bool, as_text: Callable[[Result], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        as_text(result)
+
+
+def evaluation(result: Result) -> None:
+    split = "" if result["split"] == "all" else f" {result['split']}"
+    print(
+        f"Accuracy {result['accuracy']:.2%} on {result['examples']:,}{split} examples "
+        f"({result['metrics']['wrong']:,} wrong)."
+    )
+
+
+def reproduction(result: Result) -> None:
+    published = result["published"]
+    rows = [
+        (label, printable(each["data"]), f"{each['accuracy']:.2%}", f"{1 - each['accuracy']:.2%}")
+        for label, each in (("this run", result), ("published", published))
+    ]
+    _table((result["name"], "data", "accuracy", "error"), rows)
+    print(f"Published: {published['source']}.")
+    print(f"Departures: {result['departures']}.")
+    print(f"This run took {result['seconds']:.0f} s on {_machine(result['machine'])}.")
+
+
+def benchmarks(result: Result) -> None:
+    rows = []
+    for name, case in result["cases"].items():
+        sides = case["auto"], case["reference"]
+        times = [f"{side['ms']:,.0f}" for side in sides]
+        memory = ["-" if side["extra_mb"] is None else f"{side['extra_mb']:,.0f}" for side in sides]
+        rows.append((name, *times, f"{case['speedup']:.1f}x", *memory))
+    _table(("case", "ms", "reference ms", "speed-up", "extra MB", "reference MB"), rows)
+    print(f"Forward and backward at batch {result['batch_size']}, on {_machine(result)}.")
+
+
+def installation(result: Result) -> None:
+    for key, value in result.items():
+        if key != "models":
+            print(
+                f"{key}: {printable(', '.join(value) if isinstance(value, list) else str(value))}"
+            )
+    print("\nModels, and the settings that --set changes:")
+    for name, settings in result["models"].items():
+        pairs = " ".join(f"{key}={_setting(value)}" for key, value in settings.items())
+        Console(markup=False, highlight=False).print(f"\n{name}: {pairs}")
+
+
+def predictions(results: Iterable[Result], as_json: bool) -> None:
+    """JSON Lines, or CSV with a column for each score and each pose entry."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, result in enumerate(results):
+        if as_json:
+            print(json.dumps(result))
+            continue
+        numbers = {f"score_{label}": value for label, value in result["scores"].items()}
+        for label, pose in result.get("poses", {}).items():
+            numbers |= {f"pose_{label}_{entry}": value for entry, value in enumerate(pose)}
+        if index == 0:
+            writer.writerow(map(_cell, ["input", "label", *numbers]))
+        texts = _cell(result["input"]), _cell(result["label"])
+        writer.writerow([*texts, *(f"{value:.6f}" for value in numbers.values())])
+
+
+def _cell(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return printable(f"'{text}" if is_formula else text)
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
+
+
+def _machine(machine: Result) -> str:
+    return f"{machine['cpu']}, {machine['threads']} threads, {machine['kernels']} kernels"
+
+
+def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)

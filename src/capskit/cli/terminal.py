@@ -1,0 +1,75 @@
+"""Messages and the progress bar, on standard error."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+if TYPE_CHECKING:
+    from capskit.runs.loop import Progress
+
+_SECONDS_PER_LINE = 15
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a file name cannot steer the terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning, text = record.levelno >= logging.WARNING, printable(record.getMessage())
+        errors.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
+
+
+@contextlib.contextmanager
+def showing_messages() -> Iterator[None]:
+    logger, handler = logging.getLogger("capskit"), _Messages()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    """A bar on a terminal; elsewhere a line now and then."""
+    columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+    bar = Bar(*columns, console=errors, refresh_per_second=2, redirect_stdout=False, transient=True)
+    task, next_line = bar.add_task("", total=1), 1.0
+
+    def show(progress: "Progress") -> None:
+        nonlocal next_line
+        if errors.is_terminal:
+            bar.update(task, completed=progress.done, description=_status(progress))
+            bar.start()
+        elif progress.seconds >= next_line:
+            next_line = progress.seconds + _SECONDS_PER_LINE
+            errors.print(_status(progress))
+
+    try:
+        yield show
+    finally:
+        if errors.is_terminal:
+            bar.stop()
+
+
+def _status(progress: "Progress") -> str:
+    minutes, seconds = divmod(round(progress.seconds * (1 / progress.done - 1)), 60)
+    best = "" if progress.accuracy is None else f", best {progress.accuracy:.2%}"
+    return (
+        f"{progress.done:4.0%}, {minutes}:{seconds:02} left, "
+        f"epoch {progress.epoch}, loss {progress.loss:.4f}{best}"
+    )

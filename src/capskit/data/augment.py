@@ -1,0 +1,40 @@
+"""Augments a whole batch in one resampling."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capskit.core.task import Augmentation
+
+DRAWS = 5
+
+
+def augment(images: Tensor, draws: Tensor, limits: Augmentation) -> Tensor:
+    """Moves `(batch, channels, H, W)` images as `draws` `(batch, DRAWS)`, in [-1, 1), decide.
+
+    What comes into view is zero.
+    """
+    if not (limits.shift or limits.zoom or limits.rotate or limits.flip):
+        return images
+    height, width = images.shape[2:]
+    size = draws.new_tensor([width, height])
+    reach = limits.shift * size
+    if limits.whole_pixels:
+        reach = reach.round()
+        shift = ((draws[:, :2] + 1) * (reach + 0.5)).floor().minimum(2 * reach) - reach
+    else:
+        shift = draws[:, :2] * reach
+    angle, scale = draws[:, 2] * math.radians(limits.rotate), 1 + draws[:, 3] * limits.zoom
+    mirror = torch.where((draws[:, 4] < 0) & limits.flip, -1, 1)
+    cos, sin = angle.cos() / scale, angle.sin() / scale
+    # The grid runs from -1 to 1 on both axes, so a rotation must allow for the aspect ratio.
+    rows = [
+        [mirror * cos, -mirror * sin * height / width, 2 * shift[:, 0] / width],
+        [sin * width / height, cos, 2 * shift[:, 1] / height],
+    ]
+    matrix = torch.stack([torch.stack(row, 1) for row in rows], 1)
+    grid = F.affine_grid(matrix, list(images.shape), align_corners=False)
+    on_pixels = limits.whole_pixels and not (limits.zoom or limits.rotate)
+    return F.grid_sample(images, grid, "nearest" if on_pixels else "bilinear", align_corners=False)

@@ -1,0 +1,64 @@
+"""Labelled images in memory, and the splits that a reader finds."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capskit.core.task import Batch
+
+UNKNOWN = -1  # the label of an example whose class a model does not have
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    images: Tensor  # (count, channels, height, width): uint8, or float32 in [0, 1]
+    labels: Tensor  # (count,) indices into classes
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: Tensor | slice) -> Self:
+        return dataclasses.replace(self, images=self.images[indices], labels=self.labels[indices])
+
+    def batch(self, indices: Tensor | slice) -> Batch:
+        return Batch(as_floats(self.images[indices]), self.labels[indices])
+
+    def batches(self, size: int, device: torch.device) -> Iterator[Batch]:
+        for start in range(0, len(self), size):
+            x, target = self.batch(slice(start, start + size))
+            yield Batch(x.to(device), target.to(device))
+
+    def relabelled(self, classes: Sequence[str]) -> Self:
+        """The same examples with labels that index `classes`, matched by name."""
+        index = {name: position for position, name in enumerate(classes)}
+        table = torch.tensor([index.get(name, UNKNOWN) for name in self.classes])
+        return dataclasses.replace(self, labels=table[self.labels], classes=tuple(classes))
+
+    def fingerprints(self) -> Tensor:
+        """`(count,)` 64-bit hashes of the images, which recognise one in another file."""
+        rows = self.images.flatten(1).numpy()
+        digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
+        return torch.from_numpy(np.frombuffer(digests, dtype="<i8").astype(np.int64))
+
+
+# By name: "train", "validation" and "test", as far as the data has them.
+Splits = dict[str, Examples]
+
+
+def as_floats(images: Tensor) -> Tensor:
+    return images / 255 if images.dtype == torch.uint8 else images
+
+
+def split_to_score(splits: Splits) -> tuple[str, Examples]:
+    """The most held-out split and its name; "all" for data that has no splits."""
+    for name in ("test", "validation"):
+        if name in splits:
+            return name, splits[name]
+    return "all", splits["train"]

@@ -1,0 +1,78 @@
+"""`model.safetensors`: everything that it takes to use a trained model."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.core.task import Task
+from capskit.data.preprocessing import Preprocessing
+from capskit.data.sources import Source
+from capskit.models import registry
+from capskit.models.base import Model
+from capskit.runs import files, folder
+
+_TRAINED_ON = "capskit.trained_on"
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    model: Model
+    preprocessing: Preprocessing
+    trained_on: Tensor  # fingerprints of the training images
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "model": registry.name_of(self.model),
+            "config": registry.describe(self.model.config),
+            "task": dataclasses.asdict(self.model.task),
+            "preprocessing": dataclasses.asdict(self.preprocessing),
+        }
+
+    def tensors(self, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+        """With the model's own weights, unless others are given."""
+        return {**(weights or self.model.state_dict()), _TRAINED_ON: self.trained_on}
+
+    def write(self, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:
+        files.write_tensors(path, "model", self.tensors(weights), self.header())
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Self:
+        kind = registry.model_named(header["model"])
+        config = registry.configure(kind.default_config, header["config"])
+        settings.require_known(header["config"], registry.setting_names(config), header["model"])
+        task = Task(tuple(header["task"]["input_shape"]), tuple(header["task"]["classes"]))
+        with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
+            model = kind(config, task)
+        model.load_state_dict({name: t for name, t in tensors.items() if name != _TRAINED_ON})
+        preprocessing = settings.override(Preprocessing(task.input_shape), header["preprocessing"])
+        return cls(model.eval(), preprocessing, tensors[_TRAINED_ON])
+
+    @classmethod
+    def read(cls, run: Source) -> Self:
+        """From a run's folder or its `model.safetensors`, on the CPU."""
+        path = Path(run).expanduser()
+        if path.is_dir():
+            path /= folder.MODEL
+        if not path.is_file():
+            raise CapskitError(
+                f"There is no checkpoint at {path}. Give a folder that `capskit train` wrote, or "
+                f"its {folder.MODEL}."
+            )
+        tensors, header = files.read_tensors(path, "model")
+        with files.understanding(path):
+            return cls.restore(tensors, header)
+
+
+def load(run: Source) -> Model:
+    """The model of a run's folder or `model.safetensors`, on the CPU and in eval mode.
+
+    `model.classes` names the columns of `model(images).scores`.
+    """
+    return Checkpoint.read(run).model

@@ -1,0 +1,86 @@
+"""Scoring a model on labelled data."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+from capskit.data.examples import UNKNOWN, Examples, split_to_score
+from capskit.data.sources import Source, read_data
+from capskit.models.base import Model
+from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.devices import choose_device
+
+log = logging.getLogger(__name__)
+
+SCORING_BATCH = 128
+
+
+class Scored(NamedTuple):
+    scores: Tensor  # (examples, classes)
+    labels: Tensor  # (examples,)
+    loss: float | None  # None where some label is unknown to the model
+
+    @property
+    def wrong(self) -> int:
+        return int((self.scores.argmax(1) != self.labels).sum())
+
+    @property
+    def accuracy(self) -> float:
+        return (len(self.labels) - self.wrong) / len(self.labels)
+
+    def summary(self, split: str) -> dict[str, Any]:
+        count = len(self.labels)
+        metrics = {"error": self.wrong / count, "wrong": self.wrong, "loss": self.loss}
+        return {"split": split, "accuracy": self.accuracy, "examples": count, "metrics": metrics}
+
+
+def evaluate(run: Source, data: Source, *, device: str = "auto") -> dict[str, Any]:
+    """Scores a run on the test split of `data`, or on all of it if it has no splits.
+
+    Returns `split`, `accuracy` (0 to 1), `examples` and `metrics`. Warns if the model was trained
+    on any of those examples.
+    """
+    checkpoint = Checkpoint.read(run)
+    checkpoint.model.to(choose_device(device))
+    split, examples = split_to_score(read_data(data))
+    return score(checkpoint.model, admit(checkpoint, examples, split)).summary(split)
+
+
+def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
+    """Held-out examples in the model's image shape and class order, with warnings about them."""
+    classes = checkpoint.model.classes
+    if unknown := [name for name in examples.classes if name not in classes]:
+        problem = f"has labels that the model lacks: {_some(unknown)}. It knows {_some(classes)}"
+        if len(unknown) == len(examples.classes):
+            raise CapskitError(f"The data to score only {problem}.")
+        log.warning("The data to score (%s) %s. Those examples count as wrong.", split, problem)
+    if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
+        log.warning(
+            "The model was trained on %s of the %s examples to score (%s), which flatters it.",
+            *(f"{seen:,}", f"{len(examples):,}", split),
+        )
+    return checkpoint.preprocessing.conform(examples.relabelled(classes))
+
+
+@torch.no_grad()
+def score(model: Model, examples: Examples, enough: Callable[[], bool] = lambda: False) -> Scored:
+    """Scores `examples` in eval mode and in order, until they end or `enough` says so."""
+    model.eval()
+    labelled = bool((examples.labels != UNKNOWN).all())
+    pieces, loss = [], 0.0
+    for x, target in examples.batches(SCORING_BATCH, next(model.parameters()).device):
+        output = model(x, target=target if labelled else None)
+        pieces.append(output.scores.cpu())
+        loss += float(output.loss) * len(x) if labelled else 0
+        if enough():
+            break
+    scores = torch.cat(pieces)
+    return Scored(scores, examples.labels[: len(scores)], loss / len(scores) if labelled else None)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")

@@ -1,0 +1,95 @@
+"""Versioned safetensors files, written so that a crash leaves the old one or the new one."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+
+FORMAT_VERSION = 1
+_KEY = "capskit"  # one key, since safetensors orders several differently from run to run
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with writing(path), partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        with writing(path):
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CapskitError(
+            f"Could not write {path}: {error.strerror or error}. Any earlier checkpoint is intact; "
+            "put that right, then go on with --resume."
+        ) from error
+
+
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
+) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **header})
+    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(dense, {_KEY: text}))
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, on the CPU, and the header."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text, names = (file.metadata() or {}).get(_KEY), file.keys()
+            # Copies, so that nothing stays mapped to a file that may be replaced.
+            tensors = {name: file.get_tensor(name).clone() for name in names} if text else {}
+    except safetensors.SafetensorError as error:
+        raise CapskitError(
+            f"{path} is truncated, damaged or no safetensors file ({error}). Copy it again."
+        ) from error
+    if text is None:
+        raise CapskitError(f"{path} was not written by capskit: it describes no model.")
+    with understanding(path):
+        header = json.loads(text)
+        version, found = int(header["format_version"]), header.get("kind")
+    if version > FORMAT_VERSION:
+        raise CapskitError(
+            f"{path} has format version {version}, which is newer than this capskit reads "
+            f"({FORMAT_VERSION}). Upgrade capskit."
+        )
+    if found != kind:
+        raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
+    return tensors, header
+
+
+@contextlib.contextmanager
+def understanding(path: Path) -> Iterator[None]:
+    """Turns whatever goes wrong while a file's content is interpreted into one clear error."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise CapskitError(
+            f"{path} is damaged, or from a newer capskit: {' '.join(detail.split())[:300]}"
+        ) from error
+
+
+def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

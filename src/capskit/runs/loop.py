@@ -1,0 +1,231 @@
+"""The one training loop. It knows no model by name."""
+
+import itertools
+import logging
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from capskit.core.errors import CapskitError
+from capskit.core.task import Batch
+from capskit.data import augment, order
+from capskit.data.examples import Examples
+from capskit.models.base import Stage
+from capskit.runs import files, folder
+from capskit.runs.evaluate import SCORING_BATCH, Scored, score
+from capskit.runs.interrupts import deferred_interrupts
+from capskit.runs.state import RunState
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 60.0
+_STEPS_PER_RECORD = 50
+_KEPT_EXAMPLES = 64
+_VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
+
+
+class Progress(NamedTuple):
+    """What `train` tells its `progress` callback after every step."""
+
+    done: float  # from 0 to 1
+    seconds: float
+    epoch: int  # from 1
+    step: int
+    loss: float
+    accuracy: float | None  # the best on the validation split so far
+
+
+class Loop:
+    def __init__(
+        self,
+        state: RunState,
+        training: Examples,
+        validation: Examples,
+        run: Path,
+        device: torch.device,
+        report: Callable[[Progress], None] | None,
+    ) -> None:
+        self.state, self.at, self.model = state, state.position, state.checkpoint.model.to(device)
+        self.training, self.validation = training, validation
+        self.run, self.device, self.report = run, device, report
+        self.steps_per_epoch = math.ceil(len(training) / state.recipe.batch_size)
+        self.started = time.monotonic() - self.at.seconds
+        self.step_seconds = self.save_seconds = self.saved_at = 0.0
+        self.warned_of_chance = False
+
+    def fit(self) -> None:
+        """Trains until the budget ends, and leaves the best weights in the model and its file."""
+        stages = self.model.stages(self.state.recipe)
+        totals = list(itertools.accumulate((stage.share for stage in stages), initial=0))
+        spans = list(itertools.pairwise(total / totals[-1] for total in totals))
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
+            self.save()
+            folder.write_metrics(self.run, self.at.metrics)
+            for index in range(self.at.stage, len(stages)):
+                if index > self.at.stage:
+                    self.at.stage, self.at.stage_start = index, self.at.step
+                    self.state.optimiser = {}
+                self.train_stage(stages[index], *spans[index])
+                if self.interrupted():
+                    break
+            else:
+                self.validate()
+            self.save()
+            if self.interrupted():
+                log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
+                return
+        self.model.load_state_dict(self.state.best)
+        self.model.eval().finish(self.training.batches(SCORING_BATCH, self.device))
+        self.state.checkpoint.write(self.run / folder.MODEL)
+
+    def train_stage(self, stage: Stage, start: float, end: float) -> None:
+        at, optimiser = self.at, stage.optimiser()
+        peaks = [group["lr"] for group in optimiser.param_groups]
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
+        batches = self.batches(stage)
+        while True:
+            if at.step % self.steps_per_epoch == 0 and self.validate():
+                self.save()
+            if self.interrupted() or (self.spent(0) >= end and at.step > at.stage_start):
+                return
+            if self.elapsed() - self.saved_at >= SAVE_EVERY_SECONDS:
+                self.save()
+
+            batch, began = next(batches), self.elapsed()
+            at.progress = self.spent(0.5)
+            through_stage = min(1, (at.progress - start) / (end - start))
+            factor = self.state.recipe.rate_factor(through_stage, at.step - at.stage_start)
+            for group, peak in zip(optimiser.param_groups, peaks, strict=True):
+                group["lr"] = peak * factor
+            torch.manual_seed(self.state.seed * 1_000_003 + at.step)  # dropout resumes alike
+            self.model.set_progress(at.progress)
+            self.model.train().zero_grad()
+            loss = stage.loss(batch)
+            self.require_finite(math.isfinite(value := loss.item()), "The loss is")
+            loss.backward()
+            optimiser.step()
+
+            self.state.optimiser = optimiser.state_dict()["state"]
+            self.step_seconds += (self.elapsed() - began - self.step_seconds) / min(at.step + 1, 10)
+            self.finish_step(value, peaks[0] * factor)
+
+    def batches(self, stage: Stage) -> Iterator[Batch]:
+        """Endless batches, from the current step on."""
+        recipe, seed, count = self.state.recipe, self.state.seed, len(self.training)
+        features = None
+        if stage.features is not None:
+            self.model.eval()
+            with torch.no_grad():
+                inputs = self.training.batches(SCORING_BATCH, self.device)
+                features = torch.cat([stage.features(batch.x).cpu() for batch in inputs])
+        first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
+        for epoch in itertools.count(first_epoch):
+            draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
+            # Batches of nearly equal size, as a last one of one or two would upset batch norm.
+            chosen = order.epoch_order(count, seed, epoch).tensor_split(self.steps_per_epoch)
+            for indices in chosen[done if epoch == first_epoch else 0 :]:
+                x, target = self.training.batch(indices)
+                if features is None:
+                    x = augment.augment(x, draws[indices], recipe.augmentation)
+                else:
+                    x = features[indices]
+                yield Batch(x.to(self.device), target.to(self.device))
+
+    def finish_step(self, loss: float, rate: float) -> None:
+        at = self.at
+        at.step += 1
+        at.recent_losses.append(loss)
+        done = self.spent(0)
+        if at.step % _STEPS_PER_RECORD == 0 or at.step % self.steps_per_epoch == 0 or done == 1:
+            self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
+            at.recent_losses.clear()
+        if self.report:
+            epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
+            self.report(
+                Progress(done, self.elapsed(), epoch, at.step, loss, best if best >= 0 else None)
+            )
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def spent(self, steps_ahead: float) -> float:
+        """The share of the budget that is used. It never falls, though estimates may."""
+        validating = self.at.validation_seconds
+        if validating is None:  # a forward pass is about a third of a step
+            batches = len(self.validation) / self.state.recipe.batch_size
+            validating = min(0.4 * batches * self.step_seconds, self.longest_validation())
+        reserved = 1.2 * validating + 3 * self.save_seconds + self.step_seconds
+        epochs = (self.at.step + steps_ahead) / self.steps_per_epoch
+        return max(self.at.progress, self.state.budget.spent(epochs, self.elapsed(), reserved))
+
+    def longest_validation(self) -> float:
+        return _VALIDATION_SHARE * self.state.budget.seconds
+
+    def validate(self) -> bool:
+        """Scores the current weights, unless that is done. Tells whether it did."""
+        at, began = self.at, self.elapsed()
+        if at.validated_step == at.step:
+            return False
+        # A short run cuts its first validation short; the later ones use the same examples.
+        deadline = began + (self.longest_validation() if at.validation_size is None else math.inf)
+        examples = self.validation.take(slice(at.validation_size))
+        scored = score(
+            self.model, examples, lambda: self.interrupted() or self.elapsed() > deadline
+        )
+        if self.interrupted():
+            return False
+        self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
+        at.validated_step, at.validation_size = at.step, len(scored.labels)
+        at.validation_seconds = self.elapsed() - began
+        self.record(
+            "validation", accuracy=scored.accuracy, loss=scored.loss, examples=len(scored.labels)
+        )
+        if scored.accuracy >= at.best_accuracy:  # of equals, the later has trained for longer
+            at.best_accuracy = scored.accuracy
+            self.state.best = {name: t.clone() for name, t in self.model.state_dict().items()}
+            kept = {"scores": scored.scores, "labels": scored.labels}
+            kept["examples"] = examples.batch(slice(min(_KEPT_EXAMPLES, len(scored.labels)))).x
+            files.write_tensors(self.run / folder.VALIDATION, "validation", kept, {"step": at.step})
+        self.warn_if_at_chance(scored)
+        return True
+
+    def warn_if_at_chance(self, scored: Scored) -> None:
+        count = len(scored.labels)
+        chance = int(scored.labels.unique(return_counts=True)[1].max()) / count
+        noise = 2 * math.sqrt(chance * (1 - chance) / count)
+        stuck = self.spent(0) >= 0.3 and self.at.best_accuracy <= chance + noise < 1
+        if stuck and not self.warned_of_chance:
+            self.warned_of_chance = True
+            log.warning(
+                "Validation accuracy is %.1f%%, no better than chance (always giving the commonest "
+                "class scores %.1f%%). Check the labels, train for longer, or try another --lr.",
+                *(100 * self.at.best_accuracy, 100 * chance),
+            )
+
+    def require_finite(self, finite: bool, subject: str) -> None:
+        if not finite:
+            raise CapskitError(
+                f"{subject} not finite at step {self.at.step + 1}, so training stopped. The last "
+                f"checkpoint in {self.run} is intact. Start again with an --lr below "
+                f"{self.state.recipe.lr:g}."
+            )
+
+    def record(self, split: str, **values: object) -> None:
+        epoch, seconds = round(self.at.step / self.steps_per_epoch, 4), round(self.elapsed(), 2)
+        line = {"split": split, "step": self.at.step, "epoch": epoch, "seconds": seconds, **values}
+        self.at.metrics.append(line)
+        folder.append_metrics(self.run, line)
+
+    def save(self) -> None:
+        self.at.seconds = began = self.elapsed()
+        weights = self.model.state_dict().values()
+        self.require_finite(all(t.isfinite().all() for t in weights), "The weights are")
+        self.state.write(self.run)
+        self.saved_at = self.elapsed()
+        self.save_seconds = self.saved_at - began

@@ -1,0 +1,133 @@
+"""Where a run starts from: nothing, another run's weights, or its own saved state."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.core.task import Task
+from capskit.data.examples import Examples, Splits
+from capskit.data.order import hold_out
+from capskit.data.preprocessing import Preprocessing
+from capskit.models import registry
+from capskit.models.base import Model
+from capskit.models.recipe import Recipe
+from capskit.runs.budget import Budget
+from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.state import RunState
+
+log = logging.getLogger(__name__)
+
+
+def apply_settings(
+    name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
+) -> tuple[Any, Recipe]:
+    config, recipe = registry.configure(config, options), settings.override(recipe, options)
+    known = [*registry.setting_names(config), *settings.flatten(recipe)]
+    settings.require_known(options, known, name)
+    registry.describe(config)  # refuses now what could not be saved later
+    return config, recipe
+
+
+def training_and_validation(splits: Splits, recipe: Recipe, seed: int) -> tuple[Examples, Examples]:
+    if "validation" in splits:
+        return splits["train"], splits["validation"]
+    return hold_out(splits["train"], recipe.validation, recipe.max_validation, seed)
+
+
+def new_run(
+    name: str,
+    options: Mapping[str, object],
+    splits: Splits,
+    budget: Budget,
+    seed: int,
+    parent: Checkpoint | None,
+) -> RunState:
+    kind = registry.model_named(name)
+    config = parent.model.config if parent else kind.default_config
+    config, recipe = apply_settings(name, config, kind.recipe, options)
+    training, _ = training_and_validation(splits, recipe, seed)
+    if len(training.classes) < 2:
+        raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
+    preprocessing = Preprocessing.fitted_to(training)
+    trained_on = training.fingerprints()
+    if parent:
+        preprocessing = Preprocessing(parent.preprocessing.shape, preprocessing.background)
+        trained_on = torch.cat([trained_on, parent.trained_on])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = kind(config, Task(preprocessing.shape, training.classes))
+    if parent:
+        _inherit(model, parent.model)
+    if budget == Budget():
+        budget = Budget(kind.default_epochs, kind.default_minutes)
+        log.info("The default budget is %s; --epochs or --minutes sets another.", budget)
+    checkpoint = Checkpoint(model, preprocessing, trained_on.unique())
+    return RunState(checkpoint, recipe, budget, seed, _digest(splits))
+
+
+def resumed_run(
+    run: Path,
+    name: str | None,
+    options: Mapping[str, object],
+    splits: Splits,
+    budget: Budget,
+    seed: int | None,
+) -> RunState:
+    """The saved state. Options may repeat what the run began with; only the budget may change."""
+    state = RunState.read(run)
+    model = state.checkpoint.model
+    saved_name = registry.name_of(model)
+
+    def flat(config: Any, recipe: Recipe) -> dict[str, object]:
+        return registry.describe(config) | settings.flatten(recipe)
+
+    saved = {"model": saved_name, "seed": state.seed, **flat(model.config, state.recipe)}
+    asked: dict[str, object] = {"model": name, "seed": seed}
+    if name in (None, saved_name):
+        asked |= flat(*apply_settings(saved_name, model.config, state.recipe, options))
+    for key, value in asked.items():
+        if value is not None and value != saved.get(key, value):
+            raise CapskitError(
+                f"{run} began with {key} {saved[key]}, and cannot be resumed with {value}. Leave "
+                f"that option out, or start from its weights with --init {run} and a new --out."
+            )
+    if _digest(splits) != state.data_digest:
+        raise CapskitError(
+            f"{run} began on other training data. Give that data, or start from its weights with "
+            f"--init {run} and a new --out."
+        )
+    if budget not in (Budget(), state.budget):
+        log.info("The budget was %s; the schedule now fits the new one.", state.budget)
+        state.budget, state.position.progress = budget, 0.0
+    return state
+
+
+def _inherit(model: Model, parent: Model) -> None:
+    """Copies every weight that fits, except those that belong to other classes."""
+    own, other_classes = model.state_dict(), model.classes != parent.classes
+    fitting = {
+        name: tensor
+        for name, tensor in parent.state_dict().items()
+        if name in own
+        and own[name].shape == tensor.shape
+        and not (other_classes and name.startswith(model.class_weights))
+    }
+    model.load_state_dict(fitting, strict=False)
+    if fresh := sorted({name.rpartition(".")[0] for name in own.keys() - fitting.keys()}):
+        cause = "classes" if other_classes else "settings"
+        log.info("The %s differ, so these layers start anew: %s.", cause, ", ".join(fresh))
+
+
+def _digest(splits: Splits) -> str:
+    digest = hashlib.sha256()
+    for examples in (splits[name] for name in ("train", "validation") if name in splits):
+        digest.update(repr((examples.classes, tuple(examples.images.shape))).encode())
+        digest.update(examples.images.contiguous().numpy().data)
+        digest.update(examples.labels.contiguous().numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,140 @@
+"""Training a model on data, from options to a scored run."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from capskit.core.errors import CapskitError
+from capskit.data.examples import split_to_score
+from capskit.data.preprocessing import describe
+from capskit.data.sources import Source, read_data
+from capskit.models import registry
+from capskit.runs import folder, start
+from capskit.runs.budget import Budget
+from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.devices import choose_device
+from capskit.runs.evaluate import admit, score
+from capskit.runs.loop import Loop, Progress
+from capskit.runs.state import RunState
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_MODEL = "compact"
+
+
+def train(
+    data: Source,
+    *,
+    model: str | None = None,
+    out: Source | None = None,
+    test: Source | None = None,
+    no_test: bool = False,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    set: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    init: Source | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> dict[str, Any]:
+    """Trains a model, keeps the weights that validate best, and scores them once.
+
+    Args:
+        data: a built-in name or a path.
+        model: a model's name; by default "compact".
+        out: the run's folder; by default a new one under `runs/`.
+        test: data to score at the end, in place of the test split of `data`.
+        no_test: score the validation split instead, as one should while tuning.
+        epochs: passes over the data. Runs that end by this repeat bit for bit.
+        minutes: time for training and validation, in total across resumptions.
+        batch_size: the most examples in a step.
+        lr: the peak learning rate.
+        set: any settings of the model, its routing and its recipe, by name.
+        seed: decides the initial weights, the validation split, order and augmentation.
+        device: "auto" or a PyTorch device.
+        init: a run whose architecture and weights to start from; the classes may differ.
+        resume: go on from the last checkpoint in `out`.
+        overwrite: replace a run in `out`.
+        progress: called after every step, with `done` (0 to 1), `seconds`, `epoch`, `step`,
+            `loss` and `accuracy` as attributes.
+
+    Returns:
+        What `evaluate` gives; its `split` says which was scored.
+    """
+    if resume and overwrite:
+        raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
+    if test is not None and no_test:
+        raise CapskitError("--test names data to score and --no-test forbids it; give only one.")
+    if seed is not None and not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise CapskitError(f"seed must be a whole number from 0 to {2**32 - 1}, got {seed!r}.")
+    budget, where = Budget(epochs, minutes), choose_device(device)
+    options = _merge(set or {}, batch_size=batch_size, lr=lr)
+    parent = None if init is None or (resume and out) else Checkpoint.read(init)
+    name = _model_name(model, parent)
+    run = Path(out).expanduser() if out else folder.default_folder(data, name, resume)
+    if not (resume or overwrite):
+        folder.require_free(run)
+
+    splits = read_data(data)
+    if "train" not in splits:
+        raise CapskitError(f"{data} has no training split, only: {', '.join(splits)}.")
+    if resume:
+        state = start.resumed_run(run, model, options, splits, budget, seed)
+    else:
+        state = start.new_run(name, options, splits, budget, seed or 0, parent)
+    checkpoint = state.checkpoint
+    training, validation = start.training_and_validation(splits, state.recipe, state.seed)
+    training = checkpoint.preprocessing.conform(training)
+    validation = admit(checkpoint, validation, "validation")
+    held_out = splits.get("test") if test is None else split_to_score(read_data(test))[1]
+    # Admitted now, so that unusable test data is refused before the time is spent.
+    held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
+    _announce(state, len(training), len(validation), run)
+
+    folder.prepare(run, keep=resume)
+    Loop(state, training, validation, run, where, progress).fit()
+    log.info("Saved %s.", run / folder.MODEL)
+    if held_out is None:
+        return score(checkpoint.model, validation).summary("validation")
+    result = score(checkpoint.model, held_out).summary("test")
+    folder.append_metrics(run, result)
+    return result
+
+
+def _merge(options: Mapping[str, object], **shorthands: object) -> dict[str, object]:
+    given = {name: value for name, value in shorthands.items() if value is not None}
+    for name in given.keys() & options.keys():
+        raise CapskitError(f"{name} is given twice, as its own option and with --set.")
+    return {**options, **given}
+
+
+def _model_name(asked: str | None, parent: Checkpoint | None) -> str:
+    if parent is None:
+        registry.model_named(name := _DEFAULT_MODEL if asked is None else asked)
+    elif asked not in (None, name := registry.name_of(parent.model)):
+        raise CapskitError(f"The --init run is a {name} model, not {asked}; leave out --model.")
+    return name
+
+
+def _announce(state: RunState, training: int, validation: int, run: Path) -> None:
+    model = state.checkpoint.model
+    shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
+    lines = [
+        f"Data: {training:,} training and {validation:,} validation images, {describe(shape)}, "
+        f"in {len(model.classes):,} classes."
+    ]
+    if model.working_size != shape[1:]:
+        height, width = model.working_size
+        lines.append(f"They are too small for this model, and are scaled up to {height}x{width}.")
+    doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"
+    lines.append(
+        f"{doing} {registry.name_of(model)} ({parameters:,} parameters) in {run} "
+        f"for {state.budget}."
+    )
+    for line in lines:
+        log.info("%s", line)
