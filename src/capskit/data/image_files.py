@@ -61,7 +61,8 @@ def read_image(path: str, preprocessing: Preprocessing) -> Tensor:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about metadata and size; what matters raises
-            with Image.open(path, formats=_FORMATS) as file:
+            # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
+            with open(path, "rb") as stream, Image.open(stream, formats=_FORMATS) as file:
                 file.load()
                 bands = _bands(ImageOps.exif_transpose(file), preprocessing.background)
     except UnidentifiedImageError as error:

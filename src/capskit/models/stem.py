@@ -25,10 +25,9 @@ class StemConfig:
         require_counts(channels=self.channels, strides=self.strides)
 
     def sized_for(self, size: tuple[int, int]) -> Self:
-        """Five layers that halve the image until it is at most 8 wide; more if it is large."""
-        halvings = max(0, math.ceil(math.log2(max(size) / _LARGEST_GRID)))
-        early, middle = (2 if halvings > needed else 1 for needed in (1, 0))
-        strides = self.strides or (early, 1, middle, *[2] * (halvings - 2), 1, 1)
+        """Halves the image at least once, until it is at most 8 wide, in five layers or more."""
+        halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID))
+        strides = self.strides or (2 if halvings > 1 else 1, 1, 2, *[2] * (halvings - 2), 1, 1)
         channels = self.channels or (32, 32, *[64] * (len(strides) - 2))[: len(strides)]
         if len(channels) != len(strides):
             raise CapskitError(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import torch._dynamo  # optimisers import this; that takes seconds, which are no part of a budget
 
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch
@@ -203,9 +204,10 @@ class Loop:
         if stuck and not self.warned_of_chance:
             self.warned_of_chance = True
             log.warning(
-                "Validation accuracy is %.1f%%, no better than chance (always giving the commonest "
-                "class scores %.1f%%). Check the labels, train for longer, or try another --lr.",
-                *(100 * self.at.best_accuracy, 100 * chance),
+                "Validation accuracy is %.1f%%, which on %d examples may be chance (always giving the "
+                "commonest class scores %.1f%%). Check the labels, train for longer, or try "
+                "another --lr.",
+                *(100 * self.at.best_accuracy, count, 100 * chance),
             )
 
     def require_finite(self, finite: bool, subject: str) -> None:

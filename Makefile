@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+KERNEL_SOURCES := CMakeLists.txt $(wildcard src/capskit/kernels/*/*.cpp src/capskit/kernels/*/*.h)
+
+.PHONY: install demo test lint sanitize
+
+install: $(VENV)/.built
+
+# PyTorch goes first and alone, so that no other package chooses its version.
+$(VENV)/.dependencies: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) torch
+	$(PIP) scikit-build-core cmake ninja
+	touch $@
+
+$(VENV)/.built: $(VENV)/.dependencies $(KERNEL_SOURCES)
+	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/capskit train digits --epochs 12 --out runs/demo --overwrite
+
+test: install
+	$(BIN)/pytest -q
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Python is not built with the sanitizer, so its runtime is preloaded, and leaks are not ours.
+sanitize: install
+	$(BIN)/cmake -S . -B build/sanitize -DCAPSKIT_SANITIZE=ON
+	$(BIN)/cmake --build build/sanitize --parallel 2
+	CAPSKIT_KERNELS=$(abspath build/sanitize) ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/pytest -q --capture=sys tests/kernels/test_*_kernel.py

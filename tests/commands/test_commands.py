@@ -1,0 +1,122 @@
+import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from samples import TINY_FLAGS
+
+import capskit
+from capskit.cli import commands, terminal
+from capskit.experiments.reproduce import EXPERIMENTS
+from capskit.kernels import native
+from capskit.runs.loop import Progress
+
+
+def test_help_does_not_import_pytorch():
+    command = [sys.executable, "-X", "importtime", "-m", "capskit", "--help"]
+    child = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "reproduce" in child.stdout
+    assert "typer" in child.stderr
+    assert "torch" not in child.stderr
+
+
+@pytest.mark.parametrize("verb", ["train", "evaluate", "predict", "reproduce", "bench", "info"])
+def test_each_command_is_a_function_with_the_same_options(verb):
+    flags, keywords = (
+        set(inspect.signature(getattr(m, verb)).parameters) for m in (commands, capskit)
+    )
+    assert {"set" if f == "settings" else f for f in flags - {"as_json"}} == keywords - {"progress"}
+
+
+def test_train_prints_what_evaluate_does(bars, command):
+    status, out, err = command("train", bars, "--epochs", 2, "--out", "run", "--json", *TINY_FLAGS)
+    assert status == 0
+    assert "135 training and 15 validation images" in err
+    assert command("evaluate", "run", bars, "--json") == (0, out, "")
+    result = json.loads(out)
+    assert result["split"] == "test"
+    assert f"{result['accuracy']:.2%} on 30 test examples" in command("evaluate", "run", bars)[1]
+
+
+def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
+    flags = ["--set", "leak=true", "--set", "class-dim=3", "--set", "rotate=0", "--lr", "0.02"]
+    assert command("train", bars, "--epochs", 1, "--out", "run", *flags)[0] == 0
+    state = capskit.runs.state.RunState.read(Path("run"))
+    assert state.checkpoint.model.class_capsules.routing.leak
+    assert state.checkpoint.model.class_capsules.weight.shape[2] == 3
+    assert (state.recipe.augmentation.rotate, state.recipe.lr) == (0, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train absent", "no data at 'absent'"),
+        ("train {bars} --model capsnt", "Did you mean 'capsnet'"),
+        ("train {bars} --epochs 0", "epochs must be"),
+        ("train {bars} --minutes nan", "minutes must be above 0"),
+        ("train {bars} --batch-size -3", "batch_size must be"),
+        ("train {bars} --lr 0", "lr must be above 0"),
+        ("train {bars} --lr 1 --set lr=2", "given twice"),
+        ("train {bars} --seed -1", "seed must be"),
+        ("train {bars} --device abacus", "'abacus' is not available"),
+        ("train {bars} --device cuda:99", "'cuda:99' is not available"),
+        ("train {bars} --set iterations", "key=value"),
+        ("train {bars} --set iterations=many", "iterations must be a whole number"),
+        ("train {bars} --set leak=maybe", "true or false"),
+        ("train {bars} --set shift=2", "from 0 to 0.9"),
+        ("train {bars} --set routing=em2", "no routing 'em2'"),
+        ("train {bars} --test absent", "no data at 'absent'"),
+        ("train {bars} --test {bars} --no-test", "only one"),
+        ("train {bars} --resume --overwrite", "only one"),
+        ("train {bars} --out {run}", "already holds a run"),
+        ("train {bars} --out {run}/metrics.jsonl", "Cannot make the folder"),
+        ("train {bars} --init {run} --model cnn", "is a compact model"),
+        ("evaluate absent {bars}", "no checkpoint at absent"),
+        ("predict {run} {run}/metrics.jsonl", "is not an image"),
+        ("predict {run} [red]\x1b[2J.png", "[red]\\x1b[2J.png"),
+        ("reproduce capsnet", "capsnet-mnist"),
+        ("bench rooting", "Did you mean 'routing'"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_status_two(arguments, message, bars, trained, command):
+    status, out, err = command(*(a.format(bars=bars, run=trained) for a in arguments.split()))
+    assert (status, out) == (2, "")
+    assert err.count("Error: ") == 1
+    assert message in err.splitlines()[-1]
+    assert not Path("runs").exists()
+
+
+def test_progress_gives_the_time_left(capsys):
+    with terminal.progress_bar() as show:
+        show(Progress(done=0.25, seconds=30, epoch=2, step=9, loss=0.5, accuracy=0.9))
+    assert capsys.readouterr().err == " 25%, 1:30 left, epoch 2, loss 0.5000, best 90.00%\n"
+
+
+def test_info_names_the_path_in_use(command):
+    assert json.loads(command("info", "--json")[1])["kernels"] == native.instruction_sets()[0]
+    assert "iterations=3" in command("info")[1]
+    with capskit.backend("reference"):
+        assert capskit.info()["kernels"] == "reference"
+
+
+def test_bench_runs_both_backends(command, kernel_calls):
+    status, out, _ = command("bench", "routing", "--batch-size", 32, "--repeats", 1, "--json")
+    result = json.loads(out)
+    assert (status, kernel_calls.count("routing_layer_gradients")) == (0, 2)
+    case = result["cases"]["routing"]
+    assert case["speedup"] == pytest.approx(case["reference"]["ms"] / case["auto"]["ms"], rel=0.05)
+    if sys.platform == "linux":
+        votes = 32 * 1152 * 10 * 16 * 4 / 1e6
+        assert case["auto"]["extra_mb"] < votes < case["reference"]["extra_mb"]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_reproduce_prints_its_result_beside_the_published_one(name, bars, command):
+    status, out, err = command("reproduce", name, "--data", bars, "--out", "run", "--epochs", 1)
+    ours, published = out.splitlines()[1:3]
+    assert status == 0
+    assert f"{capskit.evaluate('run', bars)['accuracy']:.2%}" in ours
+    assert published.split() == ["published", "mnist", "99.75%", "0.25%"]
+    assert "do not compare" in err

@@ -1,0 +1,66 @@
+import os
+
+# Compiled graphs on disk would outlive an edit to an operator's fake or backward.
+os.environ.setdefault("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "1")
+
+import pytest
+import torch
+from samples import TINY, write_bars
+
+import capskit
+from capskit.cli.main import run
+from capskit.kernels import native
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test is seeded, and has a working folder and a data cache of its own."""
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CAPSKIT_DATA", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=native.instruction_sets())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("CAPSKIT_ISA", request.param)
+    assert native.instruction_set() == request.param
+    return request.param
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """The names of the compiled functions that have run, in order."""
+    names, call = [], native.call
+
+    def spy(name, *arguments):
+        names.append(name)
+        call(name, *arguments)
+
+    monkeypatch.setattr(native, "call", spy)
+    return names
+
+
+@pytest.fixture(scope="session")
+def bars(tmp_path_factory):
+    return write_bars(tmp_path_factory.mktemp("data") / "bars")
+
+
+@pytest.fixture(scope="session")
+def trained(bars, tmp_path_factory):
+    """A finished run on `bars`. Tests must not change it."""
+    out = tmp_path_factory.mktemp("runs") / "trained"
+    capskit.train(bars, out=out, epochs=8, set=TINY)
+    return out
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command line in this process: (exit status, standard output, standard error)."""
+
+    def run_command(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            run([str(argument) for argument in arguments])
+        return (ended.value.code, *capsys.readouterr())
+
+    return run_command

@@ -1,0 +1,85 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import threading
+
+import pytest
+from samples import write_bars
+
+from capskit import CapskitError
+from capskit.data import builtin
+from capskit.data.downloads import Download, cache_folder
+from capskit.data.sources import read_data
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """Both data sets come from a loopback server, whose first address lacks them."""
+    folder = write_bars(tmp_path / "served")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    base = f"http://127.0.0.1:{server.server_port}"
+    sums = {
+        name: hashlib.sha256(gzip.decompress((folder / f"{name}.gz").read_bytes())).hexdigest()
+        for name in builtin.MNIST.sums
+    }
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for constant, name in (("MNIST", "mnist"), ("FASHION_MNIST", "fashion-mnist")):
+        download = Download(name, (f"{base}/absent/", f"{base}/served/"), sums)
+        monkeypatch.setattr(builtin, constant, download)
+
+    def stop():
+        server.shutdown()
+        server.server_close()
+
+    yield folder, stop
+    stop()
+
+
+def test_a_download_is_cached_and_then_works_offline(served, tmp_path):
+    assert len(read_data("mnist")["train"]) == 150
+    assert len(list((tmp_path / "cache" / "mnist").iterdir())) == 4
+    served[1]()
+    assert len(read_data("mnist")["test"]) == 30
+
+
+def test_files_count_by_their_unpacked_bytes(served):
+    for path in served[0].iterdir():
+        path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()), 1, mtime=1))
+    assert read_data("fashion-mnist")["train"].classes[:2] == ("T-shirt/top", "Trouser")
+
+
+def test_a_wrong_download_is_refused_and_not_kept(served):
+    (served[0] / "train-images-idx3-ubyte.gz").write_bytes(b"<html>Sign in</html>")
+    with pytest.raises(CapskitError, match=r"HTTP 404.*wrong checksum"):
+        read_data("mnist")
+    assert not list((cache_folder() / "mnist").iterdir())
+
+
+def test_with_no_network_the_message_says_which_files_go_where(served):
+    served[1]()
+    with pytest.raises(CapskitError) as raised:
+        read_data("mnist")
+    cache = cache_folder() / "mnist"
+    assert str(cache) in str(raised.value)
+    for path in served[0].iterdir():
+        assert path.name in str(raised.value)
+        (cache / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    assert len(read_data("mnist")["train"]) == 150
+
+
+def test_a_damaged_file_in_the_cache_is_named_and_left_alone(served):
+    read_data("mnist")
+    path = cache_folder() / "mnist" / "t10k-labels-idx1-ubyte.gz"
+    path.write_bytes(damaged := path.read_bytes()[:-9])
+    with pytest.raises(CapskitError, match=rf"{path.name} is damaged"):
+        read_data("mnist")
+    assert path.read_bytes() == damaged
+
+
+def test_digits_need_no_download_and_their_splits_are_apart():
+    train, test = read_data("digits").values()
+    assert (len(train), len(test), int(train.images.max())) == (1438, 359, 255)
+    assert not set(train.fingerprints().tolist()) & set(test.fingerprints().tolist())

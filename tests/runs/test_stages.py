@@ -1,0 +1,83 @@
+"""The loop on a model that it has never heard of: two stages, cached features, dropout, a fit."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from samples import assert_same_run
+from torch import nn
+
+import capskit
+from capskit.models import registry
+from capskit.models.base import Model, Output, Stage
+from capskit.models.recipe import Recipe
+from capskit.runs import loop
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    width: int = 6
+
+
+@pytest.fixture
+def events(monkeypatch):
+    events = []
+
+    class TwoStages(Model):
+        default_config, recipe = Config(), Recipe(lr=0.02, batch_size=15)
+
+        def __init__(self, config, task):
+            super().__init__(config, task)
+            self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(144, config.width), nn.Dropout())
+            self.head = nn.Linear(config.width, len(task.classes))
+            self.register_buffer("examples", torch.tensor(0))
+
+        def forward(self, x, target=None):
+            logits = self.head(self.encoder(x))
+            return Output(logits.softmax(1), loss=F.cross_entropy(logits, target))
+
+        def stages(self, recipe):
+            def whole(batch):
+                events.append("whole")
+                return self(*batch).loss
+
+            def head(batch):
+                events.append("head")
+                return F.cross_entropy(self.head(batch.x), batch.target)
+
+            return [
+                Stage(whole, lambda: recipe.optimiser(self.parameters())),
+                Stage(head, lambda: recipe.optimiser(self.head.parameters()), 3, self.encoder),
+            ]
+
+        def set_progress(self, progress):
+            events.append(progress)
+
+        def finish(self, batches):
+            self.examples += sum(len(batch.x) for batch in batches)
+
+    monkeypatch.setitem(registry.MODELS, "two-stages", TwoStages)
+    return events
+
+
+def test_stages_share_the_budget_and_the_fit_is_saved(bars, events):
+    capskit.train(bars, model="two-stages", out="run", epochs=4)
+    assert events[1::2] == ["whole"] * 9 + ["head"] * 27
+    assert events[::2] == pytest.approx([(step + 0.5) / 36 for step in range(36)])
+    assert capskit.load("run").examples == 135
+
+
+@pytest.mark.parametrize("step", [5, 10, 11, 30])
+def test_any_stage_resumes(step, bars, events, monkeypatch):
+    def crash(progress):
+        if progress.step == step:
+            raise InterruptedError
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    capskit.train(bars, model="two-stages", out="unbroken", epochs=4)
+    with pytest.raises(InterruptedError):
+        capskit.train(bars, model="two-stages", out="run", epochs=4, progress=crash)
+    capskit.train(bars, out="run", resume=True)
+    assert_same_run(Path("run"), Path("unbroken"))

@@ -1,0 +1,82 @@
+"""Generated data and small helpers that several tests share."""
+
+import gzip
+import json
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+TINY = {"channels": "8,8", "strides": "2,1", "primary_types": 2, "class_dim": 4, "batch_size": 16}
+TINY |= {"decoder_hidden": 8}
+TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
+_TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
+
+
+def idx_bytes(array):
+    header = bytes([0, 0, _TYPE_CODES[array.dtype.name], array.ndim])
+    body = array.astype(array.dtype.newbyteorder(">"))
+    return header + np.array(array.shape, ">u4").tobytes() + body.tobytes()
+
+
+def write_idx(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(idx_bytes(array)) if path.suffix == ".gz" else idx_bytes(array))
+
+
+def draw_bars(count, seed, side=12, labels=(3, 5, 10)):
+    """Bright horizontal, vertical and diagonal bars on dark noise, labelled in that order."""
+    rng = np.random.default_rng(seed)
+    kinds = np.arange(count) % len(labels)
+    images = rng.integers(0, 20, (count, side, side), dtype=np.uint8)
+    along = np.arange(2, side - 2)
+    for image, kind in zip(images, kinds, strict=True):
+        across = rng.integers(3, side - 3)
+        for offset in (0, 1):
+            lines = (across + offset, along), (along, across + offset), (along, along + offset)
+            image[lines[kind]] = 255
+    return images, np.array(labels, np.uint8)[kinds]
+
+
+def write_split(folder, prefix, images, labels):
+    write_idx(folder / f"{prefix}-images-idx3-ubyte.gz", images)
+    write_idx(folder / f"{prefix}-labels-idx1-ubyte.gz", labels)
+    return folder
+
+
+def write_bars(folder, test_seed=1, **options):
+    write_split(folder, "train", *draw_bars(150, 0, **options))
+    return write_split(folder, "t10k", *draw_bars(30, test_seed, **options))
+
+
+def metrics_of(run, split=None):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if split in (None, line["split"])]
+
+
+def assert_same_run(run, other):
+    """The chosen model, and the last weights and optimiser state, are equal bit for bit."""
+    assert (run / "model.safetensors").read_bytes() == (other / "model.safetensors").read_bytes()
+    states = [load_file(each / "resume.safetensors") for each in (run, other)]
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def assert_near(actual, expected, tolerance=1e-5, name="values"):
+    """The largest error is within `tolerance` of the range of `expected`."""
+    assert actual.shape == expected.shape, name
+    error, extent = (actual - expected).abs().max().item(), expected.abs().max().item()
+    assert error <= tolerance * extent + 1e-12, f"{name}: off by {error:.2e} in {extent:.2e}"
+
+
+def value_and_gradients(function, inputs):
+    """The output, and each input's gradient under one fixed random upstream gradient."""
+    output = function()
+    upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    gradients = torch.autograd.grad(output, list(inputs.values()), upstream.to(output.dtype))
+    return {"output": output.detach(), **dict(zip(inputs, gradients, strict=True))}
+
+
+def assert_all_near(actual, expected, tolerance=1e-5):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        assert_near(actual[name], expected[name], tolerance, name)
