@@ -204,9 +204,9 @@ class Loop:
         if stuck and not self.warned_of_chance:
             self.warned_of_chance = True
             log.warning(
-                "Validation accuracy is %.1f%%, which on %d examples may be chance (always giving the "
-                "commonest class scores %.1f%%). Check the labels, train for longer, or try "
-                "another --lr.",
+                "Validation accuracy is %.1f%%, which on %d examples may be chance (always "
+                "giving the commonest class scores %.1f%%). Check the labels, train for longer, "
+                "or try another --lr.",
                 *(100 * self.at.best_accuracy, count, 100 * chance),
             )
 

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import capskit
+
+ROOT = Path(__file__).parents[1]
+SNIPPETS = [
+    pytest.param(code, id=f"{page.name}-{index}")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_every_snippet_runs(code):
+    exec(code, {"__name__": "__main__"})
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/commands.md").read_text()
+    settings = {name for each in capskit.info()["models"].values() for name in each}
+    assert not {name for name in settings if f"`{name}`" not in page}
