@@ -25,7 +25,9 @@ class CapsNetConfig(CapsuleConfig):
 
 class CapsNet(CapsuleClassifier):
     default_config = CapsNetConfig()
-    recipe = Recipe(lr=0.001, augmentation=Augmentation(shift=2 / 28, whole_pixels=True))
+    recipe = Recipe(
+        lr=0.001, batch_size=32, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
+    )
     smallest_side, enlarged_side = 2 * _KERNEL - 1, 28
 
     def __init__(self, config: CapsNetConfig, task: Task) -> None:
