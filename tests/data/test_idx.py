@@ -126,3 +126,9 @@ def test_any_damage_gives_data_or_a_clear_error(packed, tmp_path):
         except CapskitError:
             refused += 1
     assert 75 < refused < 150
+
+
+def test_a_file_of_unclear_role_is_not_dropped_silently(tmp_path, caplog):
+    write_idx(write_split(tmp_path, "train", IMAGES, LABELS) / "test-imgs.idx", IMAGES)
+    assert list(read_data(tmp_path)) == ["train"]
+    assert "test-imgs.idx" in caplog.text

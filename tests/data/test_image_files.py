@@ -82,7 +82,7 @@ def test_folders_are_sorted_and_stray_files_left_out(caplog):
         path.touch()
     found = find_images(["./photos/b.PNG", Path("photos")])
     assert found == ["./photos/b.PNG", "photos/a/c.jpeg", "photos/b.PNG"]
-    assert caplog.messages == ["Skipped 1 files that are not named as images: photos/notes.txt"]
+    assert caplog.messages == ["Skipped what is not named as an image (1): photos/notes.txt"]
     with pytest.raises(CapskitError, match="no file or folder 'absent'"):
         find_images(["absent"])
     Path("empty").mkdir()

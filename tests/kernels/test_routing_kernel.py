@@ -1,4 +1,5 @@
 import platform
+import re
 
 import pytest
 import torch
@@ -133,3 +134,15 @@ def test_gradcheck_on_the_kernel_itself(kernel_calls):
     inputs = (torch.randn(2, 4, 3) / 2).requires_grad_(), layer.weight
     assert torch.autograd.gradcheck(route, inputs, eps=1e-2, atol=2e-3, rtol=1e-2)
     assert "routing_layer_gradients" in kernel_calls
+
+
+def test_sizes_that_disagree_never_reach_the_kernel(kernel_calls):
+    layer, poses = CapsuleLinear(7, 4, 3, 5), torch.randn(2, 7, 4)
+    for shape in [(7, 3, 4, 5), (9, 3, 5, 4)]:
+        layer.weight = torch.nn.Parameter(torch.randn(shape))
+        with pytest.raises(capskit.CapskitError, match=re.escape(f"got {shape}")):
+            layer(poses)
+    assert not kernel_calls
+    for squash in (lambda sums: sums[:1], torch.Tensor.double):
+        with pytest.raises(capskit.CapskitError, match="query"):
+            CapsuleLinear(7, 4, 3, 5, routing=DynamicRouting(squash=squash))(poses)

@@ -232,6 +232,7 @@ def test_a_routing_is_json_and_layers_share_none_of_its_parameters():
         ({"iterations": 2.5}, "got 2.5"),
         ({"logits": "acumulate"}, "Did you mean 'accumulate'"),
         ({"gradients": False}, "stopped, through"),
+        ({"leak": "false"}, "True or False"),
         ({"squash": "relu"}, "exponential, half, standard, unit"),
     ],
 )

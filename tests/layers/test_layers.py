@@ -121,22 +121,26 @@ def test_the_decoder_sees_the_true_class_or_else_the_longest(target, kept):
         (32, [20], 10, {}),
         (32, [20, 20], 10, {}),
         (32, [], 10, {"reduce": "mean"}),
+        (32, [20] * 4, 10, {"squash": "exponential"}),
         (None, [], 10, {}),
+        (None, [], 100, {}),
+        (None, [20], 10, {}),
+        (None, [20, 20], 10, {"squash": "exponential"}),
         (None, [], 10, {"reduce": "mean"}),
     ],
     ids=str,
 )
 def test_the_initial_scale_lets_wide_and_stacked_layers_learn(children, hidden, classes, routing):
-    prototypes, layers, dim = torch.randn(classes, 32, 8), [], 8
+    prototypes, layers, dim = torch.randn(classes, 32, 16), [], 16
     for parents in [*hidden, classes]:
         layers.append(CapsuleLinear(children, dim, parents, 16, routing=DynamicRouting(**routing)))
-        children, dim = parents, 16
+        children, dim = children and parents, 16
     network = torch.nn.Sequential(*layers)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.03)
 
     def sample(count):
         labels = torch.randint(classes, (count,))
-        return network(squash(prototypes[labels] + 0.3 * torch.randn(count, 32, 8))), labels
+        return network(squash(prototypes[labels] + 0.3 * torch.randn(count, 32, 16))), labels
 
     for _ in range(120):
         out, labels = sample(32)

@@ -5,6 +5,7 @@ import types
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 from samples import TINY, draw_bars, metrics_of, write_bars, write_split
 
 import capskit
@@ -71,3 +72,12 @@ def test_a_long_epoch_is_saved_at_least_every_two_minutes(tmp_path, clock, monke
     train(write_split(tmp_path / "data", "train", *draw_bars(3000, 0)), epochs=1)
     assert times[-1] > 250
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 120
+
+
+def test_a_cut_validation_samples_a_sorted_split(tmp_path, clock):
+    images, labels = draw_bars(3000, 3)
+    order = labels.argsort()
+    train(
+        write_split(write_bars(tmp_path / "data"), "val", images[order], labels[order]), minutes=1
+    )
+    assert load_file("run/validation.safetensors")["labels"].bincount(minlength=3).min() > 90

@@ -79,6 +79,9 @@ def test_missing_truncated_and_foreign_files(trained):
         path.write_bytes(intact[:size])
         with pytest.raises(CapskitError, match="truncated"):
             capskit.load(path)
+    path.write_bytes(intact[:-100] + bytes(100))
+    with pytest.raises(CapskitError, match="checksum"):
+        capskit.load(path)
     torch.save({"weight": torch.ones(1)}, path)
     with pytest.raises(CapskitError, match="no safetensors file"):
         capskit.load(path)

@@ -10,6 +10,8 @@ from samples import TINY, assert_same_run, draw_bars, metrics_of, write_bars, wr
 
 import capskit
 from capskit import CapskitError
+from capskit.data.builtin import BUILT_IN
+from capskit.data.sources import read_data
 from capskit.runs import loop
 
 
@@ -179,3 +181,24 @@ def test_the_schedules():
     assert [recipe.rate_factor(p, 0) for p in (0.1, 0.2, 0.6, 1)] == pytest.approx([0.5, 1, 0.5, 0])
     paper = dataclasses.replace(recipe, schedule="exponential", warmup=0)
     assert 1e-3 * paper.rate_factor(0.5, 300_000) == pytest.approx(2.2e-6, rel=0.01)
+
+
+def test_batch_norm_forgets_its_initial_statistics_at_once(bars):
+    train(
+        bars,
+        epochs=np.int64(1),
+        seed=np.int64(1),
+        lr=1e-9,
+        set={"batch_size": 150, "shift": 0, "zoom": 0, "rotate": 0},
+    )
+    model, images = capskit.load("run"), torch.from_numpy(draw_bars(150, 0)[0])[:, None] / 255
+    variance = model.stem[0](images).var((0, 2, 3))
+    torch.testing.assert_close(model.stem[1].running_var, variance, rtol=0.1, atol=0)
+
+
+def test_numbered_labels_are_positions_for_a_model_with_named_classes(tmp_path, monkeypatch):
+    folder = write_bars(tmp_path / "numbered", labels=(0, 1, 2))
+    names = {"classes": ("flat", "upright", "slanted")}
+    named = {key: dataclasses.replace(split, **names) for key, split in read_data(folder).items()}
+    monkeypatch.setitem(BUILT_IN, "named", lambda: named)
+    assert train("named") == capskit.evaluate("run", folder)

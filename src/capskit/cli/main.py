@@ -1,6 +1,7 @@
 """The process around a command: its allocator, its signals and its exit status."""
 
 import ctypes
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from capskit.cli.commands import app
 from capskit.core.errors import CapskitError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
 
 
 def main() -> None:
@@ -25,8 +27,17 @@ def run(arguments: Sequence[str]) -> None:
         with terminal.showing_messages():
             app(list(arguments), prog_name="capskit")
     except (CapskitError, OSError) as error:
-        terminal.errors.print(f"Error: {terminal.printable(str(error))}", style="red")
-        sys.exit(2)
+        _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has no exception class for the CPU's allocator.
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        _fail("Out of memory. Use a smaller --batch-size, smaller images or --model compact.")
+
+
+def _fail(message: str) -> None:
+    terminal.errors.print(f"Error: {terminal.printable(message)}", style="red")
+    sys.exit(2)
 
 
 def _keep_freed_memory() -> None:

@@ -81,6 +81,12 @@ def require_counts(**counts: object) -> None:
                 raise CapskitError(f"{name} must be a whole number of at least 1, got {item!r}.")
 
 
+def require_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise CapskitError(f"{name} must be True or False, got {value!r}.")
+
+
 def require_range(settings: object, names: Iterable[str], low: float, high: float) -> None:
     for name in names:
         if not low <= (value := getattr(settings, name)) <= high:

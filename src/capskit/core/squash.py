@@ -23,6 +23,11 @@ _LEAST_ENERGY = 1e-24
 
 def widen(values: Tensor) -> Tensor:
     """At least float32: a squared length overflows float16 at 256."""
+    if not isinstance(values, Tensor):
+        kind = type(values).__name__
+        raise CapskitError(
+            f"Expected a tensor, got {kind}; of Capsules, give .pose or .activation."
+        )
     if not values.is_floating_point():
         raise CapskitError(f"Capsules must be floating-point, got {values.dtype}; try .float().")
     return values.to(torch.promote_types(values.dtype, torch.float32))

@@ -1,6 +1,7 @@
 """Folders of IDX files, the format of MNIST and its relatives."""
 
 import gzip
+import logging
 import math
 import re
 import zlib
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits
+
+log = logging.getLogger(__name__)
 
 DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error)
 
@@ -94,6 +97,8 @@ def read_folder(folder: Path) -> Splits | None:
             f"Cannot tell whether {unnamed[0]} holds images or labels. Name the files like "
             "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and so on."
         )
+    for path in unnamed:
+        log.warning("Skipped %s: its name says neither 'images' nor 'labels'.", path)
     return {
         split: read_pair(*(_only(paths[role], split, role, folder) for role in _ROLES))
         for split, paths in found.items()

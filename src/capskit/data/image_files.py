@@ -48,7 +48,7 @@ def _images_below(folder: str) -> list[str]:
     if not images:
         raise CapskitError(f"{folder} holds no image files ({', '.join(_FORMATS)}).")
     if others:
-        log.warning("Skipped %d files that are not named as images: %s", len(others), _some(others))
+        log.warning("Skipped what is not named as an image (%d): %s", len(others), _some(others))
     return images
 
 
@@ -99,8 +99,8 @@ def unlike_training(image: Tensor, preprocessing: Preprocessing) -> str | None:
     if background is None:
         return None
     shade = "dark" if background < 0.5 else "light"
-    if image.max() - image.min() < 0.01:
-        return f"is blank (transparent parts count as {shade}, as in the training images)"
-    if abs(float(border_level(image[None])) - background) > 0.5:
+    if image.max() - image.min() < 0.1:
+        return f"is blank or very faint (transparent parts count as {shade})"
+    if abs(float(border_level(image[None])) - background) > 0.3:
         return f"lacks the {shade} background of the training images; it may need inverting"
     return None

@@ -47,7 +47,8 @@ class Preprocessing:
         shape = tuple(examples.images.shape[1:])
         if shape == self.shape:
             return examples
-        log.info("Converting %s images to the model's %s.", describe(shape), describe(self.shape))
+        shapes = describe(shape), describe(self.shape)
+        log.info("Converting %s images from %s to the model's %s.", f"{len(examples):,}", *shapes)
         pieces = [self.apply(as_floats(piece)) for piece in examples.images.split(256)]
         return dataclasses.replace(examples, images=torch.cat(pieces))
 

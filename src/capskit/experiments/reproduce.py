@@ -69,7 +69,7 @@ def reproduce(
     """
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
-    experiment, budget = EXPERIMENTS[name], Budget(epochs, minutes)
+    experiment, budget = EXPERIMENTS[name], Budget.of(epochs, minutes)
     if budget == Budget() and not resume:
         budget = experiment.budget
     source, started = experiment.data if data is None else data, time.monotonic()

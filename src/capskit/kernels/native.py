@@ -73,3 +73,13 @@ def _to_c(argument: Tensor | Sequence[int] | int | None) -> object:
     if isinstance(argument, int):
         return ctypes.c_int64(argument)
     return (ctypes.c_int64 * len(argument))(*argument)
+
+
+def require_shapes(**expected: tuple[Tensor | None, Sequence[int]]) -> None:
+    """A kernel trusts its sizes, so a mismatch must be caught before it corrupts memory."""
+    for name, (tensor, shape) in expected.items():
+        if tensor is not None and (tensor.shape != tuple(shape) or tensor.dtype != torch.float32):
+            raise CapskitError(
+                f"Expected the {name} to be {tuple(shape)} of torch.float32, "
+                f"but got {tuple(tensor.shape)} of {tensor.dtype}."
+            )

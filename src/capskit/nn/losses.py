@@ -9,6 +9,7 @@ from capskit.core.squash import widen
 
 def multi_hot(target: Tensor, like: Tensor) -> Tensor:
     """Class indices `(batch,)`, or flags `(batch, classes)`, as flags shaped and typed `like`."""
+    target = torch.as_tensor(target)
     if like.ndim == 2 and target.shape == like.shape:
         return target.to(like.dtype)
     if like.ndim != 2 or target.shape != like.shape[:1] or target.is_floating_point():

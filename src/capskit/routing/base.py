@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from torch import nn
 
-# At 1, a parent's first sum is as long as one child. Squashing shortens it, so a little more
-# keeps stacked layers alive; much more saturates them.
+# At 1, a parent's first sum is as long as one child, and later iterations can saturate it.
 _GAIN = 0.8
+_USUAL_CHILDREN = 256  # assumed where weights are shared, and the number is not known
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,10 @@ class Routing(abc.ABC):
 
 def initial_std(shape: LayerShape, averaged: bool) -> float:
     """For parents that sum, or average, votes under couplings that start at 1 / parents."""
-    if shape.children is None:
-        glorot = math.sqrt(2 / (shape.in_dim + shape.parents * shape.out_dim))
-        return glorot * shape.parents if averaged else glorot
-    dilution = shape.parents * (shape.children if averaged else 1)
-    keeps_length = dilution / math.sqrt(shape.children * shape.out_dim)
+    children = shape.children or _USUAL_CHILDREN
+    dilution = shape.parents * (children if averaged else 1)
+    keeps_length = dilution / math.sqrt(children * shape.out_dim)
     # A vote agrees with its own share of the sum. With many parents, votes long enough to keep
     # the length would reinforce themselves until every parent saturates.
-    stays_soft = math.sqrt(dilution / shape.children)
+    stays_soft = math.sqrt(dilution / children)
     return _GAIN * min(keeps_length, stays_soft)

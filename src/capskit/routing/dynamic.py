@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_choices, require_counts
+from capskit.core.settings import require_choices, require_counts, require_flags
 from capskit.core.squash import Squash, check_squash, length, squash
 from capskit.routing.base import LayerShape, Routing, initial_std
 from capskit.routing.votes import Votes
@@ -43,6 +43,7 @@ class DynamicRouting(Routing):
     def __post_init__(self) -> None:
         require_counts(iterations=self.iterations)
         require_choices(self, "logits", "gradients", "agreement", "reduce")
+        require_flags(leak=self.leak, bias=self.bias)
         check_squash(self.squash)
 
     def build(self, shape: LayerShape) -> nn.Module:

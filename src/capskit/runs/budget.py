@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts
+from capskit.core.settings import convert, require_counts
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Budget:
             require_counts(epochs=self.epochs)
         if self.minutes is not None and not 0 < self.minutes < math.inf:
             raise CapskitError(f"minutes must be above 0, got {self.minutes!r}.")
+
+    @classmethod
+    def of(cls, epochs: object, minutes: object) -> Self:
+        """From any kind of number, as plain ones that JSON can hold."""
+        return cls(convert("epochs", epochs, int | None), convert("minutes", minutes, float | None))
 
     @property
     def seconds(self) -> float:

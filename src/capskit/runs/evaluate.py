@@ -1,5 +1,6 @@
 """Scoring a model on labelled data."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -53,10 +54,16 @@ def evaluate(run: Source, data: Source, *, device: str = "auto") -> dict[str, An
 def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
     """Held-out examples in the model's image shape and class order, with warnings about them."""
     classes = checkpoint.model.classes
+    positions = {str(index): name for index, name in enumerate(classes)}
+    if positions.keys() >= set(examples.classes) and not any(map(str.isdigit, classes)):
+        log.info("Reading the labels 0, 1, ... as the model's classes: %s.", _some(classes))
+        examples = dataclasses.replace(
+            examples, classes=tuple(map(positions.__getitem__, examples.classes))
+        )
     if unknown := [name for name in examples.classes if name not in classes]:
         problem = f"has labels that the model lacks: {_some(unknown)}. It knows {_some(classes)}"
         if len(unknown) == len(examples.classes):
-            raise CapskitError(f"The data to score only {problem}.")
+            raise CapskitError(f"The data to score only {problem}. Give data with those labels.")
         log.warning("The data to score (%s) %s. Those examples count as wrong.", split, problem)
     if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
         log.warning(

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
@@ -44,13 +46,24 @@ def writing(path: Path) -> Iterator[None]:
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **header})
     dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(dense, {_KEY: text}))
+    stamp = {"format_version": FORMAT_VERSION, "kind": kind, "crc32": _checksum(dense)}
+    write_atomically(path, safetensors.torch.save(dense, {_KEY: json.dumps({**stamp, **header})}))
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    """safetensors notices a wrong length, but not a copy that is padded with zeros."""
+    value = 0
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, value)
+    return value
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, on the CPU, and the header."""
+    way_out = "Copy it again" + (
+        ", or start from the model with --init." if kind == "resume" else "."
+    )
     try:
         with safetensors.safe_open(path, "pt") as file:
             text, names = (file.metadata() or {}).get(_KEY), file.keys()
@@ -58,7 +71,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             tensors = {name: file.get_tensor(name).clone() for name in names} if text else {}
     except safetensors.SafetensorError as error:
         raise CapskitError(
-            f"{path} is truncated, damaged or no safetensors file ({error}). Copy it again."
+            f"{path} is truncated, damaged or no safetensors file ({error}). {way_out}"
         ) from error
     if text is None:
         raise CapskitError(f"{path} was not written by capskit: it describes no model.")
@@ -72,6 +85,8 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         )
     if found != kind:
         raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
+    if header.get("crc32") != _checksum(tensors):
+        raise CapskitError(f"{path} is damaged: its tensors do not match its checksum. {way_out}")
     return tensors, header
 
 

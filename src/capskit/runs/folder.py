@@ -1,9 +1,11 @@
 """A run's folder and the files in it."""
 
-import itertools
+import contextlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,35 +20,74 @@ METRICS = "metrics.jsonl"
 _FILES = (RESUME, MODEL, VALIDATION, METRICS)
 
 
-def default_folder(data: Source, model: str, resume: bool) -> Path:
-    """The first free name of runs/DATA-MODEL, -2, -3 and so on; to resume, the last one taken."""
-    first = Path("runs", f"{Path(os.path.abspath(data)).name}-{model}")
-    names = (first.with_name(f"{first.name}-{n}") if n > 1 else first for n in itertools.count(1))
-    taken = list(itertools.takewhile(Path.exists, names))
-    if not taken:
-        return first
-    return taken[-1] if resume else first.with_name(f"{first.name}-{len(taken) + 1}")
+@contextlib.contextmanager
+def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Iterator[Path]:
+    """Holds a run's folder against other runs. A folder that stays empty is removed again.
 
-
-def require_free(folder: Path) -> None:
-    if any((folder / name).exists() for name in _FILES):
-        raise CapskitError(
-            f"{folder} already holds a run. Add --resume to go on with it, --overwrite to replace "
-            "it, or choose another --out."
-        )
-
-
-def prepare(folder: Path, keep: bool) -> None:
-    """Makes the folder. Removes what a killed run left half-written and, unless `keep`, the run."""
+    With no `out`, it is the next of runs/STEM, runs/STEM-2 and so on; to resume, the last.
+    """
+    run = _numbered(stem, 0 if resume else 1) if out is None else Path(out).expanduser()
+    if resume and run.name in _FILES and run.is_file():
+        run = run.parent
+    new = [path for path in (run, *run.parents) if not path.exists()]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        while not _make(run) and out is None and not resume:  # another run took the name first
+            run = _numbered(stem, 1)
+        with _locked(run):
+            if not (resume or overwrite) and any((run / name).exists() for name in _FILES):
+                raise CapskitError(
+                    f"{run} already holds a run. Add --resume to go on with it, --overwrite to "
+                    "replace it, or choose another --out."
+                )
+            for name in _FILES:
+                for partial in run.glob(f".{name}.*.part"):  # left by a killed run
+                    partial.unlink()
+            yield run
+    finally:
+        for path in [run, *new[1:]] if new else []:
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+
+def _numbered(stem: str, ahead: int) -> Path:
+    names = (path.name for path in Path("runs").glob("*"))
+    found = (re.fullmatch(rf"{re.escape(stem)}(?:-([1-9][0-9]*))?", name) for name in names)
+    number = max((int(match[1] or 1) for match in found if match), default=0) + ahead
+    return Path("runs", f"{stem}-{number}" if number > 1 else stem)
+
+
+def _make(run: Path) -> bool:
+    """Whether the folder is new."""
+    try:
+        run.mkdir(parents=True)
     except OSError as error:
+        if run.is_dir():
+            return False
         raise CapskitError(
-            f"Cannot make the folder {folder}: {error.strerror}. Choose another --out."
+            f"Cannot make the folder {run}: {error.strerror}. Choose another --out."
         ) from error
-    for name in _FILES:
-        for path in [*folder.glob(f".{name}.*.part"), *([] if keep else [folder / name])]:
-            path.unlink(missing_ok=True)
+    return True
+
+
+@contextlib.contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    """The lock is on the folder itself, so it leaves no file and ends with its process."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(run, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CapskitError(f"Another run is training in {run}; choose another --out.") from None
+        except OSError:  # some network file systems have no locks
+            pass
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 import torch._dynamo  # optimisers import this; that takes seconds, which are no part of a budget
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch
@@ -58,6 +59,11 @@ class Loop:
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.warned_of_chance = False
+        self.momenta = {
+            module: module.momentum
+            for module in self.model.modules()
+            if isinstance(module, _BatchNorm) and module.momentum is not None
+        }
 
     def fit(self) -> None:
         """Trains until the budget ends, and leaves the best weights in the model and its file."""
@@ -66,8 +72,11 @@ class Loop:
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
         with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
+            # An overwritten run's files are replaced, and so never lost for nothing.
             self.save()
             folder.write_metrics(self.run, self.at.metrics)
+            if self.at.step == 0:
+                (self.run / folder.VALIDATION).unlink(missing_ok=True)
             for index in range(self.at.stage, len(stages)):
                 if index > self.at.stage:
                     self.at.stage, self.at.stage_start = index, self.at.step
@@ -105,6 +114,9 @@ class Loop:
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                 group["lr"] = peak * factor
             torch.manual_seed(self.state.seed * 1_000_003 + at.step)  # dropout resumes alike
+            # Or a short run's batch norm would still be near the statistics that it began with.
+            for module, momentum in self.momenta.items():
+                module.momentum = max(momentum, 3 / (at.step + 3))
             self.model.set_progress(at.progress)
             self.model.train().zero_grad()
             loss = stage.loss(batch)

@@ -12,7 +12,7 @@ from capskit.core import settings
 from capskit.core.errors import CapskitError
 from capskit.core.task import Task
 from capskit.data.examples import Examples, Splits
-from capskit.data.order import hold_out
+from capskit.data.order import epoch_order, hold_out
 from capskit.data.preprocessing import Preprocessing
 from capskit.models import registry
 from capskit.models.base import Model
@@ -36,7 +36,8 @@ def apply_settings(
 
 def training_and_validation(splits: Splits, recipe: Recipe, seed: int) -> tuple[Examples, Examples]:
     if "validation" in splits:
-        return splits["train"], splits["validation"]
+        given = splits["validation"]  # shuffled, as a short run scores only the first examples
+        return splits["train"], given.take(epoch_order(len(given), seed, 0))
     return hold_out(splits["train"], recipe.validation, recipe.max_validation, seed)
 
 

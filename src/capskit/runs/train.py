@@ -1,12 +1,14 @@
 """Training a model on data, from options to a scored run."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
-from capskit.data.examples import split_to_score
+from capskit.core.settings import convert
+from capskit.data.examples import Examples, split_to_score
 from capskit.data.preprocessing import describe
 from capskit.data.sources import Source, read_data
 from capskit.models import registry
@@ -70,40 +72,39 @@ def train(
         raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
     if test is not None and no_test:
         raise CapskitError("--test names data to score and --no-test forbids it; give only one.")
-    if seed is not None and not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise CapskitError(f"seed must be a whole number from 0 to {2**32 - 1}, got {seed!r}.")
-    budget, where = Budget(epochs, minutes), choose_device(device)
+    if seed is not None and not 0 <= (seed := convert("seed", seed, int)) < 2**32:
+        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {seed}.")
+    budget, where = Budget.of(epochs, minutes), choose_device(device)
     options = _merge(set or {}, batch_size=batch_size, lr=lr)
+    # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
     name = _model_name(model, parent)
-    run = Path(out).expanduser() if out else folder.default_folder(data, name, resume)
-    if not (resume or overwrite):
-        folder.require_free(run)
-
     splits = read_data(data)
     if "train" not in splits:
         raise CapskitError(f"{data} has no training split, only: {', '.join(splits)}.")
-    if resume:
-        state = start.resumed_run(run, model, options, splits, budget, seed)
-    else:
-        state = start.new_run(name, options, splits, budget, seed or 0, parent)
-    checkpoint = state.checkpoint
-    training, validation = start.training_and_validation(splits, state.recipe, state.seed)
-    training = checkpoint.preprocessing.conform(training)
-    validation = admit(checkpoint, validation, "validation")
     held_out = splits.get("test") if test is None else split_to_score(read_data(test))[1]
-    # Admitted now, so that unusable test data is refused before the time is spent.
-    held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
-    _announce(state, len(training), len(validation), run)
 
-    folder.prepare(run, keep=resume)
-    Loop(state, training, validation, run, where, progress).fit()
-    log.info("Saved %s.", run / folder.MODEL)
-    if held_out is None:
-        return score(checkpoint.model, validation).summary("validation")
-    result = score(checkpoint.model, held_out).summary("test")
-    folder.append_metrics(run, result)
-    return result
+    stem = f"{Path(os.path.abspath(data)).name}-{name}"
+    with folder.claim(out or None, stem, resume, overwrite) as run:
+        if resume:
+            state = start.resumed_run(run, model, options, splits, budget, seed)
+        else:
+            state = start.new_run(name, options, splits, budget, seed or 0, parent)
+        checkpoint = state.checkpoint
+        training, validation = start.training_and_validation(splits, state.recipe, state.seed)
+        _announce(state, training, len(validation), run)
+        training = checkpoint.preprocessing.conform(training)
+        validation = admit(checkpoint, validation, "validation")
+        # Admitted now, so that unusable test data is refused before the time is spent.
+        held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
+
+        Loop(state, training, validation, run, where, progress).fit()
+        log.info("Saved %s.", run / folder.MODEL)
+        if held_out is None:
+            return score(checkpoint.model, validation).summary("validation")
+        result = score(checkpoint.model, held_out).summary("test")
+        folder.append_metrics(run, result)
+        return result
 
 
 def _merge(options: Mapping[str, object], **shorthands: object) -> dict[str, object]:
@@ -121,12 +122,12 @@ def _model_name(asked: str | None, parent: Checkpoint | None) -> str:
     return name
 
 
-def _announce(state: RunState, training: int, validation: int, run: Path) -> None:
+def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
     model = state.checkpoint.model
     shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
     lines = [
-        f"Data: {training:,} training and {validation:,} validation images, {describe(shape)}, "
-        f"in {len(model.classes):,} classes."
+        f"Data: {len(training):,} training and {validation:,} validation images, "
+        f"{describe(tuple(training.images.shape[1:]))}, in {len(model.classes):,} classes."
     ]
     if model.working_size != shape[1:]:
         height, width = model.working_size

@@ -96,6 +96,7 @@ def tiled_conv2d(
     images: Tensor, weight: Tensor, stride: list[int], padding: list[int], tile: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`reference.conv2d`, then the planes of the images and the filters, for the backward pass."""
+    native.require_shapes(weight=(weight, (len(weight), images.shape[1], *weight.shape[2:])))
     layout = _Layout(images.shape[2:], weight.shape[2:], stride, padding, tile)
     inputs, filters = layout.images.expand(images), layout.filters.expand(weight)
     sums = _products(inputs, layout.plane, filters.transpose(0, 2), layout.plane, layout.point)

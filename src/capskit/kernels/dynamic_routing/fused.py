@@ -79,6 +79,10 @@ def step(
     through_couplings: bool,
 ) -> Tensor:
     sums = _empty_parents(poses, weight)
+    native.require_shapes(
+        weight=(weight, (poses.shape[1], *sums.shape[1:], poses.shape[2])),
+        query=(query, sums.shape),
+    )
     _run("step", poses, weight, leak, query, sums)
     return sums
 
