@@ -129,3 +129,11 @@ def test_bad_options(arguments, message):
 def test_bad_images(images):
     with pytest.raises(CapskitError, match=r"Expected images \(batch, 1, 28, 28\).*got \(2, "):
         create("compact")(images)
+
+
+def test_only_capsnets_primary_filters_get_the_lower_rate():
+    model = create("capsnet", channels=4, primary_rate=0.1)
+    optimiser = model.stages(model.recipe)[0].optimiser()
+    rates = {p: group["lr"] for group in optimiser.param_groups for p in group["params"]}
+    assert rates.pop(model.primary.conv.weight) == pytest.approx(0.1 * model.recipe.lr)
+    assert list(rates.values()) == [model.recipe.lr] * (len(list(model.parameters())) - 1)

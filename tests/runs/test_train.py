@@ -34,7 +34,7 @@ def test_a_run_learns_and_records_itself(trained, bars):
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        ("capsnet", {"channels": 16, "primary_types": 2, "decoder_hidden": 8}),
+        ("capsnet", {"channels": 16, "primary_rate": 0.5, "primary_types": 2, "decoder_hidden": 8}),
         ("cnn", {}),
         ("compact", {}),
         ("compact", {"hidden_capsules": 20}),

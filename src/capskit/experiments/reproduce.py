@@ -36,7 +36,8 @@ EXPERIMENTS = {
         published_accuracy=0.9975,
         source="Sabour, Frosst and Hinton 2017; the authors' sample run is 640 epochs",
         departures="a far shorter run; smaller batches; the rate rises and then falls linearly; "
-        "initial weights scaled to the layers; 5,000 training images held out for validation",
+        "a higher rate, but a lower one for the primary filters; initial weights scaled to the "
+        "layers; 5,000 training images held out for validation",
     ),
     "compact-mnist": Experiment(
         model="compact",
@@ -44,7 +45,7 @@ EXPERIMENTS = {
         test_examples=10_000,
         budget=Budget(minutes=5),
         published_accuracy=0.9975,
-        source="Sabour, Frosst and Hinton 2017, with a network 19 times as large",
+        source="Sabour, Frosst and Hinton 2017, with their much larger network",
         departures="another stem, with batch norm; a light decoder; zoom and rotation as well as "
         "shifts; AdamW; 5,000 training images held out for validation",
     ),

@@ -101,9 +101,13 @@ class Model(nn.Module):
         return [
             Stage(
                 loss=lambda batch: self(batch.x, target=batch.target).loss,
-                optimiser=lambda: recipe.optimiser(self.parameters()),
+                optimiser=lambda: recipe.optimiser(self.parameters(), self.rates()),
             )
         ]
+
+    def rates(self) -> dict[Tensor, float]:
+        """Factors on the learning rate, for the parameters that need another."""
+        return {}
 
     def set_progress(self, progress: float) -> None:
         """Hears before each step how far the run is, from 0 to 1."""

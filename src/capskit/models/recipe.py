@@ -1,12 +1,12 @@
 """How a model is trained, unless the user says otherwise."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts, require_range
@@ -32,14 +32,23 @@ class Recipe:
         if not self.lr > 0:
             raise CapskitError(f"lr must be above 0, got {self.lr!r}.")
 
-    def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        """AdamW. Biases and the scales of batch norm do not decay."""
-        trained = list(parameters)
-        groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        return torch.optim.AdamW(groups, lr=self.lr, fused=True)
+    def optimiser(
+        self, parameters: Iterable[Tensor], rates: Mapping[Tensor, float] | None = None
+    ) -> torch.optim.Optimizer:
+        """AdamW, with `rates` times `lr` for some. Biases and batch norm's scales do not decay."""
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for parameter in parameters:
+            decay = self.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((self.lr * (rates or {}).get(parameter, 1), decay), []).append(
+                parameter
+            )
+        return torch.optim.AdamW(
+            [
+                {"params": each, "lr": lr, "weight_decay": decay}
+                for (lr, decay), each in groups.items()
+            ],
+            fused=True,
+        )
 
     def rate_factor(self, progress: float, step: int) -> float:
         """What multiplies the learning rate, `progress` of the way through a stage."""

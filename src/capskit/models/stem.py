@@ -25,10 +25,10 @@ class StemConfig:
         require_counts(channels=self.channels, strides=self.strides)
 
     def sized_for(self, size: tuple[int, int]) -> Self:
-        """Halves the image at least once, until it is at most 8 wide, in five layers or more."""
+        """Halves the image at least once, until it is at most 8 wide, in four layers or more."""
         halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID))
-        strides = self.strides or (2 if halvings > 1 else 1, 1, 2, *[2] * (halvings - 2), 1, 1)
-        channels = self.channels or (32, 32, *[64] * (len(strides) - 2))[: len(strides)]
+        strides = self.strides or (2 if halvings > 1 else 1, 2, *[2] * (halvings - 2), 1, 1)
+        channels = self.channels or (32, *[64] * (len(strides) - 1))
         if len(channels) != len(strides):
             raise CapskitError(
                 f"channels {channels} and strides {strides} need one entry per layer; set both."
