@@ -22,6 +22,8 @@ SETTINGS = {
     | {"decoder_hidden": 4, "decoder_side": 6, "batch_size": 16, "lr": 0.02, "primary_rate": 1},
     "cnn": {"channels": "4,4", "strides": "2,1", "hidden": 8, "batch_size": 16},
     "compact": TINY,
+    "matrix": {"channels": 4, "primary_types": 2, "conv_types": "2,3", "batch_size": 16},
+    "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3", "batch_size": 16},
 }
 RESUMABLE = {"compact"}
 

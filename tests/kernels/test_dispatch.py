@@ -10,7 +10,10 @@ from torch.autograd import forward_ad
 from torch.library import opcheck
 
 import capskit
+from capskit.core.window import Window
 from capskit.kernels import dispatch
+from capskit.kernels.clustering import fused as clustering
+from capskit.kernels.clustering.reference import Options
 from capskit.kernels.convolution import fused as convolution
 from capskit.kernels.dynamic_routing import fused as routing
 from capskit.nn import CapsuleLinear, PrimaryCapsules
@@ -50,7 +53,11 @@ def test_opcheck():
         return [tensor.clone().requires_grad_() for tensor in tensors]
 
     slot = torch.zeros(2, 2, 3, 5, requires_grad=True)
+    children = [torch.rand(s) for s in ((2, 6, 2, 4), (2, 6, 2), (4, 2, 3, 5, 4), (4, 3, 11))]
+    code = clustering.encode(Options(Window((2, 3), (2, 2)), False, "distance"))
     for operator, arguments in [
+        (clustering.forward, (*traced(*children), None, code)),
+        (clustering.backward, (*children, None, torch.rand(4, 3, 11), code)),
         (routing.open_ledger, (*traced(poses, weight), 3, True, False, True)),
         (routing.step, (poses, weight, *traced(query), slot, True, True)),
         (routing.step, (poses, weight, None, slot, False, True)),

@@ -6,7 +6,7 @@ from torch.utils import _pytree as pytree
 
 from capskit import CapskitError, Capsules
 from capskit.nn import CapsuleLinear, PrimaryCapsules, ReconstructionDecoder, margin_loss, squash
-from capskit.routing import DynamicRouting, Votes
+from capskit.routing import DynamicRouting
 
 
 def test_weights_have_the_documented_layout_and_no_bias():
@@ -70,12 +70,17 @@ def test_the_operations_of_votes_agree_with_the_dense_votes(weight_shape):
     poses, weight, mask = torch.randn(2, 7, 4), torch.randn(weight_shape), torch.rand(2, 7) < 0.6
     parents, shares = torch.randn(2, 3, 5), torch.rand(2, 7, 3)
     dense = (weight @ (poses * mask[..., None])[:, :, None, :, None]).squeeze(-1)
-    votes = Votes(poses, weight, mask=mask)
+    layer = CapsuleLinear(7 if len(weight_shape) == 4 else None, 4, 3, 5)
+    votes = layer.wire(Capsules(poses, torch.ones(2, 7), mask), weight, None)
     assert_near(votes.dense(), dense)
     assert_near(votes.dot(parents), (dense * parents[:, None]).sum(-1))
     assert_near(votes.distance(parents), (dense - parents[:, None]).norm(dim=-1) ** 2)
     assert_near(votes.pool(shares), (dense * shares[..., None]).sum(1))
     assert_near(votes.normalise(shares), shares.softmax(2) * mask[..., None])
+    assert_near(
+        votes.distance(parents, parents**2),
+        ((dense / parents[:, None] - 1) * parents[:, None] ** 2).square().sum(-1),
+    )
     assert votes.count().tolist() == mask.sum(1).tolist()
     assert torch.equal(votes.activation, mask.float())
 

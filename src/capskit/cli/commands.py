@@ -36,7 +36,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 @app.command()
 def train(
     data: Data,
-    model: Annotated[str | None, Option(help="compact (the default), capsnet or cnn.")] = None,
+    model: Annotated[str | None, Option(help="One that `info` lists. [compact]")] = None,
     out: Out = None,
     test: Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")] = None,
     no_test: Annotated[bool, Option("--no-test", help="Score the validation split only.")] = False,

@@ -110,7 +110,10 @@ class Model(nn.Module):
         return {}
 
     def set_progress(self, progress: float) -> None:
-        """Hears before each step how far the run is, from 0 to 1."""
+        """Hears before each step how far the run is, from 0 to 1, and tells the routings."""
+        for module in self.modules():
+            if module is not self and (hear := getattr(module, "set_progress", None)):
+                hear(progress)
 
     def finish(self, batches: Iterable[Batch]) -> None:
         """After the last stage, may fit buffers such as thresholds on the training data."""

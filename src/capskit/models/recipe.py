@@ -18,6 +18,7 @@ class Recipe:
     lr: float
     batch_size: int = 64
     weight_decay: float = 0.0
+    clip: float = 0.0  # the largest norm of a step's gradient; 0 for any
     schedule: Literal["linear", "exponential", "constant"] = "linear"
     warmup: float = 0.1  # the share of a stage over which the rate rises
     validation: float = 0.1  # the share of the training data held out, within max_validation
@@ -26,7 +27,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_counts(batch_size=self.batch_size, max_validation=self.max_validation)
-        require_range(self, ("weight_decay",), 0, math.inf)
+        require_range(self, ("weight_decay", "clip"), 0, math.inf)
         require_range(self, ("warmup",), 0, 0.9)
         require_range(self, ("validation",), 0.001, 0.9)
         if not self.lr > 0:

@@ -11,6 +11,7 @@ from capskit.models.base import Model
 from capskit.models.capsnet import CapsNet
 from capskit.models.cnn import Cnn
 from capskit.models.compact import Compact
+from capskit.models.matrix import Matrix, MatrixSmall
 from capskit.routing import Routing
 from capskit.routing import registry as routings
 
@@ -18,6 +19,8 @@ MODELS: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "cnn": Cnn,
     "compact": Compact,
+    "matrix": Matrix,
+    "matrix-small": MatrixSmall,
 }
 
 

@@ -1,4 +1,4 @@
-"""The losses of Sabour et al. 2017."""
+"""The losses of Sabour et al. 2017 and Hinton et al. 2018."""
 
 import torch
 from torch import Tensor
@@ -57,3 +57,14 @@ def reconstruction_loss(
             f"but got {tuple(reconstruction.shape)}."
         )
     return weight * (widen(reconstruction) - images).square().flatten(1).sum(1).mean()
+
+
+def spread_loss(activations: Tensor, target: Tensor, *, margin: float = 0.9) -> Tensor:
+    """Squared hinges that want each true class `margin` above each other; averaged over the batch.
+
+    `activations` is `(batch, classes)`, and `target` as for `margin_loss`.
+    """
+    activations = widen(activations)
+    flags = multi_hot(target, activations)
+    shortfall = (margin - (activations[:, :, None] - activations[:, None])).relu().square()
+    return (flags[:, :, None] * (1 - flags[:, None]) * shortfall).sum((1, 2)).mean()

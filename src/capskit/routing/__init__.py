@@ -2,7 +2,17 @@
 
 from capskit.routing.base import LayerShape, Routing
 from capskit.routing.dynamic import DynamicRouting
+from capskit.routing.em import EMRouting
+from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.uniform import UniformRouting
 from capskit.routing.votes import Votes
 
-__all__ = ["DynamicRouting", "LayerShape", "Routing", "UniformRouting", "Votes"]
+__all__ = [
+    "DynamicRouting",
+    "EMRouting",
+    "KMeansRouting",
+    "LayerShape",
+    "Routing",
+    "UniformRouting",
+    "Votes",
+]

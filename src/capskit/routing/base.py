@@ -13,12 +13,20 @@ _USUAL_CHILDREN = 256  # assumed where weights are shared, and the number is not
 
 @dataclass(frozen=True)
 class LayerShape:
-    """A layer's sizes. `children` is None where any number of them share the weights."""
+    """A layer's sizes.
+
+    Attributes:
+        children: how many one parent sees; None where that depends on the input.
+        matrix: whether a vote is a product of 4x4 matrices.
+        overlap: how many parent positions see one child, on average.
+    """
 
     children: int | None
     in_dim: int
     parents: int
     out_dim: int
+    matrix: bool = False
+    overlap: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,12 +42,18 @@ class Routing(abc.ABC):
         return initial_std(shape, averaged=False)
 
 
+def length_keeping_std(shape: LayerShape) -> float:
+    """Makes a vote's entries as large as its child's."""
+    return 1 / math.sqrt(4 if shape.matrix else shape.in_dim)
+
+
 def initial_std(shape: LayerShape, averaged: bool) -> float:
-    """For parents that sum, or average, votes under couplings that start at 1 / parents."""
+    """For parents that sum, or average, votes under couplings that start uniform."""
     children = shape.children or _USUAL_CHILDREN
-    dilution = shape.parents * (children if averaged else 1)
-    keeps_length = dilution / math.sqrt(children * shape.out_dim)
+    copies = 4 if shape.matrix else shape.out_dim  # the entries of a vote that one input reaches
+    dilution = shape.parents * shape.overlap * (children if averaged else 1)
+    keeps_length = dilution / math.sqrt(children * copies)
     # A vote agrees with its own share of the sum. With many parents, votes long enough to keep
     # the length would reinforce themselves until every parent saturates.
-    stays_soft = math.sqrt(dilution / children)
+    stays_soft = math.sqrt(dilution / children * shape.out_dim / copies)
     return _GAIN * min(keeps_length, stays_soft)

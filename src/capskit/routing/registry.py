@@ -3,10 +3,14 @@
 from capskit.core.errors import CapskitError, unknown_name
 from capskit.routing.base import Routing
 from capskit.routing.dynamic import DynamicRouting
+from capskit.routing.em import EMRouting
+from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.uniform import UniformRouting
 
 ROUTINGS: dict[str, type[Routing]] = {
     "dynamic": DynamicRouting,
+    "em": EMRouting,
+    "kmeans": KMeansRouting,
     "uniform": UniformRouting,
 }
 

@@ -1,51 +1,86 @@
 """Votes as poses, weights and wiring, and the few operations that routings are made of."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from capskit.core.capsules import Capsules
+from capskit.core.window import Window
 from capskit.kernels import dispatch
-from capskit.kernels.dynamic_routing import fused, reference
+from capskit.kernels.clustering import fused as fused_clustering
+from capskit.kernels.clustering import reference
+from capskit.kernels.dynamic_routing.fused import FusedSteps
 
 Step = Callable[[int, Tensor | None], Tensor]
+
+_LEAST_MASS = 1e-7  # a parent with no children has the mean and the variance 0
+
+
+class Moments(NamedTuple):
+    mass: Tensor  # (batch, parent)
+    mean: Tensor  # (batch, parent, out_dim)
+    variance: Tensor  # (batch, parent, out_dim)
 
 
 class Votes:
     """Every child's vote for every parent, formed only if an operation needs them.
 
-    A layer makes this for its routing. Masked children vote zero and get zero couplings.
-
-    Attributes:
-        poses: `(batch, child, in_dim)`.
-        weight: `(child, parent, out_dim, in_dim)`, or `(parent, out_dim, in_dim)` if shared.
-        activation: `(batch, child)`, zero where masked.
-        mask: bool `(batch, child)`, or None if every child is real.
+    A layer makes this for its routing. In a convolutional layer each parent position counts as
+    an example of its own in `batch`, and `child` runs over its window. Only `normalise` knows
+    that windows share children. Masked children, padding among them, get zero couplings.
     """
 
     def __init__(
         self,
-        poses: Tensor,
+        children: Capsules,
         weight: Tensor,
-        activation: Tensor | None = None,
-        mask: Tensor | None = None,
+        window: Window,
+        matrix: bool = False,
+        offsets: Tensor | None = None,
         couplings: list[Tensor] | None = None,
     ) -> None:
-        """`couplings`, if given, collects every result of `normalise`."""
-        if activation is None:
-            activation = torch.ones_like(poses[..., 0])
+        """Poses are `(batch, position, type, in_dim)`; see `clustering.reference.votes`.
+
+        `couplings`, if given, collects every result of `normalise`.
+        """
+        poses, activation, mask = children.pose, children.activation, children.mask
         if mask is not None:  # replaced, not multiplied, as padding may be NaN
             poses, activation = poses.where(mask[..., None], 0), activation.where(mask, 0)
-        self.poses, self.weight, self.activation, self.mask = poses, weight, activation, mask
+        self._poses, self._activation, self._mask = poses, activation, mask
+        self._weight, self._window, self._matrix, self._offsets = weight, window, matrix, offsets
         self._couplings = couplings
         self._dense: Tensor | None = None
-        self._shared = weight.ndim == 3
+        self._plain = not matrix and offsets is None and window.is_whole
+        self._shared = self._plain and weight.shape[:2] == (1, 1) and window.grid != (1, 1)
+
+    @property
+    def poses(self) -> Tensor:
+        """The children's poses, `(batch, child, in_dim)`; zero where masked."""
+        return self._window.unfold(self._poses)
+
+    @property
+    def activation(self) -> Tensor:
+        """The children's activations, `(batch, child)`; zero where masked."""
+        return self._window.unfold(self._activation)
+
+    @property
+    def mask(self) -> Tensor | None:
+        """Bool `(batch, child)`, or None if every child is real."""
+        if self._mask is None and self._window.padding == (0, 0):
+            return None
+        return self._window.unfold(self._presence()) > 0
+
+    def count(self) -> Tensor:
+        """The number of real children, `(batch,)`."""
+        return self._window.unfold(self._presence()).sum(1)
 
     def dense(self) -> Tensor:
         """The votes themselves, `(batch, child, parent, out_dim)`."""
         if self._dense is None:
-            formula = "bid,jed->bije" if self._shared else "bid,ijed->bije"
-            votes = torch.einsum(formula, self.poses, self.weight)
+            wiring = self._offsets, self._window, self._matrix
+            votes = reference.votes(self._poses, self._weight, *wiring)
             # Parent by parent in memory, so that `dot` and `pool` need no copy.
             self._dense = votes.transpose(1, 2).contiguous().transpose(1, 2)
         return self._dense
@@ -53,25 +88,37 @@ class Votes:
     def dot(self, parents: Tensor) -> Tensor:
         """Each vote's dot product with `(batch, parent, out_dim)`: `(batch, child, parent)`."""
         if self._shared:
-            return self.poses @ torch.einsum("jed,bje->bdj", self.weight, parents)
+            return self.poses @ torch.einsum("jed,bje->bdj", self._weight[0, 0], parents)
         return torch.einsum("bije,bje->bij", self.dense(), parents)
 
-    def distance(self, parents: Tensor) -> Tensor:
-        """Each vote's squared distance to `(batch, parent, out_dim)`: `(batch, child, parent)`."""
-        return (self.dense() - parents[:, None]).square().sum(-1)
+    def distance(self, parents: Tensor, precision: Tensor | None = None) -> Tensor:
+        """Each vote's squared distance to `(batch, parent, out_dim)`: `(batch, child, parent)`.
 
-    def normalise(self, logits: Tensor | None = None, leak: bool = False) -> Tensor:
-        """Couplings `(batch, child, parent)`: each child's softmax over the parents.
-
-        No logits means zeros. With `leak`, a "none of the above" parent takes a share too.
+        `precision`, shaped like `parents`, weighs each entry's square.
         """
+        squares = (self.dense() - parents[:, None]).square()
+        if precision is None:
+            return squares.sum(-1)
+        return torch.einsum("bije,bje->bij", squares, precision)
+
+    def normalise(
+        self, logits: Tensor | None = None, leak: bool = False, hard: bool = False
+    ) -> Tensor:
+        """Couplings `(batch, child, parent)`: each child's softmax over all parents that see it.
+
+        No logits means zeros. With `leak`, a "none of the above" parent takes a share too. With
+        `hard`, a child's highest logits share all of it, and no gradient passes.
+        """
+        mask = self.mask
         if logits is None:
-            logits = self.poses.new_zeros(*self.poses.shape[:2], self.weight.shape[-3])
-        if self.mask is None:
-            couplings = reference.couplings(logits, leak)
-        else:
-            real = self.mask[..., None]
-            couplings = reference.couplings(logits.where(real, 0), leak) * real
+            logits = self._poses.new_zeros(*self.activation.shape, self._weight.shape[2])
+        if mask is not None:
+            logits = logits.where(mask[..., None], 0)
+        if hard:
+            best = logits == self._window.per_child(logits.amax(2), "amax")[..., None]
+            logits = torch.zeros_like(logits).masked_fill(~best, -torch.inf)
+        couplings = reference.assignments(logits, self._window, leak)
+        couplings = couplings if mask is None else couplings * mask[..., None]
         if self._couplings is not None:
             self._couplings.append(couplings)
         return couplings
@@ -79,22 +126,85 @@ class Votes:
     def pool(self, couplings: Tensor) -> Tensor:
         """Votes summed under `(batch, child, parent)` weights: `(batch, parent, out_dim)`."""
         if self._shared:  # summing first and transforming after needs no votes
-            return torch.einsum("jed,bjd->bje", self.weight, couplings.mT @ self.poses)
+            return torch.einsum("jed,bjd->bje", self._weight[0, 0], couplings.mT @ self.poses)
         return torch.einsum("bij,bije->bje", couplings, self.dense())
 
-    def count(self) -> Tensor:
-        """The number of real children, `(batch,)`."""
-        real = torch.ones_like(self.activation) if self.mask is None else self.mask
-        return real.sum(1).to(self.poses.dtype)
+    def moments(self, couplings: Tensor) -> Moments:
+        """Each parent's `mass`, `mean` and `variance` under `(batch, child, parent)` weights."""
+        mass = couplings.sum(1)
+        shares = couplings / mass.clamp_min(_LEAST_MASS)[:, None]
+        mean = self.pool(shares)
+        squares = (self.dense() - mean[:, None]).square()
+        return Moments(mass, mean, torch.einsum("bij,bije->bje", shares, squares))
+
+    def _presence(self) -> Tensor:
+        real = torch.ones_like(self._activation)
+        return real if self._mask is None else real * self._mask
+
+    def _fusable(self) -> bool:
+        return self._couplings is None and dispatch.use_kernel(self._poses, self._weight)
 
     def _dynamic_steps(self, iterations: int, leak: bool, through_couplings: bool) -> Step:
         """`step(iteration, query)` is `pool(normalise(dot(query)))`, fused where possible."""
-        fusable = not self._shared and self._couplings is None
-        if fusable and dispatch.use_kernel(self.poses, self.weight):
-            return fused.FusedSteps(self.poses, self.weight, iterations, leak, through_couplings)
 
-        def step(iteration: int, query: Tensor | None) -> Tensor:
+        def plain(iteration: int, query: Tensor | None) -> Tensor:
             couplings = self.normalise(None if query is None else self.dot(query), leak)
             return self.pool(couplings if through_couplings else couplings.detach())
 
-        return step
+        def fused(iteration: int, query: Tensor | None) -> Tensor:
+            score: reference.Score = "none" if query is None else "dot"
+            options = reference.Options(self._window, self._matrix, score, leak, through_couplings)
+            return self._cluster(self._presence(), None, None, query, options)[1]
+
+        if self._shared or not self._fusable():
+            return plain
+        if self._plain and self._window.grid == (1, 1):
+            return FusedSteps(self.poses, self._weight[0], iterations, leak, through_couplings)
+        return fused
+
+    def _gaussian_step(
+        self, clusters: tuple[Tensor, Tensor, Tensor] | None, weigh_children: bool
+    ) -> Moments:
+        """The moments under the logits `bias - distance(mean, precision) / 2`, or under zeros."""
+        bias, mean, precision = clusters or (None, None, None)
+        if not self._fusable():
+            logits = None
+            if bias is not None and mean is not None:
+                logits = bias[:, None] - 0.5 * self.distance(mean, precision)
+            couplings = self.normalise(logits)
+            return self.moments(
+                couplings * self.activation[..., None] if weigh_children else couplings
+            )
+        options = reference.Options(self._window, self._matrix, "distance" if clusters else "none")
+        weights = self._activation if weigh_children else self._presence()
+        mass, first, second = self._cluster(weights, bias, mean, precision, options)
+        # The sums are about the previous mean, so that the variance does not cancel.
+        divisor = mass.clamp_min(_LEAST_MASS)[..., None]
+        shift, filled = first / divisor, mass[..., None] / divisor  # filled is 1 but for no mass
+        if mean is None:
+            return Moments(mass, shift, (second / divisor - (2 - filled) * shift**2).clamp_min(0))
+        away = shift - (1 - filled) * mean
+        variance = second / divisor - away * (2 * shift - filled * away)
+        return Moments(mass, filled * mean + shift, variance.clamp_min(0))
+
+    def _cluster(
+        self,
+        weights: Tensor,
+        bias: Tensor | None,
+        centre: Tensor | None,
+        scale: Tensor | None,
+        options: reference.Options,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`clustering.reference.step` on the kernel, with None for zeros."""
+        height, width = self._window.parent_grid
+        dim = 16 if self._matrix else self._weight.shape[3]
+        zeros = self._poses.new_zeros(
+            self._poses.shape[0] * height * width, self._weight.shape[2], dim
+        )
+        fields = [zeros[..., :1] if bias is None else bias[..., None]]
+        parents = torch.cat([*fields, *(zeros if t is None else t for t in (centre, scale))], 2)
+        sums = fused_clustering.step(
+            self._poses, weights, self._weight, parents, self._offsets, options
+        )
+        mass, first, second = sums.split([1, dim, dim], 2)
+        return mass[..., 0], first, second

@@ -122,6 +122,8 @@ class Loop:
             loss = stage.loss(batch)
             self.require_finite(math.isfinite(value := loss.item()), "The loss is")
             loss.backward()
+            if self.state.recipe.clip:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.state.recipe.clip)
             optimiser.step()
 
             self.state.optimiser = optimiser.state_dict()["state"]

@@ -1,0 +1,353 @@
+// One step of clustering votes, and its gradients; reference.py is the definition.
+//
+// The loop runs over children, not parents, so that a child's softmax spans every window that it
+// lies in. Parent types lie in the vector lanes. A "target" is one vector of the parents that see
+// a child. Votes exist for a few children at a time. Threads divide the examples among them.
+#include <algorithm>
+#include <cfloat>
+#include <vector>
+
+#include "clustering/transforms.h"
+#include "cpu/runtime.h"
+
+namespace capskit {
+namespace {
+
+enum Score : Index { kNone, kDistance, kDot };
+
+// In the order that fused.py sends.
+struct Sizes {
+  Index batch, types, in_dim, slots, parents, out_dim;
+  Index grid[2], kernel[2], stride[2], padding[2];
+  Index matrix, score, leak, through_couplings;
+
+  Index positions() const { return grid[0] * grid[1]; }
+  Index parent_side(int axis) const {
+    return (grid[axis] + 2 * padding[axis] - kernel[axis]) / stride[axis] + 1;
+  }
+  Index parent_positions() const { return parent_side(0) * parent_side(1); }
+  Index groups() const { return ceil_div(parents, kLanes); }
+  Index record() const { return 1 + 2 * out_dim; }  // the numbers of one parent
+};
+
+struct Inputs {
+  const float *poses, *activation, *parents, *offsets;
+};
+
+struct Gradients {
+  const float* upstream;
+  float *poses, *activation, *parents;
+};
+
+using Vectors = std::vector<Vector>;
+
+// (count, parent, size) floats to (count, group, size) vectors; spare lanes stay as they are.
+void to_lanes(const Sizes& sizes, const float* values, Index count, Index size, Vector* vectors) {
+  for (Index n = 0; n < count; ++n, vectors += sizes.groups() * size)
+    for (Index j = 0; j < sizes.parents; ++j)
+      for (Index k = 0; k < size; ++k) vectors[j / kLanes * size + k][j % kLanes] = *values++;
+}
+
+void from_lanes(const Sizes& sizes, const Vector* vectors, Index count, Index size, float* values) {
+  for (Index n = 0; n < count; ++n, vectors += sizes.groups() * size)
+    for (Index j = 0; j < sizes.parents; ++j)
+      for (Index k = 0; k < size; ++k) *values++ = vectors[j / kLanes * size + k][j % kLanes];
+}
+
+CAPSKIT_INLINE float lane_sum(Vector values) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
+  return sum;
+}
+
+CAPSKIT_INLINE float lane_max(Vector values) {
+  float top = values[0];
+  for (int lane = 1; lane < kLanes; ++lane) top = std::max(top, values[lane]);
+  return top;
+}
+
+// One thread's work on one example at a time.
+template <class Transform, Score kScore>
+class Worker {
+ public:
+  Worker(const Sizes& sizes, const Inputs& inputs, const Vector* weight)
+      : sizes_(sizes), inputs_(inputs), transform_(sizes.in_dim, sizes.out_dim), weight_(weight),
+        parents_(sizes.parent_positions() * sizes.groups() * sizes.record()),
+        totals_(parents_.size()), upstream_(parents_.size()), no_offset_(sizes.out_dim) {}
+
+  void forward(Index example, float* moments) {
+    for_each_block(example, [&] {
+      assign<false>();
+      for (Index target = 0; target < targets(); ++target) add_moments(target);
+    });
+    from_lanes(sizes_, totals_.data(), sizes_.parent_positions(), sizes_.record(),
+               moments + first_record(example));
+  }
+
+  void backward(Index example, const Gradients& out, Vector* weight_gradient) {
+    to_lanes(sizes_, out.upstream + first_record(example), sizes_.parent_positions(),
+             sizes_.record(), upstream_.data());
+    const Index dim = transform_.in_dim;
+    for_each_block(example, [&] {
+      assign<true>();
+      for (Index c = 0; c < count_; ++c) out.activation[child_ + c] = differentiate_softmax(c);
+      pose_gradients_.assign(count_ * dim, Vector{});
+      for (Index target = 0; target < targets(); ++target) {
+        differentiate_votes(target);
+        for (Index c = 0; c < count_; ++c)
+          transform_.backward(pose(c), weight_ + weight_at(target, c), deviations(target, c),
+                              &pose_gradients_[c * dim], weight_gradient + weight_at(target, c));
+      }
+      for (Index k = 0; k < count_ * dim; ++k)
+        out.poses[child_ * dim + k] = lane_sum(pose_gradients_[k]);
+    });
+    from_lanes(sizes_, totals_.data(), sizes_.parent_positions(), sizes_.record(),
+               out.parents + first_record(example));
+  }
+
+ private:
+  static constexpr Index kBlock = 8;  // children of one position, whose sums stay in registers
+
+  struct Target {
+    Index record, slot, group;
+  };
+
+  Index targets() const { return targets_.size(); }
+  Index first_record(Index example) const {
+    return example * sizes_.parent_positions() * sizes_.parents * sizes_.record();
+  }
+  const float* pose(Index c) const { return inputs_.poses + (child_ + c) * transform_.in_dim; }
+  Index weight_at(Index target, Index c) const {
+    const Target& to = targets_[target];
+    return ((to.slot * sizes_.types + type_ + c) * sizes_.groups() + to.group) * transform_.weights;
+  }
+  Vector* deviations(Index target, Index c) {
+    return &deviations_[(target * kBlock + c) * transform_.out_dim];
+  }
+
+  template <class Visit>
+  void for_each_block(Index example, Visit visit) {
+    to_lanes(sizes_, inputs_.parents + first_record(example), sizes_.parent_positions(),
+             sizes_.record(), parents_.data());
+    std::fill(totals_.begin(), totals_.end(), Vector{});
+    for (Index position = 0; position < sizes_.positions(); ++position) {
+      find_targets(position / sizes_.grid[1], position % sizes_.grid[1]);
+      offset_ = inputs_.offsets ? inputs_.offsets + position * sizes_.out_dim : no_offset_.data();
+      for (type_ = 0; type_ < sizes_.types; type_ += kBlock) {
+        child_ = (example * sizes_.positions() + position) * sizes_.types + type_;
+        count_ = std::min(kBlock, sizes_.types - type_);
+        visit();
+      }
+    }
+  }
+
+  void find_targets(Index y, Index x) {
+    // The parent rows, or columns, whose windows hold a place on the padded grid.
+    const auto first = [&](int axis, Index at) {
+      return ceil_div(std::max<Index>(0, at - sizes_.kernel[axis] + 1), sizes_.stride[axis]);
+    };
+    const auto end = [&](int axis, Index at) {
+      return std::min(sizes_.parent_side(axis), at / sizes_.stride[axis] + 1);
+    };
+    y += sizes_.padding[0], x += sizes_.padding[1];
+    targets_.clear();
+    for (Index row = first(0, y); row < end(0, y); ++row)
+      for (Index column = first(1, x); column < end(1, x); ++column) {
+        const Index slot =
+            (y - row * sizes_.stride[0]) * sizes_.kernel[1] + x - column * sizes_.stride[1];
+        const Index parent = (row * sizes_.parent_side(1) + column) * sizes_.groups();
+        for (Index group = 0; group < sizes_.groups(); ++group)
+          targets_.push_back(
+              {(parent + group) * sizes_.record(), sizes_.slots > 1 ? slot : 0, group});
+      }
+    if (shares_.size() >= targets_.size() * kBlock) return;
+    shares_.resize(targets() * kBlock);
+    share_gradients_.resize(shares_.size());
+    deviations_.resize(shares_.size() * transform_.out_dim);
+  }
+
+  // Forms the block's deviations and assignments, and for a backward pass the gradients of the
+  // votes' weights, while each deviation is in a register.
+  template <bool Backward>
+  void assign() {
+    const Index dim = transform_.out_dim;
+    centre_.resize(dim);
+    for (Index target = 0; target < targets(); ++target) {
+      const Vector* parent = &parents_[targets_[target].record];
+      const Vector* upstream = &upstream_[targets_[target].record];
+      Vector* const centre = centre_.data();
+      for (Index e = 0; e < dim; ++e) centre[e] = parent[1 + e] - offset_[e];
+      Integers is_parent{};
+      for (int lane = 0; lane < kLanes; ++lane)
+        is_parent[lane] = -(targets_[target].group * kLanes + lane < sizes_.parents);
+      for (Index c = 0; c < count_; ++c) {
+        Vector* const stored = deviations(target, c);
+        Vector scores[2] = {}, gradients[2] = {upstream[0]};  // two sums each, to hide latency
+        transform_.vote(pose(c), weight_ + weight_at(target, c), [&](Index e, Vector vote) {
+          const Vector deviation = stored[e] = vote - centre[e];
+          if (kScore == kDistance) scores[e % 2] += parent[1 + dim + e] * deviation * deviation;
+          if (kScore == kDot) scores[e % 2] += parent[1 + dim + e] * deviation;
+          if (Backward)
+            gradients[e % 2] += deviation * (upstream[1 + e] + upstream[1 + dim + e] * deviation);
+        });
+        const Vector logit = parent[0] + (kScore == kDistance ? -0.5f : 1.f) * (scores[0] + scores[1]);
+        shares_[target * kBlock + c] = select(is_parent, logit, -FLT_MAX - Vector{});
+        if (Backward) share_gradients_[target * kBlock + c] = gradients[0] + gradients[1];
+      }
+    }
+    for (Index c = 0; c < count_; ++c) softmax(c);
+  }
+
+  void softmax(Index c) {
+    const Index end = targets() * kBlock;
+    Vector tops = (sizes_.leak ? 0 : -FLT_MAX) - Vector{}, sums{};
+    for (Index k = c; k < end; k += kBlock) tops = select(shares_[k] > tops, shares_[k], tops);
+    const float top = lane_max(tops);
+    for (Index k = c; k < end; k += kBlock) sums += shares_[k] = exp_nonpositive(shares_[k] - top);
+    const float scale = 1 / (lane_sum(sums) + (sizes_.leak ? exp_nonpositive(Vector{} - top)[0] : 0));
+    for (Index k = c; k < end; k += kBlock) shares_[k] *= scale;
+  }
+
+  // The votes' weights: assignment times activation.
+  void weigh(Index target, Vector* weights) const {
+    for (Index c = 0; c < count_; ++c)
+      weights[c] = inputs_.activation[child_ + c] * shares_[target * kBlock + c];
+  }
+
+  void add_moments(Index target) {
+    const Index dim = transform_.out_dim, count = count_;
+    Vector* const totals = &totals_[targets_[target].record];
+    const Vector* const block = deviations(target, 0);
+    Vector weights[kBlock];
+    weigh(target, weights);
+    for (Index c = 0; c < count; ++c) totals[0] += weights[c];
+    in_blocks<4>(0, dim, [&](auto size, Index first) {
+      constexpr int kSize = decltype(size)::value;
+      Vector sums[kSize] = {}, squares[kSize] = {};
+      for (Index c = 0; c < count; ++c) {
+        CAPSKIT_UNROLL for (int e = 0; e < kSize; ++e) {
+          const Vector deviation = block[c * dim + first + e], weighted = weights[c] * deviation;
+          sums[e] += weighted;
+          squares[e] += weighted * deviation;
+        }
+      }
+      CAPSKIT_UNROLL for (int e = 0; e < kSize; ++e) {
+        totals[1 + first + e] += sums[e];
+        totals[1 + dim + first + e] += squares[e];
+      }
+    });
+  }
+
+  // Turns the gradients of a child's weights into those of its logits; returns its activation's.
+  float differentiate_softmax(Index c) {
+    const Index end = targets() * kBlock;
+    Vector sums{};
+    for (Index k = c; k < end; k += kBlock) sums += shares_[k] * share_gradients_[k];
+    const float mean = lane_sum(sums);
+    const float factor = sizes_.through_couplings ? inputs_.activation[child_ + c] : 0;
+    for (Index k = c; k < end; k += kBlock)
+      share_gradients_[k] = factor * shares_[k] * (share_gradients_[k] - mean);
+    return mean;
+  }
+
+  // Replaces the deviations by their gradients, and adds to the gradient of the parents.
+  void differentiate_votes(Index target) {
+    const Index dim = transform_.out_dim, count = count_, record = targets_[target].record;
+    const Vector *parent = &parents_[record], *upstream = &upstream_[record];
+    const Vector* const logit_gradients = &share_gradients_[target * kBlock];
+    Vector *const totals = &totals_[record], *const block = deviations(target, 0);
+    Vector weights[kBlock];
+    weigh(target, weights);
+    for (Index c = 0; c < count; ++c) totals[0] += logit_gradients[c];
+    for (Index e = 0; e < dim; ++e) {
+      const Vector linear = upstream[1 + e], quadratic = 2 * upstream[1 + dim + e];
+      const Vector scale = parent[1 + dim + e];
+      Vector centre_sum{}, scale_sum{};
+      for (Index c = 0; c < count; ++c) {
+        const Vector deviation = block[c * dim + e], pull = logit_gradients[c] * deviation;
+        Vector gradient = weights[c] * (linear + quadratic * deviation);
+        if (kScore == kDistance) gradient -= scale * pull, scale_sum += pull * deviation;
+        if (kScore == kDot) gradient += scale * logit_gradients[c], scale_sum += pull;
+        centre_sum += block[c * dim + e] = gradient;
+      }
+      totals[1 + e] -= centre_sum;
+      totals[1 + dim + e] += (kScore == kDistance ? -0.5f : 1.f) * scale_sum;
+    }
+  }
+
+  const Sizes sizes_;
+  const Inputs inputs_;
+  const Transform transform_;
+  const Vector* const weight_;
+  Vectors parents_, totals_, upstream_;  // (parent position, group, record)
+  const std::vector<float> no_offset_;
+  // The block in hand: count_ children of one position, from child_ in all and type_ there.
+  Index child_ = 0, type_ = 0, count_ = 0;
+  const float* offset_ = nullptr;
+  std::vector<Target> targets_;
+  Vectors shares_, share_gradients_;  // (target, kBlock)
+  Vectors deviations_, centre_, pose_gradients_;
+};
+
+Index weights_per_pair(const Sizes& sizes) { return sizes.matrix ? 16 : sizes.in_dim * sizes.out_dim; }
+
+Vectors pack_weight(const Sizes& sizes, const float* weight) {
+  Vectors packed(sizes.slots * sizes.types * sizes.groups() * weights_per_pair(sizes));
+  to_lanes(sizes, weight, sizes.slots * sizes.types, weights_per_pair(sizes), packed.data());
+  return packed;
+}
+
+// Calls body with a Worker that is compiled for these sizes' transform and score.
+template <class Body>
+void with_worker(const Sizes& sizes, const Inputs& inputs, const Vectors& weight, Body body) {
+  const auto choose_score = [&](auto transform) {
+    using T = decltype(transform);
+    if (sizes.score == kDistance) body(Worker<T, kDistance>(sizes, inputs, weight.data()));
+    else if (sizes.score == kDot) body(Worker<T, kDot>(sizes, inputs, weight.data()));
+    else body(Worker<T, kNone>(sizes, inputs, weight.data()));
+  };
+  if (sizes.matrix) choose_score(MatrixTransform(16, 16));
+  else choose_score(LinearTransform(sizes.in_dim, sizes.out_dim));
+}
+
+}  // namespace
+
+CAPSKIT_EXPORT int capskit_clustering_step(const Sizes* sizes, const float* poses,
+                                           const float* activation, const float* weight,
+                                           const float* parents, const float* offsets,
+                                           float* moments) {
+  return status_of([&] {
+    const Vectors packed = pack_weight(*sizes, weight);
+    parallel_for(sizes->batch, [&](Index begin, Index end) {
+      with_worker(*sizes, {poses, activation, parents, offsets}, packed, [&](auto worker) {
+        for (Index example = begin; example < end; ++example) worker.forward(example, moments);
+      });
+    });
+  });
+}
+
+CAPSKIT_EXPORT int capskit_clustering_gradients(
+    const Sizes* sizes, const float* poses, const float* activation, const float* weight,
+    const float* parents, const float* offsets, const float* upstream, float* pose_gradient,
+    float* activation_gradient, float* weight_gradient, float* parent_gradient) {
+  const Gradients out{upstream, pose_gradient, activation_gradient, parent_gradient};
+  return status_of([&] {
+    const Vectors packed = pack_weight(*sizes, weight);
+    const Index batch = sizes->batch, shares = std::min(thread_count(), batch);
+    std::vector<Vectors> sums(shares, Vectors(packed.size()));
+    parallel_for(shares, [&](Index begin, Index end) {
+      with_worker(*sizes, {poses, activation, parents, offsets}, packed, [&](auto worker) {
+        for (Index share = begin; share < end; ++share)
+          for (Index n = share * batch / shares; n < (share + 1) * batch / shares; ++n)
+            worker.backward(n, out, sums[share].data());
+      });
+    });
+    // Shares are added in a fixed order, so that one thread count always gives the same bits.
+    for (Index share = 1; share < shares; ++share)
+      for (std::size_t k = 0; k < packed.size(); ++k) sums[0][k] += sums[share][k];
+    from_lanes(*sizes, sums[0].data(), sizes->slots * sizes->types, weights_per_pair(*sizes),
+               weight_gradient);
+  });
+}
+
+}  // namespace capskit

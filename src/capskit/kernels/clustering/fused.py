@@ -1,0 +1,115 @@
+"""A step of clustering on the compiled kernel, which recomputes votes and never stores them."""
+
+import math
+import typing
+from typing import Any
+
+from torch import Tensor
+from torch.library import custom_op
+
+from capskit.core.window import Window
+from capskit.kernels import dispatch, native
+from capskit.kernels.clustering import reference
+from capskit.kernels.clustering.reference import Options, Score
+
+_SCORES: tuple[Score, ...] = typing.get_args(Score)
+
+
+def step(
+    poses: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    parents: Tensor,
+    offsets: Tensor | None,
+    options: Options,
+) -> Tensor:
+    """`reference.step`."""
+    return forward(poses, activation, weight, parents, offsets, encode(options))
+
+
+def encode(options: Options) -> list[int]:
+    """Operators take no nested tuples."""
+    window, matrix, score, leak, through_couplings = options
+    flags = [int(matrix), _SCORES.index(score), int(leak), int(through_couplings)]
+    return [*window.grid, *window.kernel, *window.stride, *window.padding, *flags]
+
+
+def _decode(code: list[int]) -> Options:
+    window = Window(*((code[at], code[at + 1]) for at in (0, 2, 4, 6)))
+    return Options(window, bool(code[8]), _SCORES[code[9]], bool(code[10]), bool(code[11]))
+
+
+def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
+    poses, _, weight, parents = typing.cast(tuple[Tensor, ...], tensors[:4])
+    batch, _, types, in_dim = poses.shape
+    sizes = [batch, types, in_dim, len(weight), parents.shape[1], parents.shape[2] // 2, *code]
+    native.call(name, sizes, *(None if each is None else each.contiguous() for each in tensors))
+
+
+def _empty_moments(
+    poses: Tensor, activation: Tensor, weight: Tensor, parents: Tensor, *_: object
+) -> Tensor:
+    return parents.new_empty(parents.shape)
+
+
+def _empty_gradients(*inputs: Any) -> list[Tensor]:
+    return [each.new_empty(each.shape) for each in inputs[:4]]
+
+
+@custom_op("capskit::clustering_step", mutates_args=(), device_types="cpu")
+def forward(
+    poses: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    parents: Tensor,
+    offsets: Tensor | None,
+    code: list[int],
+) -> Tensor:
+    options, (batch, _, types, in_dim) = _decode(code), poses.shape
+    window, (_, count, record) = options.window, parents.shape
+    positions, dim = math.prod(window.grid), 16 if options.matrix else record // 2
+    slots = 1 if len(weight) == 1 else math.prod(window.kernel)
+    native.require_shapes(
+        poses=(poses, (batch, positions, types, 16 if options.matrix else in_dim)),
+        activation=(activation, poses.shape[:3]),
+        weight=(weight, (slots, types, count, *((4, 4) if options.matrix else (dim, in_dim)))),
+        parents=(parents, (batch * math.prod(window.parent_grid), count, 1 + 2 * dim)),
+        offsets=(offsets, (positions, dim)),
+    )
+    moments = _empty_moments(poses, activation, weight, parents)
+    _run("clustering_step", code, poses, activation, weight, parents, offsets, moments)
+    return moments
+
+
+@custom_op("capskit::clustering_gradients", mutates_args=(), device_types="cpu")
+def backward(
+    poses: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    parents: Tensor,
+    offsets: Tensor | None,
+    upstream: Tensor,
+    code: list[int],
+) -> list[Tensor]:
+    inputs = poses, activation, weight, parents
+    gradients = _empty_gradients(*inputs)
+    _run("clustering_gradients", code, *inputs, offsets, upstream, *gradients)
+    return gradients
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:5])
+    ctx.code = inputs[5]
+
+
+def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    inputs = ctx.saved_tensors
+    if dispatch.needs_reference_backward():
+        options = [_decode(ctx.code)]
+        return *dispatch.reference_gradients(reference.step, inputs, options, upstream), None
+    return *backward(*inputs, upstream, ctx.code), None, None
+
+
+forward.register_fake(_empty_moments)
+backward.register_fake(_empty_gradients)
+forward.register_autograd(_differentiate, setup_context=_save)

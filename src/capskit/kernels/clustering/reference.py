@@ -1,0 +1,84 @@
+"""The definition of one step of clustering votes: assign them to parents, then sum moments.
+
+This is the E-step and the sums of the M-step of Hinton et al. 2018, and, with dot products in
+place of distances, a step of dynamic routing. *Rows* are `batch * parent position`.
+"""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capskit.core.window import Window
+from capskit.kernels.dynamic_routing.reference import couplings
+
+Score = Literal["none", "distance", "dot"]
+
+
+class Options(NamedTuple):
+    window: Window
+    matrix: bool
+    score: Score
+    leak: bool = False
+    through_couplings: bool = True
+
+
+def votes(
+    poses: Tensor, weight: Tensor, offsets: Tensor | None, window: Window, matrix: bool
+) -> Tensor:
+    """The votes `(row, slot * type, parent, out_dim)`.
+
+    poses `(batch, position, type, in_dim)`; weight `(slot or 1, type, parent, out_dim, in_dim)`,
+    or `(..., 4, 4)` on the right of `matrix` poses; offsets `(position, out_dim)`.
+    """
+    types = poses.shape[2]
+    seen = window.unfold(poses).unflatten(1, (-1, types))
+    if matrix:
+        product = torch.einsum("bktxy,ktjyz->bktjxz", seen.unflatten(-1, (4, 4)), weight).flatten(4)
+    else:
+        product = torch.einsum("bktd,ktjed->bktje", seen, weight)
+    product = product.flatten(1, 2)
+    if offsets is None:
+        return product
+    return product + window.unfold(offsets[:, None].expand(*poses.shape[:3], -1))[:, :, None]
+
+
+def assignments(logits: Tensor, window: Window, leak: bool) -> Tensor:
+    """`(row, slot * type, parent)`: each child's softmax over every parent that sees it."""
+    if window.is_whole:
+        return couplings(logits, leak)
+    # A maximum per child: one shared by all would underflow children far from every parent.
+    top = window.per_child(logits.detach().amax(2), "amax")
+    top = top.clamp_min(0) if leak else top
+    odds = (logits - top[..., None]).exp()
+    total = window.per_child(odds.sum(2), "sum")
+    return odds / (total + (-top).exp() if leak else total)[..., None]
+
+
+def step(
+    poses: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    parents: Tensor,
+    offsets: Tensor | None,
+    options: Options,
+) -> Tensor:
+    """Each parent's mass, and its weighted sums of e and of e², where e = vote - centre.
+
+    `parents` is `(row, parent, 1 + 2 * out_dim)`: a bias, a centre and a scale. The result has
+    that shape too. A logit is the bias plus, by `options.score`, nothing, `-scale . e² / 2` or
+    `scale . e`. A vote weighs its assignment times its child's activation, which is
+    `(batch, position, type)`.
+    """
+    window, dim = options.window, parents.shape[2] // 2
+    bias, centre, scale = parents[:, None].split([1, dim, dim], 3)
+    deviation = votes(poses, weight, offsets, window, options.matrix) - centre
+    logits = bias[..., 0].expand(deviation.shape[:3])
+    if options.score == "distance":
+        logits = logits - 0.5 * (scale * deviation.square()).sum(3)
+    elif options.score == "dot":
+        logits = logits + (scale * deviation).sum(3)
+    logits = logits if options.through_couplings else logits.detach()
+    shares = assignments(logits, window, options.leak) * window.unfold(activation)[..., None]
+    powers = torch.cat([torch.ones_like(deviation[..., :1]), deviation, deviation.square()], 3)
+    return (shares[..., None] * powers).sum(1)

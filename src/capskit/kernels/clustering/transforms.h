@@ -1,0 +1,80 @@
+// How a pose becomes votes, for a vector of parent types at once, and the gradients of that.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace capskit {
+
+// vote (4, 4) = pose (4, 4) * weight (4, 4). The sizes are constants, so that all unrolls.
+struct MatrixTransform {
+  static constexpr Index in_dim = 16, out_dim = 16, weights = 16;
+
+  MatrixTransform(Index, Index) {}
+
+  // Calls emit(entry, vote) for every entry.
+  template <class Emit>
+  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, Emit emit) const {
+    CAPSKIT_UNROLL for (int x = 0; x < 4; ++x) {
+      Vector row[4];
+      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) row[z] = pose[4 * x] * weight[z];
+      CAPSKIT_UNROLL for (int y = 1; y < 4; ++y) {
+        CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) row[z] += pose[4 * x + y] * weight[4 * y + z];
+      }
+      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) emit(4 * x + z, row[z]);
+    }
+  }
+
+  // Adds to both gradients. That of the pose is still to be summed across its lanes.
+  CAPSKIT_INLINE void backward(const float* __restrict pose, const Vector* __restrict weight,
+                               const Vector* __restrict vote_gradient,
+                               Vector* __restrict pose_gradient,
+                               Vector* __restrict weight_gradient) const {
+    for (int y = 0; y < 4; ++y) {
+      Vector row[4], row_gradient[4];
+      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) {
+        row[z] = weight[4 * y + z];
+        row_gradient[z] = weight_gradient[4 * y + z];
+      }
+      CAPSKIT_UNROLL for (int x = 0; x < 4; ++x) {
+        Vector sum = pose_gradient[4 * x + y];
+        CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) {
+          sum += vote_gradient[4 * x + z] * row[z];
+          row_gradient[z] += pose[4 * x + y] * vote_gradient[4 * x + z];
+        }
+        pose_gradient[4 * x + y] = sum;
+      }
+      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) weight_gradient[4 * y + z] = row_gradient[z];
+    }
+  }
+};
+
+// vote (out_dim) = weight (out_dim, in_dim) * pose (in_dim)
+struct LinearTransform {
+  Index in_dim, out_dim, weights;
+
+  LinearTransform(Index in, Index out) : in_dim(in), out_dim(out), weights(in * out) {}
+
+  template <class Emit>
+  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, Emit emit) const {
+    for (Index e = 0; e < out_dim; ++e, weight += in_dim) {
+      Vector sum{};
+      for (Index d = 0; d < in_dim; ++d) sum += pose[d] * weight[d];
+      emit(e, sum);
+    }
+  }
+
+  CAPSKIT_INLINE void backward(const float* pose, const Vector* weight, const Vector* vote_gradient,
+                               Vector* pose_gradient, Vector* weight_gradient) const {
+    for (Index d = 0; d < in_dim; ++d) {
+      const float entry = pose[d];
+      Vector sum = pose_gradient[d];
+      for (Index e = 0; e < out_dim; ++e) {
+        sum += vote_gradient[e] * weight[e * in_dim + d];
+        weight_gradient[e * in_dim + d] += entry * vote_gradient[e];
+      }
+      pose_gradient[d] = sum;
+    }
+  }
+};
+
+}  // namespace capskit

@@ -1,0 +1,136 @@
+"""What the routed layers share: weights, a router, input checks and precision."""
+
+import contextlib
+from typing import Literal, overload
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.squash import widen
+from capskit.routing import DynamicRouting, LayerShape, Routing, Votes
+
+Transform = Literal["linear", "matrix"]
+
+
+def is_matrix(transform: str, in_dim: int, out_dim: int) -> bool:
+    if transform == "none":
+        raise CapskitError(
+            "With transform='none' all parents get the same votes, and since routing starts from "
+            "uniform couplings they would stay identical. Use 'linear' or 'matrix'."
+        )
+    if transform not in ("linear", "matrix"):
+        raise unknown_name("transform", transform, ("linear", "matrix"))
+    if transform == "matrix" and (in_dim, out_dim) != (16, 16):
+        raise CapskitError(
+            f"transform='matrix' multiplies 4x4 poses, so in_dim and out_dim must be 16, got "
+            f"{in_dim} and {out_dim}."
+        )
+    return transform == "matrix"
+
+
+class RoutedLayer(nn.Module):
+    """A subclass gives the wiring: `check`, `wire` and, if parents lie on a grid, `arrange`."""
+
+    def __init__(self, shape: LayerShape, voters: tuple[int, ...], routing: Routing | None) -> None:
+        """`voters` are the leading axes of the weight: the children that have their own."""
+        super().__init__()
+        self.shape, self.routing = shape, DynamicRouting() if routing is None else routing
+        if not isinstance(self.routing, Routing):
+            raise CapskitError(
+                f"routing must be a Routing such as DynamicRouting(), got {routing!r}."
+            )
+        per_pair = (4, 4) if shape.matrix else (shape.out_dim, shape.in_dim)
+        self.weight_shape = (*voters, shape.parents, *per_pair)
+        self.weight = nn.Parameter(torch.empty(self.weight_shape))
+        nn.init.normal_(self.weight, std=self.routing.weight_std(shape))
+        self.router = self.routing.build(shape)
+
+    def check(self, pose_shape: tuple[int, ...]) -> None:
+        raise NotImplementedError
+
+    def wire(self, children: Capsules, weight: Tensor, record: list[Tensor] | None) -> Votes:
+        raise NotImplementedError
+
+    def arrange(self, values: Tensor, children: Capsules) -> Tensor:
+        """Unflattens the first axis of a router's result."""
+        return values
+
+    @overload
+    def forward(
+        self, x: Tensor | Capsules, mask: Tensor | None = ..., *, couplings: Literal[False] = ...
+    ) -> Capsules: ...
+    @overload
+    def forward(
+        self, x: Tensor | Capsules, mask: Tensor | None = ..., *, couplings: Literal[True]
+    ) -> tuple[Capsules, Tensor]: ...
+    def forward(
+        self, x: Tensor | Capsules, mask: Tensor | None = None, *, couplings: bool = False
+    ) -> Capsules | tuple[Capsules, Tensor]:
+        """Routes children, given as `Capsules` or as fully active poses, to parents.
+
+        `mask` is bool with one value per child, True for a real one. With `couplings=True` the
+        result is a pair, whose second part is `(iteration, batch, *parent grid, child, parent)`;
+        that takes the reference path.
+        """
+        children = self._children(x, mask)
+        dtype, device = children.pose.dtype, children.pose.device.type
+        # Sums over thousands of votes, and the logits made from them, need float32.
+        pose, weight = widen(children.pose), widen(self.weight)
+        if weight.shape != self.weight_shape:
+            raise CapskitError(
+                f"Expected the weight to be {self.weight_shape}, but got {tuple(weight.shape)}."
+            )
+        if pose.dtype != weight.dtype:
+            raise CapskitError(
+                f"The poses are {dtype} but the layer is {self.weight.dtype}; "
+                f"convert them with .to({self.weight.dtype})."
+            )
+        children = Capsules(pose, children.activation.to(pose.dtype), children.mask)
+        record: list[Tensor] | None = [] if couplings else None
+        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if autocast else contextlib.nullcontext():
+            votes = self.wire(children, weight, record)
+            routed: Capsules = self.router(votes)
+        pose, activation = (
+            self.arrange(each if autocast else each.to(dtype), children)
+            for each in (routed.pose, routed.activation)
+        )
+        real = None
+        if children.mask is not None and activation.ndim > 2:  # a window of padding is padding
+            real = self.arrange(votes.count() > 0, children)[..., None].expand_as(activation)
+        out = Capsules(pose, activation, real)
+        if record is None:
+            return out
+        if not record:
+            raise CapskitError(f"{self.routing} has no couplings: it never calls votes.normalise.")
+        return out, torch.stack([self.arrange(each, children) for each in record])
+
+    def _children(self, x: Tensor | Capsules, mask: Tensor | None) -> Capsules:
+        """Checks the input, and joins its own mask with the given one."""
+        layer = type(self).__name__
+        if not isinstance(x, Tensor | Capsules):
+            raise CapskitError(f"{layer} takes a Tensor or Capsules, got {type(x).__name__}.")
+        given = x if isinstance(x, Capsules) else Capsules(x, x.new_ones(x.shape[:-1]))
+        self.check(tuple(given.pose.shape))
+        expected, real = given.pose.shape[:-1], None
+        for name, each in (("activation", given.activation), ("mask", given.mask), ("mask", mask)):
+            if each is not None and each.shape != expected:
+                raise CapskitError(
+                    f"{layer} expected the {name} to be {tuple(expected)}, one value per child, "
+                    f"but got {tuple(each.shape)}."
+                )
+            if each is not None and name == "mask":
+                if each.dtype != torch.bool:
+                    raise CapskitError(f"The mask must be bool, got {each.dtype}; try mask.bool().")
+                real = each if real is None else real & each
+        return Capsules(given.pose, given.activation, real)
+
+
+def regroup(children: Capsules, positions: int, types: int) -> Capsules:
+    """The same children as `(batch, positions, types)`."""
+    shape = (children.pose.shape[0], positions, types)
+    mask = None if children.mask is None else children.mask.reshape(shape)
+    pose = children.pose.reshape(*shape, children.pose.shape[-1])
+    return Capsules(pose, children.activation.reshape(shape), mask)

@@ -1,0 +1,175 @@
+"""Routing as a Gaussian mixture: Hinton, Sabour and Frosst 2018, "Matrix Capsules with EM Routing".
+
+The choices of variance and activation follow Su Jianlin's reading (kexue.fm/archives/5155).
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.settings import require_choices, require_counts, require_flags, require_range
+from capskit.routing.base import LayerShape, Routing, length_keeping_std
+from capskit.routing.votes import Votes
+
+_TINY = 1e-7
+
+
+@dataclass(frozen=True)
+class EMRouting(Routing):
+    """Each parent is a Gaussian over its votes, and is active if they lie close together.
+
+    The defaults are tuned to learn quickly; `EMRouting.as_printed()` is the paper's procedure 1.
+
+    Attributes:
+        iterations: M-steps. One is no routing at all.
+        variance: "diagonal", "full" covariance, or "fixed" at `fixed_variance` for every entry.
+        variance_floor: added to every estimated variance.
+        activation: from the "description_length" (mass times entropy), from the "entropy" alone,
+            or the mixing "proportion".
+        weigh_children: whether a vote counts in proportion to its child's activation.
+        entries: the log density and the entropy are the "mean" or the "sum" over a pose's entries.
+            With the sum, assignments turn hard at once, and learning is slow.
+        mass: in the description length, "relative" to the mean over parent types, or "absolute".
+        inverse_temperature: multiplies the activation's logit.
+        annealing: it is "constant", rises over "iterations" as 1 - 0.95^t, or over "training".
+        batch_norm: normalises the output poses and logits, per parent type.
+    """
+
+    iterations: int = 3
+    variance: Literal["diagonal", "full", "fixed"] = "diagonal"
+    variance_floor: float = 0.01
+    fixed_variance: float = 1.0
+    activation: Literal["description_length", "entropy", "proportion"] = "description_length"
+    weigh_children: bool = True
+    entries: Literal["mean", "sum"] = "mean"
+    mass: Literal["relative", "absolute"] = "relative"
+    inverse_temperature: float = 1.0
+    annealing: Literal["constant", "iterations", "training"] = "constant"
+    batch_norm: bool = False
+
+    def __post_init__(self) -> None:
+        require_counts(iterations=self.iterations)
+        require_choices(self, "variance", "activation", "entries", "mass", "annealing")
+        require_range(self, ("variance_floor", "fixed_variance"), 1e-12, math.inf)
+        require_flags(weigh_children=self.weigh_children, batch_norm=self.batch_norm)
+        require_range(self, ("inverse_temperature",), 0, math.inf)
+
+    @classmethod
+    def as_printed(cls, iterations: int = 3) -> Self:
+        """With the temperature and the variance floor of the authors' code."""
+        paper = cls(iterations, variance_floor=5e-4, entries="sum", mass="absolute")
+        return dataclasses.replace(paper, inverse_temperature=0.01, annealing="iterations")
+
+    def build(self, shape: LayerShape) -> nn.Module:
+        return EMRouter(self, shape)
+
+    def weight_std(self, shape: LayerShape) -> float:
+        return length_keeping_std(shape)
+
+
+class _Clusters(NamedTuple):
+    """What an M-step finds. Each field starts `(batch, parent)`; constants are left out."""
+
+    mass: Tensor
+    mean: Tensor
+    spread: Tensor  # the variances, or the Cholesky factor of the covariance
+    log_sigma: Tensor  # half the log determinant
+    entropy: Tensor
+
+
+# The part of the next logits that no vote changes, and the clusters; None before the first step.
+_Previous = tuple[Tensor, _Clusters] | None
+
+
+class EMRouter(nn.Module):
+    progress: Tensor
+
+    def __init__(self, options: EMRouting, shape: LayerShape) -> None:
+        super().__init__()
+        self.options, parents = options, shape.parents
+        self.per_entry = 1 / shape.out_dim if options.entries == "mean" else 1.0
+        if options.activation != "proportion":
+            self.beta_a = nn.Parameter(torch.zeros(parents))
+            self.beta_u = nn.Parameter(torch.zeros(parents))
+        if options.annealing == "training":
+            self.register_buffer("progress", torch.tensor(1.0))
+        # No scale for the poses: the next layer's weights supply one.
+        self.pose_norm = (
+            nn.BatchNorm1d(parents, affine=False) if options.batch_norm else nn.Identity()
+        )
+        normalise_logits = options.batch_norm and options.activation != "proportion"
+        self.logit_norm = nn.BatchNorm1d(parents) if normalise_logits else nn.Identity()
+
+    def set_progress(self, progress: float) -> None:
+        """Hears how far training is, from 0 to 1. Until it does, annealing counts as over."""
+        if self.options.annealing == "training":
+            self.progress.fill_(progress)
+
+    def forward(self, votes: Votes) -> Capsules:
+        options = self.options
+        step = self._full_step if options.variance == "full" else self._diagonal_step
+        previous = None
+        for iteration in range(options.iterations):
+            clusters = step(votes, previous)
+            if options.activation == "proportion":
+                share = clusters.mass / clusters.mass.sum(1, keepdim=True).clamp_min(_TINY)
+                log_activation = share.clamp_min(_TINY).log()
+            else:
+                logit = self._logit(clusters, iteration)
+                log_activation = F.logsigmoid(logit)
+            previous = log_activation - self.per_entry * clusters.log_sigma, clusters
+        active = share if options.activation == "proportion" else self.logit_norm(logit).sigmoid()
+        return Capsules(self.pose_norm(clusters.mean), active)
+
+    def _logit(self, clusters: _Clusters, iteration: int) -> Tensor:
+        options, mass = self.options, clusters.mass
+        cost = self.per_entry * (clusters.mean.shape[2] * self.beta_u + clusters.entropy)
+        if options.activation == "description_length":
+            if options.mass == "relative":
+                mass = mass / mass.mean(1, keepdim=True).clamp_min(_TINY)
+            cost = cost * mass
+        logit = options.inverse_temperature * (self.beta_a - cost)
+        if options.annealing == "iterations":
+            return logit * (1 - 0.95 ** (iteration + 1))
+        return logit * (0.1 + 0.9 * self.progress) if options.annealing == "training" else logit
+
+    def _diagonal_step(self, votes: Votes, previous: _Previous) -> _Clusters:
+        options, gaussians = self.options, None
+        if previous is not None:
+            bias, last = previous
+            gaussians = bias, last.mean, self.per_entry / last.spread
+        mass, mean, variance = votes._gaussian_step(gaussians, options.weigh_children)
+        if options.variance == "diagonal":
+            variance = variance + options.variance_floor
+            log_sigma = 0.5 * variance.log().sum(2)
+            return _Clusters(mass, mean, variance, log_sigma, log_sigma)
+        # A fixed sigma cannot show agreement, so the entropy takes the votes' real spread.
+        fixed = torch.full_like(variance, options.fixed_variance)
+        log_sigma = 0.5 * fixed.log().sum(2)
+        return _Clusters(mass, mean, fixed, log_sigma, log_sigma + 0.5 * (variance / fixed).sum(2))
+
+    def _full_step(self, votes: Votes, previous: _Previous) -> _Clusters:
+        logits = None
+        if previous is not None:
+            bias, last = previous
+            deviation = (votes.dense() - last.mean[:, None]).permute(0, 2, 3, 1)
+            white = torch.linalg.solve_triangular(last.spread, deviation.double(), upper=False)
+            logits = bias[:, None] - 0.5 * self.per_entry * white.square().sum(2).mT.to(bias.dtype)
+        weights = votes.normalise(logits)
+        weights = weights * votes.activation[..., None] if self.options.weigh_children else weights
+        mass, mean, _ = votes.moments(weights)
+        # With fewer children than entries, only the floor keeps the covariance positive. Rounding
+        # must stay below it: hence float64, and a floor that grows with huge votes.
+        deviation = (votes.dense() - mean[:, None]).double()
+        shares = (weights / mass.clamp_min(_TINY)[:, None]).double()
+        covariance = torch.einsum("bij,bije,bijf->bjef", shares, deviation, deviation)
+        floor = self.options.variance_floor + 1e-12 * covariance.diagonal(dim1=2, dim2=3)
+        factor, _ = torch.linalg.cholesky_ex(covariance + floor.diag_embed())
+        log_sigma = factor.diagonal(dim1=2, dim2=3).log().sum(2).to(mean.dtype)
+        return _Clusters(mass, mean, factor, log_sigma, log_sigma)
