@@ -47,3 +47,12 @@ def test_the_margin_rises_over_half_of_any_run_and_routings_hear_of_it():
 def test_it_learns_real_digits():
     settings = {"channels": 32, "primary_types": 4, "conv_types": "8,8"}
     assert capskit.train("digits", model="matrix-small", epochs=3, set=settings)["accuracy"] > 0.8
+
+
+def test_a_training_batch_of_one_and_half_precision():
+    model, images = create(), torch.rand(1, 1, 28, 28)
+    model(images, target=torch.tensor([3])).loss.backward()
+    assert model.stem[0].weight.grad.any()
+    scores = model.eval()(images).scores
+    half = model.bfloat16()(images.bfloat16()).scores
+    torch.testing.assert_close(half, scores.bfloat16(), rtol=0, atol=0.05)

@@ -45,3 +45,14 @@ def test_the_model_file_stands_for_its_run_when_resuming(bars, trained):
     shutil.copytree(trained, "run")
     capskit.train(bars, out="run/model.safetensors", resume=True, set=TINY)
     assert_same_run(Path("run"), trained)
+
+
+def test_an_overwrite_that_cannot_take_a_step_loses_nothing(bars, trained, monkeypatch):
+    def too_large(*arguments, **options):
+        raise MemoryError
+
+    shutil.copytree(trained, "run")
+    monkeypatch.setattr("capskit.models.compact.Compact.forward", too_large)
+    with pytest.raises(MemoryError):
+        capskit.train(bars, out="run", overwrite=True, epochs=1)
+    assert_same_run(Path("run"), trained)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, Task
 from capskit.models.recipe import Recipe
+from capskit.routing import Routing
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,3 +118,11 @@ class Model(nn.Module):
 
     def finish(self, batches: Iterable[Batch]) -> None:
         """After the last stage, may fit buffers such as thresholds on the training data."""
+
+
+def require_class_signal(routing: Routing) -> None:
+    if getattr(routing, "squash", None) == "unit":
+        raise CapskitError(
+            "With squash=unit every class capsule has length 1, so the scores cannot tell "
+            "classes apart. Choose another squash; agreement=unit works with any."
+        )

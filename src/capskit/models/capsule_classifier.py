@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts, require_range
-from capskit.models.base import Model, Output
+from capskit.models.base import Model, Output, require_class_signal
 from capskit.nn import (
     CapsuleLinear,
     PrimaryCapsules,
@@ -41,11 +40,7 @@ class CapsuleConfig:
             decoder_side=self.decoder_side,
         )
         require_range(self, ("reconstruction_weight",), 0, math.inf)
-        if getattr(self.routing, "squash", None) == "unit":
-            raise CapskitError(
-                "With squash=unit every class capsule has length 1, so the scores cannot tell "
-                "classes apart. Choose another squash; agreement=unit works with any."
-            )
+        require_class_signal(self.routing)
 
 
 class CapsuleClassifier(Model):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from capskit.core.settings import require_counts, require_range
 from capskit.core.task import Augmentation, Task
-from capskit.models.base import Model, Output
+from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.recipe import Recipe
 from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryMatrixCapsules, spread_loss
 from capskit.routing import EMRouting, Routing
@@ -28,6 +28,7 @@ class MatrixConfig:
             channels=self.channels, primary_types=self.primary_types, conv_types=self.conv_types
         )
         require_range(self, ("first_margin", "last_margin"), 0, 1)
+        require_class_signal(self.routing)
 
 
 class Matrix(Model):

@@ -97,8 +97,10 @@ class RoutedLayer(nn.Module):
             self.arrange(each if autocast else each.to(dtype), children)
             for each in (routed.pose, routed.activation)
         )
-        real = None
-        if children.mask is not None and activation.ndim > 2:  # a window of padding is padding
+        real = None if routed.mask is None else self.arrange(routed.mask, children)
+        if (
+            real is None and children.mask is not None and activation.ndim > 2
+        ):  # a window of padding is padding
             real = self.arrange(votes.count() > 0, children)[..., None].expand_as(activation)
         out = Capsules(pose, activation, real)
         if record is None:

@@ -87,6 +87,19 @@ class _Clusters(NamedTuple):
 _Previous = tuple[Tensor, _Clusters] | None
 
 
+class _TypeNorm(nn.BatchNorm1d):
+    """Batch norm of `(batch, parent, ...)` that also takes one example, and half precision."""
+
+    running_mean: Tensor
+
+    def forward(self, input: Tensor) -> Tensor:
+        values = input.to(self.running_mean.dtype)
+        if values.numel() > self.num_features:
+            return super().forward(values).to(input.dtype)
+        statistics = self.running_mean, self.running_var  # one value has none of its own
+        return F.batch_norm(values, *statistics, self.weight, self.bias).to(input.dtype)
+
+
 class EMRouter(nn.Module):
     progress: Tensor
 
@@ -100,11 +113,9 @@ class EMRouter(nn.Module):
         if options.annealing == "training":
             self.register_buffer("progress", torch.tensor(1.0))
         # No scale for the poses: the next layer's weights supply one.
-        self.pose_norm = (
-            nn.BatchNorm1d(parents, affine=False) if options.batch_norm else nn.Identity()
-        )
+        self.pose_norm = _TypeNorm(parents, affine=False) if options.batch_norm else nn.Identity()
         normalise_logits = options.batch_norm and options.activation != "proportion"
-        self.logit_norm = nn.BatchNorm1d(parents) if normalise_logits else nn.Identity()
+        self.logit_norm = _TypeNorm(parents) if normalise_logits else nn.Identity()
 
     def set_progress(self, progress: float) -> None:
         """Hears how far training is, from 0 to 1. Until it does, annealing counts as over."""

@@ -159,7 +159,9 @@ class Votes:
         if self._shared or not self._fusable():
             return plain
         if self._plain and self._window.grid == (1, 1):
-            return FusedSteps(self.poses, self._weight[0], iterations, leak, through_couplings)
+            return FusedSteps(
+                self.poses, self._weight.squeeze(0), iterations, leak, through_couplings
+            )
         return fused
 
     def _gaussian_step(

@@ -1,6 +1,7 @@
 """A run's folder and the files in it."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -31,8 +32,9 @@ def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Itera
         run = run.parent
     new = [path for path in (run, *run.parents) if not path.exists()]
     try:
+        ahead = itertools.count(1)
         while not _make(run) and out is None and not resume:  # another run took the name first
-            run = _numbered(stem, 1)
+            run = _numbered(stem, next(ahead))
         with _locked(run):
             if not (resume or overwrite) and any((run / name).exists() for name in _FILES):
                 raise CapskitError(

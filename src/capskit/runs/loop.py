@@ -72,11 +72,8 @@ class Loop:
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
         with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
-            # An overwritten run's files are replaced, and so never lost for nothing.
-            self.save()
-            folder.write_metrics(self.run, self.at.metrics)
-            if self.at.step == 0:
-                (self.run / folder.VALIDATION).unlink(missing_ok=True)
+            if self.at.step:
+                self.take_over()
             for index in range(self.at.stage, len(stages)):
                 if index > self.at.stage:
                     self.at.stage, self.at.stage_start = index, self.at.step
@@ -102,9 +99,9 @@ class Loop:
         while True:
             if at.step % self.steps_per_epoch == 0 and self.validate():
                 self.save()
-            if self.interrupted() or (self.spent(0) >= end and at.step > at.stage_start):
+            if at.step > at.stage_start and (self.interrupted() or self.spent(0) >= end):
                 return
-            if self.elapsed() - self.saved_at >= SAVE_EVERY_SECONDS:
+            if at.step and self.elapsed() - self.saved_at >= SAVE_EVERY_SECONDS:
                 self.save()
 
             batch, began = next(batches), self.elapsed()
@@ -160,6 +157,9 @@ class Loop:
         if at.step % _STEPS_PER_RECORD == 0 or at.step % self.steps_per_epoch == 0 or done == 1:
             self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
             at.recent_losses.clear()
+        if at.step == 1:  # not before: a run that cannot take a step must replace nothing
+            self.take_over()
+            (self.run / folder.VALIDATION).unlink(missing_ok=True)
         if self.report:
             epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
             self.report(
@@ -237,6 +237,11 @@ class Loop:
         line = {"split": split, "step": self.at.step, "epoch": epoch, "seconds": seconds, **values}
         self.at.metrics.append(line)
         folder.append_metrics(self.run, line)
+
+    def take_over(self) -> None:
+        """Makes the folder's files those of this state."""
+        self.save()
+        folder.write_metrics(self.run, self.at.metrics)
 
     def save(self) -> None:
         self.at.seconds = began = self.elapsed()
