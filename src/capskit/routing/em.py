@@ -24,7 +24,7 @@ _TINY = 1e-7
 class EMRouting(Routing):
     """Each parent is a Gaussian over its votes, and is active if they lie close together.
 
-    The defaults are tuned to learn quickly; `EMRouting.as_printed()` is the paper's procedure 1.
+    The defaults are chosen to learn quickly; `EMRouting.as_printed()` is the paper's procedure 1.
 
     Attributes:
         iterations: M-steps. One is no routing at all.
