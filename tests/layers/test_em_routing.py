@@ -210,6 +210,24 @@ def test_equal_votes_have_the_variance_of_the_floor(either_backend):
     assert_close(out.activation.logit(), -torch.full((1, 3), 0.2).log(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("transform", ["linear", "matrix"])
+def test_a_small_variance_survives_far_from_the_origin(transform):
+    layer = CapsuleConv2d(2, 16, 3, 16, 2, padding=1, routing=EMRouting(1), transform=transform)
+    layer.weight.data[:] = layer.weight.data[0, 0, 0].clone()
+    poses = 1000 + 0.1 * torch.randn(2, 3, 4, 2, 16)
+    ours = layer(poses).activation
+    assert_close(ours.double(), layer.double()(poses.double()).activation, atol=1e-3, rtol=0)
+
+
+def test_batch_norm_leaves_out_parents_that_see_only_padding():
+    layer = CapsuleConv2d(2, 4, 3, 4, 1, routing=EMRouting(batch_norm=True))
+    poses, mask = torch.randn(2, 3, 5, 2, 4), torch.ones(2, 3, 5, 2, dtype=torch.bool)
+    mask[:, :, 3:] = False
+    padded, plain = layer(poses, mask), layer(poses[:, :, :3])
+    assert_close(padded.pose[:, :, :3], plain.pose)
+    assert_close(padded.activation[:, :, :3], plain.activation)
+
+
 def test_one_active_child_is_copied_and_none_leaves_the_bias(either_backend):
     layer = with_votes(votes := torch.randn(4, 3, 5), EMRouting())
     assert_close(route(layer, [0, 1, 0, 0]).pose[0], votes[1])

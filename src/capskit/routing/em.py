@@ -15,9 +15,7 @@ from torch import Tensor, nn
 from capskit.core.capsules import Capsules
 from capskit.core.settings import require_choices, require_counts, require_flags, require_range
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.votes import Votes
-
-_TINY = 1e-7
+from capskit.routing.votes import LEAST_MASS, Votes
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,11 @@ class _TypeNorm(nn.BatchNorm1d):
         return F.batch_norm(values, *statistics, self.weight, self.bias).to(input.dtype)
 
 
+def _on_rows(norm: nn.Module, values: Tensor, real: Tensor | None) -> Tensor:
+    """Keeps parents that see only padding out of the batch's statistics."""
+    return norm(values) if real is None else values.index_put((real,), norm(values[real]))
+
+
 class EMRouter(nn.Module):
     progress: Tensor
 
@@ -129,21 +132,25 @@ class EMRouter(nn.Module):
         for iteration in range(options.iterations):
             clusters = step(votes, previous)
             if options.activation == "proportion":
-                share = clusters.mass / clusters.mass.sum(1, keepdim=True).clamp_min(_TINY)
-                log_activation = share.clamp_min(_TINY).log()
+                share = clusters.mass / clusters.mass.sum(1, keepdim=True).clamp_min(LEAST_MASS)
+                log_activation = share.clamp_min(LEAST_MASS).log()
             else:
                 logit = self._logit(clusters, iteration)
                 log_activation = F.logsigmoid(logit)
             previous = log_activation - self.per_entry * clusters.log_sigma, clusters
-        active = share if options.activation == "proportion" else self.logit_norm(logit).sigmoid()
-        return Capsules(self.pose_norm(clusters.mean), active)
+        masked = options.batch_norm and self.training and votes._mask is not None
+        real = votes.count() > 0 if masked else None
+        pose = _on_rows(self.pose_norm, clusters.mean, real)
+        if options.activation == "proportion":
+            return Capsules(pose, share)
+        return Capsules(pose, _on_rows(self.logit_norm, logit, real).sigmoid())
 
     def _logit(self, clusters: _Clusters, iteration: int) -> Tensor:
         options, mass = self.options, clusters.mass
         cost = self.per_entry * (clusters.mean.shape[2] * self.beta_u + clusters.entropy)
         if options.activation == "description_length":
             if options.mass == "relative":
-                mass = mass / mass.mean(1, keepdim=True).clamp_min(_TINY)
+                mass = mass / mass.mean(1, keepdim=True).clamp_min(LEAST_MASS)
             cost = cost * mass
         logit = options.inverse_temperature * (self.beta_a - cost)
         if options.annealing == "iterations":
@@ -178,7 +185,7 @@ class EMRouter(nn.Module):
         # With fewer children than entries, only the floor keeps the covariance positive. Rounding
         # must stay below it: hence float64, and a floor that grows with huge votes.
         deviation = (votes.dense() - mean[:, None]).double()
-        shares = (weights / mass.clamp_min(_TINY)[:, None]).double()
+        shares = (weights / mass.clamp_min(LEAST_MASS)[:, None]).double()
         covariance = torch.einsum("bij,bije,bijf->bjef", shares, deviation, deviation)
         floor = self.options.variance_floor + 1e-12 * covariance.diagonal(dim1=2, dim2=3)
         factor, _ = torch.linalg.cholesky_ex(covariance + floor.diag_embed())

@@ -10,7 +10,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.settings import require_choices, require_counts
 from capskit.core.squash import length, squash
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.votes import Votes
+from capskit.routing.votes import LEAST_MASS, Votes
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class EuclideanRouter(nn.Module):
             members = votes.normalise(-votes.distance(centre), hard=True)
             mass, mean, variance = votes.moments(members * weights)
             centre = mean.where(mass[..., None] > 0, centre)
-        share = mass / mass.mean(1, keepdim=True).clamp_min(1e-7)
+        share = mass / mass.mean(1, keepdim=True).clamp_min(LEAST_MASS)
         # EM's description length with a fixed variance, under which a tight member is a gain.
         cost = share * (self.beta_u - 1 + variance.mean(2))
         return Capsules(centre, (self.beta_a - cost).sigmoid())

@@ -15,7 +15,7 @@ from capskit.kernels.dynamic_routing.fused import FusedSteps
 
 Step = Callable[[int, Tensor | None], Tensor]
 
-_LEAST_MASS = 1e-7  # a parent with no children has the mean and the variance 0
+LEAST_MASS = 1e-7  # a parent with no children has the mean and the variance 0
 
 
 class Moments(NamedTuple):
@@ -132,7 +132,7 @@ class Votes:
     def moments(self, couplings: Tensor) -> Moments:
         """Each parent's `mass`, `mean` and `variance` under `(batch, child, parent)` weights."""
         mass = couplings.sum(1)
-        shares = couplings / mass.clamp_min(_LEAST_MASS)[:, None]
+        shares = couplings / mass.clamp_min(LEAST_MASS)[:, None]
         mean = self.pool(shares)
         squares = (self.dense() - mean[:, None]).square()
         return Moments(mass, mean, torch.einsum("bij,bije->bje", shares, squares))
@@ -179,15 +179,30 @@ class Votes:
             )
         options = reference.Options(self._window, self._matrix, "distance" if clusters else "none")
         weights = self._activation if weigh_children else self._presence()
+        # The sums are about a point among the votes, so that the variance does not cancel.
+        mean = self._heaviest_vote(weights) if mean is None else mean
         mass, first, second = self._cluster(weights, bias, mean, precision, options)
-        # The sums are about the previous mean, so that the variance does not cancel.
-        divisor = mass.clamp_min(_LEAST_MASS)[..., None]
+        divisor = mass.clamp_min(LEAST_MASS)[..., None]
         shift, filled = first / divisor, mass[..., None] / divisor  # filled is 1 but for no mass
-        if mean is None:
-            return Moments(mass, shift, (second / divisor - (2 - filled) * shift**2).clamp_min(0))
         away = shift - (1 - filled) * mean
         variance = second / divisor - away * (2 * shift - filled * away)
         return Moments(mass, filled * mean + shift, variance.clamp_min(0))
+
+    def _heaviest_vote(self, weights: Tensor) -> Tensor:
+        """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
+        (_, positions, types), unfold = weights.shape, self._window.unfold
+        slot = unfold(weights).argmax(1)
+        child = unfold(torch.arange(weights.numel()).view_as(weights)).gather(1, slot[:, None])
+        pose, weight = (
+            self._poses.detach().flatten(0, 2)[child],
+            self._weight.detach().flatten(0, 1),
+        )
+        weight = weight[slot % len(weight)]
+        if self._matrix:
+            vote = (pose.unflatten(2, (4, 4)) @ weight).flatten(2)
+        else:
+            vote = (weight @ pose[..., None])[..., 0]
+        return vote if self._offsets is None else vote + self._offsets[child // types % positions]
 
     def _cluster(
         self,
