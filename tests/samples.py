@@ -1,6 +1,7 @@
 """Generated data and small helpers that several tests share."""
 
 import gzip
+import itertools
 import json
 
 import numpy as np
@@ -47,6 +48,38 @@ def write_split(folder, prefix, images, labels):
 def write_bars(folder, test_seed=1, **options):
     write_split(folder, "train", *draw_bars(150, 0, **options))
     return write_split(folder, "t10k", *draw_bars(30, test_seed, **options))
+
+
+def norb_bytes(array):
+    magic = {"uint8": 0x1E3D4C55, "int32": 0x1E3D4C54}[array.dtype.name]
+    sizes = [*array.shape, 1, 1][: max(3, array.ndim)]
+    return np.array([magic, array.ndim, *sizes], "<i4").tobytes() + array.tobytes()
+
+
+def write_norb(folder, side=8, suffix=""):
+    """Every elevation and azimuth of each class once, shuffled; the class sets a bright row."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed, prefix in enumerate(
+        ["5x46789x9x18x6x2x96x96-training", "5x01235x9x18x6x2x96x96-testing"]
+    ):
+        rng = np.random.default_rng(seed)
+        rows = rng.permutation(list(itertools.product(range(5), range(9), range(0, 36, 2))))
+        pairs = rng.integers(100, 120, (len(rows), 2, side, side), dtype=np.uint8)
+        pairs[np.arange(len(rows)), :, rows[:, 0] + 1] = 250
+        info = np.pad(rows[:, 1:], [(0, 0), (1, 1)]).astype("<i4")
+        for role, array in {"dat": pairs, "cat": rows[:, 0].astype("<i4"), "info": info}.items():
+            content = norb_bytes(np.ascontiguousarray(array))
+            path = folder / f"smallnorb-{prefix}-{role}.mat{suffix}"
+            path.write_bytes(gzip.compress(content, 1) if suffix else content)
+    return folder
+
+
+def damaged_copies(content, count=150):
+    """Seeded cuts and changed bytes, half of them near the start."""
+    rng = np.random.default_rng(0)
+    for trial in range(count):
+        at = rng.integers(min(len(content), 24 if trial % 2 else len(content)))
+        yield content[:at] + (rng.bytes(1) + content[at + 1 :] if trial % 5 else b"")
 
 
 def metrics_of(run, split=None):

@@ -9,7 +9,6 @@ from samples import TINY_FLAGS
 
 import capskit
 from capskit.cli import commands, terminal
-from capskit.experiments.reproduce import EXPERIMENTS
 from capskit.kernels import native
 from capskit.runs.loop import Progress
 
@@ -76,10 +75,13 @@ def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
         ("train {bars} --out {run}", "already holds a run"),
         ("train {bars} --out {run}/metrics.jsonl", "Cannot make the folder"),
         ("train {bars} --init {run} --model cnn", "is a compact model"),
+        ("train {bars} --init {run} --set crop=0.5", "keeps that run's preprocessing"),
         ("evaluate absent {bars}", "no checkpoint at absent"),
         ("predict {run} {run}/metrics.jsonl", "is not an image"),
         ("predict {run} [red]\x1b[2J.png", "[red]\\x1b[2J.png"),
         ("reproduce capsnet", "capsnet-mnist"),
+        ("reproduce viewpoints --data {bars}", "does not say from where"),
+        ("reproduce compact-mnist --data {bars} --resume", "nothing to resume"),
         ("bench rooting", "Did you mean 'routing'"),
     ],
 )
@@ -113,13 +115,3 @@ def test_bench_runs_both_backends(command, kernel_calls):
     if sys.platform == "linux":
         votes = 32 * 1152 * 10 * 16 * 4 / 1e6
         assert case["auto"]["extra_mb"] < votes < case["reference"]["extra_mb"]
-
-
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_reproduce_prints_its_result_beside_the_published_one(name, bars, command):
-    status, out, err = command("reproduce", name, "--data", bars, "--out", "run", "--epochs", 1)
-    ours, published = out.splitlines()[1:3]
-    assert status == 0
-    assert f"{capskit.evaluate('run', bars)['accuracy']:.2%}" in ours
-    assert published.split() == ["published", "mnist", "99.75%", "0.25%"]
-    assert "do not compare" in err

@@ -5,7 +5,7 @@ import http.server
 import threading
 
 import pytest
-from samples import write_bars
+from samples import write_bars, write_norb
 
 from capskit import CapskitError
 from capskit.data import builtin
@@ -77,6 +77,16 @@ def test_a_damaged_file_in_the_cache_is_named_and_left_alone(served):
     with pytest.raises(CapskitError, match=rf"{path.name} is damaged"):
         read_data("mnist")
     assert path.read_bytes() == damaged
+
+
+def test_smallnorb_is_checked_by_md5(monkeypatch):
+    folder = write_norb(cache_folder() / "smallnorb")
+    sums = {n: hashlib.md5((folder / n).read_bytes()).hexdigest() for n in builtin.SMALLNORB.sums}
+    monkeypatch.setattr(builtin, "SMALLNORB", Download("smallnorb", (), sums))
+    assert read_data("smallnorb")["test"].images.shape == (810, 2, 48, 48)
+    next(folder.iterdir()).write_bytes(b"other")
+    with pytest.raises(CapskitError, match="checksum differs"):
+        read_data("smallnorb")
 
 
 def test_digits_need_no_download_and_their_splits_are_apart():

@@ -67,3 +67,12 @@ def test_flips_mirror_left_and_right():
     images, draws = torch.rand(2, 1, 4, 6), torch.tensor([[-0.5], [0.5]]).expand(2, DRAWS)
     expected = torch.stack([images[0].flip(-1), images[1]])
     assert_close(augment(images, draws, Augmentation(flip=True)), expected)
+
+
+def test_brightness_and_contrast_by_hand():
+    draws = torch.zeros(1, DRAWS)
+    draws[0, 5:] = torch.tensor([-1, 1])
+    changed = augment(
+        torch.tensor([[[[0.3, 0.7]]]]), draws, Augmentation(brightness=0.1, contrast=0.5)
+    )
+    assert changed.flatten().tolist() == pytest.approx([0.1, 0.7])

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 import capskit
-from capskit.cli import output
+from capskit.cli import output, reproductions
 from capskit.cli.terminal import progress_bar
 from capskit.core.errors import CapskitError
 
@@ -19,7 +19,12 @@ app = typer.Typer(
 )
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="digits, mnist, fashion-mnist or a folder of IDX files.")
+    str,
+    Argument(
+        metavar="DATA",
+        help="digits, mnist, fashion-mnist, smallnorb, an .npz file, or a folder of IDX or "
+        "smallNORB files.",
+    ),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
 Out = Annotated[
@@ -30,6 +35,7 @@ Minutes = Annotated[float | None, Option(help="Time to train and validate, acros
 Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what was trained in --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -52,7 +58,7 @@ def train(
     device: Device = "auto",
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
     resume: Resume = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train a model, and score it once on the test split."""
@@ -100,17 +106,23 @@ def predict(
 
 @app.command()
 def reproduce(
-    name: Annotated[str, Argument(metavar="NAME", help="capsnet-mnist or compact-mnist.")],
-    data: Annotated[str | None, Option(metavar="PATH", help="A local copy of the data.")] = None,
-    out: Out = None,
+    name: Annotated[
+        str,
+        Argument(metavar="NAME", help="capsnet-mnist, compact-mnist, matrix-mnist or viewpoints."),
+    ],
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="In place of the paper's data.")
+    ] = None,
+    out: Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")] = None,
     epochs: Epochs = None,
     minutes: Minutes = None,
     seed: Seed = None,
     device: Device = "auto",
     resume: Resume = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Run a named recipe, and print its result beside the published one."""
+    """Run a named recipe, and print its result beside the published one. Budgets are per run."""
     with progress_bar() as progress:
         result = capskit.reproduce(
             name,
@@ -121,9 +133,10 @@ def reproduce(
             seed=seed,
             device=device,
             resume=resume,
+            overwrite=overwrite,
             progress=progress,
         )
-    output.show(result, as_json, output.reproduction)
+    output.show(result, as_json, reproductions.show)
 
 
 @app.command()

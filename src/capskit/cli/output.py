@@ -32,18 +32,6 @@ def evaluation(result: Result) -> None:
     )
 
 
-def reproduction(result: Result) -> None:
-    published = result["published"]
-    rows = [
-        (label, printable(each["data"]), f"{each['accuracy']:.2%}", f"{1 - each['accuracy']:.2%}")
-        for label, each in (("this run", result), ("published", published))
-    ]
-    _table((result["name"], "data", "accuracy", "error"), rows)
-    print(f"Published: {published['source']}.")
-    print(f"Departures: {result['departures']}.")
-    print(f"This run took {result['seconds']:.0f} s on {_machine(result['machine'])}.")
-
-
 def benchmarks(result: Result) -> None:
     rows = []
     for name, case in result["cases"].items():
@@ -51,8 +39,8 @@ def benchmarks(result: Result) -> None:
         times = [f"{side['ms']:,.0f}" for side in sides]
         memory = ["-" if side["extra_mb"] is None else f"{side['extra_mb']:,.0f}" for side in sides]
         rows.append((name, *times, f"{case['speedup']:.1f}x", *memory))
-    _table(("case", "ms", "reference ms", "speed-up", "extra MB", "reference MB"), rows)
-    print(f"Forward and backward at batch {result['batch_size']}, on {_machine(result)}.")
+    table(("case", "ms", "reference ms", "speed-up", "extra MB", "reference MB"), rows)
+    print(f"Forward and backward at batch {result['batch_size']}, on {machine(result)}.")
 
 
 def installation(result: Result) -> None:
@@ -95,14 +83,14 @@ def _setting(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
 
 
-def _machine(machine: Result) -> str:
-    return f"{machine['cpu']}, {machine['threads']} threads, {machine['kernels']} kernels"
+def machine(facts: Result) -> str:
+    return f"{facts['cpu']}, {facts['threads']} threads, {facts['kernels']} kernels"
 
 
-def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    table = Table(box=None, pad_edge=False)
+def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if index else "left", overflow="fold")
+        grid.add_column(heading, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        grid.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(grid)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -48,15 +49,16 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     """A bar on a terminal; elsewhere a line now and then."""
     columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
     bar = Bar(*columns, console=errors, refresh_per_second=2, redirect_stdout=False, transient=True)
-    task, next_line = bar.add_task("", total=1), 1.0
+    task, last_line = bar.add_task("", total=1), -math.inf
 
     def show(progress: "Progress") -> None:
-        nonlocal next_line
+        nonlocal last_line
         if errors.is_terminal:
             bar.update(task, completed=progress.done, description=_status(progress))
             bar.start()
-        elif progress.seconds >= next_line:
-            next_line = progress.seconds + _SECONDS_PER_LINE
+        # An experiment's next run starts its clock again.
+        elif progress.seconds >= 1 and not 0 <= progress.seconds - last_line < _SECONDS_PER_LINE:
+            last_line = progress.seconds
             errors.print(_status(progress))
 
     try:

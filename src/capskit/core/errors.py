@@ -8,6 +8,12 @@ class CapskitError(ValueError):
     """Bad input, with a message that names the cause and the way out."""
 
 
+def some(names: Iterable[str], most: int = 10) -> str:
+    """The first few, for a message."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (", ..." if len(listed) > most else "")
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> CapskitError:
     """The error for a name that is not in a table, with the nearest one that is."""
     names = sorted(known)

@@ -30,7 +30,9 @@ class Augmentation:
     rotate: float = 0.0  # in degrees
     flip: bool = False  # mirror half the images, left to right
     whole_pixels: bool = False  # shift by whole pixels, which does not blur
+    brightness: float = 0.0  # added to every value
+    contrast: float = 0.0  # as a share of each value's distance from its image's mean
 
     def __post_init__(self) -> None:
-        require_range(self, ("shift", "zoom"), 0, 0.9)
+        require_range(self, ("shift", "zoom", "brightness", "contrast"), 0, 0.9)
         require_range(self, ("rotate",), 0, 180)

@@ -1,4 +1,4 @@
-"""Augments a whole batch in one resampling."""
+"""Augments a whole batch, with one resampling."""
 
 import math
 
@@ -8,14 +8,19 @@ from torch import Tensor
 
 from capskit.core.task import Augmentation
 
-DRAWS = 5
+DRAWS = 7
 
 
 def augment(images: Tensor, draws: Tensor, limits: Augmentation) -> Tensor:
-    """Moves `(batch, channels, H, W)` images as `draws` `(batch, DRAWS)`, in [-1, 1), decide.
+    """Changes `(batch, channels, H, W)` images as `draws` `(batch, DRAWS)`, in [-1, 1), decide.
 
     What comes into view is zero.
     """
+    if limits.brightness or limits.contrast:
+        lighter, stronger = draws[:, 5:, None, None, None].unbind(1)
+        from_mean = images - images.mean((1, 2, 3), keepdim=True)
+        change = limits.brightness * lighter + limits.contrast * stronger * from_mean
+        images = (images + change).clamp(0, 1)
     if not (limits.shift or limits.zoom or limits.rotate or limits.flip):
         return images
     height, width = images.shape[2:]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from capskit.data import idx
+from capskit.data import idx, norb
 from capskit.data.downloads import Download, fetch
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
@@ -30,6 +30,19 @@ FASHION_MNIST = Download(
         "train-labels-idx1-ubyte": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
         "t10k-images-idx3-ubyte": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
         "t10k-labels-idx1-ubyte": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+    },
+)
+# LeCun, Huang and Bottou 2004
+SMALLNORB = Download(
+    "smallnorb",
+    ("https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",),
+    {
+        "smallnorb-5x46789x9x18x6x2x96x96-training-dat.mat": "8138a0902307b32dfa0025a36dfa45ec",
+        "smallnorb-5x46789x9x18x6x2x96x96-training-cat.mat": "fd5120d3f770ad57ebe620eb61a0b633",
+        "smallnorb-5x46789x9x18x6x2x96x96-training-info.mat": "19faee774120001fc7e17980d6960451",
+        "smallnorb-5x01235x9x18x6x2x96x96-testing-dat.mat": "e9920b7f7b2869a8f1a12e945b2c166c",
+        "smallnorb-5x01235x9x18x6x2x96x96-testing-cat.mat": "fd5120d3f770ad57ebe620eb61a0b633",
+        "smallnorb-5x01235x9x18x6x2x96x96-testing-info.mat": "7c5b871cc69dcadec1bf6a18141f5edc",
     },
 )
 _GARMENTS = (
@@ -58,6 +71,11 @@ def fashion_mnist() -> Splits:
     return {name: dataclasses.replace(split, classes=_GARMENTS) for name, split in splits.items()}
 
 
+def smallnorb() -> Splits:
+    paths = fetch(SMALLNORB)
+    return {"train": norb.read_split(*paths[:3]), "test": norb.read_split(*paths[3:])}
+
+
 def _read(download: Download) -> Splits:
     paths = fetch(download)
     return {"train": idx.read_pair(*paths[:2]), "test": idx.read_pair(*paths[2:])}
@@ -67,4 +85,5 @@ BUILT_IN: dict[str, Callable[[], Splits]] = {
     "digits": digits,
     "fashion-mnist": fashion_mnist,
     "mnist": mnist,
+    "smallnorb": smallnorb,
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capskit.core.errors import CapskitError
-from capskit.data import idx
+from capskit.data import binary
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 20
 class Download:
     name: str
     addresses: tuple[str, ...]  # tried in turn; each serves every file with `.gz` added
-    # SHA-256 by file name, of the unpacked bytes: mirrors compress the same file differently.
+    # SHA-256 or MD5 by file name, of the unpacked bytes: mirrors compress a file differently.
     sums: Mapping[str, str]
 
 
@@ -36,11 +36,11 @@ def fetch(download: Download) -> list[Path]:
 
 def _is_intact(path: Path, expected: str) -> bool:
     try:
-        with idx.open_unpacked(path) as file:
-            digest = hashlib.sha256()
+        with binary.open_unpacked(path) as file:
+            digest = hashlib.new("md5" if len(expected) == 32 else "sha256", usedforsecurity=False)
             while piece := file.read(1 << 20):
                 digest.update(piece)
-    except idx.DAMAGE:
+    except binary.DAMAGE:
         return False
     return digest.hexdigest() == expected
 

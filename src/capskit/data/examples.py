@@ -2,8 +2,8 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -20,12 +20,16 @@ class Examples:
     images: Tensor  # (count, channels, height, width): uint8, or float32 in [0, 1]
     labels: Tensor  # (count,) indices into classes
     classes: tuple[str, ...]
+    views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
+    settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: Tensor | slice) -> Self:
-        return dataclasses.replace(self, images=self.images[indices], labels=self.labels[indices])
+        views = {axis: degrees[indices] for axis, degrees in self.views.items()}
+        images, labels = self.images[indices], self.labels[indices]
+        return dataclasses.replace(self, images=images, labels=labels, views=views)
 
     def batch(self, indices: Tensor | slice) -> Batch:
         return Batch(as_floats(self.images[indices]), self.labels[indices])

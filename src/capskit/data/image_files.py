@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, some
 from capskit.data.preprocessing import Preprocessing, border_level
 from capskit.data.sources import Source
 
@@ -48,12 +48,8 @@ def _images_below(folder: str) -> list[str]:
     if not images:
         raise CapskitError(f"{folder} holds no image files ({', '.join(_FORMATS)}).")
     if others:
-        log.warning("Skipped what is not named as an image (%d): %s", len(others), _some(others))
+        log.warning("Skipped what is not named as an image (%d): %s", len(others), some(others, 3))
     return images
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
 
 
 def read_image(path: str, preprocessing: Preprocessing) -> Tensor:
@@ -69,7 +65,7 @@ def read_image(path: str, preprocessing: Preprocessing) -> Tensor:
         raise CapskitError(f"{path} is not an image ({', '.join(_FORMATS)}).") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise CapskitError(f"Cannot read the image {path}: {error}") from error
-    size = preprocessing.shape[2], preprocessing.shape[1]
+    size = preprocessing.frame[1], preprocessing.frame[0]
     small = [np.array(band.convert("F").resize(size, Image.Resampling.BILINEAR)) for band in bands]
     return preprocessing.apply(torch.from_numpy(np.stack(small))[None] / 255)[0]
 

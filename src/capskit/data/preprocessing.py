@@ -19,37 +19,55 @@ _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Images are stretched to `shape`, `(channels, height, width)`, with values in [0, 1]."""
+    """Images are stretched to `frame`, and the model sees their middle, with values in [0, 1]."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # (channels, height, width) of that middle
+    frame: tuple[int, ...]  # (height, width)
+    standardise: bool = False
     background: float | None = None  # the grey behind the training images, if they share one
     kind: Literal["image"] = "image"
 
     @classmethod
-    def fitted_to(cls, examples: Examples) -> Self:
+    def fitted_to(cls, examples: Examples, crop: float = 1, standardise: bool = False) -> Self:
+        channels, *frame = examples.images.shape[1:]
+        shape = (channels, *(max(1, round(crop * side)) for side in frame))
         borders = border_level(as_floats(examples.images[:: len(examples) // 1000 + 1]))
         level = borders.median()
-        shared = ((borders - level).abs() < 0.1).float().mean() > 0.9
-        return cls(tuple(examples.images.shape[1:]), round(float(level), 3) if shared else None)
+        shared = not standardise and ((borders - level).abs() < 0.1).float().mean() > 0.9
+        return cls(shape, tuple(frame), standardise, round(float(level), 3) if shared else None)
 
-    def apply(self, images: Tensor) -> Tensor:
+    def apply(self, images: Tensor, crop: bool = True) -> Tensor:
         """Floats `(count, any channels, any height, any width)` to `(count, *shape)`."""
         channels, wanted = images.shape[1], self.shape[0]
-        if images.shape[2:] != self.shape[1:]:
-            images = F.interpolate(images, self.shape[1:], mode="bilinear", antialias=True)
+        if images.shape[2:] != self.frame:
+            images = F.interpolate(images, self.frame, mode="bilinear", antialias=True)
         if (channels, wanted) == (3, 1):
             images = (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
         elif channels not in (1, wanted):
             raise CapskitError(f"The images have {channels} channels; the model takes {wanted}.")
-        return images.expand(-1, *self.shape).clamp(0, 1)
+        if self.standardise:  # five deviations either way fill the range
+            spread, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
+            images = 0.5 + 0.1 * (images - mean) / spread.clamp_min(1 / 255)
+        images = images.expand(-1, wanted, *self.frame).clamp(0, 1)
+        return self.crop(images) if crop else images
 
-    def conform(self, examples: Examples) -> Examples:
-        shape = tuple(examples.images.shape[1:])
-        if shape == self.shape:
-            return examples
-        shapes = describe(shape), describe(self.shape)
-        log.info("Converting %s images from %s to the model's %s.", f"{len(examples):,}", *shapes)
-        pieces = [self.apply(as_floats(piece)) for piece in examples.images.split(256)]
+    def crop(self, images: Tensor) -> Tensor:
+        """The middle of `(count, channels, *frame)`."""
+        for axis in (1, 2):
+            margin = (self.frame[axis - 1] - self.shape[axis]) // 2
+            images = images.narrow(axis + 1, margin, self.shape[axis])
+        return images
+
+    def conform(self, examples: Examples, crop: bool = True) -> Examples:
+        """Training images are left uncropped, so that augmentation can bring their edges in."""
+        shape, framed = tuple(examples.images.shape[1:]), (self.shape[0], *self.frame)
+        if shape != framed:
+            counts = f"{len(examples):,}", describe(shape), describe(framed)
+            log.info("Converting %s images from %s to the model's %s.", *counts)
+        elif not self.standardise:
+            images = self.crop(examples.images) if crop else examples.images
+            return dataclasses.replace(examples, images=images)
+        pieces = [self.apply(as_floats(piece), crop) for piece in examples.images.split(256)]
         return dataclasses.replace(examples, images=torch.cat(pieces))
 
 

@@ -23,12 +23,15 @@ class Recipe:
     warmup: float = 0.1  # the share of a stage over which the rate rises
     validation: float = 0.1  # the share of the training data held out, within max_validation
     max_validation: int = 5000
+    crop: float = 1.0  # the share of each side that the model sees: the middle, after augmentation
+    standardise: bool = False  # give every image one mean and one spread
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def __post_init__(self) -> None:
         require_counts(batch_size=self.batch_size, max_validation=self.max_validation)
         require_range(self, ("weight_decay", "clip"), 0, math.inf)
         require_range(self, ("warmup",), 0, 0.9)
+        require_range(self, ("crop",), 0.1, 1)
         require_range(self, ("validation",), 0.001, 0.9)
         if not self.lr > 0:
             raise CapskitError(f"lr must be above 0, got {self.lr!r}.")

@@ -51,7 +51,8 @@ class Checkpoint:
         with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
             model = kind(config, task)
         model.load_state_dict({name: t for name, t in tensors.items() if name != _TRAINED_ON})
-        preprocessing = settings.override(Preprocessing(task.input_shape), header["preprocessing"])
+        plain = Preprocessing(task.input_shape, task.input_shape[1:])
+        preprocessing = settings.override(plain, header["preprocessing"])
         return cls(model.eval(), preprocessing, tensors[_TRAINED_ON])
 
     @classmethod

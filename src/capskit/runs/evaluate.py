@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, some
 from capskit.data.examples import UNKNOWN, Examples, split_to_score
 from capskit.data.sources import Source, read_data
 from capskit.models.base import Model
@@ -54,14 +54,15 @@ def evaluate(run: Source, data: Source, *, device: str = "auto") -> dict[str, An
 def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
     """Held-out examples in the model's image shape and class order, with warnings about them."""
     classes = checkpoint.model.classes
+    known = some(map(repr, classes))
     positions = {str(index): name for index, name in enumerate(classes)}
     if positions.keys() >= set(examples.classes) and not any(map(str.isdigit, classes)):
-        log.info("Reading the labels 0, 1, ... as the model's classes: %s.", _some(classes))
+        log.info("Reading the labels 0, 1, ... as the model's classes: %s.", known)
         examples = dataclasses.replace(
             examples, classes=tuple(map(positions.__getitem__, examples.classes))
         )
     if unknown := [name for name in examples.classes if name not in classes]:
-        problem = f"has labels that the model lacks: {_some(unknown)}. It knows {_some(classes)}"
+        problem = f"has labels that the model lacks: {some(map(repr, unknown))}. It knows {known}"
         if len(unknown) == len(examples.classes):
             raise CapskitError(f"The data to score only {problem}. Give data with those labels.")
         log.warning("The data to score (%s) %s. Those examples count as wrong.", split, problem)
@@ -87,7 +88,3 @@ def score(model: Model, examples: Examples, enough: Callable[[], bool] = lambda:
             break
     scores = torch.cat(pieces)
     return Scored(scores, examples.labels[: len(scores)], loss / len(scores) if labelled else None)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")

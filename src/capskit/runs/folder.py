@@ -27,6 +27,8 @@ def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Itera
 
     With no `out`, it is the next of runs/STEM, runs/STEM-2 and so on; to resume, the last.
     """
+    if resume and overwrite:
+        raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
     run = _numbered(stem, 0 if resume else 1) if out is None else Path(out).expanduser()
     if resume and run.name in _FILES and run.is_file():
         run = run.parent

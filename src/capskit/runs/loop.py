@@ -54,6 +54,7 @@ class Loop:
     ) -> None:
         self.state, self.at, self.model = state, state.position, state.checkpoint.model.to(device)
         self.training, self.validation = training, validation
+        self.crop = state.checkpoint.preprocessing.crop
         self.run, self.device, self.report = run, device, report
         self.steps_per_epoch = math.ceil(len(training) / state.recipe.batch_size)
         self.started = time.monotonic() - self.at.seconds
@@ -88,7 +89,7 @@ class Loop:
                 log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
                 return
         self.model.load_state_dict(self.state.best)
-        self.model.eval().finish(self.training.batches(SCORING_BATCH, self.device))
+        self.model.eval().finish(self.plain_batches())
         self.state.checkpoint.write(self.run / folder.MODEL)
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
@@ -134,8 +135,7 @@ class Loop:
         if stage.features is not None:
             self.model.eval()
             with torch.no_grad():
-                inputs = self.training.batches(SCORING_BATCH, self.device)
-                features = torch.cat([stage.features(batch.x).cpu() for batch in inputs])
+                features = torch.cat([stage.features(x).cpu() for x, _ in self.plain_batches()])
         first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
@@ -144,10 +144,15 @@ class Loop:
             for indices in chosen[done if epoch == first_epoch else 0 :]:
                 x, target = self.training.batch(indices)
                 if features is None:
-                    x = augment.augment(x, draws[indices], recipe.augmentation)
+                    x = self.crop(augment.augment(x, draws[indices], recipe.augmentation))
                 else:
                     x = features[indices]
                 yield Batch(x.to(self.device), target.to(self.device))
+
+    def plain_batches(self) -> Iterator[Batch]:
+        """The training examples once, in order and without augmentation."""
+        for x, target in self.training.batches(SCORING_BATCH, self.device):
+            yield Batch(self.crop(x), target)
 
     def finish_step(self, loss: float, rate: float) -> None:
         at = self.at

@@ -1,5 +1,6 @@
 """Where a run starts from: nothing, another run's weights, or its own saved state."""
 
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Mapping
@@ -22,6 +23,13 @@ from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
+
+
+def checked_seed(seed: object) -> int | None:
+    number = settings.convert("seed", seed, int | None)
+    if number is not None and not 0 <= number < 2**32:
+        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {number}.")
+    return number
 
 
 def apply_settings(
@@ -51,14 +59,19 @@ def new_run(
 ) -> RunState:
     kind = registry.model_named(name)
     config = parent.model.config if parent else kind.default_config
-    config, recipe = apply_settings(name, config, kind.recipe, options)
+    config, recipe = apply_settings(
+        name, config, kind.recipe, {**splits["train"].settings, **options}
+    )
     training, _ = training_and_validation(splits, recipe, seed)
     if len(training.classes) < 2:
         raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
-    preprocessing = Preprocessing.fitted_to(training)
+    preprocessing = Preprocessing.fitted_to(training, recipe.crop, recipe.standardise)
     trained_on = training.fingerprints()
     if parent:
-        preprocessing = Preprocessing(parent.preprocessing.shape, preprocessing.background)
+        for key in options.keys() & {"crop", "standardise"}:
+            raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
+        background = None if parent.preprocessing.standardise else preprocessing.background
+        preprocessing = dataclasses.replace(parent.preprocessing, background=background)
         trained_on = torch.cat([trained_on, parent.trained_on])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

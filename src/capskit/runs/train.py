@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import convert
-from capskit.data.examples import Examples, split_to_score
+from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.preprocessing import describe
-from capskit.data.sources import Source, read_data
+from capskit.data.sources import Source, read_data, read_training_data
 from capskit.models import registry
 from capskit.runs import folder, start
 from capskit.runs.budget import Budget
@@ -26,7 +25,7 @@ _DEFAULT_MODEL = "compact"
 
 
 def train(
-    data: Source,
+    data: Source | Splits,
     *,
     model: str | None = None,
     out: Source | None = None,
@@ -68,23 +67,21 @@ def train(
     Returns:
         What `evaluate` gives; its `split` says which was scored.
     """
-    if resume and overwrite:
-        raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
     if test is not None and no_test:
         raise CapskitError("--test names data to score and --no-test forbids it; give only one.")
-    if seed is not None and not 0 <= (seed := convert("seed", seed, int)) < 2**32:
-        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {seed}.")
-    budget, where = Budget.of(epochs, minutes), choose_device(device)
+    budget, where, seed = (
+        Budget.of(epochs, minutes),
+        choose_device(device),
+        start.checked_seed(seed),
+    )
     options = _merge(set or {}, batch_size=batch_size, lr=lr)
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
     name = _model_name(model, parent)
-    splits = read_data(data)
-    if "train" not in splits:
-        raise CapskitError(f"{data} has no training split, only: {', '.join(splits)}.")
+    splits = read_training_data(data)
     held_out = splits.get("test") if test is None else split_to_score(read_data(test))[1]
 
-    stem = f"{Path(os.path.abspath(data)).name}-{name}"
+    stem = name if isinstance(data, dict) else f"{Path(os.path.abspath(data)).name}-{name}"
     with folder.claim(out or None, stem, resume, overwrite) as run:
         if resume:
             state = start.resumed_run(run, model, options, splits, budget, seed)
@@ -93,7 +90,7 @@ def train(
         checkpoint = state.checkpoint
         training, validation = start.training_and_validation(splits, state.recipe, state.seed)
         _announce(state, training, len(validation), run)
-        training = checkpoint.preprocessing.conform(training)
+        training = checkpoint.preprocessing.conform(training, crop=False)
         validation = admit(checkpoint, validation, "validation")
         # Admitted now, so that unusable test data is refused before the time is spent.
         held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")

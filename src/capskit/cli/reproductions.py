@@ -1,0 +1,44 @@
+"""The results of `reproduce`, as text."""
+
+from capskit.cli.output import Result, machine, table
+from capskit.cli.terminal import printable
+
+
+def show(result: Result) -> None:
+    (_viewpoints if "viewpoints" in result else _accuracy)(result)
+    print(f"Published: {result['published']['source']}.")
+    print(f"Departures: {result['departures']}.")
+    print(f"This took {result['seconds']:.0f} s on {machine(result['machine'])}.")
+
+
+def _accuracy(result: Result) -> None:
+    sides = {"this run": result, "published": result["published"]}
+    if "control" in result:
+        sides["one iteration"] = {**result, **result["control"]}
+    rows = [
+        (label, printable(each["data"]), f"{each['accuracy']:.2%}", f"{1 - each['accuracy']:.2%}")
+        for label, each in sides.items()
+    ]
+    table((result["name"], "data", "accuracy", "error"), rows)
+    shares = ", ".join(f"{share:.2f}" for share in result["entropy"].values())
+    print(f"Entropy of the couplings by layer, where 1 is no routing: {shares}.")
+
+
+def _viewpoints(result: Result) -> None:
+    published, columns = result["published"], ("validation", "familiar", "novel", "novel_at_end")
+    rows = [
+        (axis, name, *(f"{100 * got[c]['mean']:.1f} ±{100 * got[c]['std']:.1f}" for c in columns))
+        for axis, models in result["viewpoints"].items()
+        for name, got in models.items()
+    ]
+    rows += [
+        (axis, f"{name} (paper)", *(f"{100 * got[c]:.1f}" if c in got else "" for c in columns))
+        for axis in result["viewpoints"]
+        for name, got in published["viewpoints"][axis].items()
+    ]
+    table(("new", "model", *(column.replace("_", " ") for column in columns)), rows)
+    print(
+        f"Accuracy in % on {printable(result['data'])}: the mean and standard deviation of "
+        f"{len(result['seeds'])} seeds. All but the last column are at matched validation "
+        f"accuracy. The paper's rows are on {published['data']}."
+    )

@@ -1,0 +1,103 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from samples import draw_bars, metrics_of, write_norb
+
+import capskit
+from capskit.data.sources import read_data
+from capskit.experiments import viewpoints
+from capskit.experiments.couplings import coupling_entropy
+from capskit.models.matrix import MatrixConfig, MatrixSmall
+from capskit.nn import CapsuleLinear
+from capskit.routing import DynamicRouting
+
+
+@pytest.fixture(autouse=True)
+def narrow(monkeypatch):
+    config = MatrixConfig(channels=4, primary_types=2, conv_types=(3,))
+    monkeypatch.setattr(MatrixSmall, "default_config", config)
+
+
+@pytest.fixture
+def turntable():
+    images, labels = draw_bars(108, 0)
+    np.savez("turntable.npz", x=images, y=labels, angle=np.arange(108) // 3 * 10)
+    return "turntable.npz"
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "figure"),
+    [
+        ("capsnet-mnist", "capsnet", "99.75%"),
+        ("compact-mnist", "compact", "99.75%"),
+        ("matrix-mnist", "matrix-small", "99.56%"),
+    ],
+)
+def test_a_result_stands_beside_the_published_one(name, model, figure, bars, command):
+    status, out, err = command("reproduce", name, "--data", bars, "--out", "out", "--epochs", 1)
+    ours, published, control = out.splitlines()[1:4]
+    assert status == 0
+    assert f"{capskit.evaluate(f'out/{model}', bars)['accuracy']:.2%}" in ours
+    assert published.split()[:3] == ["published", "mnist", figure]
+    assert "do not compare" in err
+    if name == "matrix-mnist":
+        assert f"{capskit.evaluate('out/one-iteration', bars)['accuracy']:.2%}" in control
+        assert capskit.load("out/one-iteration").config.routing.iterations == 1
+
+
+def test_entropy_is_a_share_of_that_of_uniform_couplings():
+    for iterations, expected in [(1, 1), (2, 2 - 0.75 * math.log2(3))]:
+        layer = CapsuleLinear(1, 1, 2, 1, routing=DynamicRouting(iterations, squash="unit"))
+        layer.weight.data = torch.tensor([1, 1 + math.log(3)]).view(1, 2, 1, 1)
+        share = coupling_entropy(torch.nn.Sequential(layer), torch.ones(9, 1, 1))["0"]
+        assert share == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("axis", "angles"), [("azimuth", {300, 320, 340, 0, 20, 40}), ("elevation", {30, 35, 40})]
+)
+def test_the_papers_viewpoint_splits(axis, angles, tmp_path):
+    data = read_data(write_norb(tmp_path))
+    splits, novel = viewpoints.divide(data, axis, seed=0)
+    assert all(set(each.views[axis].tolist()) == angles for each in splits.values())
+    assert not set(novel.views[axis].tolist()) & angles
+    sizes = len(splits["train"]) + len(splits["validation"]), len(splits["test"]), len(novel)
+    assert sizes == (270, 270, 540)
+    assert torch.isin(novel.fingerprints(), data["test"].fingerprints()).all()
+
+
+def test_data_without_a_test_split_is_divided_without_overlap(turntable):
+    splits, novel = viewpoints.divide(read_data(turntable), "azimuth", seed=0)
+    prints = torch.cat([each.fingerprints() for each in (*splits.values(), novel)])
+    assert len(prints.unique()) == len(prints) == 108
+    assert len(novel) == 72
+
+
+def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, command):
+    def interrupt(progress):
+        if progress.step == 2 and Path("out/azimuth-cnn-seed0").exists():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        capskit.reproduce("viewpoints", data=turntable, out="out", epochs=4, progress=interrupt)
+    line = "reproduce", "viewpoints", "--data", turntable, "--out", "out", "--epochs", 4
+    assert "already holds runs" in command(*line)[2]
+    models = json.loads(command(*line, "--resume", "--json")[1])["viewpoints"]["azimuth"]
+    for seed in range(3):
+        runs = {name: Path(f"out/azimuth-{name}-seed{seed}") for name in models}
+        curves = {n: [m["accuracy"] for m in metrics_of(r, "validation")] for n, r in runs.items()}
+        level = min(map(max, curves.values()))
+        for name, curve in curves.items():
+            nearest = np.abs(np.maximum.accumulate(curve) - level).min()
+            matched = models[name]["validation"]["by_seed"][seed]
+            assert abs(matched - level) == pytest.approx(nearest, abs=1e-5)
+
+    novel = viewpoints.divide(read_data(turntable), "azimuth", seed=2)[1]
+    at_end = capskit.evaluate(runs["cnn"], {"test": novel})["accuracy"]
+    assert models["cnn"]["novel_at_end"]["by_seed"][2] == at_end
+    rows = command(*line, "--resume")[1].splitlines()
+    assert f"{100 * models['cnn']['novel']['mean']:.1f} ±" in rows[2]

@@ -1,0 +1,72 @@
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from samples import damaged_copies, draw_bars
+
+from capskit import CapskitError
+from capskit.data.sources import read_data
+
+X, Y = draw_bars(9, 0)
+
+
+def read(**arrays):
+    np.savez_compressed("data.npz", **arrays)
+    return read_data("data.npz")
+
+
+@pytest.mark.parametrize(
+    "x", [X, X[:, None], X[..., None], X / 255, X.astype(">i4"), np.asfortranarray(X)]
+)
+@pytest.mark.parametrize("y", [Y, Y[:, None], Y.astype(float), Y.astype(str), Y.astype(bytes)])
+def test_any_layout_gives_the_same_examples(x, y):
+    examples = read(x=x, y=y)["train"]
+    images, labels = examples.batch(slice(None))
+    torch.testing.assert_close(images[:, 0], torch.from_numpy(X) / 255)
+    assert [examples.classes[label] for label in labels] == list(map(str, Y))
+
+
+@pytest.mark.parametrize("names", ["x_{0} y_{0}", "X_{0} Y_{0}", "{0}_images {0}_labels"])
+def test_splits_are_told_by_name(names):
+    arrays = {}
+    for size, split in enumerate(["train", "val", "test"], 3):
+        arrays |= dict(zip(names.format(split).split(), (X[:size], Y[:size]), strict=True))
+    sizes = {name: len(split) for name, split in read(**arrays).items()}
+    assert sizes == {"train": 3, "validation": 4, "test": 5}
+
+
+def test_angles_stay_with_their_images():
+    examples = read(x=X, y=Y, angle=5 * np.arange(9), note=np.array("hello"))["train"]
+    assert examples.take(torch.tensor([4, 2])).views["azimuth"].tolist() == [20, 10]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({}, "holds nothing"),
+        ({"arr_0": X, "arr_1": Y}, "holds 'arr_0', 'arr_1'"),
+        ({"x": X, "y": Y, "x_test": X}, "no test labels"),
+        ({"x": X, "images": X, "y": Y}, "Both 'x'"),
+        ({"x": X, "y": Y[:4]}, "9 images, but 'y' in data.npz has 4 labels"),
+        ({"x": X, "y": Y / 7}, "whole numbers or text"),
+        ({"x": X, "y": np.array(3)}, "one label per image"),
+        ({"x": X, "y": Y.astype(object)}, "Python objects"),
+        ({"x": X[:0], "y": Y[:0]}, r"shape \(0, 12, 12\)"),
+        ({"x": X.astype(str), "y": Y}, "images are numbers"),
+        ({"x": X - 1.5, "y": Y}, "rescale"),
+        ({"x": X * np.nan, "y": Y}, "from nan"),
+    ],
+)
+def test_what_is_wrong_is_named(arrays, message):
+    with pytest.raises(CapskitError, match=message):
+        read(**arrays)
+
+
+def test_damage_gives_the_same_data_or_a_clear_error():
+    read(x=X, y=Y)
+    for content in damaged_copies(Path("data.npz").read_bytes()):
+        Path("data.npz").write_bytes(content)
+        with contextlib.suppress(CapskitError):
+            assert (read_data("data.npz")["train"].images[:, 0].numpy() == X).all()
