@@ -77,6 +77,14 @@ def test_data_without_a_test_split_is_divided_without_overlap(turntable):
     assert len(novel) == 72
 
 
+@pytest.mark.parametrize("start", [90, 300, -60])
+def test_of_an_arc_the_first_third_is_familiar(start):
+    images, labels = draw_bars(54, 0)
+    np.savez("arc.npz", x=images, y=labels, angle=start + np.arange(54) // 9 * 30)
+    splits, _ = viewpoints.divide(read_data("arc.npz"), "azimuth", seed=0)
+    assert set(splits["train"].views["azimuth"].tolist()) == {start, start + 30}
+
+
 def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, command):
     def interrupt(progress):
         if progress.step == 2 and Path("out/azimuth-cnn-seed0").exists():
@@ -86,7 +94,8 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
         capskit.reproduce("viewpoints", data=turntable, out="out", epochs=4, progress=interrupt)
     line = "reproduce", "viewpoints", "--data", turntable, "--out", "out", "--epochs", 4
     assert "already holds runs" in command(*line)[2]
-    models = json.loads(command(*line, "--resume", "--json")[1])["viewpoints"]["azimuth"]
+    assert "began as viewpoints for 4 epochs" in command(*line, "--resume", "--seed", 1)[2]
+    models = json.loads(command(*line[:-2], "--resume", "--json")[1])["viewpoints"]["azimuth"]
     for seed in range(3):
         runs = {name: Path(f"out/azimuth-{name}-seed{seed}") for name in models}
         curves = {n: [m["accuracy"] for m in metrics_of(r, "validation")] for n, r in runs.items()}

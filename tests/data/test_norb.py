@@ -93,7 +93,7 @@ def test_the_papers_preprocessing_is_the_default_and_travels_with_the_run(tmp_pa
     assert (state.recipe.augmentation.contrast, state.recipe.augmentation.shift) == (0.8, 0)
 
     pixels = np.random.default_rng(0).integers(0, 100, (48, 48), dtype=np.uint8)
-    Image.fromarray(pixels).save("dim.png")
+    Image.fromarray(pixels).convert("RGB").save("dim.png")
     Image.fromarray(2 * pixels + 30).save("bright.png")
     dim, bright = capskit.predict(run, "dim.png", "bright.png")
     assert dim["scores"] == pytest.approx(bright["scores"], abs=1e-5)

@@ -28,13 +28,30 @@ def test_any_layout_gives_the_same_examples(x, y):
     assert [examples.classes[label] for label in labels] == list(map(str, Y))
 
 
-@pytest.mark.parametrize("names", ["x_{0} y_{0}", "X_{0} Y_{0}", "{0}_images {0}_labels"])
+@pytest.mark.parametrize(
+    "names", ["x_{0} y_{0}", "X_{0} Y_{0}", "{0}_images {0}_labels", "X{0} y{0}", "{0}X {0}Y"]
+)
 def test_splits_are_told_by_name(names):
     arrays = {}
     for size, split in enumerate(["train", "val", "test"], 3):
         arrays |= dict(zip(names.format(split).split(), (X[:size], Y[:size]), strict=True))
     sizes = {name: len(split) for name, split in read(**arrays).items()}
     assert sizes == {"train": 3, "validation": 4, "test": 5}
+
+
+def test_the_scale_is_not_mistaken(caplog):
+    splits = read(x=X / 255, y=Y, x_test=X / 255 * 1.01, y_test=Y)
+    torch.testing.assert_close(splits["test"].images, (splits["train"].images * 1.01).clamp(max=1))
+    assert "clipping to 0..1" in caplog.text
+    assert read(x=X / 1, y=Y, x_test=X / 255, y_test=Y)["test"].images.max() < 0.004
+    for mask in (X > 100, (X > 100).astype("u1")):
+        assert read(x=mask, y=Y)["train"].images.unique().tolist() == [0, 255]
+
+
+def test_other_arrays_are_passed_over(caplog):
+    others = {"label_names": Y[:3], "image_ids": Y, "meta": {"by": "me"}, "x_test": X}
+    assert list(read(images=X, labels=Y, **others)) == ["train"]
+    assert "Skipped the test split" in caplog.text
 
 
 def test_angles_stay_with_their_images():
@@ -47,7 +64,7 @@ def test_angles_stay_with_their_images():
     [
         ({}, "holds nothing"),
         ({"arr_0": X, "arr_1": Y}, "holds 'arr_0', 'arr_1'"),
-        ({"x": X, "y": Y, "x_test": X}, "no test labels"),
+        ({"x_test": X}, "no test labels"),
         ({"x": X, "images": X, "y": Y}, "Both 'x'"),
         ({"x": X, "y": Y[:4]}, "9 images, but 'y' in data.npz has 4 labels"),
         ({"x": X, "y": Y / 7}, "whole numbers or text"),
@@ -55,7 +72,7 @@ def test_angles_stay_with_their_images():
         ({"x": X, "y": Y.astype(object)}, "Python objects"),
         ({"x": X[:0], "y": Y[:0]}, r"shape \(0, 12, 12\)"),
         ({"x": X.astype(str), "y": Y}, "images are numbers"),
-        ({"x": X - 1.5, "y": Y}, "rescale"),
+        ({"x": X - 200.0, "y": Y}, "rescale"),
         ({"x": X * np.nan, "y": Y}, "from nan"),
     ],
 )

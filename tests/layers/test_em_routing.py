@@ -228,6 +228,21 @@ def test_batch_norm_leaves_out_parents_that_see_only_padding():
     assert_close(padded.activation[:, :, :3], plain.activation)
 
 
+def test_logits_of_minus_200_and_distant_votes_still_share_out_each_child(either_backend):
+    layer = with_votes(1000 * torch.randn(6, 3, 5), EMRouting())
+    layer.router.beta_a.data.fill_(-200)
+    out = route(layer, torch.ones(6))
+    gradients = torch.autograd.grad(out.pose.sum(), list(layer.parameters()))
+    assert all(each.isfinite().all() for each in (out.pose, *gradients))
+    assert_close(route(layer, torch.ones(6), couplings=True)[1].sum(-1), torch.ones(3, 1, 6))
+
+
+def test_a_childs_activation_gets_a_real_gradient(either_backend):
+    active = torch.rand(7, requires_grad=True)
+    route(with_votes(torch.randn(7, 3, 5), EMRouting()), active).activation.sum().backward()
+    assert active.grad.abs().min() > 1e-4
+
+
 def test_one_active_child_is_copied_and_none_leaves_the_bias(either_backend):
     layer = with_votes(votes := torch.randn(4, 3, 5), EMRouting())
     assert_close(route(layer, [0, 1, 0, 0]).pose[0], votes[1])

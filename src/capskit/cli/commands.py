@@ -35,7 +35,6 @@ Minutes = Annotated[float | None, Option(help="Time to train and validate, acros
 Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what was trained in --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -58,7 +57,7 @@ def train(
     device: Device = "auto",
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
     resume: Resume = False,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model, and score it once on the test split."""
@@ -119,7 +118,6 @@ def reproduce(
     seed: Seed = None,
     device: Device = "auto",
     resume: Resume = False,
-    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Run a named recipe, and print its result beside the published one. Budgets are per run."""
@@ -133,7 +131,6 @@ def reproduce(
             seed=seed,
             device=device,
             resume=resume,
-            overwrite=overwrite,
             progress=progress,
         )
     output.show(result, as_json, reproductions.show)

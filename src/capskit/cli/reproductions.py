@@ -8,7 +8,10 @@ def show(result: Result) -> None:
     (_viewpoints if "viewpoints" in result else _accuracy)(result)
     print(f"Published: {result['published']['source']}.")
     print(f"Departures: {result['departures']}.")
-    print(f"This took {result['seconds']:.0f} s on {machine(result['machine'])}.")
+    print(
+        f"Each run had {result['budget']}. This took {result['seconds']:.0f} s on "
+        f"{machine(result['machine'])}."
+    )
 
 
 def _accuracy(result: Result) -> None:

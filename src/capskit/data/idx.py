@@ -18,7 +18,7 @@ _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORE
 
 
 def read_pair(images_path: Path, labels_path: Path) -> Examples:
-    images = arrays.as_images(binary.read_array(images_path, _header), str(images_path))
+    [images] = arrays.as_images({str(images_path): binary.read_array(images_path, _header)})
     labels = binary.read_array(labels_path, _header)
     return arrays.labelled(images, labels, str(images_path), str(labels_path))
 

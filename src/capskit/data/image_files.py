@@ -65,6 +65,12 @@ def read_image(path: str, preprocessing: Preprocessing) -> Tensor:
         raise CapskitError(f"{path} is not an image ({', '.join(_FORMATS)}).") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise CapskitError(f"Cannot read the image {path}: {error}") from error
+    if preprocessing.shape[0] == 2:  # such as a stereo pair, which no picture file holds
+        bands = (Image.merge("RGB", bands).convert("L"),) if len(bands) == 3 else bands
+    elif preprocessing.shape[0] == 4:
+        raise CapskitError(
+            f"The model takes 4 channels, and {path} gives 1 or 3. Use capskit.load."
+        )
     size = preprocessing.frame[1], preprocessing.frame[0]
     small = [np.array(band.convert("F").resize(size, Image.Resampling.BILINEAR)) for band in bands]
     return preprocessing.apply(torch.from_numpy(np.stack(small))[None] / 255)[0]

@@ -39,6 +39,10 @@ def read_data(source: Source | Splits) -> Splits:
     for reader in READERS.values():
         if splits := reader(path):
             return splits
+    if path.is_file():
+        choices += " For one of a set of files, give their folder."
+    elif archive := min(path.glob("*.npz"), default=None):
+        choices = f"Did you mean {archive}?"
     raise CapskitError(f"Found no data that capskit can read in {path}. {choices}")
 
 

@@ -65,5 +65,5 @@ MATRIX = Experiment(
     },
     departures="the small network; a far shorter run; a tempered E-step, relative masses and "
     "batch norm; a margin and a rate that fit the run; smaller batches; clipped gradients; "
-    "2,000 training images held out for validation",
+    "5,000 training images held out for validation",
 )

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.errors import unknown_name
 from capskit.data.sources import Source, read_training_data
 from capskit.experiments import mnist, viewpoints
 from capskit.experiments.info import machine
-from capskit.experiments.trial import Trial
-from capskit.runs import folder
+from capskit.experiments.trial import Trial, claim
 from capskit.runs.budget import Budget
 from capskit.runs.loop import Progress
 from capskit.runs.start import checked_seed
@@ -32,7 +31,6 @@ def reproduce(
     seed: int | None = None,
     device: str = "auto",
     resume: bool = False,
-    overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
     """Runs a named recipe, and gives its results with the `published` ones and the `departures`.
@@ -45,30 +43,12 @@ def reproduce(
     experiment, budget, seed = EXPERIMENTS[name], Budget.of(epochs, minutes), checked_seed(seed)
     source, started = experiment.data if data is None else data, time.monotonic()
     splits = read_training_data(source)
-    with folder.claim(out or None, name, resume, overwrite) as root:
-        if resume != any(root.glob(f"*/{folder.RESUME}")) and not overwrite:
-            raise CapskitError(
-                f"There is nothing to resume in {root}. Leave out --resume to start anew."
-                if resume
-                else f"{root} already holds runs. Add --resume to go on with them, --overwrite to "
-                "replace them, or choose another --out."
-            )
-        trial = Trial(
-            source=str(source),
-            splits=splits,
-            out=root,
-            budget=budget,
-            default_budget=experiment.budget,
-            seed=seed or 0,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-            progress=progress,
-        )
-        result = experiment.run(trial)
+    with claim(out, name, budget, experiment.budget, seed, resume) as (root, budget, seed):
+        result = experiment.run(Trial(str(source), splits, root, budget, seed, device, progress))
     return {
         "name": name,
         "data": str(source),
+        "budget": str(budget),
         **result,
         "seconds": round(time.monotonic() - started, 1),
         "published": {"data": experiment.data, **experiment.published},

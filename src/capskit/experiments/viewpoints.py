@@ -5,11 +5,11 @@ The experiment is that of Hinton, Sabour and Frosst 2018, section 5.1.
 
 import dataclasses
 import logging
-import shutil
 import statistics
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
@@ -27,32 +27,40 @@ log = logging.getLogger(__name__)
 
 MODELS = ("matrix-small", "cnn")
 _SEEDS = 3
+_MATCH = 0.03  # the largest gap in validation accuracy that gets no warning
 # The same for both, and no rotation or zoom, which would stand in for new viewpoints.
 _SETTINGS = {"batch_size": 32, "shift": 1 / 16, "whole_pixels": True, "zoom": 0, "rotate": 0}
 _REACHED = "reached"  # a run's folder of checkpoints, each named by its validation accuracy
 
 
-def _remoteness(axis: str, examples: Examples) -> Tensor:
-    """Orders viewpoints from the azimuth 0, or from the lowest elevation."""
-    degrees = examples.views[axis]
-    if not degrees.isfinite().all():
+def _remoteness(axis: str, examples: list[Examples]) -> list[Tensor]:
+    """Orders each one's viewpoints along the first's arc; a full circle, outwards from 0."""
+    angles = [each.views[axis] for each in examples]
+    if not torch.cat(angles).isfinite().all():
         raise CapskitError(f"Some image's {axis} is not a finite number.")
+    if axis != "azimuth":
+        return angles
+    around = (angles[0] % 360).unique()
+    gaps = around.diff(prepend=around[-1:] - 360)
+    if gaps.max() > max(2 * gaps.median(), 45):
+        return [(each - around[gaps.argmax()]) % 360 for each in angles]
     # Of two azimuths that are as near, the negative one comes first, as in the paper's 300 to 40.
-    return ((degrees + 180) % 360 - 180 + 0.01).abs() if axis == "azimuth" else degrees
+    return [((each + 180) % 360 - 180 + 0.01).abs() for each in angles]
 
 
 def divide(splits: Splits, axis: str, seed: int) -> tuple[Splits, Examples]:
     """Training, validation and test examples from a third of the angles; and the other tests."""
-    tested, angles = (
-        splits.get("test", splits["train"]),
-        _remoteness(axis, splits["train"]).unique(),
+    tested = splits.get("test", splits["train"])
+    orders = _remoteness(axis, [splits["train"], tested])
+    angles = orders[0].unique()
+    known, seen = (each <= angles[len(angles) // 3 - 1] for each in orders)
+    every_class = len(splits["train"].labels[known].unique()) == len(
+        splits["train"].labels.unique()
     )
-    limit = angles[len(angles) // 3 - 1]
-    known, seen = (_remoteness(axis, each) <= limit for each in (splits["train"], tested))
-    if len(angles) < 3 or seen.all() or not seen.any():
+    if len(angles) < 3 or seen.all() or not seen.any() or not every_class:
         raise CapskitError(
-            f"The {axis} needs three angles or more, and test images both in the first third of "
-            "them and beyond."
+            f"The {axis} needs three angles or more, every class in the first third of them, and "
+            "test images both there and beyond."
         )
     training = splits["train"].take(known)
     if "test" in splits:
@@ -72,6 +80,8 @@ def _run(trial: Trial) -> dict[str, Any]:
             ".npz file with x, y and angle, in degrees."
         )
     seeds = [(trial.seed + index) % 2**32 for index in range(_SEEDS)]
+    if "validation" in trial.splits:
+        log.info("The validation split is not used: one is drawn from the familiar viewpoints.")
     log.info("%d runs follow.", len(axes) * len(seeds) * len(MODELS))
     results = {}
     for axis in axes:
@@ -96,6 +106,9 @@ def _compare(trial: Trial, axis: str) -> dict[str, dict[str, float]]:
     results = {}
     for name, steps in reached.items():
         nearest = min(steps, key=lambda each: abs(each - level))
+        if abs(nearest - level) > _MATCH:
+            figures = runs[name], 100 * nearest, 100 * level
+            log.warning("The match is poor: %s validates at %.1f%%, and not at %.1f%%.", *figures)
         results[name] = {
             "validation": nearest,
             "familiar": accuracy(steps[nearest], splits["test"]),
@@ -108,8 +121,6 @@ def _compare(trial: Trial, axis: str) -> dict[str, dict[str, float]]:
 def _train_keeping_steps(trial: Trial, run: str, model: str) -> dict[float, Path]:
     """By validation accuracy: the first checkpoint that had it, for each new best."""
     kept = trial.out / run / _REACHED
-    if trial.overwrite:
-        shutil.rmtree(kept, ignore_errors=True)
 
     def keep(accuracy: float | None) -> None:
         if accuracy is not None and not (path := kept / f"{accuracy:.6f}.safetensors").exists():
@@ -155,5 +166,5 @@ VIEWPOINTS = Experiment(
         "source": "Hinton, Sabour and Frosst 2018, with the full-size network and a larger CNN",
     },
     departures="matrix-small and its recipe; far shorter runs; the models are matched on "
-    "validation images and not on test images, each at the first epoch that reached the level",
+    "validation images and not on test images, each at its checkpoint nearest to the level",
 )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, Task
 from capskit.models.recipe import Recipe
-from capskit.routing import Routing
+from capskit.routing import EMRouting, Routing
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,4 +125,12 @@ def require_class_signal(routing: Routing) -> None:
         raise CapskitError(
             "With squash=unit every class capsule has length 1, so the scores cannot tell "
             "classes apart. Choose another squash; agreement=unit works with any."
+        )
+    if isinstance(routing, EMRouting) and (routing.activation, routing.iterations) == (
+        "proportion",
+        1,
+    ):
+        raise CapskitError(
+            "With one iteration all class capsules have the same proportion, so the scores cannot "
+            "tell classes apart. Choose another activation, or more iterations."
         )

@@ -57,9 +57,10 @@ def configure(config: Any, options: Mapping[str, object]) -> Any:
     if "routing" in options and hasattr(config, "routing"):
         routing = options["routing"]
         if not isinstance(routing, Routing):
-            routing = routings.routing_named(str(routing))
-            if type(routing) is type(config.routing):  # naming it again keeps its settings
-                routing = config.routing
+            again = routings.ROUTINGS.get(str(routing)) is type(
+                config.routing
+            )  # keeps its settings
+            routing = config.routing if again else routings.routing_named(str(routing))
         config = dataclasses.replace(config, routing=routing)
     return settings.override(config, options)
 

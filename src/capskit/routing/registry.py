@@ -13,11 +13,14 @@ ROUTINGS: dict[str, type[Routing]] = {
     "kmeans": KMeansRouting,
     "uniform": UniformRouting,
 }
+PRESETS: dict[str, Routing] = {"em-printed": EMRouting.as_printed()}
 
 
 def routing_named(name: str) -> Routing:
+    if name in PRESETS:
+        return PRESETS[name]
     if name not in ROUTINGS:
-        raise unknown_name("routing", name, ROUTINGS)
+        raise unknown_name("routing", name, [*ROUTINGS, *PRESETS])
     return ROUTINGS[name]()
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, some
 from capskit.core.task import Task
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.sources import Source
@@ -62,9 +62,10 @@ class Checkpoint:
         if path.is_dir():
             path /= folder.MODEL
         if not path.is_file():
+            below = [str(each.parent) for each in sorted(path.parent.glob(f"*/{path.name}"))]
             raise CapskitError(
                 f"There is no checkpoint at {path}. Give a folder that `capskit train` wrote, or "
-                f"its {folder.MODEL}."
+                f"its {folder.MODEL}." + (f" There are runs in {some(below, 3)}." if below else "")
             )
         tensors, header = files.read_tensors(path, "model")
         with files.understanding(path):
