@@ -196,6 +196,13 @@ def test_entropy_alone_ignores_the_mass():
         assert_close(route(layer, [level] * 7).activation[0], expected)
 
 
+@pytest.mark.parametrize("variance", ["diagonal", "full"])
+def test_sharpness_multiplies_the_log_density(variance, either_backend):
+    votes, options = torch.randn(7, 3, 5), {"variance": variance, "activation": "proportion"}
+    routings = EMRouting(sharpness=5, **options), EMRouting(entries="sum", **options)
+    assert_close(*(route(with_votes(votes, each), torch.ones(7)).pose for each in routings))
+
+
 def test_the_temperature_can_rise_over_training():
     layer = with_votes(torch.randn(7, 3, 5), EMRouting(1, annealing="training"))
     last = route(layer, torch.ones(7)).activation.logit()

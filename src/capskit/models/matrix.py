@@ -17,7 +17,7 @@ class MatrixConfig:
     channels: int = 32
     primary_types: int = 32
     conv_types: tuple[int, ...] = (32, 32)  # 3x3 capsule layers; the first has stride 2
-    routing: Routing = field(default_factory=lambda: EMRouting(batch_norm=True))
+    routing: Routing = field(default_factory=lambda: EMRouting(sharpness=2, batch_norm=True))
     coordinates: bool = True
     # The spread loss's margin rises between these over the first half of a run.
     first_margin: float = 0.2
@@ -50,7 +50,7 @@ class Matrix(Model):
             nn.BatchNorm2d(config.channels),
             nn.ReLU(inplace=True),
         )
-        self.primary = PrimaryMatrixCapsules(config.channels, config.primary_types)
+        self.primary = PrimaryMatrixCapsules(config.channels, config.primary_types, batch_norm=True)
         self.hidden, types = nn.Sequential(), config.primary_types
         for index, parents in enumerate(config.conv_types):
             # Layers beyond the paper's two are padded, or they would use up the grid.

@@ -33,6 +33,7 @@ class EMRouting(Routing):
         weigh_children: whether a vote counts in proportion to its child's activation.
         entries: the log density and the entropy are the "mean" or the "sum" over a pose's entries.
             With the sum, assignments turn hard at once, and learning is slow.
+        sharpness: multiplies the log density in the E-step. At 0, votes have no say in routing.
         mass: in the description length, "relative" to the mean over parent types, or "absolute".
         inverse_temperature: multiplies the activation's logit.
         annealing: it is "constant", rises over "iterations" as 1 - 0.95^t, or over "training".
@@ -46,6 +47,7 @@ class EMRouting(Routing):
     activation: Literal["description_length", "entropy", "proportion"] = "description_length"
     weigh_children: bool = True
     entries: Literal["mean", "sum"] = "mean"
+    sharpness: float = 1.0
     mass: Literal["relative", "absolute"] = "relative"
     inverse_temperature: float = 1.0
     annealing: Literal["constant", "iterations", "training"] = "constant"
@@ -56,7 +58,7 @@ class EMRouting(Routing):
         require_choices(self, "variance", "activation", "entries", "mass", "annealing")
         require_range(self, ("variance_floor", "fixed_variance"), 1e-12, math.inf)
         require_flags(weigh_children=self.weigh_children, batch_norm=self.batch_norm)
-        require_range(self, ("inverse_temperature",), 0, math.inf)
+        require_range(self, ("sharpness", "inverse_temperature"), 0, math.inf)
 
     @classmethod
     def as_printed(cls, iterations: int = 3) -> Self:
@@ -68,7 +70,8 @@ class EMRouting(Routing):
         return EMRouter(self, shape)
 
     def weight_std(self, shape: LayerShape) -> float:
-        return length_keeping_std(shape)
+        # Batch norm undoes the scale, and smaller weights turn faster.
+        return length_keeping_std(shape) * (0.4 if self.batch_norm else 1)
 
 
 class _Clusters(NamedTuple):
@@ -110,6 +113,7 @@ class EMRouter(nn.Module):
         super().__init__()
         self.options, parents = options, shape.parents
         self.per_entry = 1 / shape.out_dim if options.entries == "mean" else 1.0
+        self.tempering = options.sharpness * self.per_entry
         if options.activation != "proportion":
             self.beta_a = nn.Parameter(torch.zeros(parents))
             self.beta_u = nn.Parameter(torch.zeros(parents))
@@ -137,7 +141,7 @@ class EMRouter(nn.Module):
             else:
                 logit = self._logit(clusters, iteration)
                 log_activation = F.logsigmoid(logit)
-            previous = log_activation - self.per_entry * clusters.log_sigma, clusters
+            previous = log_activation - self.tempering * clusters.log_sigma, clusters
         masked = options.batch_norm and self.training and votes._mask is not None
         real = votes.count() > 0 if masked else None
         pose = _on_rows(self.pose_norm, clusters.mean, real)
@@ -161,7 +165,7 @@ class EMRouter(nn.Module):
         options, gaussians = self.options, None
         if previous is not None:
             bias, last = previous
-            gaussians = bias, last.mean, self.per_entry / last.spread
+            gaussians = bias, last.mean, self.tempering / last.spread
         mass, mean, variance = votes._gaussian_step(gaussians, options.weigh_children)
         if options.variance == "diagonal":
             variance = variance + options.variance_floor
@@ -178,7 +182,7 @@ class EMRouter(nn.Module):
             bias, last = previous
             deviation = (votes.dense() - last.mean[:, None]).permute(0, 2, 3, 1)
             white = torch.linalg.solve_triangular(last.spread, deviation.double(), upper=False)
-            logits = bias[:, None] - 0.5 * self.per_entry * white.square().sum(2).mT.to(bias.dtype)
+            logits = bias[:, None] - 0.5 * self.tempering * white.square().sum(2).mT.to(bias.dtype)
         weights = votes.normalise(logits)
         weights = weights * votes.activation[..., None] if self.options.weigh_children else weights
         mass, mean, _ = votes.moments(weights)
