@@ -54,12 +54,6 @@ void from_lanes(const Sizes& sizes, const Vector* vectors, Index count, Index si
       for (Index k = 0; k < size; ++k) *values++ = vectors[j / kLanes * size + k][j % kLanes];
 }
 
-CAPSKIT_INLINE float lane_sum(Vector values) {
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
-  return sum;
-}
-
 CAPSKIT_INLINE float lane_max(Vector values) {
   float top = values[0];
   for (int lane = 1; lane < kLanes; ++lane) top = std::max(top, values[lane]);
@@ -203,8 +197,8 @@ class Worker {
     Vector tops = (sizes_.leak ? 0 : -FLT_MAX) - Vector{}, sums{};
     for (Index k = c; k < end; k += kBlock) tops = select(shares_[k] > tops, shares_[k], tops);
     const float top = lane_max(tops);
-    for (Index k = c; k < end; k += kBlock) sums += shares_[k] = exp_nonpositive(shares_[k] - top);
-    const float scale = 1 / (lane_sum(sums) + (sizes_.leak ? exp_nonpositive(Vector{} - top)[0] : 0));
+    for (Index k = c; k < end; k += kBlock) sums += shares_[k] = exponential(shares_[k] - top);
+    const float scale = 1 / (lane_sum(sums) + (sizes_.leak ? exponential(Vector{} - top)[0] : 0));
     for (Index k = c; k < end; k += kBlock) shares_[k] *= scale;
   }
 

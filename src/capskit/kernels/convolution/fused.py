@@ -75,7 +75,7 @@ class _Layout:
             filters.append(_Cut(kernel, 1, 0, 0, axis.filters))
             outputs.append(_Cut(out_size, tiles, tile, 0, axis.outputs))
             points.append(axis.point_of_plane)
-        self.images, self.filters, self.outputs = (_Tiling(*c) for c in (images, filters, outputs))
+        self.inputs, self.filters, self.outputs = (_Tiling(*c) for c in (images, filters, outputs))
         point_of_plane = (points[0][:, None] * len(outputs[1].matrix) + points[1]).flatten()
         # Term t multiplies planes `self.plane[t]` of images and filters into `self.point[t]`.
         self.point, self.plane = point_of_plane.sort(stable=True)
@@ -98,7 +98,7 @@ def tiled_conv2d(
     """`reference.conv2d`, then the planes of the images and the filters, for the backward pass."""
     native.require_shapes(weight=(weight, (len(weight), images.shape[1], *weight.shape[2:])))
     layout = _Layout(images.shape[2:], weight.shape[2:], stride, padding, tile)
-    inputs, filters = layout.images.expand(images), layout.filters.expand(weight)
+    inputs, filters = layout.inputs.expand(images), layout.filters.expand(weight)
     sums = _products(inputs, layout.plane, filters.transpose(0, 2), layout.plane, layout.point)
     return layout.outputs.collapse(sums), inputs, filters
 
@@ -118,7 +118,7 @@ def tiled_conv2d_backward(
     """The gradients of the images and of the weight, as far as `wanted`."""
     layout = _Layout(size, kernel, stride, padding, tile)
     sums, point, plane = layout.outputs.expand(gradient), layout.point, layout.plane
-    jobs = [(layout.images, sums, filters), (layout.filters, sums.transpose(0, 2), inputs)]
+    jobs = [(layout.inputs, sums, filters), (layout.filters, sums.transpose(0, 2), inputs)]
     return [
         tiling.collapse(_products(left, point, right, plane, plane))
         for (tiling, left, right), is_wanted in zip(jobs, wanted, strict=True)

@@ -32,8 +32,14 @@ CAPSKIT_INLINE Vector select(Integers condition, Vector yes, Vector no) {
   return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
 }
 
-// e^x for x <= 0, to about 2e-7: 2^n times the Taylor series of what is left over.
-CAPSKIT_INLINE Vector exp_nonpositive(Vector x) {
+CAPSKIT_INLINE float lane_sum(Vector values) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
+  return sum;
+}
+
+// e^x for x < 88, to about 2e-7: 2^n times the Taylor series of what is left over.
+CAPSKIT_INLINE Vector exponential(Vector x) {
   constexpr float kLowest = -87.f;         // 2^n stays a normal number
   constexpr float kRounder = 12582912.f;   // adding 1.5 * 2^23 leaves round(x) in the low bits
   constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
@@ -104,8 +110,8 @@ struct Pack {
   friend CAPSKIT_INLINE Pack max(const Pack& a, const Pack& b) {
     return of([&](int n) { return select(a.part[n] > b.part[n], a.part[n], b.part[n]); });
   }
-  friend CAPSKIT_INLINE Pack exp_nonpositive(const Pack& x) {
-    return of([&](int n) { return exp_nonpositive(x.part[n]); });
+  friend CAPSKIT_INLINE Pack exponential(const Pack& x) {
+    return of([&](int n) { return exponential(x.part[n]); });
   }
 };
 

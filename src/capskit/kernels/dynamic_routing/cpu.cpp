@@ -97,8 +97,8 @@ template <class P>
 void softmax(const Layer& layer, P* values) {
   P top = layer.leak ? P::all(0) : values[0];
   for (Index j = 0; j < layer.parents; ++j) top = max(top, values[j]);
-  P total = layer.leak ? exp_nonpositive(P::all(0) - top) : P::all(0);
-  for (Index j = 0; j < layer.parents; ++j) total += values[j] = exp_nonpositive(values[j] - top);
+  P total = layer.leak ? exponential(P::all(0) - top) : P::all(0);
+  for (Index j = 0; j < layer.parents; ++j) total += values[j] = exponential(values[j] - top);
   const P scale = P::all(1) / total;
   for (Index j = 0; j < layer.parents; ++j) values[j] = values[j] * scale;
 }
