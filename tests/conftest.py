@@ -27,6 +27,12 @@ def instruction_set(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(params=["auto", "reference"])
+def either_backend(request):
+    with capskit.backend(request.param):
+        yield
+
+
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """The names of the compiled functions that have run, in order."""

@@ -10,6 +10,9 @@ from safetensors.torch import load_file
 
 TINY = {"channels": "8,8", "strides": "2,1", "primary_types": 2, "class_dim": 4, "batch_size": 16}
 TINY |= {"decoder_hidden": 8}
+TINY_PARTS = {"channels": "8,8", "strides": "2,2", "parts": 3, "template_side": 5, "batch_size": 16}
+TINY_SCAE = TINY_PARTS | {"special_features": 2, "objects": 4, "object_hidden": 8, "code_width": 4}
+TINY_CONSTELLATION = {"blocks": 1, "width": 8, "code_width": 8, "object_hidden": 8}
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 
@@ -80,6 +83,10 @@ def damaged_copies(content, count=150):
     for trial in range(count):
         at = rng.integers(min(len(content), 24 if trial % 2 else len(content)))
         yield content[:at] + (rng.bytes(1) + content[at + 1 :] if trial % 5 else b"")
+
+
+def ramp(shape):
+    return torch.linspace(0, 1, 2 * int(np.prod(shape))).view(2, *shape)
 
 
 def metrics_of(run, split=None):

@@ -19,6 +19,6 @@ def test_every_snippet_runs(code):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/commands.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("commands", "autoencoders"))
     settings = {name for each in capskit.info()["models"].values() for name in each}
     assert not {name for name in settings if f"`{name}`" not in page}

@@ -8,11 +8,14 @@ import torch
 from samples import draw_bars, metrics_of, write_norb
 
 import capskit
+from capskit.data import constellations
 from capskit.data.sources import read_data
 from capskit.experiments import viewpoints
 from capskit.experiments.couplings import coupling_entropy
 from capskit.models.matrix import MatrixConfig, MatrixSmall
+from capskit.models.parts import Parts, PartsConfig
 from capskit.nn import CapsuleLinear
+from capskit.nn.autoencoders.part_encoder import EncoderConfig
 from capskit.routing import DynamicRouting
 
 
@@ -110,3 +113,25 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
     assert models["cnn"]["novel_at_end"]["by_seed"][2] == at_end
     rows = command(*line, "--resume")[1].splitlines()
     assert f"{100 * models['cnn']['novel']['mean']:.1f} ±" in rows[2]
+
+
+def test_constellations_stand_beside_lumping_all_points(monkeypatch, command):
+    monkeypatch.setattr(constellations, "_SIZES", {"train": 256, "validation": 20, "test": 50})
+    status, out, _ = command("reproduce", "constellations", "--epochs", 1, "--out", "out")
+    result = capskit.evaluate("out/constellation", "constellations")
+    assert status == 0
+    assert f"{result['metrics']['segmentation_error']:.2%}" in out.splitlines()[1]
+    assert out.splitlines()[3].startswith("all in one object")
+
+
+def test_fast_and_slow_inference_are_measured_for_both_trainings(bars, monkeypatch, command):
+    config = PartsConfig(EncoderConfig((4,), (2,)), parts=2, slow_steps=5, teach_steps=2)
+    monkeypatch.setattr(Parts, "default_config", config)
+    line = "reproduce", "fast-slow", "--data", bars, "--out", "out"
+    runs = json.loads(command(*line, "--epochs", 2, "--json")[1])["inference"]
+    assert runs["plain"]["held_out"]["fast"] != runs["alternating"]["held_out"]["fast"]
+    for run in runs.values():
+        assert run["held_out"]["fast"] == pytest.approx(run["metrics"]["squared_error"])
+        assert run["rotated"]["fast"] != run["held_out"]["fast"]
+        assert run["rotated"]["worst_tenth_slow"] < run["rotated"]["worst_tenth_fast"]
+    assert f"{runs['plain']['held_out']['fast']:.4f}" in command(*line, "--resume")[1]

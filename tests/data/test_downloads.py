@@ -83,7 +83,7 @@ def test_smallnorb_is_checked_by_md5(monkeypatch):
     folder = write_norb(cache_folder() / "smallnorb")
     sums = {n: hashlib.md5((folder / n).read_bytes()).hexdigest() for n in builtin.SMALLNORB.sums}
     monkeypatch.setattr(builtin, "SMALLNORB", Download("smallnorb", (), sums))
-    assert read_data("smallnorb")["test"].images.shape == (810, 2, 48, 48)
+    assert read_data("smallnorb")["test"].inputs.shape == (810, 2, 48, 48)
     next(folder.iterdir()).write_bytes(b"other")
     with pytest.raises(CapskitError, match="checksum differs"):
         read_data("smallnorb")
@@ -91,5 +91,5 @@ def test_smallnorb_is_checked_by_md5(monkeypatch):
 
 def test_digits_need_no_download_and_their_splits_are_apart():
     train, test = read_data("digits").values()
-    assert (len(train), len(test), int(train.images.max())) == (1438, 359, 255)
+    assert (len(train), len(test), int(train.inputs.max())) == (1438, 359, 255)
     assert not set(train.fingerprints().tolist()) & set(test.fingerprints().tolist())

@@ -102,8 +102,7 @@ def test_missing_and_ambiguous_files(tmp_path):
     with pytest.raises(CapskitError, match="images or labels"):
         read_data(tmp_path)
     write_idx(tmp_path / "letters-train-images-idx3-ubyte", IMAGES)
-    with pytest.raises(CapskitError, match="no train labels"):
-        read_data(tmp_path)
+    assert read_data(tmp_path)["train"].classes == ()
     write_split(tmp_path, "digits-train", IMAGES, LABELS)
     with pytest.raises(CapskitError, match="several sets of train images"):
         read_data(tmp_path)

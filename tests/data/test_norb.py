@@ -32,7 +32,7 @@ def test_a_pair_is_two_channels_at_half_the_size(tmp_path):
     pairs = np.random.default_rng(0).integers(0, 256, (2, 2, 96, 96), dtype=np.uint8)
     examples = read_data(write_split(tmp_path, pairs))["train"]
     halved = pairs.reshape(2, 2, 48, 2, 48, 2).mean((3, 5))
-    assert np.abs(examples.images.numpy() - halved).max() <= 0.5
+    assert np.abs(examples.inputs.numpy() - halved).max() <= 0.5
     assert [examples.classes[label] for label in examples.labels] == ["car", "animal"]
     views = {axis: degrees.tolist() for axis, degrees in examples.views.items()}
     assert views == {"azimuth": [340, 20], "elevation": [70, 30]}
@@ -42,7 +42,7 @@ def test_packed_files_and_both_kinds_together_read_alike(tmp_path):
     packed = read_data(write_norb(tmp_path / "raw", suffix=".gz").parent)
     both = read_data(write_norb(tmp_path / "raw"))
     assert packed.keys() == {"train", "test"}
-    assert all(torch.equal(packed[name].images, both[name].images) for name in packed)
+    assert all(torch.equal(packed[name].inputs, both[name].inputs) for name in packed)
 
 
 def test_what_is_wrong_is_named(tmp_path):
@@ -70,7 +70,7 @@ def test_damage_gives_data_or_a_clear_error(role, tmp_path):
     for content in damaged_copies(path.read_bytes(), 60):
         path.write_bytes(content)
         with contextlib.suppress(CapskitError):
-            assert read_data(tmp_path)["train"].images.shape == (2, 2, 48, 48)
+            assert read_data(tmp_path)["train"].inputs.shape == (2, 2, 48, 48)
 
 
 def test_training_sees_every_crop_and_testing_the_middle():

@@ -41,17 +41,16 @@ def test_splits_are_told_by_name(names):
 
 def test_the_scale_is_not_mistaken(caplog):
     splits = read(x=X / 255, y=Y, x_test=X / 255 * 1.01, y_test=Y)
-    torch.testing.assert_close(splits["test"].images, (splits["train"].images * 1.01).clamp(max=1))
+    torch.testing.assert_close(splits["test"].inputs, (splits["train"].inputs * 1.01).clamp(max=1))
     assert "clipping to 0..1" in caplog.text
-    assert read(x=X / 1, y=Y, x_test=X / 255, y_test=Y)["test"].images.max() < 0.004
+    assert read(x=X / 1, y=Y, x_test=X / 255, y_test=Y)["test"].inputs.max() < 0.004
     for mask in (X > 100, (X > 100).astype("u1")):
-        assert read(x=mask, y=Y)["train"].images.unique().tolist() == [0, 255]
+        assert read(x=mask, y=Y)["train"].inputs.unique().tolist() == [0, 255]
 
 
-def test_other_arrays_are_passed_over(caplog):
-    others = {"label_names": Y[:3], "image_ids": Y, "meta": {"by": "me"}, "x_test": X}
+def test_other_arrays_are_passed_over():
+    others = {"label_names": Y[:3], "image_ids": Y, "meta": {"by": "me"}}
     assert list(read(images=X, labels=Y, **others)) == ["train"]
-    assert "Skipped the test split" in caplog.text
 
 
 def test_angles_stay_with_their_images():
@@ -64,7 +63,7 @@ def test_angles_stay_with_their_images():
     [
         ({}, "holds nothing"),
         ({"arr_0": X, "arr_1": Y}, "holds 'arr_0', 'arr_1'"),
-        ({"x_test": X}, "no test labels"),
+        ({"x": X, "y_test": Y}, "no test images"),
         ({"x": X, "images": X, "y": Y}, "Both 'x'"),
         ({"x": X, "y": Y[:4]}, "9 images, but 'y' in data.npz has 4 labels"),
         ({"x": X, "y": Y / 7}, "whole numbers or text"),
@@ -86,4 +85,4 @@ def test_damage_gives_the_same_data_or_a_clear_error():
     for content in damaged_copies(Path("data.npz").read_bytes()):
         Path("data.npz").write_bytes(content)
         with contextlib.suppress(CapskitError):
-            assert (read_data("data.npz")["train"].images[:, 0].numpy() == X).all()
+            assert (read_data("data.npz")["train"].inputs[:, 0].numpy() == X).all()

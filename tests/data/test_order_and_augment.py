@@ -19,9 +19,9 @@ def test_holding_out_is_stratified_seeded_and_loses_nothing():
     examples = numbered(100, 50, 10, 1)
     rest, held = hold_out(examples, 0.1, 1000, seed=0)
     assert held.labels.bincount(minlength=4).tolist() == [10, 5, 1, 0]
-    assert torch.equal(torch.cat([rest.images, held.images]).sort(0).values, examples.images)
-    assert torch.equal(hold_out(examples, 0.1, 1000, seed=0)[1].images, held.images)
-    assert not torch.equal(hold_out(examples, 0.1, 1000, seed=1)[1].images, held.images)
+    assert torch.equal(torch.cat([rest.inputs, held.inputs]).sort(0).values, examples.inputs)
+    assert torch.equal(hold_out(examples, 0.1, 1000, seed=0)[1].inputs, held.inputs)
+    assert not torch.equal(hold_out(examples, 0.1, 1000, seed=1)[1].inputs, held.inputs)
     assert len(hold_out(examples, 0.1, 7, seed=0)[1]) == 7
 
 

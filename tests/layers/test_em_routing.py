@@ -11,19 +11,12 @@ from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 from torch.testing import assert_close
 
-import capskit
 from capskit import Capsules
 from capskit.nn import CapsuleConv2d, CapsuleLinear
 from capskit.routing import EMRouting, KMeansRouting
 
 EXACT = dataclasses.replace(EMRouting.as_printed(), inverse_temperature=1, annealing="constant")
 EXACT = dataclasses.replace(EXACT, variance_floor=1e-12)
-
-
-@pytest.fixture(params=["auto", "reference"])
-def either_backend(request):
-    with capskit.backend(request.param):
-        yield
 
 
 def with_votes(votes, routing):

@@ -9,7 +9,7 @@ import safetensors
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from samples import TINY, draw_bars, write_bars
+from samples import TINY, draw_bars, ramp, write_bars
 
 import capskit
 from capskit import CapskitError
@@ -59,8 +59,7 @@ def test_what_a_checkpoint_cannot_hold_is_refused_before_training(bars):
 @pytest.mark.parametrize("name", MODELS)
 def test_golden_checkpoints_still_give_their_scores(name):
     expected = json.loads((GOLDEN / "scores.json").read_text())[name]
-    images = torch.linspace(0, 1, 2 * 144).view(2, 1, 12, 12)
-    scores = capskit.load(GOLDEN / name)(images).scores
+    scores = (model := capskit.load(GOLDEN / name))(ramp(model.task.input_shape)).scores
     torch.testing.assert_close(scores, torch.tensor(expected), rtol=0, atol=1e-5)
 
 

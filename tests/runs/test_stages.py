@@ -27,6 +27,7 @@ def events(monkeypatch):
 
     class TwoStages(Model):
         default_config, recipe = Config(), Recipe(lr=0.02, batch_size=15)
+        fit_examples = 1000
 
         def __init__(self, config, task):
             super().__init__(config, task)
@@ -48,8 +49,8 @@ def events(monkeypatch):
                 return F.cross_entropy(self.head(batch.x), batch.target)
 
             return [
-                Stage(whole, lambda: recipe.optimiser(self.parameters())),
-                Stage(head, lambda: recipe.optimiser(self.head.parameters()), 3, self.encoder),
+                Stage(whole, lambda: recipe.optimiser_for(self.parameters())),
+                Stage(head, lambda: recipe.optimiser_for(self.head.parameters()), 3, self.encoder),
             ]
 
         def set_progress(self, progress):

@@ -22,8 +22,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="digits, mnist, fashion-mnist, smallnorb, an .npz file, or a folder of IDX or "
-        "smallNORB files.",
+        help="digits, mnist, fashion-mnist, smallnorb, constellations, an .npz file, or a "
+        "folder of IDX or smallNORB files.",
     ),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
@@ -49,6 +49,7 @@ def train(
     minutes: Minutes = None,
     batch_size: Annotated[int | None, Option(help="The most examples in a step.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    clusters: Annotated[int | None, Option(help="How many scae finds. [10]")] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
@@ -72,6 +73,7 @@ def train(
             minutes=minutes,
             batch_size=batch_size,
             lr=lr,
+            clusters=clusters,
             set=dict(map(_key_and_value, settings or [])),
             seed=seed,
             device=device,
@@ -94,20 +96,25 @@ def predict(
     run: Run,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files or folders.")],
     poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,
+    parts: Annotated[bool, Option("--parts", help="Add an autoencoder's parts.")] = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Label images, as CSV or JSON Lines."""
     from capskit.runs.predict import predictions
 
-    output.predictions(predictions(run, inputs, poses=poses, device=device), as_json)
+    output.predictions(predictions(run, inputs, poses=poses, parts=parts, device=device), as_json)
 
 
 @app.command()
 def reproduce(
     name: Annotated[
         str,
-        Argument(metavar="NAME", help="capsnet-mnist, compact-mnist, matrix-mnist or viewpoints."),
+        Argument(
+            metavar="NAME",
+            help="capsnet-mnist, compact-mnist, matrix-mnist, viewpoints, "
+            "constellations or fast-slow.",
+        ),
     ],
     data: Annotated[
         str | None, Option(metavar="PATH", help="In place of the paper's data.")
@@ -140,7 +147,10 @@ def reproduce(
 def bench(
     cases: Annotated[
         list[str] | None,
-        Argument(metavar="[CASE]...", help="routing, primary, capsnet or compact. By default all."),
+        Argument(
+            metavar="[CASE]...",
+            help="routing, primary, capsnet, compact, renderer or scae. By default all.",
+        ),
     ] = None,
     batch_size: Annotated[int, Option(help="Examples in a pass.")] = 128,
     repeats: Annotated[int, Option(help="Timed passes, of which the median counts.")] = 5,

@@ -14,6 +14,7 @@ from capskit.cli.terminal import printable
 
 Result = Mapping[str, Any]
 
+_SHARES = ("accuracy", "segmentation_error")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -26,10 +27,19 @@ def show(result: Result, as_json: bool, as_text: Callable[[Result], None]) -> No
 
 def evaluation(result: Result) -> None:
     split = "" if result["split"] == "all" else f" {result['split']}"
-    print(
-        f"Accuracy {result['accuracy']:.2%} on {result['examples']:,}{split} examples "
-        f"({result['metrics']['wrong']:,} wrong)."
-    )
+    examples, metrics = f"{result['examples']:,}{split} examples", result["metrics"]
+    if "wrong" in metrics:
+        print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
+        return
+    rows = [
+        (name.replace("_", " "), format(value, ".2%" if name.endswith(_SHARES) else ".4g"))
+        for name, value in metrics.items()
+        if value is not None
+    ]
+    if rows:
+        table((f"On {examples}", ""), rows)
+    else:
+        print(f"The {examples} have no labels to score.")
 
 
 def benchmarks(result: Result) -> None:
@@ -65,10 +75,24 @@ def predictions(results: Iterable[Result], as_json: bool) -> None:
         numbers = {f"score_{label}": value for label, value in result["scores"].items()}
         for label, pose in result.get("poses", {}).items():
             numbers |= {f"pose_{label}_{entry}": value for entry, value in enumerate(pose)}
+        for at, part in enumerate(result.get("parts", [])):
+            numbers[f"part_{at}_presence"] = part["presence"]
+            numbers |= {
+                f"part_{at}_pose_{entry}": value for entry, value in enumerate(part["pose"])
+            }
+            numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
         if index == 0:
             writer.writerow(map(_cell, ["input", "label", *numbers]))
-        texts = _cell(result["input"]), _cell(result["label"])
-        writer.writerow([*texts, *(f"{value:.6f}" for value in numbers.values())])
+        texts = _cell(result["input"]), _cell(result["label"] or "")
+        writer.writerow(
+            [
+                *texts,
+                *(
+                    value if isinstance(value, int) else f"{value:.6f}"
+                    for value in numbers.values()
+                ),
+            ]
+        )
 
 
 def _cell(text: str) -> str:

@@ -5,7 +5,8 @@ from capskit.cli.terminal import printable
 
 
 def show(result: Result) -> None:
-    (_viewpoints if "viewpoints" in result else _accuracy)(result)
+    tables = {"accuracy": _accuracy, "viewpoints": _viewpoints, "inference": _inference}
+    next(draw for key, draw in tables.items() if key in result)(result)
     print(f"Published: {result['published']['source']}.")
     print(f"Departures: {result['departures']}.")
     print(
@@ -17,14 +18,30 @@ def show(result: Result) -> None:
 def _accuracy(result: Result) -> None:
     sides = {"this run": result, "published": result["published"]}
     if "control" in result:
-        sides["one iteration"] = {**result, **result["control"]}
+        sides[result["control"]["name"]] = {**result, **result["control"]}
     rows = [
         (label, printable(each["data"]), f"{each['accuracy']:.2%}", f"{1 - each['accuracy']:.2%}")
         for label, each in sides.items()
     ]
     table((result["name"], "data", "accuracy", "error"), rows)
-    shares = ", ".join(f"{share:.2f}" for share in result["entropy"].values())
-    print(f"Entropy of the couplings by layer, where 1 is no routing: {shares}.")
+    if shares := ", ".join(f"{share:.2f}" for share in result.get("entropy", {}).values()):
+        print(f"Entropy of the couplings by layer, where 1 is no routing: {shares}.")
+
+
+def _inference(result: Result) -> None:
+    errors = ("fast", "worst_tenth_fast", "worst_tenth_slow")
+    rows = [
+        (
+            name,
+            images.replace("_", " "),
+            *(f"{run[images][each]:.4f}" for each in errors),
+            f"{run[images]['reduction']:.0%}",
+        )
+        for images in ("held_out", "rotated")
+        for name, run in result["inference"].items()
+    ]
+    table(("training", "images", "all, fast", "worst, fast", "worst, slow", "less"), rows)
+    print("Squared error per pixel. The worst are the tenth that fast inference explains worst.")
 
 
 def _viewpoints(result: Result) -> None:

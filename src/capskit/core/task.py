@@ -1,16 +1,18 @@
 """What models and data agree on, without knowing each other."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
 from capskit.core.settings import require_range
 
+InputKind = Literal["image", "points"]
+
 
 @dataclass(frozen=True)
 class Task:
-    """The shape of one input, `(channels, height, width)`, and the class names in score order."""
+    """The shape of one input, and the names of the classes or clusters in score order."""
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
-from capskit.data.examples import Examples
+from capskit.data.examples import UNKNOWN, Examples
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,10 @@ def split_of(name: str) -> str:
     """The split that a file's or an array's name speaks of; by default, "train"."""
     held_out = ("test", "validation")
     return next((split for split in held_out if SPLIT_WORDS[split] & words_of(name)), "train")
+
+
+def unlabelled(images: Tensor) -> Examples:
+    return Examples(images, torch.full((len(images),), UNKNOWN), ())
 
 
 def labelled(images: Tensor, labels: NDArray[Any], images_name: str, labels_name: str) -> Examples:

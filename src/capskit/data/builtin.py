@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from capskit.data import idx, norb
+from capskit.data.constellations import constellations
 from capskit.data.downloads import Download, fetch
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
@@ -82,6 +83,7 @@ def _read(download: Download) -> Splits:
 
 
 BUILT_IN: dict[str, Callable[[], Splits]] = {
+    "constellations": constellations,
     "digits": digits,
     "fashion-mnist": fashion_mnist,
     "mnist": mnist,

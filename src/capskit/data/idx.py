@@ -17,8 +17,10 @@ _ROLES = {"images": {"image", "images"}, "labels": {"label", "labels"}}
 _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORECASE)
 
 
-def read_pair(images_path: Path, labels_path: Path) -> Examples:
+def read_pair(images_path: Path, labels_path: Path | None = None) -> Examples:
     [images] = arrays.as_images({str(images_path): binary.read_array(images_path, _header)})
+    if labels_path is None:
+        return arrays.unlabelled(images)
     labels = binary.read_array(labels_path, _header)
     return arrays.labelled(images, labels, str(images_path), str(labels_path))
 
@@ -43,7 +45,10 @@ def read_folder(folder: Path) -> Splits | None:
     for path in unnamed:
         log.warning("Skipped %s: its name says neither 'images' nor 'labels'.", path)
     return {
-        split: read_pair(*(_only(paths[role], split, role, folder) for role in _ROLES))
+        split: read_pair(
+            _only(paths["images"], split, "images", folder),
+            _only(paths["labels"], split, "labels", folder) if paths["labels"] else None,
+        )
         for split, paths in found.items()
     } or None
 

@@ -46,15 +46,17 @@ def read_file(path: Path) -> Splits | None:
     pixels = {names[keys["images"]]: contents[keys["images"]] for keys in found.values()}
     splits = {}
     for (split, keys), images in zip(found.items(), arrays.as_images(pixels), strict=True):
-        images_key, labels_key, views = keys.pop("images"), keys.pop("labels"), {}
+        images_key, labels_key, views = keys.pop("images"), keys.pop("labels", None), {}
         for axis, key in keys.items():
             if contents[key].size == len(images) and contents[key].dtype.kind in "iuf":
                 views[axis] = torch.from_numpy(contents[key].astype(np.float32).ravel())
             else:
                 log.warning("Skipped %s: it does not hold one number per image.", names[key])
-        examples = arrays.labelled(
-            images, contents[labels_key], names[images_key], names[labels_key]
-        )
+        examples = arrays.unlabelled(images)
+        if labels_key is not None:
+            examples = arrays.labelled(
+                images, contents[labels_key], names[images_key], names[labels_key]
+            )
         splits[split] = dataclasses.replace(examples, views=views)
     return splits
 
@@ -70,13 +72,10 @@ def _arrange(keys: list[str], path: Path) -> dict[str, dict[str, str]]:
                 raise CapskitError(
                     f"Both {first!r} and {key!r} in {path} seem to be {role}. {_HOW}"
                 )
-    for split, roles in list((found or {"train": {}}).items()):
-        if missing := [role for role in ("images", "labels") if role not in roles]:
-            if split == "train" or "train" not in found:
-                holds = some(map(repr, keys)) or "nothing"
-                raise CapskitError(f"{path} has no {split} {missing[0]}; it holds {holds}. {_HOW}")
-            log.warning("Skipped the %s split of %s: it has no %s.", split, path, missing[0])
-            del found[split]
+    for split, roles in (found or {"train": {}}).items():
+        if "images" not in roles:
+            holds = some(map(repr, keys)) or "nothing"
+            raise CapskitError(f"{path} has no {split} images; it holds {holds}. {_HOW}")
     used = {key for roles in found.values() for key in roles.values()}
     if others := [repr(key) for key in keys if key not in used]:
         log.info("Not used from %s: %s.", path, some(others))

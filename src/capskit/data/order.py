@@ -10,10 +10,12 @@ from capskit.data.examples import Examples
 _HOLD_OUT, _ORDER, _DRAWS = range(3)
 
 
-def hold_out(examples: Examples, share: float, most: int, seed: int) -> tuple[Examples, Examples]:
-    """The rest, and a shuffled, stratified `share`. Every class keeps an example in the rest."""
+def hold_out(
+    examples: Examples, share: float, most: int, seed: int, stratified: bool = True
+) -> tuple[Examples, Examples]:
+    """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest."""
     rng = np.random.default_rng([seed, _HOLD_OUT])
-    labels = examples.labels.numpy()
+    labels = (examples if stratified else examples.unlabelled()).labels.numpy()
     # Spread each class evenly over [0, 1): then the lowest ranks are a stratified sample.
     ranks = np.full(len(labels), np.inf)
     for label in np.unique(labels):
@@ -21,7 +23,8 @@ def hold_out(examples: Examples, share: float, most: int, seed: int) -> tuple[Ex
         ranks[members[1:]] = (np.arange(len(members) - 1) + rng.random()) / len(members)
     count = min(max(1, round(share * len(labels))), most, int(np.isfinite(ranks).sum()))
     if count == 0:
-        raise CapskitError("Every class has just one example, which leaves none to validate on.")
+        cause = "Every class has" if stratified else "There is"
+        raise CapskitError(f"{cause} just one example, which leaves none to validate on.")
     order = torch.from_numpy(np.argsort(ranks, kind="stable"))
     return examples.take(order[count:].sort().values), examples.take(order[:count])
 

@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
+from capskit.core.task import InputKind
 from capskit.data.examples import Examples, as_floats
 
 log = logging.getLogger(__name__)
@@ -25,13 +26,15 @@ class Preprocessing:
     frame: tuple[int, ...]  # (height, width)
     standardise: bool = False
     background: float | None = None  # the grey behind the training images, if they share one
-    kind: Literal["image"] = "image"
+    kind: InputKind = "image"  # points are left as they are
 
     @classmethod
     def fitted_to(cls, examples: Examples, crop: float = 1, standardise: bool = False) -> Self:
-        channels, *frame = examples.images.shape[1:]
+        if examples.kind == "points":
+            return cls(tuple(examples.inputs.shape[1:]), (), kind="points")
+        channels, *frame = examples.inputs.shape[1:]
         shape = (channels, *(max(1, round(crop * side)) for side in frame))
-        borders = border_level(as_floats(examples.images[:: len(examples) // 1000 + 1]))
+        borders = border_level(as_floats(examples.inputs[:: len(examples) // 1000 + 1]))
         level = borders.median()
         shared = not standardise and ((borders - level).abs() < 0.1).float().mean() > 0.9
         return cls(shape, tuple(frame), standardise, round(float(level), 3) if shared else None)
@@ -53,22 +56,24 @@ class Preprocessing:
 
     def crop(self, images: Tensor) -> Tensor:
         """The middle of `(count, channels, *frame)`."""
-        for axis in (1, 2):
+        for axis in range(1, 1 + len(self.frame)):
             margin = (self.frame[axis - 1] - self.shape[axis]) // 2
             images = images.narrow(axis + 1, margin, self.shape[axis])
         return images
 
     def conform(self, examples: Examples, crop: bool = True) -> Examples:
         """Training images are left uncropped, so that augmentation can bring their edges in."""
-        shape, framed = tuple(examples.images.shape[1:]), (self.shape[0], *self.frame)
+        if self.kind == "points":
+            return examples
+        shape, framed = tuple(examples.inputs.shape[1:]), (self.shape[0], *self.frame)
         if shape != framed:
             counts = f"{len(examples):,}", describe(shape), describe(framed)
             log.info("Converting %s images from %s to the model's %s.", *counts)
         elif not self.standardise:
-            images = self.crop(examples.images) if crop else examples.images
-            return dataclasses.replace(examples, images=images)
-        pieces = [self.apply(as_floats(piece), crop) for piece in examples.images.split(256)]
-        return dataclasses.replace(examples, images=torch.cat(pieces))
+            images = self.crop(examples.inputs) if crop else examples.inputs
+            return dataclasses.replace(examples, inputs=images)
+        pieces = [self.apply(as_floats(piece), crop) for piece in examples.inputs.split(256)]
+        return dataclasses.replace(examples, inputs=torch.cat(pieces))
 
 
 def border_level(images: Tensor) -> Tensor:
@@ -79,4 +84,4 @@ def border_level(images: Tensor) -> Tensor:
 
 def describe(shape: tuple[int, ...]) -> str:
     colours = {1: "grey", 3: "colour"}.get(shape[0], f"{shape[0]}-channel")
-    return f"{shape[1]}x{shape[2]} {colours}"
+    return f"{shape[1]}x{shape[2]} {colours}" if len(shape) == 3 else f"{shape[0]} points"

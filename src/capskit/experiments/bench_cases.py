@@ -6,8 +6,13 @@ from functools import partial
 import torch
 from torch import nn
 
+from capskit.core import settings
+from capskit.core.task import Batch
+from capskit.kernels.rendering.reference import Background
 from capskit.models.registry import create_model
 from capskit.nn import CapsuleLinear, PrimaryCapsules
+from capskit.nn.autoencoders import rendering
+from capskit.nn.autoencoders.affine import to_pose
 
 Pass = Callable[[], None]
 
@@ -30,6 +35,36 @@ def _primary(batch: int) -> Pass:
     return _layer_pass(PrimaryCapsules(256, 32, 8, kernel_size=9, stride=2), features)
 
 
+def _renderer(batch: int) -> Pass:
+    """The paper's 40 parts on 40x40, at about the half size at which they start."""
+    templates, raw = torch.rand(40, 2, 11, 11), 0.1 * torch.randn(batch, 40, 6)
+    scene = rendering.scene_of(
+        templates, to_pose(raw), torch.rand(batch, 40), torch.rand(batch, 40, 1)
+    )
+    background, images = Background(torch.rand(1), torch.rand(())), torch.rand(batch, 1, 40, 40)
+    wanted = [each.requires_grad_() for each in (*scene, *background)]
+
+    def run() -> None:
+        likelihood = rendering.log_likelihood(scene, background, images, 1.0, "everywhere")
+        torch.autograd.grad(likelihood.sum(), wanted)
+
+    return run
+
+
+def _scae_step(batch: int) -> Pass:
+    """A whole step of the paper's recipe, with its optimiser."""
+    model = create_model("scae", input_shape=(1, 28, 28), preset="paper")
+    [stage] = model.stages(settings.override(model.recipe, model.presets["paper"]))
+    optimiser, images = stage.optimiser(), Batch(torch.rand(batch, 1, 28, 28), torch.zeros(batch))
+
+    def run() -> None:
+        optimiser.zero_grad()
+        stage.loss(images).backward()
+        optimiser.step()
+
+    return run
+
+
 def _model(name: str, batch: int) -> Pass:
     model = create_model(name, input_shape=(1, 28, 28), num_classes=10)
     images, labels = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,))
@@ -40,10 +75,12 @@ def _model(name: str, batch: int) -> Pass:
     return run
 
 
-# By name: what builds the pass for a batch size. The layers are those of `capsnet` on MNIST.
+# By name: what builds the pass for a batch size. The first two are layers of `capsnet`.
 CASES: dict[str, Callable[[int], Pass]] = {
     "routing": _routing,
     "primary": _primary,
     "capsnet": partial(_model, "capsnet"),
     "compact": partial(_model, "compact"),
+    "renderer": _renderer,
+    "scae": _scae_step,
 }

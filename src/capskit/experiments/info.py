@@ -12,7 +12,7 @@ from capskit.data.builtin import BUILT_IN
 from capskit.data.downloads import cache_folder
 from capskit.kernels import dispatch, native
 from capskit.models import registry
-from capskit.routing.registry import ROUTINGS
+from capskit.routing.registry import PRESETS, ROUTINGS
 
 
 def info() -> dict[str, Any]:
@@ -23,7 +23,10 @@ def info() -> dict[str, Any]:
         "cuda": torch.cuda.is_available(),
         "data": list(BUILT_IN),
         "data_cache": str(cache_folder()),
-        "routings": list(ROUTINGS),
+        "routings": [*ROUTINGS, *PRESETS],
+        "presets": [
+            f"{name}:{each}" for name, kind in registry.MODELS.items() for each in kind.presets
+        ],
         "models": {
             name: registry.describe(kind.default_config) | settings.flatten(kind.recipe)
             for name, kind in registry.MODELS.items()

@@ -29,7 +29,8 @@ def _classify(model: str, trial: Trial) -> dict[str, Any]:
 def _with_control(model: str, trial: Trial) -> dict[str, Any]:
     log.info("Two runs follow: %s, and its control with one iteration.", model)
     result = _classify(model, trial)
-    return {**result, "control": trial.train("one-iteration", model, {"iterations": 1})}
+    control = trial.train("one-iteration", model, {"iterations": 1})
+    return {**result, "control": {"name": "one iteration", **control}}
 
 
 CAPSNET = Experiment(

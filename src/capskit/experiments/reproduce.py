@@ -6,7 +6,7 @@ from typing import Any
 
 from capskit.core.errors import unknown_name
 from capskit.data.sources import Source, read_training_data
-from capskit.experiments import mnist, viewpoints
+from capskit.experiments import constellations, fast_slow, mnist, viewpoints
 from capskit.experiments.info import machine
 from capskit.experiments.trial import Trial, claim
 from capskit.runs.budget import Budget
@@ -18,6 +18,8 @@ EXPERIMENTS = {
     "compact-mnist": mnist.COMPACT,
     "matrix-mnist": mnist.MATRIX,
     "viewpoints": viewpoints.VIEWPOINTS,
+    "constellations": constellations.CONSTELLATIONS,
+    "fast-slow": fast_slow.FAST_SLOW,
 }
 
 

@@ -20,8 +20,9 @@ from capskit.runs import files, folder
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import admit, score
+from capskit.runs.evaluate import admit
 from capskit.runs.loop import Progress
+from capskit.runs.scoring import score
 
 log = logging.getLogger(__name__)
 

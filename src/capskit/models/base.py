@@ -1,16 +1,17 @@
 """What the training loop and the checkpoint know of a model."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
-from capskit.core.task import Batch, Task
+from capskit.core.task import Batch, InputKind, Task
 from capskit.models.recipe import Recipe
 from capskit.routing import EMRouting, Routing
 
@@ -23,13 +24,19 @@ class Output:
         scores: `(batch, classes)`, each in [0, 1]. They never depend on the target.
         pose: the class capsules `(batch, classes, dim)`, if the model has any.
         reconstruction: images, drawn from the target's capsule or else from the longest.
-        loss: a scalar, if a target was given.
+        loss: a scalar; of a classifier, only if a target was given.
+        parts: an autoencoder's parts, with poses `(batch, part, 6)` and presences.
+        owners: `(batch, part or point)`, the object that explains each.
+        features: `(batch, feature)`, what a model clusters.
     """
 
     scores: Tensor
     pose: Tensor | None = None
     reconstruction: Tensor | None = None
     loss: Tensor | None = None
+    parts: Capsules | None = None
+    owners: Tensor | None = None
+    features: Tensor | None = None
 
 
 torch.export.register_dataclass(Output, serialized_type_name="capskit.Output")
@@ -58,6 +65,11 @@ class Model(nn.Module):
 
     default_config: ClassVar[Any]  # a frozen dataclass
     recipe: ClassVar[Recipe]
+    presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # named sets of settings
+    takes: ClassVar[InputKind] = "image"
+    # Only a model that learns classes is shown labels.
+    learns: ClassVar[Literal["classes", "clusters", "structure"]] = "classes"
+    fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets
     # With no budget given, whichever of these ends first.
     default_minutes: ClassVar[float] = 3
     default_epochs: ClassVar[int] = 30
@@ -71,7 +83,7 @@ class Model(nn.Module):
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
         super().__init__()
         self.config, self.task = config, task
-        _, height, width = task.input_shape
+        height, width = task.input_shape[-2:]
         shortest = min(height, width)
         scale = self.enlarged_side / shortest if shortest < self.smallest_side else 1
         self.working_size = (round(height * scale), round(width * scale))
@@ -80,6 +92,27 @@ class Model(nn.Module):
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of the scores."""
         return self.task.classes
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        return self.classes
+
+    @property
+    def pose_names(self) -> tuple[str, ...]:
+        return self.score_names
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether `finish` has something to fit, and has not yet."""
+        return False
+
+    def explain(self, x: Tensor) -> Output:
+        """What `predict` gives, which may take more than one pass."""
+        return self(x)
+
+    def measure(self, x: Tensor, output: Output) -> dict[str, Tensor]:
+        """Further metrics of an output in eval mode, each `(batch,)`."""
+        return {}
 
     def prepare(self, images: Tensor) -> Tensor:
         """Checks `(batch, *input_shape)` images, and gives them channels last at `working_size`."""
@@ -102,7 +135,7 @@ class Model(nn.Module):
         return [
             Stage(
                 loss=lambda batch: self(batch.x, target=batch.target).loss,
-                optimiser=lambda: recipe.optimiser(self.parameters(), self.rates()),
+                optimiser=lambda: recipe.optimiser_for(self.parameters(), self.rates()),
             )
         ]
 

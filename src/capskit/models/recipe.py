@@ -11,6 +11,7 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts, require_range
 from capskit.core.task import Augmentation
+from capskit.models.rmsprop import RMSProp
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Recipe:
     batch_size: int = 64
     weight_decay: float = 0.0
     clip: float = 0.0  # the largest norm of a step's gradient; 0 for any
+    optimiser: Literal["adamw", "rmsprop"] = "adamw"
     schedule: Literal["linear", "exponential", "constant"] = "linear"
     warmup: float = 0.1  # the share of a stage over which the rate rises
     validation: float = 0.1  # the share of the training data held out, within max_validation
@@ -36,23 +38,22 @@ class Recipe:
         if not self.lr > 0:
             raise CapskitError(f"lr must be above 0, got {self.lr!r}.")
 
-    def optimiser(
+    def optimiser_for(
         self, parameters: Iterable[Tensor], rates: Mapping[Tensor, float] | None = None
     ) -> torch.optim.Optimizer:
-        """AdamW, with `rates` times `lr` for some. Biases and batch norm's scales do not decay."""
+        """With `rates` times `lr` for some. Biases and batch norm's scales do not decay."""
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for parameter in parameters:
             decay = self.weight_decay if parameter.ndim > 1 else 0.0
             groups.setdefault((self.lr * (rates or {}).get(parameter, 1), decay), []).append(
                 parameter
             )
-        return torch.optim.AdamW(
-            [
-                {"params": each, "lr": lr, "weight_decay": decay}
-                for (lr, decay), each in groups.items()
-            ],
-            fused=True,
-        )
+        listed = [
+            {"params": each, "lr": lr, "weight_decay": by} for (lr, by), each in groups.items()
+        ]
+        if self.optimiser == "rmsprop":
+            return RMSProp(listed, eps=0.01 / self.batch_size**2)
+        return torch.optim.AdamW(listed, fused=True)
 
     def rate_factor(self, progress: float, step: int) -> float:
         """What multiplies the learning rate, `progress` of the way through a stage."""

@@ -11,7 +11,10 @@ from capskit.models.base import Model
 from capskit.models.capsnet import CapsNet
 from capskit.models.cnn import Cnn
 from capskit.models.compact import Compact
+from capskit.models.constellation import Constellation
 from capskit.models.matrix import Matrix, MatrixSmall
+from capskit.models.parts import Parts
+from capskit.models.scae import Scae
 from capskit.routing import Routing
 from capskit.routing import registry as routings
 
@@ -19,27 +22,47 @@ MODELS: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "cnn": Cnn,
     "compact": Compact,
+    "constellation": Constellation,
     "matrix": Matrix,
     "matrix-small": MatrixSmall,
+    "parts": Parts,
+    "scae": Scae,
 }
+DEFAULT_CLUSTERS = 10
 
 
 def create_model(
-    name: str, *, input_shape: Sequence[int], num_classes: int, **options: object
+    name: str, *, input_shape: Sequence[int], num_classes: int | None = None, **options: object
 ) -> Model:
-    """An untrained model for `(channels, height, width)` images.
+    """An untrained model for `(channels, height, width)` images, or `(points, 3)` scenes.
 
+    `num_classes` counts the classes or clusters, of a model that has any.
     `options` are the model's settings and those of its routing, such as `iterations=3`.
     `routing` takes a name or a `Routing`.
     """
-    shape = tuple(input_shape)
-    if len(shape) != 3:
+    kind, shape = model_named(name), tuple(input_shape)
+    if kind.takes == "points" and shape[1:] != (3,):
+        raise CapskitError(f"input_shape must be (points, 3), got {shape}.")
+    if kind.takes == "image" and len(shape) != 3:
         raise CapskitError(f"input_shape must be (channels, height, width), got {shape}.")
-    settings.require_counts(input_shape=shape, num_classes=num_classes)
-    kind = model_named(name)
-    config = configure(kind.default_config, options)
-    settings.require_known(options, setting_names(config), name)
-    return kind(config, Task(tuple(map(int, shape)), tuple(map(str, range(num_classes)))))
+    count = DEFAULT_CLUSTERS if num_classes is None and kind.learns != "classes" else num_classes
+    settings.require_counts(input_shape=shape, num_classes=count)
+    config = configure(kind.default_config, with_preset(name, options))
+    settings.require_known(
+        options, [*setting_names(config), *["preset"] * bool(kind.presets)], name
+    )
+    classes = () if kind.learns == "structure" else tuple(map(str, range(count or 0)))
+    return kind(config, Task(tuple(map(int, shape)), classes))
+
+
+def with_preset(name: str, options: Mapping[str, object]) -> dict[str, object]:
+    """`options`, over the settings of the `preset` that they name, if they do."""
+    rest, presets = dict(options), model_named(name).presets
+    if "preset" not in rest or not presets:
+        return rest
+    if (preset := str(rest.pop("preset"))) != "default" and preset not in presets:
+        raise unknown_name(f"{name} preset", preset, [*presets, "default"])
+    return {**presets.get(preset, {}), **rest}
 
 
 def model_named(name: str) -> type[Model]:

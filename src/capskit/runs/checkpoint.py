@@ -1,6 +1,7 @@
 """`model.safetensors`: everything that it takes to use a trained model."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from capskit.data.sources import Source
 from capskit.models import registry
 from capskit.models.base import Model
 from capskit.runs import files, folder
+
+log = logging.getLogger(__name__)
 
 _TRAINED_ON = "capskit.trained_on"
 
@@ -69,7 +72,14 @@ class Checkpoint:
             )
         tensors, header = files.read_tensors(path, "model")
         with files.understanding(path):
-            return cls.restore(tensors, header)
+            checkpoint = cls.restore(tensors, header)
+        if checkpoint.model.unfinished:
+            log.warning(
+                "%s was stopped before its last step, which fits its clusters or thresholds. "
+                "Finish it with --resume.",
+                run,
+            )
+        return checkpoint
 
 
 def load(run: Source) -> Model:

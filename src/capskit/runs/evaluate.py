@@ -2,58 +2,69 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from capskit.core.errors import CapskitError, some
-from capskit.data.examples import UNKNOWN, Examples, split_to_score
+from capskit.data.examples import Examples, split_to_score
 from capskit.data.sources import Source, read_data
+from capskit.models import registry
 from capskit.models.base import Model
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
+from capskit.runs.metrics import assess, probe_sample
 
 log = logging.getLogger(__name__)
-
-SCORING_BATCH = 128
-
-
-class Scored(NamedTuple):
-    scores: Tensor  # (examples, classes)
-    labels: Tensor  # (examples,)
-    loss: float | None  # None where some label is unknown to the model
-
-    @property
-    def wrong(self) -> int:
-        return int((self.scores.argmax(1) != self.labels).sum())
-
-    @property
-    def accuracy(self) -> float:
-        return (len(self.labels) - self.wrong) / len(self.labels)
-
-    def summary(self, split: str) -> dict[str, Any]:
-        count = len(self.labels)
-        metrics = {"error": self.wrong / count, "wrong": self.wrong, "loss": self.loss}
-        return {"split": split, "accuracy": self.accuracy, "examples": count, "metrics": metrics}
 
 
 def evaluate(run: Source, data: Source, *, device: str = "auto") -> dict[str, Any]:
     """Scores a run on the test split of `data`, or on all of it if it has no splits.
 
-    Returns `split`, `accuracy` (0 to 1), `examples` and `metrics`. Warns if the model was trained
-    on any of those examples.
+    Returns `split`, `accuracy` (0 to 1; None without labels or classes), `examples` and `metrics`.
+    Warns if the model was trained on any of those examples.
     """
     checkpoint = Checkpoint.read(run)
     checkpoint.model.to(choose_device(device))
-    split, examples = split_to_score(read_data(data))
-    return score(checkpoint.model, admit(checkpoint, examples, split)).summary(split)
+    splits = read_data(data)
+    split, examples = split_to_score(splits)
+    training = splits.get("train") if split != "all" else None
+    return report(checkpoint, admit(checkpoint, examples, split), split, training)
+
+
+def report(
+    checkpoint: Checkpoint, admitted: Examples, split: str, training: Examples | None
+) -> dict[str, Any]:
+    """What `evaluate` gives. `training` is for the linear probe of a model that clusters."""
+    sample = probe_sample(training) if training and checkpoint.model.learns == "clusters" else None
+    return assess(
+        checkpoint.model, admitted, split, sample and checkpoint.preprocessing.conform(sample)
+    )
+
+
+def require_kind(model: type[Model], examples: Examples) -> None:
+    if examples.kind != model.takes:
+        fitting = [name for name, kind in registry.MODELS.items() if kind.takes == examples.kind]
+        raise CapskitError(
+            f"This model takes {model.takes} data, but the data is {examples.kind} data. For that "
+            f"there is --model {', '.join(fitting)}."
+        )
 
 
 def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
     """Held-out examples in the model's image shape and class order, with warnings about them."""
-    classes = checkpoint.model.classes
+    require_kind(type(checkpoint.model), examples)
+    if checkpoint.model.learns == "classes" and examples.classes:
+        examples = _in_class_order(examples, checkpoint.model.classes, split)
+    if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
+        log.warning(
+            "The model was trained on %s of the %s examples to score (%s), which flatters it.",
+            *(f"{seen:,}", f"{len(examples):,}", split),
+        )
+    return checkpoint.preprocessing.conform(examples)
+
+
+def _in_class_order(examples: Examples, classes: tuple[str, ...], split: str) -> Examples:
     known = some(map(repr, classes))
     positions = {str(index): name for index, name in enumerate(classes)}
     if positions.keys() >= set(examples.classes) and not any(map(str.isdigit, classes)):
@@ -66,25 +77,4 @@ def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
         if len(unknown) == len(examples.classes):
             raise CapskitError(f"The data to score only {problem}. Give data with those labels.")
         log.warning("The data to score (%s) %s. Those examples count as wrong.", split, problem)
-    if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
-        log.warning(
-            "The model was trained on %s of the %s examples to score (%s), which flatters it.",
-            *(f"{seen:,}", f"{len(examples):,}", split),
-        )
-    return checkpoint.preprocessing.conform(examples.relabelled(classes))
-
-
-@torch.no_grad()
-def score(model: Model, examples: Examples, enough: Callable[[], bool] = lambda: False) -> Scored:
-    """Scores `examples` in eval mode and in order, until they end or `enough` says so."""
-    model.eval()
-    labelled = bool((examples.labels != UNKNOWN).all())
-    pieces, loss = [], 0.0
-    for x, target in examples.batches(SCORING_BATCH, next(model.parameters()).device):
-        output = model(x, target=target if labelled else None)
-        pieces.append(output.scores.cpu())
-        loss += float(output.loss) * len(x) if labelled else 0
-        if enough():
-            break
-    scores = torch.cat(pieces)
-    return Scored(scores, examples.labels[: len(scores)], loss / len(scores) if labelled else None)
+    return examples.relabelled(classes)

@@ -19,8 +19,8 @@ from capskit.data import augment, order
 from capskit.data.examples import Examples
 from capskit.models.base import Stage
 from capskit.runs import files, folder
-from capskit.runs.evaluate import SCORING_BATCH, Scored, score
 from capskit.runs.interrupts import deferred_interrupts
+from capskit.runs.scoring import SCORING_BATCH, Scored, score
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Loop:
         }
 
     def fit(self) -> None:
-        """Trains until the budget ends, and leaves the best weights in the model and its file."""
+        """Trains until the budget ends, and leaves the chosen weights in the model and its file."""
         stages = self.model.stages(self.state.recipe)
         totals = list(itertools.accumulate((stage.share for stage in stages), initial=0))
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
@@ -88,8 +88,18 @@ class Loop:
             if self.interrupted():
                 log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
                 return
-        self.model.load_state_dict(self.state.best)
-        self.model.eval().finish(self.plain_batches())
+        if self.state.best:
+            self.model.load_state_dict(self.state.best)
+        self.model.eval()
+        if self.model.fit_examples:
+            some = order.epoch_order(len(self.training), self.state.seed, 0)[
+                : self.model.fit_examples
+            ]
+            self.model.finish(self.plain_batches(self.training.take(some)))
+        if self.model.learns != "classes":
+            self.keep_validation(
+                score(self.model, self.validation.take(slice(self.at.validation_size)))
+            )
         self.state.checkpoint.write(self.run / folder.MODEL)
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
@@ -135,7 +145,9 @@ class Loop:
         if stage.features is not None:
             self.model.eval()
             with torch.no_grad():
-                features = torch.cat([stage.features(x).cpu() for x, _ in self.plain_batches()])
+                features = torch.cat(
+                    [stage.features(x).cpu() for x, _ in self.plain_batches(self.training)]
+                )
         first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
@@ -149,9 +161,9 @@ class Loop:
                     x = features[indices]
                 yield Batch(x.to(self.device), target.to(self.device))
 
-    def plain_batches(self) -> Iterator[Batch]:
-        """The training examples once, in order and without augmentation."""
-        for x, target in self.training.batches(SCORING_BATCH, self.device):
+    def plain_batches(self, examples: Examples) -> Iterator[Batch]:
+        """Training examples once, in order and without augmentation."""
+        for x, target in examples.batches(SCORING_BATCH, self.device):
             yield Batch(self.crop(x), target)
 
     def finish_step(self, loss: float, rate: float) -> None:
@@ -180,7 +192,13 @@ class Loop:
         if validating is None:  # a forward pass is about a third of a step
             batches = len(self.validation) / self.state.recipe.batch_size
             validating = min(0.4 * batches * self.step_seconds, self.longest_validation())
-        reserved = 1.2 * validating + 3 * self.save_seconds + self.step_seconds
+        # `finish` reads training examples, and then the validation split is scored again.
+        fitting = min(self.model.fit_examples, len(self.training)) / len(self.validation)
+        reserved = (
+            1.2 * validating * (1 + fitting + bool(fitting))
+            + 3 * self.save_seconds
+            + self.step_seconds
+        )
         epochs = (self.at.step + steps_ahead) / self.steps_per_epoch
         return max(self.at.progress, self.state.budget.spent(epochs, self.elapsed(), reserved))
 
@@ -203,17 +221,30 @@ class Loop:
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
+        accuracy = scored.accuracy if self.model.learns == "classes" else None
+        measures = {name: float(each.double().mean()) for name, each in scored.measures.items()}
         self.record(
-            "validation", accuracy=scored.accuracy, loss=scored.loss, examples=len(scored.labels)
+            "validation",
+            accuracy=accuracy,
+            loss=scored.loss,
+            examples=len(scored.labels),
+            **measures,
         )
-        if scored.accuracy >= at.best_accuracy:  # of equals, the later has trained for longer
-            at.best_accuracy = scored.accuracy
+        if accuracy is None:  # with no labels to choose by, the last weights count
+            return True
+        if accuracy >= at.best_accuracy:  # of equals, the later has trained for longer
+            at.best_accuracy = accuracy
             self.state.best = {name: t.clone() for name, t in self.model.state_dict().items()}
-            kept = {"scores": scored.scores, "labels": scored.labels}
-            kept["examples"] = examples.batch(slice(min(_KEPT_EXAMPLES, len(scored.labels)))).x
-            files.write_tensors(self.run / folder.VALIDATION, "validation", kept, {"step": at.step})
+            self.keep_validation(scored)
         self.warn_if_at_chance(scored)
         return True
+
+    def keep_validation(self, scored: Scored) -> None:
+        examples = self.validation.batch(slice(min(_KEPT_EXAMPLES, len(scored.labels)))).x
+        kept = {"scores": scored.scores, "labels": scored.labels, "examples": examples}
+        files.write_tensors(
+            self.run / folder.VALIDATION, "validation", kept, {"step": self.at.validated_step}
+        )
 
     def warn_if_at_chance(self, scored: Scored) -> None:
         count = len(scored.labels)

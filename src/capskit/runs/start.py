@@ -11,7 +11,7 @@ import torch
 
 from capskit.core import settings
 from capskit.core.errors import CapskitError
-from capskit.core.task import Task
+from capskit.core.task import Augmentation, Task
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import epoch_order, hold_out
 from capskit.data.preprocessing import Preprocessing
@@ -20,6 +20,7 @@ from capskit.models.base import Model
 from capskit.models.recipe import Recipe
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.evaluate import require_kind
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def checked_seed(seed: object) -> int | None:
 def apply_settings(
     name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
 ) -> tuple[Any, Recipe]:
+    options = registry.with_preset(name, options)
     config, recipe = registry.configure(config, options), settings.override(recipe, options)
     known = [*registry.setting_names(config), *settings.flatten(recipe)]
     settings.require_known(options, known, name)
@@ -42,11 +44,44 @@ def apply_settings(
     return config, recipe
 
 
-def training_and_validation(splits: Splits, recipe: Recipe, seed: int) -> tuple[Examples, Examples]:
+def usable_splits(kind: type[Model], splits: Splits) -> Splits:
+    """Those that a model can train and be scored on."""
+    require_kind(kind, splits["train"])
+    if kind.learns != "classes":
+        return splits
+    if not splits["train"].classes:
+        raise CapskitError(
+            "The data has no training labels. Add an array or IDX file with `labels` in its name, "
+            "or use a model that needs none: --model scae or parts."
+        )
+    for name in (name for name, each in splits.items() if not each.classes):
+        log.warning("Skipped the %s split: it has no labels.", name)
+    return {name: each for name, each in splits.items() if each.classes}
+
+
+def training_and_validation(
+    kind: type[Model], splits: Splits, recipe: Recipe, seed: int
+) -> tuple[Examples, Examples]:
     if "validation" in splits:
         given = splits["validation"]  # shuffled, as a short run scores only the first examples
         return splits["train"], given.take(epoch_order(len(given), seed, 0))
-    return hold_out(splits["train"], recipe.validation, recipe.max_validation, seed)
+    sizes = recipe.validation, recipe.max_validation
+    return hold_out(splits["train"], *sizes, seed, stratified=kind.learns == "classes")
+
+
+def _classes(kind: type[Model], training: Examples, clusters: int | None) -> tuple[str, ...]:
+    if clusters is not None and kind.learns != "clusters":
+        raise CapskitError(
+            "This model finds no clusters; leave out --clusters or use --model scae."
+        )
+    if kind.learns == "clusters":
+        count = registry.DEFAULT_CLUSTERS if clusters is None else clusters
+        if not 2 <= count <= (most := min(len(training), kind.fit_examples)):
+            raise CapskitError(f"--clusters must be from 2 to {most:,} on this data, got {count}.")
+        return tuple(map(str, range(count)))
+    if kind.learns == "classes" and len(training.classes) < 2:
+        raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
+    return training.classes if kind.learns == "classes" else ()
 
 
 def new_run(
@@ -55,6 +90,7 @@ def new_run(
     splits: Splits,
     budget: Budget,
     seed: int,
+    clusters: int | None,
     parent: Checkpoint | None,
 ) -> RunState:
     kind = registry.model_named(name)
@@ -62,9 +98,16 @@ def new_run(
     config, recipe = apply_settings(
         name, config, kind.recipe, {**splits["train"].settings, **options}
     )
-    training, _ = training_and_validation(splits, recipe, seed)
-    if len(training.classes) < 2:
-        raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
+    if kind.takes != "image" and (recipe.augmentation, recipe.crop, recipe.standardise) != (
+        Augmentation(),
+        1,
+        False,
+    ):
+        raise CapskitError(
+            f"Augmentation, crop and standardise are for images, and not for {name}."
+        )
+    training, _ = training_and_validation(kind, splits, recipe, seed)
+    classes = _classes(kind, training, clusters)
     preprocessing = Preprocessing.fitted_to(training, recipe.crop, recipe.standardise)
     trained_on = training.fingerprints()
     if parent:
@@ -75,26 +118,27 @@ def new_run(
         trained_on = torch.cat([trained_on, parent.trained_on])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        model = kind(config, Task(preprocessing.shape, training.classes))
+        model = kind(config, Task(preprocessing.shape, classes))
     if parent:
         _inherit(model, parent.model)
     if budget == Budget():
         budget = Budget(kind.default_epochs, kind.default_minutes)
         log.info("The default budget is %s; --epochs or --minutes sets another.", budget)
     checkpoint = Checkpoint(model, preprocessing, trained_on.unique())
-    return RunState(checkpoint, recipe, budget, seed, _digest(splits))
+    return RunState(checkpoint, recipe, budget, seed, _digest(kind, splits))
 
 
-def resumed_run(
+def resumed(
+    state: RunState,
     run: Path,
     name: str | None,
     options: Mapping[str, object],
     splits: Splits,
     budget: Budget,
     seed: int | None,
+    clusters: int | None,
 ) -> RunState:
-    """The saved state. Options may repeat what the run began with; only the budget may change."""
-    state = RunState.read(run)
+    """Options may repeat what the run began with; only the budget may change."""
     model = state.checkpoint.model
     saved_name = registry.name_of(model)
 
@@ -102,7 +146,8 @@ def resumed_run(
         return registry.describe(config) | settings.flatten(recipe)
 
     saved = {"model": saved_name, "seed": state.seed, **flat(model.config, state.recipe)}
-    asked: dict[str, object] = {"model": name, "seed": seed}
+    saved["clusters"] = len(model.classes) if model.learns == "clusters" else None
+    asked: dict[str, object] = {"model": name, "seed": seed, "clusters": clusters}
     if name in (None, saved_name):
         asked |= flat(*apply_settings(saved_name, model.config, state.recipe, options))
     for key, value in asked.items():
@@ -111,7 +156,7 @@ def resumed_run(
                 f"{run} began with {key} {saved[key]}, and cannot be resumed with {value}. Leave "
                 f"that option out, or start from its weights with --init {run} and a new --out."
             )
-    if _digest(splits) != state.data_digest:
+    if _digest(type(model), splits) != state.data_digest:
         raise CapskitError(
             f"{run} began on other training data. Give that data, or start from its weights with "
             f"--init {run} and a new --out."
@@ -138,10 +183,11 @@ def _inherit(model: Model, parent: Model) -> None:
         log.info("The %s differ, so these layers start anew: %s.", cause, ", ".join(fresh))
 
 
-def _digest(splits: Splits) -> str:
+def _digest(kind: type[Model], splits: Splits) -> str:
     digest = hashlib.sha256()
     for examples in (splits[name] for name in ("train", "validation") if name in splits):
-        digest.update(repr((examples.classes, tuple(examples.images.shape))).encode())
-        digest.update(examples.images.contiguous().numpy().data)
+        examples = examples if kind.learns == "classes" else examples.unlabelled()
+        digest.update(repr((examples.classes, tuple(examples.inputs.shape))).encode())
+        digest.update(examples.inputs.contiguous().numpy().data)
         digest.update(examples.labels.contiguous().numpy().data)
     return digest.hexdigest()

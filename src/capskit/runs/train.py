@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
+from capskit.core.settings import convert
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.preprocessing import describe
 from capskit.data.sources import Source, read_data, read_training_data
@@ -15,7 +16,7 @@ from capskit.runs import folder, start
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import admit, score
+from capskit.runs.evaluate import admit, report
 from capskit.runs.loop import Loop, Progress
 from capskit.runs.state import RunState
 
@@ -35,6 +36,7 @@ def train(
     minutes: float | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
+    clusters: int | None = None,
     set: Mapping[str, object] | None = None,
     seed: int | None = None,
     device: str = "auto",
@@ -43,7 +45,9 @@ def train(
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
-    """Trains a model, keeps the weights that validate best, and scores them once.
+    """Trains a model, and scores it once.
+
+    A classifier keeps the weights that validate best. The others see no labels, and keep the last.
 
     Args:
         data: a built-in name or a path.
@@ -55,6 +59,7 @@ def train(
         minutes: time for training and validation, in total across resumptions.
         batch_size: the most examples in a step.
         lr: the peak learning rate.
+        clusters: how many "scae" finds; by default 10.
         set: any settings of the model, its routing and its recipe, by name.
         seed: decides the initial weights, the validation split, order and augmentation.
         device: "auto" or a PyTorch device.
@@ -77,29 +82,34 @@ def train(
     options = _merge(set or {}, batch_size=batch_size, lr=lr)
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
-    name = _model_name(model, parent)
+    name, clusters = _model_name(model, parent), convert("clusters", clusters, int | None)
     splits = read_training_data(data)
-    held_out = splits.get("test") if test is None else split_to_score(read_data(test))[1]
+    other_test = None if test is None else split_to_score(read_data(test))[1]
 
     stem = name if isinstance(data, dict) else f"{Path(os.path.abspath(data)).name}-{name}"
     with folder.claim(out or None, stem, resume, overwrite) as run:
-        if resume:
-            state = start.resumed_run(run, model, options, splits, budget, seed)
+        saved = RunState.read(run) if resume else None
+        kind = type(saved.checkpoint.model) if saved else registry.model_named(name)
+        splits = start.usable_splits(kind, splits)
+        if saved:
+            state = start.resumed(saved, run, model, options, splits, budget, seed, clusters)
         else:
-            state = start.new_run(name, options, splits, budget, seed or 0, parent)
-        checkpoint = state.checkpoint
-        training, validation = start.training_and_validation(splits, state.recipe, state.seed)
+            state = start.new_run(name, options, splits, budget, seed or 0, clusters, parent)
+        checkpoint, held_out = state.checkpoint, other_test or splits.get("test")
+        training, validation = start.training_and_validation(kind, splits, state.recipe, state.seed)
         _announce(state, training, len(validation), run)
-        training = checkpoint.preprocessing.conform(training, crop=False)
         validation = admit(checkpoint, validation, "validation")
         # Admitted now, so that unusable test data is refused before the time is spent.
         held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
 
-        Loop(state, training, validation, run, where, progress).fit()
+        shown = checkpoint.preprocessing.conform(training, crop=False), validation
+        if kind.learns != "classes":
+            shown = shown[0].unlabelled(), validation.unlabelled()
+        Loop(state, *shown, run, where, progress).fit()
         log.info("Saved %s.", run / folder.MODEL)
         if held_out is None:
-            return score(checkpoint.model, validation).summary("validation")
-        result = score(checkpoint.model, held_out).summary("test")
+            return report(checkpoint, validation, "validation", training)
+        result = report(checkpoint, held_out, "test", splits["train"])
         folder.append_metrics(run, result)
         return result
 
@@ -122,11 +132,15 @@ def _model_name(asked: str | None, parent: Checkpoint | None) -> str:
 def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
     model = state.checkpoint.model
     shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
+    noun, count = "images" if model.takes == "image" else "scenes", f"{len(model.classes):,}"
+    aim = {"classes": f"in {count} classes", "clusters": f"for {count} clusters"}.get(
+        model.learns, "with no labels read"
+    )
     lines = [
-        f"Data: {len(training):,} training and {validation:,} validation images, "
-        f"{describe(tuple(training.images.shape[1:]))}, in {len(model.classes):,} classes."
+        f"Data: {len(training):,} training and {validation:,} validation {noun}, "
+        f"{describe(tuple(training.inputs.shape[1:]))}, {aim}."
     ]
-    if model.working_size != shape[1:]:
+    if model.takes == "image" and model.working_size != shape[1:]:
         height, width = model.working_size
         lines.append(f"They are too small for this model, and are scaled up to {height}x{width}.")
     doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"

@@ -1,0 +1,103 @@
+"""A code for each object, from a set of parts in any order (Lee et al. 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts
+from capskit.core.squash import widen
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    """With `soft_mask`, attention weighs a part by its presence. Without, as in the authors' code,
+    it reads only the most present parts."""
+
+    blocks: int = 3
+    heads: int = 1
+    width: int = 16
+    code_width: int = 256
+    soft_mask: bool = True
+
+    def __post_init__(self) -> None:
+        require_counts(
+            blocks=self.blocks, heads=self.heads, width=self.width, code_width=self.code_width
+        )
+        if self.width % self.heads or self.code_width % self.heads:
+            raise CapskitError(f"heads ({self.heads}) must divide both width and code_width.")
+
+
+class _Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.out = nn.Linear(width, width), nn.Linear(width, width)
+        self.key_and_value = nn.Linear(width, 2 * width)
+
+    def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor) -> Tensor:
+        """Queries `(batch or 1, n, width)` read tokens `(batch, m, width)`; bias `(batch, m)`."""
+        query, key, value = (
+            each.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for each in (self.query(queries), *self.key_and_value(tokens).chunk(2, 2))
+        )
+        # On sets this small, the fused attention takes several times as long.
+        logits = query @ key.mT / math.sqrt(key.shape[3]) + bias[:, None, None]
+        read = logits.softmax(3).to(value.dtype) @ value
+        return self.out(read.transpose(1, 2).flatten(2))
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.attention = _Attention(width, heads)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        )
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor, presence: Tensor, bias: Tensor) -> Tensor:
+        mixed = self.first_norm(
+            presence[..., None] * (tokens + self.attention(tokens, tokens, bias))
+        )
+        return self.second_norm(mixed + self.mlp(mixed))
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: TransformerConfig, inputs: int) -> None:
+        super().__init__()
+        self.soft_mask, width = config.soft_mask, config.width
+        self.embed = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(_Block(width, config.heads) for _ in range(config.blocks))
+
+    def bias_of(self, presence: Tensor) -> Tensor:
+        """`(batch, part)`, added to the logits of attention."""
+        if not self.soft_mask:
+            return torch.where(presence < presence.amax(1, keepdim=True), -math.inf, 0.0)
+        # Weights are kept out of the denormal range, where some processors are 20 times slower.
+        return widen(presence).clamp_min(1e-8).log().where(presence > 0, -1e4)
+
+    def forward(self, tokens: Tensor, presence: Tensor) -> Tensor:
+        """`(batch, part, inputs)` and `(batch, part)` to `(batch, part, width)`."""
+        tokens, bias = self.embed(tokens), self.bias_of(presence)
+        for block in self.blocks:
+            tokens = block(tokens, presence, bias)
+        return tokens
+
+
+class SetTransformer(nn.Module):
+    def __init__(self, config: TransformerConfig, inputs: int, objects: int) -> None:
+        super().__init__()
+        self.read = SelfAttention(config, inputs)
+        self.widen = nn.Linear(config.width, config.code_width)
+        self.queries = nn.Parameter(
+            nn.init.xavier_uniform_(torch.empty(objects, config.code_width))
+        )
+        self.pool = _Attention(config.code_width, config.heads)
+
+    def forward(self, tokens: Tensor, presence: Tensor) -> Tensor:
+        """`(batch, part, inputs)` and `(batch, part)` to `(batch, object, code_width)`."""
+        tokens = self.widen(self.read(tokens, presence))
+        return self.pool(self.queries[None], tokens, self.read.bias_of(presence))
