@@ -1,9 +1,11 @@
 // Sums over warped templates, and their gradients; `sums` in fused.py is the definition.
 //
 // Each part visits only the rows and columns under its template, a vector of pixels at a time. Its
-// terms are exactly zero outside, so spare lanes need no mask. Threads divide the examples.
+// terms are taken less their value outside, which is added once for all parts. They are then exactly
+// zero there, so spare lanes need no mask. Threads divide the examples.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "cpu/runtime.h"
@@ -24,12 +26,12 @@ struct Sizes {
 };
 
 struct Inputs {
-  const float *inverse, *presence, *colours, *target;
+  const float *inverse, *presence, *colours, *background, *target;
 };
 
 struct Gradients {
   const float* upstream;
-  float *inverse, *presence, *colours;
+  float *inverse, *presence, *colours, *background;  // the last by example
 };
 
 using Cells = std::vector<Cell>;
@@ -117,6 +119,7 @@ class Worker {
         }
       });
     }
+    if (kMode != kStack) add_background(example);
     const Index rows = sizes_.planes() * sizes_.height;
     for (Index row = 0; row < rows; ++row)
       std::copy_n(canvas + row * pitch_, sizes_.width, out + (example * rows + row) * sizes_.width);
@@ -129,6 +132,7 @@ class Worker {
       const Index first = part * sizes_.planes() * sizes_.cells();
       differentiate(example * sizes_.parts + part, cells_ + first, cell_gradients + first, out);
     }
+    if (kMode != kStack) differentiate_background(example, out);
   }
 
  private:
@@ -153,9 +157,53 @@ class Worker {
   void read_target(Index example) {
     if (kMode != kStack) read(inputs_.target, example, target_);
     if (kMode != kEverywhere) return;
-    for (std::size_t row = 0; row < target_.size(); row += pitch_)
-      for (Index x = 0; x < sizes_.width; x += kLanes)
-        Pack<1>{density(load(&target_[row + x]))}.store(&outside_[row + x]);
+    for (Index c = 0; c < sizes_.channels; ++c)
+      for_each_in_plane(c, [&](Index at) {
+        Pack<1>{density(load(&target_[at]))}.store(&outside_[at]);
+      });
+  }
+
+  // Calls visit(offset in the canvas) for the whole of a plane.
+  template <class Visit>
+  CAPSKIT_INLINE void for_each_in_plane(Index plane, Visit visit) const {
+    for (Index row = plane * plane_; row < (plane + 1) * plane_; row += pitch_)
+      for (Index x = 0; x < sizes_.width; x += kLanes) visit(row + x);
+  }
+
+  // Also adds what the parts give beyond their templates.
+  void add_background(Index example) {
+    const Index channels = sizes_.channels;
+    const float *presence = inputs_.presence + example * sizes_.parts, *behind = inputs_.background;
+    const float total = kOutside * std::accumulate(presence, presence + sizes_.parts, 0.f);
+    for (Index c = 0; c <= channels; ++c)
+      for_each_in_plane(c, [&](Index at) {
+        const Vector ones = Vector{} + 1, mean = Vector{} + behind[c];
+        const Vector parts = load(&canvas_[at]) + total * (c < channels ? outside(at) : ones);
+        const Vector own = behind[channels] * (c < channels ? density(error(at, mean)) : ones);
+        Pack<1>{select(parts < 0, Vector{}, parts) + own}.store(&canvas_[at]);  // < 0 by rounding
+      });
+  }
+
+  void differentiate_background(Index example, const Gradients& out) const {
+    const Index channels = sizes_.channels;
+    const float* const behind = inputs_.background;
+    float* const gradient = out.background + example * (channels + 1);
+    Vector of_weight{};
+    for_each_in_plane(channels, [&](Index at) { of_weight += load(&canvas_[at]); });
+    Vector of_total = of_weight;
+    for (Index c = 0; c < channels; ++c) {
+      Vector of_mean{};
+      for_each_in_plane(c, [&](Index at) {
+        const Vector above = load(&canvas_[at]), off = error(at, Vector{} + behind[c]);
+        const Vector weighted = above * density(off);
+        of_total += above * outside(at), of_weight += weighted, of_mean += weighted * off;
+      });
+      gradient[c] = 2 * behind[channels] * lane_sum(of_mean);
+    }
+    gradient[channels] = lane_sum(of_weight);
+    const float shared = kOutside * lane_sum(of_total);
+    for (Index part = 0; part < sizes_.parts; ++part)
+      out.presence[example * sizes_.parts + part] += shared;
   }
 
   // The length of a pixel, where the canvas runs from -1 to 1.
@@ -277,12 +325,13 @@ void with_worker(const Sizes& sizes, const Inputs& inputs, const Cells& cells, B
 }  // namespace
 
 CAPSKIT_EXPORT int capskit_render(const Sizes* sizes, const float* templates, const float* inverse,
-                                  const float* presence, const float* colours, const float* target,
-                                  float* sums) {
+                                  const float* presence, const float* colours,
+                                  const float* background, const float* target, float* sums) {
+  const Inputs inputs{inverse, presence, colours, background, target};
   return status_of([&] {
     const Cells cells = to_cells(*sizes, templates);
     parallel_for(sizes->batch, [&](Index begin, Index end) {
-      with_worker(*sizes, {inverse, presence, colours, target}, cells, [&](auto worker) {
+      with_worker(*sizes, inputs, cells, [&](auto worker) {
         for (Index example = begin; example < end; ++example) worker.forward(example, sums);
       });
     });
@@ -291,27 +340,29 @@ CAPSKIT_EXPORT int capskit_render(const Sizes* sizes, const float* templates, co
 
 CAPSKIT_EXPORT int capskit_render_gradients(const Sizes* sizes, const float* templates,
                                             const float* inverse, const float* presence,
-                                            const float* colours, const float* target,
-                                            const float* upstream, float* template_gradient,
-                                            float* inverse_gradient, float* presence_gradient,
-                                            float* colour_gradient) {
-  const Gradients out{upstream, inverse_gradient, presence_gradient, colour_gradient};
+                                            const float* colours, const float* background,
+                                            const float* target, const float* upstream,
+                                            float* of_templates, float* of_inverse,
+                                            float* of_presence, float* of_colours,
+                                            float* of_background) {
+  const Inputs inputs{inverse, presence, colours, background, target};
+  const Gradients out{upstream, of_inverse, of_presence, of_colours, of_background};
   return status_of([&] {
     const Cells cells = to_cells(*sizes, templates);
     const Index batch = sizes->batch, shares = std::min(thread_count(), batch);
     std::vector<Cells> sums(shares, Cells(cells.size()));
     parallel_for(shares, [&](Index begin, Index end) {
-      with_worker(*sizes, {inverse, presence, colours, target}, cells, [&](auto worker) {
+      with_worker(*sizes, inputs, cells, [&](auto worker) {
         for (Index share = begin; share < end; ++share)
           for (Index n = share * batch / shares; n < (share + 1) * batch / shares; ++n)
             worker.backward(n, out, sums[share].data());
       });
     });
     // Shares are added in a fixed order, so that one thread count always gives the same bits.
-    std::fill_n(template_gradient, sizes->parts * sizes->planes() * sizes->rows * sizes->columns, 0.f);
+    std::fill_n(of_templates, sizes->parts * sizes->planes() * sizes->rows * sizes->columns, 0.f);
     for (const Cells& sum : sums)
       for_each_corner(*sizes, [&](Index texel, Index cell, int k) {
-        template_gradient[texel] += sum[cell][k];
+        of_templates[texel] += sum[cell][k];
       });
   });
 }

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.library import custom_op
 
@@ -16,7 +17,7 @@ _MODES = ("stack", "everywhere", "footprint")
 
 def stack(scene: Scene, size: tuple[int, int]) -> Tensor:
     """`reference.stack`."""
-    return forward(*scene, None, [*size, _MODES.index("stack")])
+    return forward(*scene, None, None, [*size, _MODES.index("stack")])
 
 
 def log_likelihood(
@@ -24,16 +25,12 @@ def log_likelihood(
 ) -> Tensor:
     """`reference.log_likelihood`, for a target that needs no gradient."""
     unit = 1 / (std * math.sqrt(2))  # in which a density is exp(-error²)
-    target, code = unit * target, [*target.shape[2:], _MODES.index(mixing)]
-    sums = forward(*scene._replace(colours=unit * scene.colours), target, code)
-    weighted, weight = sums.split([target.shape[1], 1], 1)
-    if mixing == "everywhere":  # what parts give outside their templates is added once
-        total = scene.presence.sum(1)[:, None, None, None]
-        weighted = (weighted + total * (-target.square()).exp()).clamp_min(0)
-        weight = (weight + total).clamp_min(0)
-    behind = background.logit - (target - unit * background.mean[:, None, None]).square()
-    mixture = (weighted + behind.exp()) / (weight + background.logit.exp())
-    return (mixture.log() - reference.log_normaliser(std)).sum((1, 2, 3))
+    behind = torch.cat([unit * background.mean, background.logit.exp()[None]])
+    channels, code = target.shape[1], [*target.shape[2:], _MODES.index(mixing)]
+    mixed = forward(*scene._replace(colours=unit * scene.colours), behind, unit * target, code)
+    logs = mixed.log().sum((2, 3))
+    constant = math.prod(target.shape[1:]) * reference.log_normaliser(std)
+    return logs[:, :-1].sum(1) - channels * logs[:, -1] - constant
 
 
 def sums(
@@ -41,24 +38,28 @@ def sums(
     inverse: Tensor,
     presence: Tensor,
     colours: Tensor,
+    background: Tensor | None,
     target: Tensor | None,
     code: list[int],
 ) -> Tensor:
     """What the kernel gives, in PyTorch.
 
-    With a target, that is `(batch, channel + 1, H, W)`: the parts' weighted densities and then
-    their weights, each less what it would be outside the part's template.
+    With a target, that is `(batch, channel + 1, H, W)`: the weighted densities of all components,
+    and then their weights. `background` has a mean for each channel, and then a weight.
     """
-    if target is None:
+    if background is None or target is None:
         return reference.stack(Scene(templates, inverse, presence, colours), (code[0], code[1]))
+
+    def terms(means: Tensor, weight: Tensor) -> Tensor:
+        densities = (-(target[:, None] - means).square()).exp()
+        return (weight * F.pad(densities, (0, 0, 0, 0, 0, 1), value=1)).sum(1)
+
     layers = reference.warp(templates, inverse, (code[0], code[1]))
-
-    def terms(planes: Tensor) -> Tensor:
-        errors = target[:, None] - planes[:, :, :-1] * colours[..., None, None]
-        weight = planes[:, :, -1:] if _MODES[code[2]] == "footprint" else planes[:, :, -1:].exp()
-        return torch.cat([weight * (-errors.square()).exp(), weight], 2)
-
-    return torch.einsum("bm,bmphw->bphw", presence, terms(layers) - terms(0 * layers))
+    alpha = layers[:, :, -1:] if _MODES[code[2]] == "footprint" else layers[:, :, -1:].exp()
+    parts = terms(
+        layers[:, :, :-1] * colours[..., None, None], presence[..., None, None, None] * alpha
+    )
+    return parts + terms(background[:-1, None, None], background[-1])
 
 
 def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
@@ -74,7 +75,9 @@ def _empty_sums(templates: Tensor, inverse: Tensor, *rest: Any) -> Tensor:
 
 
 def _empty_gradients(*inputs: Any) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each in inputs[:4]]
+    batch, _, channels = inputs[3].shape
+    of_scene = [each.new_empty(each.shape) for each in inputs[:4]]
+    return [*of_scene, inputs[3].new_empty(batch, channels + 1)]
 
 
 @custom_op("capskit::render", mutates_args=(), device_types="cpu")
@@ -83,21 +86,23 @@ def forward(
     inverse: Tensor,
     presence: Tensor,
     colours: Tensor,
+    background: Tensor | None,
     target: Tensor | None,
     code: list[int],
 ) -> Tensor:
     (batch, parts, channels), mixed = colours.shape, _MODES[code[2]] != "stack"
-    if mixed != (target is not None):
-        raise ValueError("A mixture needs a target, and a stack takes none.")
+    if not mixed == (target is not None) == (background is not None):
+        raise ValueError("A mixture needs a target and a background, and a stack takes neither.")
     native.require_shapes(
         templates=(templates, (parts, channels + mixed, templates.shape[2], templates.shape[3])),
         poses=(inverse, (batch, parts, 2, 3)),
         presence=(presence, (batch, parts)),
         colours=(colours, colours.shape),
+        background=(background, (channels + 1,)),
         target=(target, (batch, channels, *code[:2])),
     )
     out = _empty_sums(templates, inverse, code)
-    _run("render", code, templates, inverse, presence, colours, target, out)
+    _run("render", code, templates, inverse, presence, colours, background, target, out)
     return out
 
 
@@ -107,26 +112,28 @@ def backward(
     inverse: Tensor,
     presence: Tensor,
     colours: Tensor,
+    background: Tensor | None,
     target: Tensor | None,
     upstream: Tensor,
     code: list[int],
 ) -> list[Tensor]:
     scene = templates, inverse, presence, colours
     gradients = _empty_gradients(*scene)
-    _run("render_gradients", code, *scene, target, upstream, *gradients)
+    _run("render_gradients", code, *scene, background, target, upstream, *gradients)
     return gradients
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.code = inputs[5]
+    ctx.save_for_backward(*inputs[:6])
+    ctx.code = inputs[6]
 
 
 def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
     inputs = ctx.saved_tensors
     if dispatch.needs_reference_backward():
         return *dispatch.reference_gradients(sums, inputs, [ctx.code], upstream), None
-    return *backward(*inputs, upstream, ctx.code), None, None
+    *of_scene, of_background = backward(*inputs, upstream, ctx.code)
+    return *of_scene, None if inputs[4] is None else of_background.sum(0), None, None
 
 
 forward.register_fake(_empty_sums)
