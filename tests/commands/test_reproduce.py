@@ -5,18 +5,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import draw_bars, metrics_of, write_norb
+from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
 from capskit.data import constellations
+from capskit.data.arrays import unlabelled
 from capskit.data.sources import read_data
 from capskit.experiments import viewpoints
 from capskit.experiments.couplings import coupling_entropy
+from capskit.experiments.trial import Trial
 from capskit.models.matrix import MatrixConfig, MatrixSmall
 from capskit.models.parts import Parts, PartsConfig
 from capskit.nn import CapsuleLinear
 from capskit.nn.autoencoders.part_encoder import EncoderConfig
 from capskit.routing import DynamicRouting
+from capskit.runs.budget import Budget
 
 
 @pytest.fixture(autouse=True)
@@ -115,13 +118,13 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
     assert f"{100 * models['cnn']['novel']['mean']:.1f} ±" in rows[2]
 
 
-def test_constellations_stand_beside_lumping_all_points(monkeypatch, command):
+def test_constellations_stand_beside_grouping_by_nearness(monkeypatch, command):
     monkeypatch.setattr(constellations, "_SIZES", {"train": 256, "validation": 20, "test": 50})
     status, out, _ = command("reproduce", "constellations", "--epochs", 1, "--out", "out")
     result = capskit.evaluate("out/constellation", "constellations")
     assert status == 0
     assert f"{result['metrics']['segmentation_error']:.2%}" in out.splitlines()[1]
-    assert out.splitlines()[3].startswith("all in one object")
+    assert out.splitlines()[3].startswith("nearest points")
 
 
 def test_fast_and_slow_inference_are_measured_for_both_trainings(bars, monkeypatch, command):
@@ -135,3 +138,12 @@ def test_fast_and_slow_inference_are_measured_for_both_trainings(bars, monkeypat
         assert run["rotated"]["fast"] != run["held_out"]["fast"]
         assert run["rotated"]["worst_tenth_slow"] < run["rotated"]["worst_tenth_fast"]
     assert f"{runs['plain']['held_out']['fast']:.4f}" in command(*line, "--resume")[1]
+
+
+def test_data_with_no_splits_is_judged_on_what_the_run_held_out(tmp_path):
+    splits = {"train": unlabelled(torch.rand(40, 1, 12, 12))}
+    trial = Trial("noise", splits, tmp_path, Budget(epochs=1), 3, "cpu", None)
+    result = trial.train("run", "parts", TINY_PARTS)
+    model, images = trial.held_out("run")
+    assert len(images) == result["examples"] == 4
+    assert model(images).loss.item() == pytest.approx(result["metrics"]["loss"])

@@ -1,6 +1,7 @@
 """The pieces of the capsule autoencoders, against values worked out by hand."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -11,10 +12,11 @@ from capskit.kernels.rendering.reference import Background
 from capskit.models.slow_inference import descend
 from capskit.nn.autoencoders import rendering
 from capskit.nn.autoencoders.affine import GENTLE, compose, invert, to_pose
-from capskit.nn.autoencoders.claims import claim_parts, claim_points, refine
+from capskit.nn.autoencoders.claims import claim_parts, claim_points, claim_whole, refine
 from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.nn.autoencoders.presence import Sparsity
 from capskit.nn.autoencoders.set_transformer import SetTransformer, TransformerConfig
+from capskit.nn.autoencoders.shapes import refine_shapes
 
 
 def matrix(pose):
@@ -155,3 +157,53 @@ def test_refinement_finds_a_moved_object_and_never_loses_likelihood():
     assert all((each.log_likelihood > claims[0].log_likelihood).all() for each in claims[1:])
     assert_close(refined[-1].votes[:, 1].mT, poses, atol=0.01, rtol=0)
     assert (claims[-1].owners == 1).all()
+
+
+def test_a_whole_claim_goes_to_the_object_that_agrees_best_over_the_present_parts():
+    # Object 0 misses part 0 by 2. Object 1 misses part 1 by 1, and part 2 by 3.
+    votes = torch.zeros(1, 2, 6, 3)
+    votes[0, :, 0] = torch.tensor([[2.0, 0, 0], [0, 1, 3]])
+    objects, poses = exact_objects(votes), torch.zeros(1, 3, 6)
+    assert claim_whole(objects, poses, torch.ones(1, 3), 1).owners.tolist() == [[0] * 3]
+    claims = claim_whole(objects, poses, torch.tensor([[1.0, 1, 0]]), sharpness=0.5)
+    assert claims.owners.tolist() == [[1] * 3]
+    weights = torch.tensor([-1, -0.25]).exp()
+    assert_close(claims.shares[0, :, 0], weights / weights.sum())
+    assert claims.log_likelihood.item() == pytest.approx(
+        2 * math.log(weights.sum()) - 6 * math.log(2 * math.pi)
+    )
+
+
+def test_refinement_turns_and_scales_a_shape_onto_its_points():
+    corners = torch.tensor([1, 1j, -1, -1j]) * 0.2
+    votes = torch.zeros(1, 2, 6, 4)
+    votes[0, :, 2::3] = torch.view_as_real(torch.stack([corners, corners + 5])).mT
+    objects = exact_objects(votes)._replace(std=torch.full((1, 2, 4), 0.1))
+    points = torch.view_as_real(torch.cat([corners * (1.2 + 0.3j) + 0.05, corners[:1]]))[None]
+    refined = refine_shapes(objects, points, torch.tensor([[1.0, 1, 1, 1, 0]]), steps=8)
+    assert_close(refined.votes[0, 0, 2::3].T, points[0, :4], atol=1e-3, rtol=0)
+    assert refined.std[0, 0].max() < 0.01
+    assert_close(refined.votes[0, 1], votes[0, 1], atol=1e-4, rtol=0)  # it claims nothing
+
+
+def test_what_counts_for_nothing_gets_no_denormal_gradient():
+    def denormal(values):
+        return ((values != 0) & (values.abs() < torch.finfo().tiny)).any()
+
+    votes = torch.linspace(0, 8, 200).view(1, 200, 1, 1).repeat(1, 1, 6, 1).requires_grad_()
+    for claim in (claim_parts, partial(claim_whole, sharpness=1)):
+        claims = claim(exact_objects(votes), torch.zeros(1, 1, 6), torch.ones(1, 1))
+        assert not denormal(torch.autograd.grad(claims.log_likelihood, votes)[0])
+    tokens = torch.randn(8, 4, 5, requires_grad=True)
+    codes = SetTransformer(TransformerConfig(), 5, 3)(tokens, torch.eye(4).repeat(2, 1))
+    assert not denormal(torch.autograd.grad(codes.square().sum(), tokens)[0])
+
+
+def test_pooling_narrow_tokens_is_attention_on_the_widened_ones():
+    encoder = SetTransformer(TransformerConfig(heads=2, code_width=12), 5, 3)
+    tokens, presence, layer = torch.randn(2, 4, 5), torch.rand(2, 4), encoder.attention
+    wide = encoder.widen(encoder.read(tokens, presence))
+    pieces = layer.query(encoder.queries).expand(2, -1, -1), *layer.key_and_value(wide).chunk(2, 2)
+    by_head = (each.unflatten(2, (2, 6)).transpose(1, 2) for each in pieces)
+    read = torch.nn.functional.scaled_dot_product_attention(*by_head, presence.log()[:, None, None])
+    assert_close(encoder(tokens, presence), layer.out(read.transpose(1, 2).flatten(2)))

@@ -5,6 +5,7 @@ from torch.testing import assert_close
 
 import capskit
 from capskit.data.constellations import generate
+from capskit.experiments.constellations import by_nearness
 from capskit.runs.metrics import segmentation_accuracy
 
 
@@ -38,8 +39,11 @@ def test_segmentation_is_matched_in_each_scene_and_skips_absent_points():
     assert segmentation_accuracy(torch.zeros_like(labels), labels) == 5 / 9
 
 
-def test_order_and_absent_points_do_not_count_and_an_empty_scene_is_finite():
-    model = capskit.create_model("constellation", input_shape=(11, 3), **TINY_CONSTELLATION).eval()
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_order_and_absent_points_do_not_count_and_an_empty_scene_is_finite(preset):
+    model = capskit.create_model(
+        "constellation", input_shape=(11, 3), preset=preset, **TINY_CONSTELLATION
+    ).eval()
     scenes, order = generate(20, seed=1).inputs, torch.randperm(11)
     scenes[0, :, 2] = 0
     out, other = model(scenes), scenes[:, order]
@@ -47,5 +51,15 @@ def test_order_and_absent_points_do_not_count_and_an_empty_scene_is_finite():
     assert_close(model(other).scores, out.scores)
     assert_close(model(other).loss, out.loss)
     assert torch.equal(model(other).owners, out.owners[:, order])
-    out.loss.backward()
+    with torch.autocast("cpu", torch.float16):
+        trained = model.train()(scenes).loss
+    (out.loss + trained / 1024).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+def test_it_learns_to_tell_shapes_apart():
+    data = {"train": generate(64 * 120, seed=0), "validation": generate(300, seed=1)}
+    settings = {"blocks": 1, "width": 16, "batch_size": 64, "lr": 0.01}
+    result = capskit.train(data, model="constellation", epochs=1, set=settings)
+    scenes = data["validation"]
+    assert result["accuracy"] > segmentation_accuracy(by_nearness(scenes), scenes.labels) > 0.8

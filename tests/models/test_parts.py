@@ -1,3 +1,4 @@
+import copy
 import importlib.util
 
 import pyro
@@ -61,11 +62,10 @@ def test_it_is_a_pyro_model_whose_elbo_is_the_loss(model, images):
     elbo = -pyro.infer.Trace_ELBO().loss(model.train().model, model.guide, images)
     torch.manual_seed(1)
     assert model(images).loss.item() == pytest.approx(-elbo * 2e-4 / 100, rel=1e-4)
-    before = model.templates.clone()
-    pyro.infer.SVI(model.model, model.guide, pyro.optim.Adam({}), pyro.infer.Trace_ELBO()).step(
-        images
-    )
-    assert not torch.equal(model.templates, before)
+    for each in (model, copy.deepcopy(model)):  # two, under one global store
+        before, optimiser = each.templates.clone(), pyro.optim.Adam({})
+        pyro.infer.SVI(each.model, each.guide, optimiser, pyro.infer.Trace_ELBO()).step(images)
+        assert not torch.equal(each.templates, before)
 
 
 def test_samples_rankings_and_present_parts(model, images, kernel_calls):
@@ -116,3 +116,20 @@ def test_without_pyro_the_message_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(capskit.CapskitError, match=r"capskit\[pyro\]"):
         capskit.create_model("parts", input_shape=(1, 28, 28))
+
+
+def test_the_prior_draws_some_parts_but_not_too_many(monkeypatch):
+    model = capskit.create_model("parts", input_shape=(1, 28, 28)).eval()
+    assert model.sample(50).mean() > 0.02
+    monkeypatch.setattr(model, "render", lambda latents: (latents[..., 6] > 0).sum(1))
+    present = model.sample(500)
+    assert present.max() <= 10
+    assert present.float().mean() > 3
+
+
+def test_training_leaves_out_other_parts_for_other_images(bars, images):
+    settings = SETTINGS | {"parts": 6, "most_parts": 2}
+    capskit.train(bars, model="parts", out="run", epochs=12, set=settings)
+    present = capskit.load("run")(images).scores > 0.5
+    assert 1 <= present.sum(1).float().mean() <= 2.2
+    assert present.any(0).sum() >= 4

@@ -52,6 +52,8 @@ def test_noise_and_shifts_are_for_training_only(paper):
     for axis in (1, 2):
         assert canvas.amax(axis).argmax(1).unique().tolist() == list(range(13))
     assert not torch.equal(*(paper.parts(canvas[:1, None]).presence for _ in range(2)))
+    codes = torch.randn(1, 32, 256)
+    assert not torch.equal(*(paper.object_decoder(codes).log_presence for _ in range(2)))
     assert torch.equal(*(paper.eval()(images[:1]).features for _ in range(2)))
     assert paper.canvas(images)[0, 0, 6:34, 6:34].all()
 
@@ -123,3 +125,20 @@ def test_the_stages_and_their_shares():
     assert trained[0] == set(model.parts.parameters()) == trained[2] - trained[1]
     with pytest.raises(capskit.CapskitError, match="object_share"):
         dataclasses.replace(model.config, part_share=0.9)
+
+
+def test_objects_start_stiff_and_soft_and_score_as_they_end():
+    model = create(**TINY_MODEL, object_noise=0)
+    parts = model.parts(torch.rand(8, 1, 28, 28))
+
+    def at(progress):
+        model.set_progress(progress)
+        objects, claims, _ = model.claim(parts)
+        return objects.penalty.item(), claims.shares[:, :, 0].log().diff()
+
+    (first_penalty, first_odds), (last_penalty, last_odds) = at(0.85), at(1)
+    assert first_penalty == pytest.approx(40 * last_penalty)
+    torch.testing.assert_close(25 * first_odds, last_odds, rtol=0.01, atol=0.01)
+    model.eval()
+    assert at(0.85)[0] == at(1)[0]
+    assert len(create(num_classes=7).pose_names) == 7

@@ -14,6 +14,7 @@ from capskit.models import registry
 from capskit.models.base import Model, Output, Stage
 from capskit.models.recipe import Recipe
 from capskit.runs import loop
+from capskit.runs.features import FeatureCache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +64,9 @@ def events(monkeypatch):
     return events
 
 
-def test_stages_share_the_budget_and_the_fit_is_saved(bars, events):
-    capskit.train(bars, model="two-stages", out="run", epochs=4)
+@pytest.mark.parametrize("minutes", [None, 1000])
+def test_stages_share_the_budget_and_the_fit_is_saved(minutes, bars, events):
+    capskit.train(bars, model="two-stages", out="run", epochs=4, minutes=minutes)
     assert events[1::2] == ["whole"] * 9 + ["head"] * 27
     assert events[::2] == pytest.approx([(step + 0.5) / 36 for step in range(36)])
     assert capskit.load("run").examples == 135
@@ -82,3 +84,18 @@ def test_any_stage_resumes(step, bars, events, monkeypatch):
         capskit.train(bars, model="two-stages", out="run", epochs=4, progress=crash)
     capskit.train(bars, out="run", resume=True)
     assert_same_run(Path("run"), Path("unbroken"))
+
+
+def test_a_longer_budget_reopens_the_first_stage(bars, events):
+    capskit.train(bars, model="two-stages", out="run", epochs=1)
+    events.clear()
+    capskit.train(bars, out="run", epochs=8, resume=True)
+    assert events[1::2] == ["whole"] * 9 + ["head"] * 54
+
+
+def test_features_are_computed_on_first_use_and_once():
+    asked = []
+    cache = FeatureCache(lambda indices: asked.append(indices.tolist()) or 2 * indices[:, None], 9)
+    assert cache(torch.tensor([4, 1])).tolist() == [[8], [2]]
+    assert cache(torch.tensor([1, 0, 4])).tolist() == [[2], [0], [8]]
+    assert asked == [[4, 1], [0]]

@@ -66,7 +66,7 @@ def test_evaluate_names_the_matching_and_the_probe_apart(clustered, bars, comman
     clusters = capskit.load(clustered)(torch.from_numpy(images)[:, None] / 255).scores.argmax(1)
     assert result["accuracy"] == matched(clusters, torch.from_numpy(labels)) / 30
     assert result["metrics"]["matched_cluster_accuracy"] == result["accuracy"]
-    assert result["metrics"]["linear_probe_accuracy"] > 0.6
+    assert min(result["accuracy"], result["metrics"]["linear_probe_accuracy"]) > 0.6
     text = command("evaluate", clustered, bars)[1]
     assert "matched cluster accuracy" in text
     assert "linear probe accuracy" in text
@@ -106,3 +106,21 @@ def test_a_classifier_needs_training_labels_but_no_others(trained, caplog, comma
     np.savez("half.npz", x_train=X, y_train=Y, x_test=X)
     assert capskit.train("half.npz", epochs=1, set=TINY)["split"] == "validation"
     assert "Skipped the test split" in caplog.text
+
+
+@pytest.mark.parametrize("clusters", [0, 1, 136])
+def test_the_number_of_clusters_must_suit_the_data(clusters, bars):
+    with pytest.raises(CapskitError, match="at least 2, and at most the 135"):
+        train(bars, "run", clusters=clusters)
+
+
+def test_init_keeps_the_number_of_clusters_but_not_their_centres(clustered, bars):
+    def crash(progress):
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        capskit.train(bars, init=clustered, out="run", progress=crash)
+    assert capskit.load("run").classes == ("0", "1", "2")
+    assert capskit.load("run").unfinished
+    with pytest.raises(CapskitError, match="preset=default"):
+        capskit.train(bars, init=clustered, set={"preset": "default"})

@@ -53,7 +53,10 @@ def labelled(images: Tensor, labels: NDArray[Any], images_name: str, labels_name
     if kind not in "biufSU" or (
         kind == "f" and not (np.isfinite(labels) & (labels % 1 == 0)).all()
     ):
-        raise CapskitError(f"{labels_name} should hold whole numbers or text as labels.")
+        raise CapskitError(
+            f"{labels_name} should hold whole numbers or text as labels. For a model that needs "
+            "none, leave them out."
+        )
     values, indices = np.unique(labels.ravel(), return_inverse=True)
     return Examples(images, torch.from_numpy(indices), tuple(map(_spelling, values.tolist())))
 

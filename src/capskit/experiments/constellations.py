@@ -3,20 +3,34 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from capskit.data.examples import split_to_score
+from capskit.data.examples import UNKNOWN, Examples, split_to_score
 from capskit.experiments.trial import Experiment, Trial
 from capskit.runs.budget import Budget
 from capskit.runs.metrics import segmentation_accuracy
 
 
 def _run(trial: Trial) -> dict[str, Any]:
-    result, labels = (
+    result, scenes = (
         trial.train("constellation", "constellation", {}),
-        split_to_score(trial.splits)[1].labels,
+        split_to_score(trial.splits)[1],
     )
-    lumped = segmentation_accuracy(torch.zeros_like(labels), labels)
-    return {**result, "control": {"name": "all in one object", "accuracy": lumped}}
+    accuracy = segmentation_accuracy(by_nearness(scenes), scenes.labels)
+    return {**result, "control": {"name": "nearest points", "accuracy": accuracy}}
+
+
+def by_nearness(scenes: Examples) -> Tensor:
+    """`(scene, point)` groups from Ward's clustering, which is told the number of shapes."""
+    from scipy.cluster.hierarchy import fcluster, ward
+
+    groups = torch.zeros_like(scenes.labels)
+    for group, points, labels in zip(groups, scenes.inputs, scenes.labels, strict=True):
+        present = labels != UNKNOWN
+        if (count := len(labels[present].unique())) > 1:
+            found = fcluster(ward(points[present, :2].numpy()), count, "maxclust")
+            group[present] = torch.from_numpy(found).long()
+    return groups
 
 
 CONSTELLATIONS = Experiment(

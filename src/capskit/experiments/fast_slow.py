@@ -9,11 +9,9 @@ from torch import Tensor
 
 from capskit.core.task import Augmentation
 from capskit.data import augment, order
-from capskit.data.examples import split_to_score
 from capskit.experiments.trial import Experiment, Trial
 from capskit.models.parts import Parts, Slow
 from capskit.runs.budget import Budget
-from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import SCORING_BATCH
 
@@ -25,11 +23,8 @@ def _run(trial: Trial) -> dict[str, Any]:
     results = {}
     for name, settings in TRAININGS.items():
         trained = trial.train(name, "parts", settings)
-        checkpoint = Checkpoint.read(trained["run"])
-        model = cast(Parts, checkpoint.model.to(device := choose_device(trial.device)))
-        images = (
-            checkpoint.preprocessing.conform(split_to_score(trial.splits)[1]).batch(slice(None)).x
-        )
+        loaded, images = trial.held_out(name)
+        model = cast(Parts, loaded.to(device := choose_device(trial.device)))
         sets = {"held_out": images, "rotated": _rotated(images)}
         results[name] = {
             **trained,

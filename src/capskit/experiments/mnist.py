@@ -4,11 +4,9 @@ import logging
 from functools import partial
 from typing import Any
 
-from capskit.data.examples import split_to_score
 from capskit.experiments.couplings import coupling_entropy
 from capskit.experiments.trial import Experiment, Trial
 from capskit.runs.budget import Budget
-from capskit.runs.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +18,8 @@ def _classify(model: str, trial: Trial) -> dict[str, Any]:
     result = trial.train(model, model, {})
     if (result["split"], result["examples"]) != ("test", _TEST_EXAMPLES):
         log.warning("%s is not mnist, so the two figures do not compare.", trial.source)
-    checkpoint = Checkpoint.read(result["run"])
-    some = split_to_score(trial.splits)[1].take(slice(_ENTROPY_EXAMPLES))
-    images = checkpoint.preprocessing.conform(some).batch(slice(None)).x
-    return {**result, "entropy": coupling_entropy(checkpoint.model, images)}
+    trained, images = trial.held_out(model)
+    return {**result, "entropy": coupling_entropy(trained, images[:_ENTROPY_EXAMPLES])}
 
 
 def _with_control(model: str, trial: Trial) -> dict[str, Any]:

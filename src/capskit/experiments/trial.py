@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from capskit.core.errors import CapskitError
-from capskit.data.examples import Splits
+from capskit.data.examples import Splits, split_to_score
 from capskit.data.sources import Source
+from capskit.models.base import Model
 from capskit.runs import files, folder
 from capskit.runs.budget import Budget
+from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.loop import Progress
+from capskit.runs.start import training_and_validation
+from capskit.runs.state import RunState
 from capskit.runs.train import train
 
 _PLAN = "experiment.json"
@@ -44,6 +50,14 @@ class Trial:
             progress=self.progress,
         )
         return {**result, "run": str(self.out / run)}
+
+    def held_out(self, run: str) -> tuple[Model, Tensor]:
+        """A finished run's model, and inputs for it that it was not trained on."""
+        checkpoint, (split, examples) = Checkpoint.read(self.out / run), split_to_score(self.splits)
+        if split == "all":
+            recipe, kind = RunState.read(self.out / run).recipe, type(checkpoint.model)
+            examples = training_and_validation(kind, self.splits, recipe, self.seed)[1]
+        return checkpoint.model, checkpoint.preprocessing.conform(examples).batch(slice(None)).x
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,8 @@ class Stage:
         loss: a batch's scalar loss.
         optimiser: makes the optimiser, over the parameters that this stage trains.
         share: this stage's part of the budget, relative to the others.
-        features: if given, maps inputs through frozen layers. It runs once, in eval mode and
-            without augmentation, and `loss` gets its results in place of the inputs.
+        features: if given, maps inputs through frozen layers. It runs once for each example, in
+            eval mode and without augmentation, and `loss` gets its results in place of the inputs.
     """
 
     loss: Callable[[Batch], Tensor]
@@ -78,6 +78,7 @@ class Model(nn.Module):
     enlarged_side: ClassVar[int] = 8
     # Prefixes of the weights that belong to particular classes.
     class_weights: ClassVar[tuple[str, ...]] = ()
+    fitted: ClassVar[tuple[str, ...]] = ()  # and those of the buffers that `finish` fits
 
     def __init__(self, config: Any, task: Task) -> None:
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""

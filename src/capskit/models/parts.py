@@ -25,20 +25,22 @@ from capskit.nn.autoencoders.standardise import Standardise
 
 Slow = Literal["auto", "always", "never"]
 
-_SETTLED = 0.5  # the share of a run by which the likelihood and the prior have their last values
-GAIN = 8
+_SETTLED = 0.5  # the share of a run by which the likelihood has narrowed
+_LOGIT_SPREAD = 8.0  # of the guide's presence logits over images, so that few are near 0
 _FAINTEST = -3.0  # the logit from which a part counts as visible: a presence of 5%
 
 
 @dataclass(frozen=True)
 class PartsConfig:
-    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    encoder: EncoderConfig = field(
+        default_factory=lambda: EncoderConfig((32, 64, 64, 64), (2, 2, 1, 1))
+    )
     parts: int = 16
     template_side: int = 11
     template_rate: float = 10.0  # a factor on the learning rate of the templates
     first_pixel_std: float = 0.1
     pixel_std: float = 0.01
-    most_parts: float = 9.0  # the prior all but excludes images with more visible parts
+    most_parts: float = 10.0  # the prior all but excludes images with more visible parts
     presence_std: float = 6.0  # of the prior of a presence logit
     presence_noise: float = 1.0  # the guide's least std for it, under which 0 and 1 are steadiest
     slow_steps: int = 100
@@ -46,7 +48,7 @@ class PartsConfig:
     slow_share: float = 0.1  # of the training images, the worst so many count as badly explained
     teach_every: int = 0  # steps of training; 0 for never
     teach_steps: int = 10
-    teach_weight: float = 1.0
+    teach_weight: float = 0.1
 
     def __post_init__(self) -> None:
         require_counts(parts=self.parts, slow_steps=self.slow_steps, teach_steps=self.teach_steps)
@@ -64,9 +66,9 @@ class Parts(Model):
     """Its latents are `(batch, part, 7)`: six for the pose, and the logit of the presence."""
 
     default_config = PartsConfig()
-    recipe = Recipe(lr=0.003, batch_size=64, max_validation=1000)
+    recipe = Recipe(lr=0.006, batch_size=64, max_validation=1000)
     learns = "structure"
-    fit_examples = 2000
+    fit_examples, fitted = 2000, ("bad_error",)
     default_epochs = 300
     smallest_side, enlarged_side = 16, 28
     bad_error: Tensor  # above it, an image is badly explained
@@ -82,7 +84,8 @@ class Parts(Model):
         self.template_logits = nn.Parameter(first + rendering.first_stroke(config.template_side))
         self.encoder.scatter()
         # All parts' logits get one mean and spread, or some would always be present and some never.
-        self.balance, self.mean_logit = Standardise(config.parts), nn.Parameter(torch.tensor(0.0))
+        self.balance = Standardise(config.parts)
+        self.mean_logit = nn.Parameter(torch.tensor(self._presence_mean() / _LOGIT_SPREAD))
         self.register_buffer("bad_error", torch.tensor(-1.0))
         self.register_buffer("steps", torch.tensor(0))
         self.set_progress(1)
@@ -104,7 +107,7 @@ class Parts(Model):
         self.unsettled = max(0, 1 - progress / _SETTLED)
 
     def rates(self) -> dict[Tensor, float]:
-        return {self.template_logits: self.config.template_rate}
+        return dict.fromkeys([self.template_logits, self.mean_logit], self.config.template_rate)
 
     def render(self, latents: Tensor, present_only: bool = False) -> Tensor:
         """Images; with `present_only`, of just the parts whose presence is above 0.5."""
@@ -119,21 +122,18 @@ class Parts(Model):
 
         Its sites are `pose`, `presence` and `image`, and the factor `crowding`.
         """
-        import pyro
-
-        pyro.module("parts", self)
+        self._register()
         return self._generate(None if images is None else self.prepare(images), count)
 
     def guide(self, images: Tensor, count: int = 1) -> None:
         """The Pyro guide: one pass of the encoder."""
-        import pyro
-
-        pyro.module("parts", self)
+        self._register()
         self._propose(*self._posterior(self.prepare(images)))
 
     @torch.no_grad()
     def sample(self, count: int) -> Tensor:
         """Images drawn from the prior, without the pixel noise."""
+        require_counts(count=count)
         latents = self.template_logits.new_empty(count, self.config.parts, 7)
         waiting = torch.arange(count, device=latents.device)
         while len(waiting):  # the factor is at most 1, so it is a chance of acceptance
@@ -198,6 +198,12 @@ class Parts(Model):
         errors = [_error(self.reconstruct(x, "never"), self.prepare(x)) for x, _ in batches]
         self.bad_error.copy_(torch.cat(errors).quantile(1 - self.config.slow_share))
 
+    def _register(self) -> None:
+        import pyro
+
+        # Pyro's store is global, and would go on training the first model that took a name.
+        pyro.module(f"parts{id(self.template_logits)}", self)
+
     def _pixel_std(self) -> float:
         config, left = self.config, self.unsettled * self.training
         return config.pixel_std * (config.first_pixel_std / config.pixel_std) ** left
@@ -215,15 +221,13 @@ class Parts(Model):
         Beside so sharp a likelihood, a part is worth thousands of nats. A Normal prior that asked
         that price would draw only empty images; this limit is as sharp, and leaves the rest free.
         """
-        config, left = self.config, self.unsettled * self.training
-        limit = config.most_parts + left * max(config.parts - config.most_parts, 0)
-        excess = ((logits - _FAINTEST).sigmoid().sum(1) - limit).relu()
+        excess = ((logits - _FAINTEST).sigmoid().sum(1) - self.config.most_parts).relu()
         return -0.5 * (excess / self._pixel_std()).square()
 
     def _posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw_std = self.encoder(images).chunk(2, 2)
         least = mean.new_tensor([0] * 6 + [self.config.presence_noise]) + 1e-4
-        logits = GAIN * (self.balance(mean[..., 6]) + self.mean_logit)
+        logits = _LOGIT_SPREAD * (self.balance(mean[..., 6]) + self.mean_logit)
         return torch.cat([mean[..., :6], logits[..., None]], 2), F.softplus(raw_std - 3) + least
 
     def _generate(self, images: Tensor | None, count: int) -> Tensor:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.errors import CapskitError
 from capskit.core.settings import require_range
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.models.base import Model, Output, Stage
@@ -73,8 +74,12 @@ class ScaeConfig:
         require_range(
             self, ("first_sharpness", "last_sharpness", "first_stiffness"), 1e-4, math.inf
         )
-        require_range(self, ("part_share",), 0, 1)
-        require_range(self, ("object_share",), 0, round(1 - self.part_share, 9))
+        require_range(self, ("part_share", "object_share"), 0, 1)
+        if self.part_share + self.object_share > 1 + 1e-9:
+            raise CapskitError(
+                f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
+                "to at most 1."
+            )
 
 
 class Scae(Model):
@@ -90,13 +95,15 @@ class Scae(Model):
     fit_examples = 10_000
     default_epochs = 300
     smallest_side, enlarged_side = 16, 28
-    class_weights = ("centroids.",)
+    fitted = ("centroids.",)
 
     def __init__(self, config: ScaeConfig, task: Task) -> None:
-        if not config.decoder.objects:
-            config = replace(config, decoder=replace(config.decoder, objects=len(task.classes)))
         super().__init__(config, task)
-        part, objects, channels = config.part, config.decoder.objects, task.input_shape[0]
+        part, objects, channels = (
+            config.part,
+            config.decoder.objects or len(task.classes),
+            task.input_shape[0],
+        )
         height, width = (side + 2 * config.margin for side in self.working_size)
         self.parts = PartAutoencoder(part, (channels, height, width))
         token, code = 7 + part.special_features, config.transformer.code_width
@@ -109,13 +116,15 @@ class Scae(Model):
             self.object_encoder = nn.Sequential(
                 nn.Flatten(), Standardise(part.parts * token), *layers
             )
-        self.object_decoder = ObjectDecoder(config.decoder, code, part.parts, similarity=False)
+        self.object_decoder = ObjectDecoder(
+            replace(config.decoder, objects=objects), code, part.parts, similarity=False
+        )
         self.centroids = Centroids(len(task.classes), objects)
         self.set_progress(1)
 
     @property
     def pose_names(self) -> tuple[str, ...]:
-        return tuple(f"object{index}" for index in range(self.config.decoder.objects))
+        return tuple(f"object{index}" for index in range(self.object_decoder.config.objects))
 
     @property
     def unfinished(self) -> bool:
@@ -134,10 +143,7 @@ class Scae(Model):
         canvas = self.canvas(x)
         parts = self.parts(canvas)
         objects, claims, mass = self.claim(parts)
-        loss = (
-            self.object_loss(objects, claims, mass)
-            - self.parts.log_likelihood(parts, canvas).mean()
-        )
+        loss = self.object_loss(objects, claims, mass) + self.parts.loss(parts, canvas)
         return Output(
             self.centroids(mass.detach()),
             objects.pose,
@@ -169,7 +175,7 @@ class Scae(Model):
             codes = self.object_encoder(torch.cat([tokens, templates], 2), presence)
         else:
             code = self.object_encoder(tokens * presence[..., None])
-            codes = code[:, None].expand(-1, self.config.decoder.objects, -1)
+            codes = code[:, None].expand(-1, self.object_decoder.config.objects, -1)
         objects = self.object_decoder(codes)
         config, left = self.config, self.unsettled * self.training
         objects = objects._replace(penalty=objects.penalty * config.first_stiffness**left)
@@ -193,7 +199,7 @@ class Scae(Model):
     def stages(self, recipe: Recipe) -> list[Stage]:
         def parts_alone(batch: Batch) -> Tensor:
             canvas = self.canvas(batch.x)
-            return -self.parts.log_likelihood(self.parts(canvas), canvas).mean()
+            return self.parts.loss(self.parts(canvas), canvas)
 
         def fixed_parts(x: Tensor) -> Tensor:
             pose, presence, special = self.parts(self.canvas(x))

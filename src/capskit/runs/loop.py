@@ -6,11 +6,13 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch._dynamo  # optimisers import this; that takes seconds, which are no part of a budget
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from capskit.core.errors import CapskitError
@@ -19,6 +21,7 @@ from capskit.data import augment, order
 from capskit.data.examples import Examples
 from capskit.models.base import Stage
 from capskit.runs import files, folder
+from capskit.runs.features import FeatureCache
 from capskit.runs.interrupts import deferred_interrupts
 from capskit.runs.scoring import SCORING_BATCH, Scored, score
 from capskit.runs.state import RunState
@@ -75,10 +78,11 @@ class Loop:
         with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
             if self.at.step:
                 self.take_over()
+            if self.at.step and not self.at.progress:  # a new budget may reopen an earlier stage
+                due = sum(end <= self.spent(0) for _, end in spans)
+                self.enter(min(due, self.at.stage))
             for index in range(self.at.stage, len(stages)):
-                if index > self.at.stage:
-                    self.at.stage, self.at.stage_start = index, self.at.step
-                    self.state.optimiser = {}
+                self.enter(index)
                 self.train_stage(stages[index], *spans[index])
                 if self.interrupted():
                     break
@@ -101,6 +105,10 @@ class Loop:
                 score(self.model, self.validation.take(slice(self.at.validation_size)))
             )
         self.state.checkpoint.write(self.run / folder.MODEL)
+
+    def enter(self, stage: int) -> None:
+        if stage != self.at.stage:
+            self.at.stage, self.at.stage_start, self.state.optimiser = stage, self.at.step, {}
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
         at, optimiser = self.at, stage.optimiser()
@@ -143,11 +151,11 @@ class Loop:
         recipe, seed, count = self.state.recipe, self.state.seed, len(self.training)
         features = None
         if stage.features is not None:
-            self.model.eval()
-            with torch.no_grad():
-                features = torch.cat(
-                    [stage.features(x).cpu() for x, _ in self.plain_batches(self.training)]
-                )
+            features = FeatureCache(partial(self.frozen_features, stage.features), count)
+            # Rounding depends on the batch, so a run that is to repeat needs fixed ones.
+            if self.state.budget.minutes is None:
+                for indices in torch.arange(count).split(SCORING_BATCH):
+                    features(indices)
         first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
@@ -158,8 +166,13 @@ class Loop:
                 if features is None:
                     x = self.crop(augment.augment(x, draws[indices], recipe.augmentation))
                 else:
-                    x = features[indices]
+                    x = features(indices)
                 yield Batch(x.to(self.device), target.to(self.device))
+
+    @torch.no_grad()
+    def frozen_features(self, layers: Callable[[Tensor], Tensor], indices: Tensor) -> Tensor:
+        self.model.eval()
+        return layers(self.crop(self.training.batch(indices).x).to(self.device)).cpu()
 
     def plain_batches(self, examples: Examples) -> Iterator[Batch]:
         """Training examples once, in order and without augmentation."""

@@ -89,6 +89,7 @@ def _probe(scored: Scored, others: Scored | None) -> float | None:
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "The number of unique classes")
             probe.fit(source.features[known].numpy(), source.labels[known].numpy())
         guesses = probe.predict(scored.features[asked].numpy())
         right += int((guesses == scored.labels[asked].numpy()).sum())

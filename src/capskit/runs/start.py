@@ -76,8 +76,12 @@ def _classes(kind: type[Model], training: Examples, clusters: int | None) -> tup
         )
     if kind.learns == "clusters":
         count = registry.DEFAULT_CLUSTERS if clusters is None else clusters
-        if not 2 <= count <= (most := min(len(training), kind.fit_examples)):
-            raise CapskitError(f"--clusters must be from 2 to {most:,} on this data, got {count}.")
+        most = min(len(training), kind.fit_examples)
+        if not 2 <= count <= most:
+            raise CapskitError(
+                f"--clusters must be at least 2, and at most the {most:,} training examples that "
+                f"they are fitted on; got {count}."
+            )
         return tuple(map(str, range(count)))
     if kind.learns == "classes" and len(training.classes) < 2:
         raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
@@ -107,12 +111,16 @@ def new_run(
             f"Augmentation, crop and standardise are for images, and not for {name}."
         )
     training, _ = training_and_validation(kind, splits, recipe, seed)
+    if parent and clusters is None and kind.learns == "clusters":
+        clusters = len(parent.model.classes)
     classes = _classes(kind, training, clusters)
     preprocessing = Preprocessing.fitted_to(training, recipe.crop, recipe.standardise)
     trained_on = training.fingerprints()
     if parent:
         for key in options.keys() & {"crop", "standardise"}:
             raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
+        if options.get("preset") == "default":
+            raise CapskitError("--init keeps that run's settings; leave out --set preset=default.")
         background = None if parent.preprocessing.standardise else preprocessing.background
         preprocessing = dataclasses.replace(parent.preprocessing, background=background)
         trained_on = torch.cat([trained_on, parent.trained_on])
@@ -168,8 +176,9 @@ def resumed(
 
 
 def _inherit(model: Model, parent: Model) -> None:
-    """Copies every weight that fits, except those that belong to other classes."""
-    own, other_classes = model.state_dict(), model.classes != parent.classes
+    """Copies every weight that fits, except those of other classes and what `finish` fits."""
+    own = {name: t for name, t in model.state_dict().items() if not name.startswith(model.fitted)}
+    other_classes = model.classes != parent.classes
     fitting = {
         name: tensor
         for name, tensor in parent.state_dict().items()

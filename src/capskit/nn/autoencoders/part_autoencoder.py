@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capskit.core.settings import require_counts, require_range
 from capskit.core.squash import widen
-from capskit.kernels.rendering.reference import Background, Mixing, Scene
+from capskit.kernels.rendering.reference import Background, Mixing, Scene, log_normaliser
 from capskit.nn.autoencoders import rendering
 from capskit.nn.autoencoders.affine import GENTLE, to_pose
 from capskit.nn.autoencoders.part_encoder import EncoderConfig, PartEncoder
@@ -79,10 +79,11 @@ class PartAutoencoder(nn.Module):
     def target(self, images: Tensor) -> Tensor:
         return rendering.sobel(images) if self.config.target == "sobel" else images
 
-    def log_likelihood(self, parts: Parts, images: Tensor) -> Tensor:
-        """`(batch,)`."""
-        options = self.config.pixel_std, self.config.mixing
-        return rendering.log_likelihood(*self._scene(parts), self.target(images), *options)
+    def loss(self, parts: Parts, images: Tensor) -> Tensor:
+        """By how many nats an image's log likelihood falls short of a perfect reconstruction's."""
+        std, mixing = self.config.pixel_std, self.config.mixing
+        found = rendering.log_likelihood(*self._scene(parts), self.target(images), std, mixing)
+        return -found.mean() - math.prod(images.shape[1:]) * log_normaliser(std)
 
     def reconstruct(self, parts: Parts) -> Tensor:
         """`(batch, *shape)`: the mean of each pixel's mixture."""

@@ -10,6 +10,7 @@ from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.window import Window
 from capskit.nn.autoencoders.separate import SeparateLinear
+from capskit.nn.convolution import Conv2d
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class PartEncoder(nn.Module):
         self.stem, width, grid, padding = nn.Sequential(), shape[0], shape[1:], int(config.padding)
         for channels, stride in zip(config.channels, config.strides, strict=True):
             self.stem.append(
-                nn.Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)
+                Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)
             )
             self.stem.extend([nn.BatchNorm2d(channels)] if config.batch_norm else [])
             self.stem.append(nn.ReLU(inplace=True))

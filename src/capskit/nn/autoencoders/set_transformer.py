@@ -37,16 +37,35 @@ class _Attention(nn.Module):
         self.query, self.out = nn.Linear(width, width), nn.Linear(width, width)
         self.key_and_value = nn.Linear(width, 2 * width)
 
-    def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor) -> Tensor:
-        """Queries `(batch or 1, n, width)` read tokens `(batch, m, width)`; bias `(batch, m)`."""
-        query, key, value = (
-            each.unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for each in (self.query(queries), *self.key_and_value(tokens).chunk(2, 2))
-        )
-        # On sets this small, the fused attention takes several times as long.
-        logits = query @ key.mT / math.sqrt(key.shape[3]) + bias[:, None, None]
-        read = logits.softmax(3).to(value.dtype) @ value
+    def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
+        """Tokens `(batch, m, width)` read each other. `bias` is `(batch, m)`."""
+        query, key, value = self._by_head(self.query(tokens)), *self._keys_and_values(tokens)
+        read = _weights(query @ key.mT / math.sqrt(key.shape[3]), bias) @ value
         return self.out(read.transpose(1, 2).flatten(2))
+
+    def pool(self, queries: Tensor, narrow: Tensor, widen: nn.Linear, bias: Tensor) -> Tensor:
+        """Queries `(n, width)` read `widen(narrow)`, for `narrow` tokens `(batch, m, few)`.
+
+        All but the softmax is affine. So it is applied to a basis, and no token is ever widened.
+        """
+        unit_vectors = torch.eye(narrow.shape[2] + 1, narrow.shape[2]).to(narrow)  # and a zero
+        coordinates = torch.cat([narrow, 1 - narrow.sum(2, keepdim=True)], 2)[:, None]
+        key, value = self._keys_and_values(widen(unit_vectors)[None])
+        logits = self._by_head(self.query(queries)[None]) @ key.mT / math.sqrt(key.shape[3])
+        read = _weights(logits @ coordinates.mT, bias) @ coordinates
+        written = value[0] @ self.out.weight.T.unflatten(0, (self.heads, -1))
+        return read.transpose(1, 2).flatten(2) @ written.flatten(0, 1) + self.out.bias
+
+    def _by_head(self, values: Tensor) -> Tensor:
+        return values.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+    def _keys_and_values(self, tokens: Tensor) -> list[Tensor]:
+        return [self._by_head(each) for each in self.key_and_value(tokens).chunk(2, 2)]
+
+
+def _weights(logits: Tensor, bias: Tensor) -> Tensor:
+    """Written out, since on sets this small the fused attention takes several times as long."""
+    return (logits + bias[:, None, None]).softmax(3).to(logits.dtype)
 
 
 class _Block(nn.Module):
@@ -59,9 +78,7 @@ class _Block(nn.Module):
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor, presence: Tensor, bias: Tensor) -> Tensor:
-        mixed = self.first_norm(
-            presence[..., None] * (tokens + self.attention(tokens, tokens, bias))
-        )
+        mixed = self.first_norm(presence[..., None] * (tokens + self.attention(tokens, bias)))
         return self.second_norm(mixed + self.mlp(mixed))
 
 
@@ -95,9 +112,9 @@ class SetTransformer(nn.Module):
         self.queries = nn.Parameter(
             nn.init.xavier_uniform_(torch.empty(objects, config.code_width))
         )
-        self.pool = _Attention(config.code_width, config.heads)
+        self.attention = _Attention(config.code_width, config.heads)
 
     def forward(self, tokens: Tensor, presence: Tensor) -> Tensor:
         """`(batch, part, inputs)` and `(batch, part)` to `(batch, object, code_width)`."""
-        tokens = self.widen(self.read(tokens, presence))
-        return self.pool(self.queries[None], tokens, self.read.bias_of(presence))
+        tokens, bias = self.read(tokens, presence), self.read.bias_of(presence)
+        return self.attention.pool(self.queries, tokens, self.widen, bias)
