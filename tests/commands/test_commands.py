@@ -77,7 +77,7 @@ def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
         ("train {bars} --init {run} --model cnn", "is a compact model"),
         ("train {bars} --init {run} --set crop=0.5", "keeps that run's preprocessing"),
         ("train {bars} --clusters 3", "finds no clusters"),
-        ("train {bars} --model scae --clusters 136", "from 2 to 135"),
+        ("train {bars} --model scae --clusters 136", "at most the 135"),
         ("train {bars} --model scae --set preset=papr", "Did you mean 'paper'"),
         ("train {bars} --model constellation", "takes points data"),
         ("evaluate absent {bars}", "no checkpoint at absent"),
