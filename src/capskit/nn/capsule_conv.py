@@ -42,7 +42,7 @@ class CapsuleConv2d(RoutedLayer):
         shape = LayerShape(
             math.prod(kernel) * in_types, in_dim, out_types, out_dim, matrix, overlap
         )
-        super().__init__(shape, (*kernel, in_types), routing)
+        super().__init__(shape, (*kernel, in_types), routing, transform)
         self.in_types, self.kernel_size, self.stride = in_types, kernel, step
         self.padding = _pair("padding", padding, 0)
 

@@ -24,6 +24,7 @@ class CapsuleLinear(RoutedLayer):
             all share `(parent, out_dim, in_dim)`.
         routing: by default `DynamicRouting()`.
         transform: a vote is a "linear" map of the pose, or the "matrix" product pose x weight.
+            For `InterestRouting`, also a "single" `(out_dim, in_dim)` map for all pairs, or "none".
         types: with `in_capsules=None`, takes `(batch, *grid, types, in_dim)` for any grid, and
             shares `(type, parent, out_dim, in_dim)` over it.
         coordinates: with `types`, adds each child's place on the grid, from 0 to 1 per axis, to its
@@ -52,7 +53,7 @@ class CapsuleLinear(RoutedLayer):
             )
         matrix = is_matrix(transform, in_dim, out_dim)
         shape = LayerShape(in_capsules, in_dim, out_capsules, out_dim, matrix)
-        super().__init__(shape, tuple(voters.values()), routing)
+        super().__init__(shape, tuple(voters.values()), routing, transform)
         self.types, self.coordinates = types, coordinates
 
     def check(self, pose_shape: tuple[int, ...]) -> None:

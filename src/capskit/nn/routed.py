@@ -7,21 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.errors import CapskitError
+from capskit.core.settings import convert
 from capskit.core.squash import widen
 from capskit.routing import DynamicRouting, LayerShape, Routing, Votes
 
-Transform = Literal["linear", "matrix"]
+Transform = Literal["linear", "matrix", "single", "none"]
 
 
 def is_matrix(transform: str, in_dim: int, out_dim: int) -> bool:
-    if transform == "none":
+    convert("transform", transform, Transform)
+    if transform == "none" and in_dim != out_dim:
         raise CapskitError(
-            "With transform='none' all parents get the same votes, and since routing starts from "
-            "uniform couplings they would stay identical. Use 'linear' or 'matrix'."
+            f"With transform='none' a vote is its child's pose, so in_dim and out_dim must be "
+            f"equal, got {in_dim} and {out_dim}."
         )
-    if transform not in ("linear", "matrix"):
-        raise unknown_name("transform", transform, ("linear", "matrix"))
     if transform == "matrix" and (in_dim, out_dim) != (16, 16):
         raise CapskitError(
             f"transform='matrix' multiplies 4x4 poses, so in_dim and out_dim must be 16, got "
@@ -33,7 +33,13 @@ def is_matrix(transform: str, in_dim: int, out_dim: int) -> bool:
 class RoutedLayer(nn.Module):
     """A subclass gives the wiring: `check`, `wire` and, if parents lie on a grid, `arrange`."""
 
-    def __init__(self, shape: LayerShape, voters: tuple[int, ...], routing: Routing | None) -> None:
+    def __init__(
+        self,
+        shape: LayerShape,
+        voters: tuple[int, ...],
+        routing: Routing | None,
+        transform: Transform,
+    ) -> None:
         """`voters` are the leading axes of the weight: the children that have their own."""
         super().__init__()
         self.shape, self.routing = shape, DynamicRouting() if routing is None else routing
@@ -42,9 +48,19 @@ class RoutedLayer(nn.Module):
                 f"routing must be a Routing such as DynamicRouting(), got {routing!r}."
             )
         per_pair = (4, 4) if shape.matrix else (shape.out_dim, shape.in_dim)
-        self.weight_shape = (*voters, shape.parents, *per_pair)
-        self.weight = nn.Parameter(torch.empty(self.weight_shape))
-        nn.init.normal_(self.weight, std=self.routing.weight_std(shape))
+        self.pairs, alike = (*voters, shape.parents), transform in ("single", "none")
+        if alike and not self.routing.starts_apart:
+            raise CapskitError(
+                f"With transform={transform!r} all parents get the same votes, and since this "
+                "routing starts from uniform couplings they would stay identical. Use "
+                "InterestRouting, or 'linear' or 'matrix'."
+            )
+        self.weight_shape = per_pair if alike else (*self.pairs, *per_pair)
+        if transform == "none":
+            self.register_buffer("weight", torch.eye(shape.in_dim), persistent=False)
+        else:
+            self.weight = nn.Parameter(torch.empty(self.weight_shape))
+            nn.init.normal_(self.weight, std=self.routing.weight_std(shape))
         self.router = self.routing.build(shape)
 
     def check(self, pose_shape: tuple[int, ...]) -> None:
@@ -91,6 +107,7 @@ class RoutedLayer(nn.Module):
         record: list[Tensor] | None = [] if couplings else None
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         with torch.autocast(device, enabled=False) if autocast else contextlib.nullcontext():
+            weight = weight.expand(*self.pairs, -1, -1).contiguous() if weight.ndim == 2 else weight
             votes = self.wire(children, weight, record)
             routed: Capsules = self.router(votes)
         pose, activation = (

@@ -3,6 +3,7 @@
 from capskit.routing.base import LayerShape, Routing
 from capskit.routing.dynamic import DynamicRouting
 from capskit.routing.em import EMRouting
+from capskit.routing.interest import InterestRouting
 from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.uniform import UniformRouting
 from capskit.routing.votes import Votes
@@ -10,6 +11,7 @@ from capskit.routing.votes import Votes
 __all__ = [
     "DynamicRouting",
     "EMRouting",
+    "InterestRouting",
     "KMeansRouting",
     "LayerShape",
     "Routing",

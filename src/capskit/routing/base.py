@@ -3,6 +3,7 @@
 import abc
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
@@ -32,6 +33,8 @@ class LayerShape:
 @dataclass(frozen=True)
 class Routing(abc.ABC):
     """A routing's settings. Each layer builds its own module, so none shares parameters."""
+
+    starts_apart: ClassVar[bool] = False  # whether parents that get the same votes still differ
 
     @abc.abstractmethod
     def build(self, shape: LayerShape) -> nn.Module:

@@ -4,12 +4,14 @@ from capskit.core.errors import CapskitError, unknown_name
 from capskit.routing.base import Routing
 from capskit.routing.dynamic import DynamicRouting
 from capskit.routing.em import EMRouting
+from capskit.routing.interest import InterestRouting
 from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.uniform import UniformRouting
 
 ROUTINGS: dict[str, type[Routing]] = {
     "dynamic": DynamicRouting,
     "em": EMRouting,
+    "interest": InterestRouting,
     "kmeans": KMeansRouting,
     "uniform": UniformRouting,
 }
