@@ -3,9 +3,11 @@
 import gzip
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 TINY = {"channels": "8,8", "strides": "2,1", "primary_types": 2, "class_dim": 4, "batch_size": 16}
@@ -13,6 +15,7 @@ TINY |= {"decoder_hidden": 8}
 TINY_PARTS = {"channels": "8,8", "strides": "2,2", "parts": 3, "template_side": 5, "batch_size": 16}
 TINY_SCAE = TINY_PARTS | {"special_features": 2, "objects": 4, "object_hidden": 8, "code_width": 4}
 TINY_CONSTELLATION = {"blocks": 1, "width": 8, "code_width": 8, "object_hidden": 8}
+TINY_SEQUENCE = {"embedding": 8, "channels": "12", "class_dim": 4, "batch_size": 16, "lr": 0.02}
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 
@@ -40,6 +43,38 @@ def draw_bars(count, seed, side=12, labels=(3, 5, 10)):
             lines = (across + offset, along), (along, across + offset), (along, along + offset)
             image[lines[kind]] = 255
     return images, np.array(labels, np.uint8)[kinds]
+
+
+def draw_waves(count, seed):
+    """Slow, middling and fast waves of two channels and 12 to 23 steps, and their labels."""
+    rng, kinds = np.random.default_rng(seed), np.arange(count) % 3
+    phases = [np.arange(rng.integers(12, 24)) * (0.2 + kind) + 6 * rng.random() for kind in kinds]
+    waves = [1000 + 50 * np.stack([np.sin(each), np.cos(each)], 1) for each in phases]
+    return waves, np.array(["slow", "middling", "fast"])[kinds]
+
+
+def write_pictures(folder, count=12, seed=0, names=("flat", "upright", "=slanted"), suffix="png"):
+    """Bars, in a folder for each class. Gives their paths."""
+    paths = []
+    for index, image in enumerate(draw_bars(count, seed)[0]):
+        paths.append(Path(folder, names[index % 3], f"{seed}-{index:03}.{suffix}"))
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(paths[-1])
+    return paths
+
+
+def write_backbone(folder, kind="resnet"):
+    """A tiny vision model with random weights, saved as Hugging Face saves them."""
+    import transformers
+
+    sizes = {
+        "resnet": {"embedding_size": 8, "hidden_sizes": [16], "depths": [1], "layer_type": "basic"},
+        "vit": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+        | {"intermediate_size": 16, "image_size": 32, "patch_size": 4},
+    }
+    config = transformers.AutoConfig.for_model(kind, **sizes[kind])
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder)
+    return folder
 
 
 def write_split(folder, prefix, images, labels):

@@ -19,6 +19,8 @@ def test_every_snippet_runs(code):
 
 
 def test_every_setting_is_documented():
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("commands", "autoencoders"))
+    page = "".join(
+        (ROOT / f"docs/{name}.md").read_text() for name in ("commands", "autoencoders", "own-data")
+    )
     settings = {name for each in capskit.info()["models"].values() for name in each}
     assert not {name for name in settings if f"`{name}`" not in page}

@@ -65,7 +65,7 @@ def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
         ("train {bars} --device cuda:99", "'cuda:99' is not available"),
         ("train {bars} --set iterations", "key=value"),
         ("train {bars} --set iterations=many", "iterations must be a whole number"),
-        ("train {bars} --set class_dim=100000000000000", "Out of memory"),
+        ("train {bars} --set class_dim=100000000000000", "GB to train"),
         ("train {bars} --set leak=maybe", "true or false"),
         ("train {bars} --set shift=2", "from 0 to 0.9"),
         ("train {bars} --set routing=em2", "no routing 'em2'"),

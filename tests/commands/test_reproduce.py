@@ -9,7 +9,7 @@ from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
 from capskit.data import constellations
-from capskit.data.arrays import unlabelled
+from capskit.data.examples import unlabelled
 from capskit.data.sources import read_data
 from capskit.experiments import viewpoints
 from capskit.experiments.couplings import coupling_entropy

@@ -2,6 +2,8 @@ import functools
 import gzip
 import hashlib
 import http.server
+import io
+import tarfile
 import threading
 
 import pytest
@@ -11,6 +13,16 @@ from capskit import CapskitError
 from capskit.data import builtin
 from capskit.data.downloads import Download, cache_folder
 from capskit.data.sources import read_data
+
+
+def write_cifar(path):
+    """Each batch has one image of the class of its number, which is red in its top row."""
+    with tarfile.open(path, "w:gz") as archive:
+        for label, name in enumerate(["test_batch", *(f"data_batch_{n}" for n in range(1, 6))]):
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}.bin")
+            member.size = 3073
+            archive.addfile(member, io.BytesIO(bytes([label, *[255] * 32]).ljust(3073, b"\0")))
+    return path.read_bytes()
 
 
 @pytest.fixture
@@ -30,6 +42,10 @@ def served(tmp_path, monkeypatch):
         download = Download(name, (f"{base}/absent/", f"{base}/served/"), sums)
         monkeypatch.setattr(builtin, constant, download)
 
+    packed = hashlib.sha256(write_cifar(folder / "cifar-10-binary.tar.gz")).hexdigest()
+    cifar = Download("cifar10", (f"{base}/served/",), {"cifar-10-binary.tar": packed}, True)
+    monkeypatch.setattr(builtin, "CIFAR10", cifar)
+
     def stop():
         server.shutdown()
         server.server_close()
@@ -43,6 +59,13 @@ def test_a_download_is_cached_and_then_works_offline(served, tmp_path):
     assert len(list((tmp_path / "cache" / "mnist").iterdir())) == 4
     served[1]()
     assert len(read_data("mnist")["test"]) == 30
+
+
+def test_cifar10_has_names_and_planes(served):
+    train, test = read_data("cifar10").values()
+    assert [train.classes[label] for label in train.labels[:2]] == ["automobile", "bird"]
+    assert (len(train), test.shape) == (5, (3, 32, 32))
+    assert test.inputs[0, 0, 0].sum() == test.inputs.sum() == 32 * 255
 
 
 def test_files_count_by_their_unpacked_bytes(served):
@@ -64,7 +87,7 @@ def test_with_no_network_the_message_says_which_files_go_where(served):
         read_data("mnist")
     cache = cache_folder() / "mnist"
     assert str(cache) in str(raised.value)
-    for path in served[0].iterdir():
+    for path in served[0].glob("*ubyte*"):
         assert path.name in str(raised.value)
         (cache / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     assert len(read_data("mnist")["train"]) == 150

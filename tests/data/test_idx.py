@@ -80,7 +80,7 @@ def test_other_types_and_channel_orders(images, channels, tmp_path):
         ("images", idx_bytes(IMAGES * np.int16(4)), "to 1020"),
         ("images", idx_bytes(IMAGES * np.nan), "from nan"),
         ("labels", idx_bytes(LABELS[:5]), "has 5 labels"),
-        ("labels", idx_bytes(IMAGES), "one label per image"),
+        ("labels", idx_bytes(IMAGES), "one label per example"),
         ("labels", idx_bytes(LABELS / 2), "whole numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

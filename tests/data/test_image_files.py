@@ -6,11 +6,23 @@ import torch
 from PIL import Image
 
 from capskit import CapskitError
-from capskit.data.image_files import find_images, read_image
+from capskit.data import streams
 from capskit.data.preprocessing import Preprocessing
+from capskit.data.reading import Reading
 
 GREY = np.add.outer(np.arange(12) * 15, np.arange(16) * 5).astype(np.uint8)
 PICTURE = Image.fromarray(GREY)
+
+
+def read_image(name, preprocessing):
+    reading = Reading(like=preprocessing)
+    [(_, examples)] = streams.pieces([name], [], reading, 1)
+    reading.settle()
+    return preprocessing.conform(examples).batch(slice(None)).x[0]
+
+
+def find_images(inputs):
+    return [name for names, _ in streams.pieces(inputs, [], Reading(), 2) for name in names]
 
 
 def turned_with_exif(path):
@@ -81,10 +93,10 @@ def test_folders_are_sorted_and_stray_files_left_out(caplog):
     names = ["b.PNG", "a/c.jpeg", ".hidden.png", "__MACOSX/b.png", "Thumbs.db", "notes.txt"]
     for path in (Path("photos", name) for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
+        PICTURE.save(path, "PNG")
     found = find_images(["./photos/b.PNG", Path("photos")])
     assert found == ["./photos/b.PNG", "photos/a/c.jpeg", "photos/b.PNG"]
-    assert caplog.messages == ["Skipped what is not named as an image (1): photos/notes.txt"]
+    assert caplog.messages == ["Skipped what is not named as an image (1): notes.txt"]
     with pytest.raises(CapskitError, match="no file or folder 'absent'"):
         find_images(["absent"])
     Path("empty").mkdir()

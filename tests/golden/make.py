@@ -3,15 +3,26 @@
 Existing ones are never made again, as they stand for the files that users have.
 """
 
+import contextlib
 import json
 import sys
 import tempfile
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from samples import TINY, TINY_CONSTELLATION, TINY_PARTS, TINY_SCAE, ramp, write_bars
+from samples import (
+    TINY,
+    TINY_CONSTELLATION,
+    TINY_PARTS,
+    TINY_SCAE,
+    TINY_SEQUENCE,
+    draw_waves,
+    ramp,
+    write_backbone,
+    write_bars,
+)
 
 import capskit
 from capskit.data.constellations import generate
@@ -24,18 +35,25 @@ SETTINGS = {
     "compact": TINY,
     "constellation": TINY_CONSTELLATION,
     "parts": TINY_PARTS,
+    "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},
     "scae": TINY_SCAE,
+    "sequence": TINY_SEQUENCE,
     "matrix": {"channels": 4, "primary_types": 2, "conv_types": "2,3", "batch_size": 16},
     "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3", "batch_size": 16},
 }
+DATA = {"constellation": {"train": generate(150, 0)}, "sequence": draw_waves(60, 0)}
 RESUMABLE = {"compact"}
 
 listing = HERE / "scores.json"
 scores = json.loads(listing.read_text()) if listing.exists() else {}
 for name in sorted(MODELS.keys() - scores.keys()):
     with tempfile.TemporaryDirectory() as folder:
-        data = {"train": generate(150, 0)} if name == "constellation" else write_bars(Path(folder))
-        capskit.train(data, model=name, out=HERE / name, epochs=8, set=SETTINGS[name])
+        data = DATA.get(name) or write_bars(Path(folder))
+        with contextlib.chdir(folder):  # so that no path of this machine gets into the file
+            backbone = write_backbone(Path("tiny")) if name == "pretrained" else None
+            capskit.train(
+                data, model=name, backbone=backbone, out=HERE / name, epochs=8, set=SETTINGS[name]
+            )
     for path in (HERE / name).iterdir():
         if path.name != "model.safetensors" and name not in RESUMABLE:
             path.unlink()

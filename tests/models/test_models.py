@@ -12,7 +12,9 @@ from capskit.models import registry
 from capskit.nn import margin_loss
 from capskit.routing import DynamicRouting, UniformRouting
 
-IMAGE_MODELS = [name for name, kind in registry.MODELS.items() if kind.takes == "image"]
+IMAGE_MODELS = [
+    name for name, kind in registry.MODELS.items() if "image" in kind.takes and name != "pretrained"
+]
 
 
 def create(name, shape=(1, 28, 28), classes=10, **options):
@@ -118,7 +120,7 @@ def test_options_reach_the_routing():
         ({"name": "capsnt"}, "Did you mean 'capsnet'"),
         ({"name": "compact", "iteration": 2}, "Did you mean 'iterations'"),
         ({"name": "cnn", "iterations": 2}, "no cnn setting 'iterations'"),
-        ({"name": "compact", "shape": (28, 28)}, r"\(channels, height, width\)"),
+        ({"name": "capsnet", "shape": (28, 28)}, r"\(channels, height, width\)"),
         ({"name": "compact", "classes": 0}, "num_classes"),
         ({"name": "compact", "channels": (8, 8)}, "one entry per layer"),
         ({"name": "capsnet", "class_dim": -1}, "class_dim"),

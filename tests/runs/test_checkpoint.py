@@ -36,7 +36,9 @@ def test_the_file_holds_the_resolved_config(bars):
     capskit.train(bars, out="run", epochs=1, set={"routing": "uniform", "squash": "half"})
     header = header_of("run/model.safetensors")
     assert (header["format_version"], header["model"]) == (1, "compact")
-    assert header["task"] == {"input_shape": [1, 12, 12], "classes": ["3", "5", "10"]}
+    assert (
+        header["task"].items() >= {"input_shape": [1, 12, 12], "classes": ["3", "5", "10"]}.items()
+    )
     assert header["preprocessing"]["kind"] == "image"
     assert len(header["config"]["strides"]) == len(header["config"]["channels"]) == 4
     state = torch.get_rng_state()

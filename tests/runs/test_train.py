@@ -66,7 +66,7 @@ def test_validation_picks_the_model(bars, monkeypatch):
         seen.append(model.class_capsules.weight.detach().clone())
         scored = score(model, *arguments)
         answers = scored.labels if len(seen) == 2 else (scored.labels + 1) % 3
-        return scored._replace(scores=torch.eye(3)[answers])
+        return scored._replace(guesses=answers)
 
     monkeypatch.setattr(loop, "score", best_in_the_middle)
     train(bars, epochs=3)

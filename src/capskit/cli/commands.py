@@ -1,6 +1,6 @@
 """The commands. Each ends in the function of the same name."""
 
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -22,8 +22,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="digits, mnist, fashion-mnist, smallnorb, constellations, an .npz file, or a "
-        "folder of IDX or smallNORB files.",
+        help="A folder or zip of images, a CSV or TSV table, an .npz file, or a name such as "
+        "digits; `info` lists those.",
     ),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
@@ -35,13 +35,19 @@ Minutes = Annotated[float | None, Option(help="Time to train and validate, acros
 Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
+LabelColumn = Annotated[str | None, Option(metavar="COLUMN", help="By name, or by number from 1.")]
+InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="That of texts or image paths.")]
+Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command()
 def train(
     data: Data,
-    model: Annotated[str | None, Option(help="One that `info` lists. [compact]")] = None,
+    model: Annotated[
+        str | None, Option(help="One that `info` lists. [compact, or sequence]")
+    ] = None,
     out: Out = None,
     test: Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")] = None,
     no_test: Annotated[bool, Option("--no-test", help="Score the validation split only.")] = False,
@@ -50,6 +56,21 @@ def train(
     batch_size: Annotated[int | None, Option(help="The most examples in a step.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     clusters: Annotated[int | None, Option(help="How many scae finds. [10]")] = None,
+    backbone: Annotated[
+        str | None, Option(help="A pretrained network: a name or a folder.")
+    ] = None,
+    balance: Annotated[bool, Option("--balance", help="Show all classes equally often.")] = False,
+    kind: Annotated[str | None, Option(help="image, volume, signal or text.")] = None,
+    size: Annotated[
+        str | None, Option(help="Such as 64 or 48x64; for text, the most words.")
+    ] = None,
+    label_column: LabelColumn = None,
+    input_column: InputColumn = None,
+    label_separator: Annotated[
+        str | None, Option(help="Parts several labels; or space, or none.")
+    ] = None,
+    encoding: Encoding = None,
+    skip_bad: SkipBad = False,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
@@ -74,6 +95,15 @@ def train(
             batch_size=batch_size,
             lr=lr,
             clusters=clusters,
+            backbone=backbone,
+            balance=balance,
+            kind=cast(Any, kind),
+            size=size,
+            label_column=label_column,
+            input_column=input_column,
+            label_separator=label_separator,
+            encoding=encoding,
+            skip_bad=skip_bad,
             set=dict(map(_key_and_value, settings or [])),
             seed=seed,
             device=device,
@@ -86,24 +116,57 @@ def train(
 
 
 @app.command()
-def evaluate(run: Run, data: Data, device: Device = "auto", as_json: Json = False) -> None:
+def evaluate(
+    run: Run,
+    data: Data,
+    label_column: LabelColumn = None,
+    input_column: InputColumn = None,
+    encoding: Encoding = None,
+    skip_bad: SkipBad = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
-    output.show(capskit.evaluate(run, data, device=device), as_json, output.evaluation)
+    result = capskit.evaluate(
+        run,
+        data,
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        skip_bad=skip_bad,
+        device=device,
+    )
+    output.show(result, as_json, output.evaluation)
 
 
 @app.command()
 def predict(
     run: Run,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files or folders.")],
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Images, folders, tables or .npz files."),
+    ] = None,
+    text: Annotated[list[str] | None, Option(help="A sentence to label. Repeatable.")] = None,
     poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,
     parts: Annotated[bool, Option("--parts", help="Add an autoencoder's parts.")] = False,
+    label_column: LabelColumn = None,
+    input_column: InputColumn = None,
+    encoding: Encoding = None,
+    skip_bad: SkipBad = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Label images, as CSV or JSON Lines."""
+    """Label new examples, as CSV or JSON Lines."""
+    from capskit.data.reading import Reading
     from capskit.runs.predict import predictions
 
-    output.predictions(predictions(run, inputs, poses=poses, parts=parts, device=device), as_json)
+    reading = Reading(
+        label_column=label_column, input_column=input_column, encoding=encoding, skip_bad=skip_bad
+    )
+    results = predictions(
+        run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
+    )
+    output.predictions(results, as_json)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from capskit.cli.terminal import printable
 Result = Mapping[str, Any]
 
 _SHARES = ("accuracy", "segmentation_error")
+_MOST_CLASSES = 20
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -30,6 +31,7 @@ def evaluation(result: Result) -> None:
     examples, metrics = f"{result['examples']:,}{split} examples", result["metrics"]
     if "wrong" in metrics:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
+        _by_class(metrics)
         return
     rows = [
         (name.replace("_", " "), format(value, ".2%" if name.endswith(_SHARES) else ".4g"))
@@ -40,6 +42,22 @@ def evaluation(result: Result) -> None:
         table((f"On {examples}", ""), rows)
     else:
         print(f"The {examples} have no labels to score.")
+
+
+def _by_class(metrics: Result) -> None:
+    if "micro_f1" in metrics:
+        print(
+            f"An example is right if all its labels are. F1 is {metrics['micro_f1']:.2%} over all "
+            f"labels, and {metrics['macro_f1']:.2%} as the mean of the classes."
+        )
+    recalls = {name: share for name, share in metrics["recall"].items() if share is not None}
+    names = sorted(recalls, key=recalls.__getitem__)[:_MOST_CLASSES]
+    shown = names if len(names) < len(recalls) else recalls
+    rows = [
+        (printable(name), f"{recalls[name]:.1%}", "-" if precision is None else f"{precision:.1%}")
+        for name, precision in ((name, metrics["precision"][name]) for name in shown)
+    ]
+    table(("class" if shown is recalls else "worst classes", "recall", "precision"), rows)
 
 
 def benchmarks(result: Result) -> None:
@@ -73,8 +91,8 @@ def predictions(results: Iterable[Result], as_json: bool) -> None:
             print(json.dumps(result))
             continue
         numbers = {f"score_{label}": value for label, value in result["scores"].items()}
-        for label, pose in result.get("poses", {}).items():
-            numbers |= {f"pose_{label}_{entry}": value for entry, value in enumerate(pose)}
+        for name, pose in result.get("poses", {}).items():
+            numbers |= {f"pose_{name}_{entry}": value for entry, value in enumerate(pose)}
         for at, part in enumerate(result.get("parts", [])):
             numbers[f"part_{at}_presence"] = part["presence"]
             numbers |= {
@@ -83,7 +101,8 @@ def predictions(results: Iterable[Result], as_json: bool) -> None:
             numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
         if index == 0:
             writer.writerow(map(_cell, ["input", "label", *numbers]))
-        texts = _cell(result["input"]), _cell(result["label"] or "")
+        label = result["label"] or ""
+        texts = _cell(result["input"]), _cell(label if isinstance(label, str) else "|".join(label))
         writer.writerow(
             [
                 *texts,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capskit.core.settings import require_range
 
-InputKind = Literal["image", "points"]
+InputKind = Literal["image", "volume", "signal", "text", "points"]
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,18 @@ class Task:
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]
+    several: bool = False  # whether an example may have several labels
+    words: int = 0  # the size of a text's vocabulary
 
 
 class Batch(NamedTuple):
-    x: Tensor  # (batch, *input_shape), floats in [0, 1]
-    target: Tensor  # (batch,) class indices
+    x: Tensor  # (batch, *input_shape), though sequences may be shorter
+    target: Tensor  # (batch,) class indices, or bool (batch, classes)
+
+
+def real_steps(sequences: Tensor) -> Tensor:
+    """Bool `(batch, steps)`. Words `(batch, steps)` are padded with 0, and signals with NaN."""
+    return sequences != 0 if sequences.ndim == 2 else ~sequences.isnan().all(2)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import gzip
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError
+from capskit.data.image_files import is_image_name
+from capskit.data.tree import Tree
 
 DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error)
 
@@ -54,16 +56,13 @@ def read_array(path: Path, read_header: Callable[[Path, Take], Layout]) -> NDArr
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def files_below(folder: Path, wanted: Callable[[Path], bool]) -> Iterator[Path]:
+def files_below(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
     """From the shallowest of three levels that has any: torchvision keeps them in MNIST/raw."""
-    for pattern in ("*", "*/*", "*/*/*"):
-        paths = [
-            path
-            for path in sorted(folder.glob(pattern))
-            if not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
-            and path.is_file()
-            and wanted(path)
-        ]
-        if paths:
-            yield from paths
-            return
+    names = Tree(folder).names if folder.is_dir() else []
+    # Pictures are passed over unopened, as there may be a great many.
+    names = [name for name in names if not (is_image_name(name) or name.startswith("__"))]
+    for depth in range(3):
+        paths = (folder / name for name in names if name.count("/") == depth)
+        if found := [path for path in paths if path.is_file() and wanted(path)]:
+            return found
+    return []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from capskit.data import idx, norb
+from capskit.data import cifar, idx, norb
 from capskit.data.constellations import constellations
 from capskit.data.downloads import Download, fetch
 from capskit.data.examples import Examples, Splits
@@ -46,6 +46,13 @@ SMALLNORB = Download(
         "smallnorb-5x01235x9x18x6x2x96x96-testing-info.mat": "7c5b871cc69dcadec1bf6a18141f5edc",
     },
 )
+# Krizhevsky 2009
+CIFAR10 = Download(
+    "cifar10",
+    ("https://www.cs.toronto.edu/~kriz/",),
+    {"cifar-10-binary.tar": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+    packed_sums=True,
+)
 _GARMENTS = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
@@ -72,6 +79,10 @@ def fashion_mnist() -> Splits:
     return {name: dataclasses.replace(split, classes=_GARMENTS) for name, split in splits.items()}
 
 
+def cifar10() -> Splits:
+    return cifar.read_archive(*fetch(CIFAR10))
+
+
 def smallnorb() -> Splits:
     paths = fetch(SMALLNORB)
     return {"train": norb.read_split(*paths[:3]), "test": norb.read_split(*paths[3:])}
@@ -83,6 +94,7 @@ def _read(download: Download) -> Splits:
 
 
 BUILT_IN: dict[str, Callable[[], Splits]] = {
+    "cifar10": cifar10,
     "constellations": constellations,
     "digits": digits,
     "fashion-mnist": fashion_mnist,

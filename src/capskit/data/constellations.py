@@ -28,7 +28,7 @@ def generate(count: int, seed: int) -> Examples:
     order = torch.rand(count, len(corners), generator=generator).argsort(1)
     rows = torch.arange(count)[:, None]
     return Examples(
-        scenes[rows, order], shape_of.where(present, UNKNOWN)[rows, order], tuple(_SHAPES)
+        scenes[rows, order], shape_of.where(present, UNKNOWN)[rows, order], tuple(_SHAPES), "points"
     )
 
 

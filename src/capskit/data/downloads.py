@@ -9,6 +9,7 @@ from pathlib import Path
 
 from capskit.core.errors import CapskitError
 from capskit.data import binary
+from capskit.data.store import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +22,7 @@ class Download:
     addresses: tuple[str, ...]  # tried in turn; each serves every file with `.gz` added
     # SHA-256 or MD5 by file name, of the unpacked bytes: mirrors compress a file differently.
     sums: Mapping[str, str]
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("CAPSKIT_DATA"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "capskit"
+    packed_sums: bool = False  # of the bytes as served, where only that sum is published
 
 
 def fetch(download: Download) -> list[Path]:
@@ -34,9 +30,10 @@ def fetch(download: Download) -> list[Path]:
     return [_cached(download, name) or _download(download, name) for name in download.sums]
 
 
-def _is_intact(path: Path, expected: str) -> bool:
+def _is_intact(path: Path, download: Download, name: str) -> bool:
+    expected = download.sums[name]
     try:
-        with binary.open_unpacked(path) as file:
+        with path.open("rb") if download.packed_sums else binary.open_unpacked(path) as file:
             digest = hashlib.new("md5" if len(expected) == 32 else "sha256", usedforsecurity=False)
             while piece := file.read(1 << 20):
                 digest.update(piece)
@@ -50,7 +47,7 @@ def _cached(download: Download, name: str) -> Path | None:
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
     present = [folder / spelling for spelling in spellings if (folder / spelling).is_file()]
     for path in present:
-        if _is_intact(path, download.sums[name]):
+        if _is_intact(path, download, name):
             return path
     if present:  # not replaced unasked: the user may have put it there
         raise CapskitError(
@@ -71,7 +68,7 @@ def _download(download: Download, name: str) -> Path:
         log.info("Downloading %s", url)
         try:
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, partial, None)
-            if _is_intact(partial, download.sums[name]):
+            if _is_intact(partial, download, name):
                 return partial.replace(folder / f"{name}.gz")
             failures.append(f"{url}: wrong checksum")
         except OSError as error:  # the errors of requests are OSErrors too
@@ -82,6 +79,6 @@ def _download(download: Download, name: str) -> Path:
             partial.unlink(missing_ok=True)
     raise CapskitError(
         f"Could not download {download.name} ({'; '.join(failures)}). Get these files from "
-        f"{download.addresses[0]} and put them, packed or not, in {folder}: "
+        f"{download.addresses[0]} and put them in {folder}: "
         f"{', '.join(f'{each}.gz' for each in download.sums)}. CAPSKIT_DATA moves that cache."
     )

@@ -1,4 +1,4 @@
-"""Examples in memory, and the splits that a reader finds."""
+"""Examples, and the splits that a reader finds."""
 
 import dataclasses
 import hashlib
@@ -10,18 +10,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capskit.core.task import Batch, InputKind
+from capskit.core.task import Batch, InputKind, real_steps
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
+_PIECE = 256
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """How a table was read, so that the next is read alike."""
+
+    columns: tuple[str, ...] = ()
+    label_column: str = ""
+    label_separator: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    # Images (count, channels, height, width), as uint8 or as float32 in [0, 1]; or points
-    # (count, point, 3).
-    inputs: Tensor
-    labels: Tensor  # indices into classes: (count,), or one for each point
+    """By `kind`, one input is:
+
+    - an image or a volume, `(channels, *size)`, as uint8 or as float32 in [0, 1];
+    - a signal, `(steps, channels)`, padded with NaN;
+    - a text, `(steps,)` indices into `words`, padded with 0;
+    - points, `(point, 3)`.
+    """
+
+    store: Tensor  # inputs, perhaps on disk; taking some examples copies none of them
+    labels: Tensor  # indices into classes, (count,) or one per point; or bool (count, classes)
     classes: tuple[str, ...]  # none, if there are no labels
+    kind: InputKind = "image"
+    rows: Tensor | None = None  # (count,) of the store; None for all
+    words: tuple[str, ...] = ()
+    table: TableLayout = field(default_factory=TableLayout)
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
 
@@ -29,40 +49,87 @@ class Examples:
         return len(self.labels)
 
     @property
-    def kind(self) -> InputKind:
-        return "image" if self.inputs.ndim == 4 else "points"
+    def shape(self) -> tuple[int, ...]:
+        """That of one input."""
+        return tuple(self.store.shape[1:])
+
+    @property
+    def inputs(self) -> Tensor:
+        return self.store if self.rows is None else self.store[self.rows]
+
+    @property
+    def several(self) -> bool:
+        """Whether an example may have several labels."""
+        return self.labels.dtype == torch.bool
 
     def unlabelled(self) -> Self:
         return dataclasses.replace(self, labels=torch.full((len(self),), UNKNOWN), classes=())
 
     def take(self, indices: Tensor | slice) -> Self:
         views = {axis: degrees[indices] for axis, degrees in self.views.items()}
-        inputs, labels = self.inputs[indices], self.labels[indices]
-        return dataclasses.replace(self, inputs=inputs, labels=labels, views=views)
+        rows = (torch.arange(len(self)) if self.rows is None else self.rows)[indices]
+        return dataclasses.replace(self, rows=rows, labels=self.labels[indices], views=views)
+
+    def pieces(self) -> Iterator[Tensor]:
+        """The inputs as they are stored, a few at a time."""
+        return (self._read(slice(start, start + _PIECE)) for start in range(0, len(self), _PIECE))
 
     def batch(self, indices: Tensor | slice) -> Batch:
-        return Batch(as_floats(self.inputs[indices]), self.labels[indices])
+        """Sequences are cut to the batch's longest."""
+        x = self._read(indices)
+        if self.kind in ("signal", "text"):
+            x = x[:, : max([1, *real_steps(x).sum(1).tolist()])]
+        return Batch(x.long() if self.kind == "text" else as_floats(x), self.labels[indices])
 
     def batches(self, size: int, device: torch.device) -> Iterator[Batch]:
         for start in range(0, len(self), size):
             x, target = self.batch(slice(start, start + size))
             yield Batch(x.to(device), target.to(device))
 
-    def relabelled(self, classes: Sequence[str]) -> Self:
+    def relabelled(self, classes: Sequence[str], several: bool = False) -> Self:
         """The same examples with labels that index `classes`, matched by name."""
         index = {name: position for position, name in enumerate(classes)}
         table = torch.tensor([index.get(name, UNKNOWN) for name in self.classes] + [UNKNOWN])
-        return dataclasses.replace(self, labels=table[self.labels], classes=tuple(classes))
+        if self.several:
+            labels, known = self.labels.new_zeros(len(self), len(classes)), table[:-1] != UNKNOWN
+            labels[:, table[:-1][known]] = self.labels[:, known]
+        else:
+            labels = table[self.labels]
+            labels = labels[:, None] == torch.arange(len(classes)) if several else labels
+        return dataclasses.replace(self, labels=labels, classes=tuple(classes))
+
+    def strata(self) -> Tensor:
+        """`(count,)`: the label or, of several, the rarest."""
+        if not self.several:
+            return self.labels
+        counts = self.labels.sum(0).expand_as(self.labels)
+        return counts.where(self.labels, len(self) + 1).argmin(1).where(self.labels.any(1), UNKNOWN)
 
     def fingerprints(self) -> Tensor:
         """`(count,)` 64-bit hashes of the inputs, which recognise one in another file."""
-        rows = self.inputs.flatten(1).numpy()
-        digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
+        digests = b"".join(
+            hashlib.blake2b(self._content(row), digest_size=8).digest()
+            for piece in self.pieces()
+            for row in piece.numpy()
+        )
         return torch.from_numpy(np.frombuffer(digests, dtype="<i8").astype(np.int64))
+
+    def _read(self, indices: Tensor | slice) -> Tensor:
+        return self.store[indices if self.rows is None else self.rows[indices]]
+
+    def _content(self, row: np.ndarray) -> bytes:
+        """An input, whatever its padding or its vocabulary."""
+        if self.kind == "text":
+            return " ".join(self.words[index] for index in row[row > 0]).encode(errors="replace")
+        return (row[~np.isnan(row)] if self.kind == "signal" else row).tobytes()
 
 
 # By name: "train", "validation" and "test", as far as the data has them.
 Splits = dict[str, Examples]
+
+
+def unlabelled(inputs: Tensor, kind: InputKind = "image") -> Examples:
+    return Examples(inputs, torch.full((len(inputs),), UNKNOWN), (), kind)
 
 
 def as_floats(images: Tensor) -> Tensor:

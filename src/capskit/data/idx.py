@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from capskit.core.errors import CapskitError
-from capskit.data import arrays, binary
-from capskit.data.examples import Examples, Splits
+from capskit.data import arrays, binary, labels
+from capskit.data.examples import Examples, Splits, unlabelled
+from capskit.data.names import split_of, words_of
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +21,9 @@ _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORE
 def read_pair(images_path: Path, labels_path: Path | None = None) -> Examples:
     [images] = arrays.as_images({str(images_path): binary.read_array(images_path, _header)})
     if labels_path is None:
-        return arrays.unlabelled(images)
-    labels = binary.read_array(labels_path, _header)
-    return arrays.labelled(images, labels, str(images_path), str(labels_path))
+        return unlabelled(images)
+    found = binary.read_array(labels_path, _header)
+    return labels.with_array(unlabelled(images), found, str(images_path), str(labels_path))
 
 
 def read_folder(folder: Path) -> Splits | None:
@@ -31,8 +32,8 @@ def read_folder(folder: Path) -> Splits | None:
     unnamed = []
     for path in binary.files_below(folder, _looks_like_idx):
         name = str(path.relative_to(folder))
-        split = arrays.split_of(name)
-        roles = [role for role, words in _ROLES.items() if words & arrays.words_of(name)]
+        split = split_of(name)
+        roles = [role for role, words in _ROLES.items() if words & words_of(name)]
         if len(roles) == 1:
             found.setdefault(split, {role: [] for role in _ROLES})[roles[0]].append(path)
         else:

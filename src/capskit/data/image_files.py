@@ -1,83 +1,130 @@
 """Image files as people save them: any size, mode, bit depth and orientation."""
 
-import logging
+import contextlib
+import math
 import os
+import statistics
+import struct
 import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
-from torch import Tensor
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from capskit.core.errors import CapskitError, some
-from capskit.data.preprocessing import Preprocessing, border_level
-from capskit.data.sources import Source
-
-log = logging.getLogger(__name__)
+from capskit.core.errors import CapskitError
+from capskit.data import store
+from capskit.data.examples import Examples, unlabelled
+from capskit.data.reading import Reading
+from capskit.data.tree import DAMAGE, Tree
 
 # Pillow opens more, but some of those start other programs (EPS) or are no pictures (HDF5).
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-_SUFFIXES |= {".pbm", ".pgm", ".ppm", ".pnm"}
-_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".pbm", ".pgm", ".ppm", ".pnm"),
+)
+_UNREADABLE = (*DAMAGE, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
+_SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
+
+# Opens the picture of that index, or raises CapskitError.
+Opener = Callable[[int], contextlib.AbstractContextManager[Image.Image]]
 
 
-def find_images(inputs: Iterable[Source]) -> list[str]:
-    """Each file as it was given, and the images below each folder in sorted order."""
-    found = []
-    for given in (os.fspath(each) for each in inputs):
-        if os.path.isdir(given):
-            found += _images_below(given)
-        elif os.path.exists(given):
-            found.append(given)
-        else:
-            raise CapskitError(f"There is no file or folder {given!r}.")
-    return found
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
-def _images_below(folder: str) -> list[str]:
-    images: list[str] = []
-    others: list[str] = []
-    for path in sorted(Path(folder).rglob("*")):
-        parts = path.relative_to(folder).parts
-        if path.is_dir() or any(p.startswith(".") or p.lower() in _SYSTEM_FILES for p in parts):
-            continue
-        (images if path.suffix.lower() in _SUFFIXES else others).append(str(path))
-    if not images:
-        raise CapskitError(f"{folder} holds no image files ({', '.join(_FORMATS)}).")
-    if others:
-        log.warning("Skipped what is not named as an image (%d): %s", len(others), some(others, 3))
-    return images
+def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
+    """See `decode_all`."""
+
+    def opener(index: int) -> contextlib.AbstractContextManager[Image.Image]:
+        return _opened(lambda: tree.open(names[index]), lambda: tree.shown(names[index]))
+
+    return decode_all(opener, len(names), reading)
 
 
-def read_image(path: str, preprocessing: Preprocessing) -> Tensor:
-    """The file as `preprocessing.shape` floats in [0, 1]."""
+def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
+    """Unlabelled pictures at the working size. Its `rows` are the indices of the readable ones."""
+    like = reading.like
+    if reading.expected_kind not in (None, "image"):
+        raise CapskitError(f"The data is images, where {reading.expected_kind} data is expected.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about metadata and size; what matters raises
+        usual, deep = _survey(opener, count, reading.largest_side)
+        size = like.frame if like else reading.sides(2) or usual
+        images = store.allocate((count, 3, *size), torch.float32 if deep else torch.uint8)
+        pixels, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
+
+        def decode_some(start: int) -> None:
+            for index in range(start, min(start + _PER_TASK, count)):
+                try:
+                    with opener(index) as image:
+                        values = _decode(image, size, like.background if like else None)
+                except CapskitError as error:
+                    faults[index] = str(error)
+                    continue
+                pixels[index] = values / 255 if deep else values.round()
+                coloured[index] = (values != values[0]).any()
+
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            list(pool.map(decode_some, range(0, count, _PER_TASK)))
+        finally:
+            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every picture
+    reading.faults.extend(faults[index] for index in sorted(faults))
+    readable = torch.tensor(
+        [index for index in range(count) if index not in faults], dtype=torch.long
+    )
+    # A run's own channels, where they lose nothing: an image then hashes alike in any company.
+    colour = coloured.any() or (like is not None and like.shape[0] == 3)
+    return unlabelled(images if colour else images[:, :1]).take(readable)
+
+
+@contextlib.contextmanager
+def _opened(stream: Callable[[], IO[bytes]], name: Callable[[], str]) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about metadata and size; what matters raises
-            # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
-            with open(path, "rb") as stream, Image.open(stream, formats=_FORMATS) as file:
-                file.load()
-                bands = _bands(ImageOps.exif_transpose(file), preprocessing.background)
+        # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
+        with stream() as file, Image.open(file, formats=FORMATS) as image:
+            yield image
     except UnidentifiedImageError as error:
-        raise CapskitError(f"{path} is not an image ({', '.join(_FORMATS)}).") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise CapskitError(f"Cannot read the image {path}: {error}") from error
-    if preprocessing.shape[0] == 2:  # such as a stereo pair, which no picture file holds
-        bands = (Image.merge("RGB", bands).convert("L"),) if len(bands) == 3 else bands
-    elif preprocessing.shape[0] == 4:
-        raise CapskitError(
-            f"The model takes 4 channels, and {path} gives 1 or 3. Use capskit.load."
-        )
-    size = preprocessing.frame[1], preprocessing.frame[0]
-    small = [np.array(band.convert("F").resize(size, Image.Resampling.BILINEAR)) for band in bands]
-    return preprocessing.apply(torch.from_numpy(np.stack(small))[None] / 255)[0]
+        raise CapskitError(f"{name()} is not an image ({', '.join(FORMATS)}).") from error
+    except _UNREADABLE as error:
+        reason = getattr(error, "strerror", None) or error
+        raise CapskitError(f"Cannot read the image {name()}: {reason}") from error
 
 
-def _bands(image: Image.Image, background: float | None) -> tuple[Image.Image, ...]:
-    """One grey or three colour bands, with values from 0 to 255."""
+def _survey(opener: Opener, count: int, largest: int) -> tuple[tuple[int, ...], bool]:
+    """From some headers: the median size within `largest`, and whether any has over 8 bits."""
+    sizes, deep = [], False
+    for index in range(0, count, count // _SAMPLE + 1):
+        with contextlib.suppress(CapskitError), opener(index) as image:
+            # Pillow gives a TIFF's size as it will be once turned.
+            turned = (
+                image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            )
+            sizes.append(image.size if turned else image.size[::-1])
+            deep |= image.mode.startswith(("I", "F"))
+    sides = [statistics.median_low(each) for each in zip(*sizes or [(largest,) * 2], strict=True)]
+    # By area, so that a long strip keeps some height.
+    scale = min(1, largest / math.sqrt(math.prod(sides)))
+    return tuple(max(1, round(scale * side)) for side in sides), deep
+
+
+def _decode(image: Image.Image, size: Sequence[int], background: float | None) -> NDArray[Any]:
+    """`(1 or 3, *size)` values from 0 to 255."""
+    image.draft(None, (4 * max(size),) * 2)  # a JPEG can skip detail that would be averaged away
+    image.load()
+    image = _plain(ImageOps.exif_transpose(image), background)
+    values = np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+    return values[None] if values.ndim == 2 else values.transpose(2, 0, 1)
+
+
+def _plain(image: Image.Image, background: float | None) -> Image.Image:
+    """Grey or RGB, with values from 0 to 255."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them
         values = np.asarray(image, dtype=np.float32)
         low, high = values.min(), values.max()
@@ -87,22 +134,9 @@ def _bands(image: Image.Image, background: float | None) -> tuple[Image.Image, .
             white = 255 if image.mode == "I" and high <= 255 else 65535
         if not (low >= 0 and high <= white):
             raise ValueError(f"its values run from {low:g} to {high:g}, outside 0 to {white}")
-        return (Image.fromarray(values * np.float32(255 / white)),)
+        return Image.fromarray(values * np.float32(255 / white))
     if image.has_transparency_data:
         grey = 255 if background is None else round(255 * background)
         canvas = Image.new("RGBA", image.size, (grey, grey, grey, 255))
         image = Image.alpha_composite(canvas, image.convert("RGBA"))
-    return image.convert("L" if image.mode in ("1", "L") else "RGB").split()
-
-
-def unlike_training(image: Tensor, preprocessing: Preprocessing) -> str | None:
-    """Why the scores of a `(channels, H, W)` image may mean little, if there is a plain reason."""
-    background = preprocessing.background
-    if background is None:
-        return None
-    shade = "dark" if background < 0.5 else "light"
-    if image.max() - image.min() < 0.1:
-        return f"is blank or very faint (transparent parts count as {shade})"
-    if abs(float(border_level(image[None])) - background) > 0.3:
-        return f"lacks the {shade} background of the training images; it may need inverting"
-    return None
+    return image.convert("L" if image.mode in ("1", "L") else "RGB")

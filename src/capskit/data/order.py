@@ -15,7 +15,7 @@ def hold_out(
 ) -> tuple[Examples, Examples]:
     """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest."""
     rng = np.random.default_rng([seed, _HOLD_OUT])
-    labels = (examples if stratified else examples.unlabelled()).labels.numpy()
+    labels = (examples if stratified else examples.unlabelled()).strata().numpy()
     # Spread each class evenly over [0, 1): then the lowest ranks are a stratified sample.
     ranks = np.full(len(labels), np.inf)
     for label in np.unique(labels):
@@ -31,6 +31,17 @@ def hold_out(
 
 def epoch_order(count: int, seed: int, epoch: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng([seed, _ORDER, epoch]).permutation(count))
+
+
+def balanced_order(strata: Tensor, seed: int, epoch: int) -> Tensor:
+    """As many indices as there are examples, with every stratum equally often."""
+    rng = np.random.default_rng([seed, _ORDER, epoch])
+    _, stratum, counts = np.unique(strata.numpy(), return_inverse=True, return_counts=True)
+    # Evenly spaced draws over shuffled examples: none is taken more often than it must be.
+    shuffled = np.lexsort((rng.random(len(stratum)), stratum))
+    ends = np.cumsum(1 / counts[stratum[shuffled]])
+    places = (np.arange(len(ends)) + rng.random()) * ends[-1] / len(ends)
+    return torch.from_numpy(rng.permutation(shuffled[np.searchsorted(ends[:-1], places)]))
 
 
 def epoch_draws(count: int, width: int, seed: int, epoch: int) -> Tensor:

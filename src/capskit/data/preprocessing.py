@@ -1,8 +1,9 @@
-"""What turns any image into a model's input. It travels in the checkpoint."""
+"""What turns any input into a model's. It travels in the checkpoint."""
 
 import dataclasses
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -10,70 +11,151 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
-from capskit.core.task import InputKind
-from capskit.data.examples import Examples, as_floats
+from capskit.core.task import InputKind, real_steps
+from capskit.data import store, text
+from capskit.data.examples import Examples, TableLayout, as_floats
 
 log = logging.getLogger(__name__)
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Images are stretched to `frame`, and the model sees their middle, with values in [0, 1]."""
+    """For a model of grids, inputs are stretched to `frame`, and it sees their middle in [0, 1].
 
-    shape: tuple[int, ...]  # (channels, height, width) of that middle
-    frame: tuple[int, ...]  # (height, width)
+    For a model of sequences there is no frame: signals stay as they are, and words get numbers.
+    """
+
+    shape: tuple[int, ...]  # the model's input: (channels, *size), or (steps, ...) at its longest
+    frame: tuple[int, ...]
     standardise: bool = False
     background: float | None = None  # the grey behind the training images, if they share one
-    kind: InputKind = "image"  # points are left as they are
+    kind: InputKind = "image"
+    lows: tuple[float, ...] = ()  # by channel, the values of a framed signal that become 0
+    highs: tuple[float, ...] = ()  # and 1
+    vocabulary: tuple[str, ...] = ()
+    table: TableLayout = field(default_factory=TableLayout)
 
     @classmethod
-    def fitted_to(cls, examples: Examples, crop: float = 1, standardise: bool = False) -> Self:
-        if examples.kind == "points":
-            return cls(tuple(examples.inputs.shape[1:]), (), kind="points")
-        channels, *frame = examples.inputs.shape[1:]
+    def fitted_to(
+        cls,
+        examples: Examples,
+        crop: float = 1,
+        standardise: bool = False,
+        size: tuple[int, ...] | None = None,
+        framed: bool = True,
+    ) -> Self:
+        plain = cls(examples.shape, (), kind=examples.kind, table=examples.table)
+        if examples.kind == "text":
+            steps = size or (text.DEFAULT_STEPS,)
+            return dataclasses.replace(plain, shape=steps, vocabulary=text.vocabulary_of(examples))
+        if examples.kind == "points" or not framed:
+            return plain
+        channels, *sides = examples.shape[:: -1 if examples.kind == "signal" else 1]
+        frame = size or tuple(sides)
         shape = (channels, *(max(1, round(crop * side)) for side in frame))
-        borders = border_level(as_floats(examples.inputs[:: len(examples) // 1000 + 1]))
+        plain = dataclasses.replace(plain, shape=shape, frame=frame, standardise=standardise)
+        if examples.kind == "signal":
+            ranges = [piece[real_steps(piece)].aminmax(dim=0) for piece in examples.pieces()]
+            lows, highs = (torch.stack(each) for each in zip(*ranges, strict=True))
+            ends = tuple(lows.amin(0).tolist()), tuple(highs.amax(0).tolist())
+            return dataclasses.replace(plain, lows=ends[0], highs=ends[1])
+        if examples.kind == "volume" or standardise:
+            return plain
+        some = examples.take(slice(None, None, len(examples) // _SAMPLE + 1))
+        borders = torch.cat([border_level(as_floats(piece)) for piece in some.pieces()])
         level = borders.median()
-        shared = not standardise and ((borders - level).abs() < 0.1).float().mean() > 0.9
-        return cls(shape, tuple(frame), standardise, round(float(level), 3) if shared else None)
+        shared = ((borders - level).abs() < 0.1).float().mean() > 0.9
+        return dataclasses.replace(plain, background=round(float(level), 3) if shared else None)
 
-    def apply(self, images: Tensor, crop: bool = True) -> Tensor:
-        """Floats `(count, any channels, any height, any width)` to `(count, *shape)`."""
-        channels, wanted = images.shape[1], self.shape[0]
-        if images.shape[2:] != self.frame:
-            images = F.interpolate(images, self.frame, mode="bilinear", antialias=True)
-        if (channels, wanted) == (3, 1):
-            images = (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+    @property
+    def channels(self) -> int:
+        return self.shape[0 if self.frame else -1]
+
+    def apply(self, inputs: Tensor, crop: bool = True) -> Tensor:
+        """Floats `(count, any channels, *any size)` to `(count, *shape)`."""
+        channels, wanted = inputs.shape[1], self.shape[0]
+        if inputs.shape[2:] != self.frame:
+            flat = len(self.frame) == 2
+            inputs = F.interpolate(
+                inputs, self.frame, mode="bilinear" if flat else "area", antialias=flat
+            )
+        if channels == 3 and wanted < 3 and self.kind == "image":  # 2 may be a stereo pair
+            inputs = (inputs * inputs.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
         elif channels not in (1, wanted):
-            raise CapskitError(f"The images have {channels} channels; the model takes {wanted}.")
+            raise CapskitError(f"The data has {channels} channels; the model takes {wanted}.")
         if self.standardise:  # five deviations either way fill the range
-            spread, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
-            images = 0.5 + 0.1 * (images - mean) / spread.clamp_min(1 / 255)
-        images = images.expand(-1, wanted, *self.frame).clamp(0, 1)
-        return self.crop(images) if crop else images
+            axes = tuple(range(1, inputs.ndim))
+            spread, mean = torch.std_mean(inputs, axes, correction=0, keepdim=True)
+            inputs = 0.5 + 0.1 * (inputs - mean) / spread.clamp_min(1 / 255)
+        inputs = inputs.expand(-1, wanted, *self.frame).clamp(0, 1)
+        return self.crop(inputs) if crop else inputs
 
-    def crop(self, images: Tensor) -> Tensor:
+    def crop(self, inputs: Tensor) -> Tensor:
         """The middle of `(count, channels, *frame)`."""
         for axis in range(1, 1 + len(self.frame)):
             margin = (self.frame[axis - 1] - self.shape[axis]) // 2
-            images = images.narrow(axis + 1, margin, self.shape[axis])
-        return images
+            inputs = inputs.narrow(axis + 1, margin, self.shape[axis])
+        return inputs
 
-    def conform(self, examples: Examples, crop: bool = True) -> Examples:
+    def conform(self, examples: Examples, crop: bool = True, quiet: bool = False) -> Examples:
         """Training images are left uncropped, so that augmentation can bring their edges in."""
-        if self.kind == "points":
+        if self.kind == "text":
+            index = {word: position for position, word in enumerate(self.vocabulary)}
+            table = torch.tensor([index.get(word, 1) for word in examples.words], dtype=torch.int32)
+            numbered = _mapped(examples, lambda piece: table[piece[:, : self.shape[0]]])
+            return dataclasses.replace(numbered, words=self.vocabulary)
+        if self.kind == "signal" and examples.shape[1] != self.channels:
+            raise CapskitError(
+                f"The signals have {examples.shape[1]} channels; the model takes {self.channels}."
+            )
+        if not self.frame:
             return examples
-        shape, framed = tuple(examples.inputs.shape[1:]), (self.shape[0], *self.frame)
-        if shape != framed:
-            counts = f"{len(examples):,}", describe(shape), describe(framed)
-            log.info("Converting %s images from %s to the model's %s.", *counts)
-        elif not self.standardise:
-            images = self.crop(examples.inputs) if crop else examples.inputs
-            return dataclasses.replace(examples, inputs=images)
-        pieces = [self.apply(as_floats(piece), crop) for piece in examples.inputs.split(256)]
-        return dataclasses.replace(examples, inputs=torch.cat(pieces))
+        if self.kind == "signal":
+            grids = _mapped(examples, lambda piece: self.apply(self._stretched(piece), crop))
+            return dataclasses.replace(grids, kind="image")  # of one axis, with no padding
+        framed = (self.channels, *self.frame)
+        if examples.shape != framed and not quiet:
+            shapes = (describe(shape, self.kind) for shape in (examples.shape, framed))
+            log.info(
+                "Converting %s inputs from %s to the model's %s.", f"{len(examples):,}", *shapes
+            )
+        if examples.shape == framed and not self.standardise:
+            return (
+                dataclasses.replace(examples, store=self.crop(examples.store)) if crop else examples
+            )
+        return _mapped(examples, lambda piece: self.apply(as_floats(piece), crop))
+
+    def doubt_about(self, image: Tensor) -> str | None:
+        """Why the scores of a `(channels, H, W)` image may mean little, if the reason is plain."""
+        if self.background is None:
+            return None
+        shade = "dark" if self.background < 0.5 else "light"
+        if image.max() - image.min() < 0.1:
+            return f"is blank or very faint (transparent parts count as {shade})"
+        if abs(float(border_level(image[None])) - self.background) > 0.3:
+            return f"lacks the {shade} background of the training images; it may need inverting"
+        return None
+
+    def _stretched(self, signals: Tensor) -> Tensor:
+        """Padded `(count, steps, channels)` to `(count, channels, *frame)`, from 0 to 1."""
+        low, high = torch.tensor(self.lows), torch.tensor(self.highs)
+        scaled = (signals - low) / (high - low).where(high > low, 1)
+        each_own = (
+            signal[real].T[None] for signal, real in zip(scaled, real_steps(signals), strict=True)
+        )
+        return torch.cat([F.interpolate(each, self.frame, mode="area") for each in each_own])
+
+
+def _mapped(examples: Examples, change: Callable[[Tensor], Tensor]) -> Examples:
+    changed, start = torch.empty(0), 0
+    for piece in map(change, examples.pieces()):
+        if not start:
+            changed = store.allocate((len(examples), *piece.shape[1:]), piece.dtype)
+        changed[start : start + len(piece)], start = piece, start + len(piece)
+    return dataclasses.replace(examples, store=changed, rows=None)
 
 
 def border_level(images: Tensor) -> Tensor:
@@ -82,6 +164,10 @@ def border_level(images: Tensor) -> Tensor:
     return torch.cat([edge.flatten(1) for edge in edges], 1).median(1).values
 
 
-def describe(shape: tuple[int, ...]) -> str:
+def describe(shape: tuple[int, ...], kind: InputKind) -> str:
+    if kind in ("text", "points"):
+        return f"up to {shape[0]:,} {'words' if kind == 'text' else 'points'}"
+    if kind == "signal":
+        return f"up to {shape[0]:,} steps of {shape[1]} channel{'s' * (shape[1] != 1)}"
     colours = {1: "grey", 3: "colour"}.get(shape[0], f"{shape[0]}-channel")
-    return f"{shape[1]}x{shape[2]} {colours}" if len(shape) == 3 else f"{shape[0]} points"
+    return f"{'x'.join(map(str, shape[1:]))} {colours}"

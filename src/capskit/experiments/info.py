@@ -9,7 +9,7 @@ import torch
 
 from capskit.core import settings
 from capskit.data.builtin import BUILT_IN
-from capskit.data.downloads import cache_folder
+from capskit.data.store import cache_folder
 from capskit.kernels import dispatch, native
 from capskit.models import registry
 from capskit.routing.registry import PRESETS, ROUTINGS

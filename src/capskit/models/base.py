@@ -13,6 +13,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, InputKind, Task
 from capskit.models.recipe import Recipe
+from capskit.nn.losses import multi_hot
 from capskit.routing import EMRouting, Routing
 
 
@@ -52,12 +53,15 @@ class Stage:
         share: this stage's part of the budget, relative to the others.
         features: if given, maps inputs through frozen layers. It runs once for each example, in
             eval mode and without augmentation, and `loss` gets its results in place of the inputs.
+        head: gives the model's output from those features and a target, so that validation can
+            keep its features too.
     """
 
     loss: Callable[[Batch], Tensor]
     optimiser: Callable[[], torch.optim.Optimizer]
     share: float = 1.0
     features: Callable[[Tensor], Tensor] | None = None
+    head: Callable[[Tensor, Tensor | None], Output] | None = None
 
 
 class Model(nn.Module):
@@ -66,7 +70,9 @@ class Model(nn.Module):
     default_config: ClassVar[Any]  # a frozen dataclass
     recipe: ClassVar[Recipe]
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # named sets of settings
-    takes: ClassVar[InputKind] = "image"
+    takes: ClassVar[tuple[InputKind, ...]] = ("image",)
+    framed: ClassVar[bool] = True  # its inputs are `(channels, *size)`, all of one size
+    photo_settings: ClassVar[Mapping[str, object]] = {}  # defaults for photographs
     # Only a model that learns classes is shown labels.
     learns: ClassVar[Literal["classes", "clusters", "structure"]] = "classes"
     fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets
@@ -76,18 +82,30 @@ class Model(nn.Module):
     # Images with a side under the first are scaled up, until that side is the second.
     smallest_side: ClassVar[int] = 8
     enlarged_side: ClassVar[int] = 8
+    largest_side: ClassVar[int] = 64  # picture files are shrunk to its square's area
     # Prefixes of the weights that belong to particular classes.
     class_weights: ClassVar[tuple[str, ...]] = ()
     fitted: ClassVar[tuple[str, ...]] = ()  # and those of the buffers that `finish` fits
+    thresholds: Tensor  # (classes,), where an example may have several labels
+
+    @classmethod
+    def resolve(cls, config: Any, task: Task, seconds_each: float) -> Any:
+        """For a new model, fills in what needs a download, or the budget's time per example."""
+        return config
 
     def __init__(self, config: Any, task: Task) -> None:
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
         super().__init__()
         self.config, self.task = config, task
-        height, width = task.input_shape[-2:]
-        shortest = min(height, width)
-        scale = self.enlarged_side / shortest if shortest < self.smallest_side else 1
-        self.working_size = (round(height * scale), round(width * scale))
+        size = task.input_shape[1:]
+        too_small = len(size) == 2 and min(size) < self.smallest_side
+        scale = self.enlarged_side / min(size) if too_small else 1
+        self.working_size: Any = tuple(round(side * scale) for side in size)
+        if task.several:
+            self.register_buffer("thresholds", torch.full((len(task.classes),), 0.5))
+
+    def initialise(self, batches: Iterable[Batch]) -> None:
+        """For a new model, may load weights or measure some of the training data, if it has any."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -107,6 +125,22 @@ class Model(nn.Module):
         """Whether `finish` has something to fit, and has not yet."""
         return False
 
+    def decide(self, scores: Tensor) -> Tensor:
+        """The class `(batch,)` or, with several labels, flags `(batch, classes)`."""
+        return scores >= self.thresholds.to(scores) if self.task.several else scores.argmax(1)
+
+    def from_logits(
+        self, logits: Tensor, target: Tensor | None, smoothing: float = 0
+    ) -> tuple[Tensor, Tensor | None]:
+        """The scores and the loss of an ordinary head."""
+        scores = logits.sigmoid() if self.task.several else logits.softmax(1)
+        if target is None:
+            return scores, None
+        flags = multi_hot(target, logits)
+        if self.task.several:
+            return scores, F.binary_cross_entropy_with_logits(logits, flags) * logits.shape[1]
+        return scores, F.cross_entropy(logits, flags, label_smoothing=smoothing)
+
     def explain(self, x: Tensor) -> Output:
         """What `predict` gives, which may take more than one pass."""
         return self(x)
@@ -122,6 +156,8 @@ class Model(nn.Module):
                 f"Expected images (batch, {', '.join(map(str, self.task.input_shape))}) as floats "
                 f"in [0, 1], but got {tuple(images.shape)} of {images.dtype}."
             )
+        if images.ndim != 4:
+            return images
         if math.prod(self.working_size) > math.prod(self.task.input_shape[1:]):
             images = F.interpolate(images, self.working_size, mode="bilinear")
         # Unlike contiguous(memory_format=...), this also marks one-channel images as channels last.

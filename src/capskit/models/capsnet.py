@@ -33,7 +33,7 @@ class CapsNet(CapsuleClassifier):
     recipe = Recipe(
         lr=0.006, batch_size=32, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
     )
-    smallest_side, enlarged_side = 2 * _KERNEL - 1, 28
+    smallest_side, enlarged_side, largest_side = 2 * _KERNEL - 1, 28, 32
 
     def __init__(self, config: CapsNetConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -64,7 +64,7 @@ class CapsuleClassifier(Model):
         self.hidden, self.class_capsules = nn.Sequential(*layers[:-1]), layers[-1]
 
         channels, *size = self.task.input_shape
-        scale = min(1, config.decoder_side / max(size))
+        scale = min(1, config.decoder_side ** (2 / len(size)) / max(size))
         drawn = (channels, *(max(1, round(side * scale)) for side in size))
         self.decoder = (
             ReconstructionDecoder(classes, dim, drawn, config.decoder_hidden)
@@ -74,14 +74,18 @@ class CapsuleClassifier(Model):
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
-        capsules = self.class_capsules(self.hidden(self.primary(self.stem(self.prepare(x)))))
+        return self.classify(self.stem(self.prepare(x)), target, x)
+
+    def classify(self, features: Tensor, target: Tensor | None, x: Tensor | None = None) -> Output:
+        """From the stem's features. `x` is what the decoder should redraw."""
+        capsules = self.class_capsules(self.hidden(self.primary(features)))
         # Rounding, or a squash of the user's own, can make a capsule longer than 1.
         scores = capsules.activation.clamp(max=1)
         drawn = None if self.decoder is None else self.decoder(capsules, target)
         if target is None:
             return Output(scores, capsules.pose, drawn)
         loss = margin_loss(capsules.activation, target)
-        if drawn is not None:
+        if drawn is not None and x is not None:
             images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
             loss = loss + reconstruction_loss(
                 drawn, images, weight=self.config.reconstruction_weight

@@ -3,7 +3,6 @@
 import dataclasses
 from dataclasses import dataclass, field
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.settings import require_counts, require_range
@@ -11,7 +10,6 @@ from capskit.core.task import Task
 from capskit.models.base import Model, Output
 from capskit.models.compact import Compact
 from capskit.models.stem import StemConfig, conv_block
-from capskit.nn.losses import multi_hot
 
 
 @dataclass(frozen=True)
@@ -27,17 +25,17 @@ class CnnConfig:
 
 class Cnn(Model):
     default_config = CnnConfig()
-    recipe = Compact.recipe
+    recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
     class_weights = ("classifier.",)
 
     def __init__(self, config: CnnConfig, task: Task) -> None:
         super().__init__(config, task)
         stem = config.stem.sized_for(self.working_size)
         self.config = dataclasses.replace(config, stem=stem)
-        self.stem = stem.build(task.input_shape[0])
+        self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
         width = stem.channels[-1]
         self.head = nn.Sequential(
-            *conv_block(width, width, kernel=3, stride=2),
+            *conv_block(width, width, kernel=3, stride=2, axes=axes),
             nn.Flatten(),
             nn.Linear(width * stem.positions(self.working_size), config.hidden),
             nn.ReLU(),
@@ -47,8 +45,5 @@ class Cnn(Model):
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
         logits = self.classifier(self.head(self.stem(self.prepare(x))))
-        loss = None
-        if target is not None:
-            smoothing = self.config.label_smoothing
-            loss = F.cross_entropy(logits, multi_hot(target, logits), label_smoothing=smoothing)
-        return Output(logits.softmax(1), loss=loss)
+        scores, loss = self.from_logits(logits, target, self.config.label_smoothing)
+        return Output(scores, loss=loss)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from capskit.core.task import Augmentation, Task
 from capskit.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
@@ -20,17 +21,19 @@ class Compact(CapsuleClassifier):
     recipe = Recipe(
         lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
     )
+    takes = ("image", "volume", "signal")
+    photo_settings: ClassVar = {"flip": True, "rotate": 3.0}
 
     def __init__(self, config: CompactConfig, task: Task) -> None:
         super().__init__(config, task)
         stem = config.stem.sized_for(self.working_size)
         self.config = dataclasses.replace(config, stem=stem)
-        self.stem = stem.build(task.input_shape[0])
+        self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
         self.primary = PrimaryCapsules(
             stem.channels[-1],
             config.primary_types,
             config.primary_dim,
-            kernel_size=3,
+            kernel_size=(3,) * axes,
             stride=2,
             padding=1,
             batch_norm=True,

@@ -48,7 +48,7 @@ class Constellation(Model):
     default_config = ConstellationConfig()
     recipe = Recipe(lr=0.003, batch_size=128, clip=5.0, max_validation=2000)
     presets: ClassVar = {"paper": PAPER}
-    learns, takes = "structure", "points"
+    learns, takes = "structure", ("points",)
 
     def __init__(self, config: ConstellationConfig, task: Task) -> None:
         super().__init__(config, task)

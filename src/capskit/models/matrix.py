@@ -36,7 +36,7 @@ class Matrix(Model):
     recipe = Recipe(
         lr=0.02, batch_size=32, clip=1.0, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
     )
-    smallest_side, enlarged_side = 17, 28
+    smallest_side, enlarged_side, largest_side = 17, 28, 32
     class_weights = ("class_capsules.",)
 
     def __init__(self, config: MatrixConfig, task: Task) -> None:

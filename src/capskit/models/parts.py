@@ -21,7 +21,7 @@ from capskit.models.slow_inference import descend
 from capskit.nn.autoencoders import rendering
 from capskit.nn.autoencoders.affine import GENTLE, to_pose
 from capskit.nn.autoencoders.part_encoder import EncoderConfig, PartEncoder
-from capskit.nn.autoencoders.standardise import Standardise
+from capskit.nn.row_norm import RowNorm
 
 Slow = Literal["auto", "always", "never"]
 
@@ -70,7 +70,7 @@ class Parts(Model):
     learns = "structure"
     fit_examples, fitted = 2000, ("bad_error",)
     default_epochs = 300
-    smallest_side, enlarged_side = 16, 28
+    smallest_side, enlarged_side, largest_side = 16, 28, 32
     bad_error: Tensor  # above it, an image is badly explained
     steps: Tensor
 
@@ -78,13 +78,14 @@ class Parts(Model):
         super().__init__(config, task)
         if importlib.util.find_spec("pyro") is None:
             raise CapskitError("The parts model needs Pyro: pip install 'capskit[pyro]'.")
-        channels = task.input_shape[0]
-        self.encoder = PartEncoder(config.encoder, (channels, *self.working_size), config.parts, 14)
+        channels, (height, width) = task.input_shape[0], self.working_size
+        shape = channels, height, width
+        self.encoder = PartEncoder(config.encoder, shape, config.parts, 14)
         first = rendering.first_templates(config.parts, channels, config.template_side)
         self.template_logits = nn.Parameter(first + rendering.first_stroke(config.template_side))
         self.encoder.scatter()
         # All parts' logits get one mean and spread, or some would always be present and some never.
-        self.balance = Standardise(config.parts)
+        self.balance = RowNorm(config.parts, eps=4e-4, affine=False)
         self.mean_logit = nn.Parameter(torch.tensor(self._presence_mean() / _LOGIT_SPREAD))
         self.register_buffer("bad_error", torch.tensor(-1.0))
         self.register_buffer("steps", torch.tensor(0))

@@ -1,6 +1,7 @@
 """Models by name, and their configs as flat settings."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from capskit.models.compact import Compact
 from capskit.models.constellation import Constellation
 from capskit.models.matrix import Matrix, MatrixSmall
 from capskit.models.parts import Parts
+from capskit.models.pretrained import Pretrained
 from capskit.models.scae import Scae
+from capskit.models.sequence import SequenceModel
 from capskit.routing import Routing
 from capskit.routing import registry as routings
 
@@ -26,25 +29,44 @@ MODELS: dict[str, type[Model]] = {
     "matrix": Matrix,
     "matrix-small": MatrixSmall,
     "parts": Parts,
+    "pretrained": Pretrained,
     "scae": Scae,
+    "sequence": SequenceModel,
 }
 DEFAULT_CLUSTERS = 10
+_AXES = {
+    "image": ("channels", "height", "width"),
+    "volume": ("channels", "depth", "height", "width"),
+    "signal": ("steps", "channels"),
+    "text": ("steps",),
+    "points": ("points", "3"),
+}
 
 
 def create_model(
-    name: str, *, input_shape: Sequence[int], num_classes: int | None = None, **options: object
+    name: str,
+    *,
+    input_shape: Sequence[int],
+    num_classes: int | None = None,
+    num_words: int | None = None,
+    several_labels: bool = False,
+    **options: object,
 ) -> Model:
-    """An untrained model for `(channels, height, width)` images, or `(points, 3)` scenes.
+    """An untrained model for `(channels, height, width)` images.
 
+    `compact` and `cnn` also take one axis or three after the channels. `sequence` takes `(steps,
+    channels)`, or `(steps,)` numbers below `num_words`; and `constellation`, `(points, 3)`.
     `num_classes` counts the classes or clusters, of a model that has any.
     `options` are the model's settings and those of its routing, such as `iterations=3`.
     `routing` takes a name or a `Routing`.
     """
     kind, shape = model_named(name), tuple(input_shape)
-    if kind.takes == "points" and shape[1:] != (3,):
-        raise CapskitError(f"input_shape must be (points, 3), got {shape}.")
-    if kind.takes == "image" and len(shape) != 3:
-        raise CapskitError(f"input_shape must be (channels, height, width), got {shape}.")
+    layouts = [_AXES[each][:: -1 if kind.framed and each == "signal" else 1] for each in kind.takes]
+    if len(shape) not in map(len, layouts) or ("points" in kind.takes and shape[1] != 3):
+        expected = " or ".join(f"({', '.join(axes)})" for axes in layouts)
+        raise CapskitError(f"input_shape must be {expected}, got {shape}.")
+    if len(shape) == 1 and (not isinstance(num_words, int) or num_words < 2):
+        raise CapskitError("For text, give num_words: 0 is padding, 1 unknown, and the rest words.")
     count = DEFAULT_CLUSTERS if num_classes is None and kind.learns != "classes" else num_classes
     settings.require_counts(input_shape=shape, num_classes=count)
     config = configure(kind.default_config, with_preset(name, options))
@@ -52,7 +74,10 @@ def create_model(
         options, [*setting_names(config), *["preset"] * bool(kind.presets)], name
     )
     classes = () if kind.learns == "structure" else tuple(map(str, range(count or 0)))
-    return kind(config, Task(tuple(map(int, shape)), classes))
+    task = Task(tuple(map(int, shape)), classes, several_labels, num_words or 0)
+    model = kind(kind.resolve(config, task, math.inf), task)
+    model.initialise([])
+    return model
 
 
 def with_preset(name: str, options: Mapping[str, object]) -> dict[str, object]:

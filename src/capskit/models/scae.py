@@ -22,7 +22,7 @@ from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder, 
 from capskit.nn.autoencoders.part_autoencoder import PartAutoencoder, PartConfig, Parts
 from capskit.nn.autoencoders.presence import Sparsity
 from capskit.nn.autoencoders.set_transformer import SetTransformer, TransformerConfig
-from capskit.nn.autoencoders.standardise import Standardise
+from capskit.nn.row_norm import RowNorm
 
 # The authors' code for MNIST. What it leaves to its defaults is written out.
 PAPER: dict[str, object] = {
@@ -94,7 +94,7 @@ class Scae(Model):
     learns = "clusters"
     fit_examples = 10_000
     default_epochs = 300
-    smallest_side, enlarged_side = 16, 28
+    smallest_side, enlarged_side, largest_side = 16, 28, 32
     fitted = ("centroids.",)
 
     def __init__(self, config: ScaeConfig, task: Task) -> None:
@@ -114,7 +114,7 @@ class Scae(Model):
         else:
             layers = nn.Linear(part.parts * token, 256), nn.ReLU(), nn.Linear(256, code)
             self.object_encoder = nn.Sequential(
-                nn.Flatten(), Standardise(part.parts * token), *layers
+                nn.Flatten(), RowNorm(part.parts * token, eps=4e-4, affine=False), *layers
             )
         self.object_decoder = ObjectDecoder(
             replace(config.decoder, objects=objects), code, part.parts, similarity=False

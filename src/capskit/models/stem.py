@@ -9,9 +9,9 @@ from torch import nn
 
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
-from capskit.nn.convolution import Conv2d
+from capskit.nn.convolution import convolution_of
 
-_LARGEST_GRID = 8
+_LARGEST_GRID = {1: 32, 2: 8, 3: 6}  # by the number of axes
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class StemConfig:
     def __post_init__(self) -> None:
         require_counts(channels=self.channels, strides=self.strides)
 
-    def sized_for(self, size: tuple[int, int]) -> Self:
-        """Halves the image at least once, until it is at most 8 wide, in four layers or more."""
-        halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID))
+    def sized_for(self, size: tuple[int, ...]) -> Self:
+        """Halves the input at least once, until its grid is small, in four layers or more."""
+        halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID[len(size)]))
         strides = self.strides or (2 if halvings > 1 else 1, 2, *[2] * (halvings - 2), 1, 1)
         channels = self.channels or (32, *[64] * (len(strides) - 1))
         if len(channels) != len(strides):
@@ -35,18 +35,22 @@ class StemConfig:
             )
         return dataclasses.replace(self, channels=channels, strides=strides)
 
-    def positions(self, size: tuple[int, int]) -> int:
+    def positions(self, size: tuple[int, ...]) -> int:
         """The positions left after the stem and one more layer of stride 2."""
         return math.prod(math.ceil(side / (2 * math.prod(self.strides))) for side in size)
 
-    def build(self, in_channels: int) -> nn.Sequential:
+    def build(self, in_channels: int, axes: int) -> nn.Sequential:
         layers: list[nn.Module] = []
         for width, stride in zip(self.channels, self.strides, strict=True):
-            layers += conv_block(in_channels, width, 3 if layers else 5, stride)
+            layers += conv_block(in_channels, width, 3 if layers or axes == 3 else 5, stride, axes)
             in_channels = width
         return nn.Sequential(*layers)
 
 
-def conv_block(in_channels: int, out_channels: int, kernel: int, stride: int) -> list[nn.Module]:
-    conv = Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
-    return [conv, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True)]
+def conv_block(inputs: int, outputs: int, kernel: int, stride: int, axes: int) -> list[nn.Module]:
+    conv, norm = convolution_of(axes)
+    return [
+        conv(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        norm(outputs),
+        nn.ReLU(inplace=True),
+    ]

@@ -1,5 +1,7 @@
 """An ordinary convolution that takes the tiled kernel where that is faster."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -45,3 +47,10 @@ class Conv2d(nn.Conv2d):
         outputs = [fused.output_size(*axis) for axis in axes]
         channels = (self.in_channels, self.out_channels)
         return plan.choose_tiles(images.shape[0], channels, outputs, kernel, self.stride)
+
+
+def convolution_of(axes: int) -> tuple[Any, Any]:
+    """The classes of convolution and of batch norm, for one, two or three axes."""
+    return [(nn.Conv1d, nn.BatchNorm1d), (Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)][
+        axes - 1
+    ]

@@ -6,14 +6,16 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.squash import Squash, check_squash, length, squash
-from capskit.nn.convolution import Conv2d, Pair
+from capskit.nn.convolution import convolution_of
+
+Sides = int | tuple[int, ...]
 
 
 class _Primary(nn.Module):
     """A convolution whose channels at each position are read as `types` groups of `width`."""
 
     def __init__(
-        self, in_channels: int, types: int, width: int, window: tuple[Pair, ...], batch_norm: bool
+        self, in_channels: int, types: int, width: int, window: tuple[Sides, ...], batch_norm: bool
     ) -> None:
         super().__init__()
         kernel_size, stride, padding = window
@@ -21,27 +23,36 @@ class _Primary(nn.Module):
         if isinstance(padding, str):
             raise CapskitError(f"padding must be a number of pixels, got {padding!r}.")
         self.types = types
-        self.conv = Conv2d(in_channels, types * width, kernel_size, stride, padding, not batch_norm)
-        self.norm = nn.BatchNorm2d(types * width) if batch_norm else nn.Identity()
+        axes = len(kernel_size) if isinstance(kernel_size, tuple) else 2
+        if not 1 <= axes <= 3:
+            raise CapskitError(f"kernel_size needs one, two or three sides, got {kernel_size}.")
+        conv, norm = convolution_of(axes)
+        self.conv = conv(in_channels, types * width, *window, bias=not batch_norm)
+        self.norm = norm(types * width) if batch_norm else nn.Identity()
         nn.init.kaiming_normal_(self.conv.weight, nonlinearity="linear")
 
     def grid(self, features: Tensor) -> Tensor:
         """`(batch, in_channels, H, W)` to `(batch, H', W', types, width)`."""
         conv, shape = self.conv, tuple(features.shape)
-        height, width = (max(conv.kernel_size[i] - 2 * conv.padding[i], 1) for i in (0, 1))
-        if len(shape) != 4 or shape[1] != conv.in_channels or shape[2] < height or shape[3] < width:
+        least = [
+            max(side - 2 * pad, 1) for side, pad in zip(conv.kernel_size, conv.padding, strict=True)
+        ]
+        fits = len(shape) == 2 + len(least) and shape[1] == conv.in_channels
+        if not fits or any(side < most for side, most in zip(shape[2:], least, strict=True)):
+            sides = ("steps", "height, width", "depth, height, width")[len(least) - 1]
             raise CapskitError(
-                f"{type(self).__name__} expected features (batch, {conv.in_channels}, height, "
-                f"width) of at least {height}x{width}, but got {shape}."
+                f"{type(self).__name__} expected features (batch, {conv.in_channels}, {sides}) of "
+                f"at least {'x'.join(map(str, least))}, but got {shape}."
             )
         # Channels must come last before they are split, or a capsule would mix positions.
-        return self.norm(conv(features)).permute(0, 2, 3, 1).unflatten(-1, (self.types, -1))
+        return self.norm(conv(features)).movedim(1, -1).unflatten(-1, (self.types, -1))
 
 
 class PrimaryCapsules(_Primary):
     """A convolution whose channels at each position are read as `types` capsules of `dim`.
 
-    Poses are squashed, after batch norm if asked for, and their lengths are the activations.
+    Poses are squashed, after batch norm if asked for, and their lengths are the activations. A
+    `kernel_size` of one or three sides, such as `(5,)`, makes a layer for signals or volumes.
     """
 
     def __init__(
@@ -49,9 +60,9 @@ class PrimaryCapsules(_Primary):
         in_channels: int,
         types: int,
         dim: int,
-        kernel_size: Pair,
-        stride: Pair = 1,
-        padding: Pair = 0,
+        kernel_size: Sides,
+        stride: Sides = 1,
+        padding: Sides = 0,
         *,
         squash: Squash = "standard",
         batch_norm: bool = False,
@@ -74,9 +85,9 @@ class PrimaryMatrixCapsules(_Primary):
         self,
         in_channels: int,
         types: int,
-        kernel_size: Pair = 1,
-        stride: Pair = 1,
-        padding: Pair = 0,
+        kernel_size: Sides = 1,
+        stride: Sides = 1,
+        padding: Sides = 0,
         *,
         batch_norm: bool = False,
     ) -> None:

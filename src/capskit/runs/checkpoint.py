@@ -28,14 +28,14 @@ _TRAINED_ON = "capskit.trained_on"
 class Checkpoint:
     model: Model
     preprocessing: Preprocessing
-    trained_on: Tensor  # fingerprints of the training images
+    trained_on: Tensor  # fingerprints of the training examples
 
     def header(self) -> dict[str, Any]:
         return {
             "model": registry.name_of(self.model),
             "config": registry.describe(self.model.config),
             "task": dataclasses.asdict(self.model.task),
-            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "preprocessing": settings.flatten(self.preprocessing),
         }
 
     def tensors(self, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
@@ -50,7 +50,9 @@ class Checkpoint:
         kind = registry.model_named(header["model"])
         config = registry.configure(kind.default_config, header["config"])
         settings.require_known(header["config"], registry.setting_names(config), header["model"])
-        task = Task(tuple(header["task"]["input_shape"]), tuple(header["task"]["classes"]))
+        task = settings.override(
+            Task(header["task"]["input_shape"], header["task"]["classes"]), header["task"]
+        )
         with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
             model = kind(config, task)
         model.load_state_dict({name: t for name, t in tensors.items() if name != _TRAINED_ON})

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from capskit.core.errors import CapskitError, some
+from capskit.core.task import Task
 from capskit.data.examples import Examples, split_to_score
-from capskit.data.sources import Source, read_data
+from capskit.data.reading import Reading
+from capskit.data.sources import Data, Source, read_data
 from capskit.models import registry
 from capskit.models.base import Model
 from capskit.runs.checkpoint import Checkpoint
@@ -18,15 +20,32 @@ from capskit.runs.metrics import assess, probe_sample
 log = logging.getLogger(__name__)
 
 
-def evaluate(run: Source, data: Source, *, device: str = "auto") -> dict[str, Any]:
+def evaluate(
+    run: Source,
+    data: Data,
+    *,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad: bool = False,
+    device: str = "auto",
+) -> dict[str, Any]:
     """Scores a run on the test split of `data`, or on all of it if it has no splits.
 
     Returns `split`, `accuracy` (0 to 1; None without labels or classes), `examples` and `metrics`.
-    Warns if the model was trained on any of those examples.
+    Warns if the model was trained on any of those examples. The options for reading are those of
+    `train`; by default, data is read as it was for training.
     """
     checkpoint = Checkpoint.read(run)
     checkpoint.model.to(choose_device(device))
-    splits = read_data(data)
+    reading = Reading(
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        skip_bad=skip_bad,
+        like=checkpoint.preprocessing,
+    )
+    splits = read_data(data, reading)
     split, examples = split_to_score(splits)
     training = splits.get("train") if split != "all" else None
     return report(checkpoint, admit(checkpoint, examples, split), split, training)
@@ -43,19 +62,23 @@ def report(
 
 
 def require_kind(model: type[Model], examples: Examples) -> None:
-    if examples.kind != model.takes:
-        fitting = [name for name, kind in registry.MODELS.items() if kind.takes == examples.kind]
+    if examples.kind not in model.takes:
+        fitting = [name for name, kind in registry.MODELS.items() if examples.kind in kind.takes]
         raise CapskitError(
-            f"This model takes {model.takes} data, but the data is {examples.kind} data. For that "
-            f"there is --model {', '.join(fitting)}."
+            f"This model takes {' or '.join(model.takes)} data, but the data is "
+            f"{examples.kind} data. For that there is --model {', '.join(fitting)}."
         )
 
 
 def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
-    """Held-out examples in the model's image shape and class order, with warnings about them."""
-    require_kind(type(checkpoint.model), examples)
+    """Held-out examples in the model's input shape and class order, with warnings about them."""
+    if examples.kind != checkpoint.preprocessing.kind:
+        raise CapskitError(
+            f"The model was trained on {checkpoint.preprocessing.kind} data, but the data to score "
+            f"({split}) is {examples.kind} data."
+        )
     if checkpoint.model.learns == "classes" and examples.classes:
-        examples = _in_class_order(examples, checkpoint.model.classes, split)
+        examples = _in_class_order(examples, checkpoint.model.task, split)
     if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
         log.warning(
             "The model was trained on %s of the %s examples to score (%s), which flatters it.",
@@ -64,7 +87,12 @@ def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
     return checkpoint.preprocessing.conform(examples)
 
 
-def _in_class_order(examples: Examples, classes: tuple[str, ...], split: str) -> Examples:
+def _in_class_order(examples: Examples, task: Task, split: str) -> Examples:
+    if examples.several and not task.several:
+        raise CapskitError(
+            f"The model gives one label, but the data to score ({split}) has several."
+        )
+    classes = task.classes
     known = some(map(repr, classes))
     positions = {str(index): name for index, name in enumerate(classes)}
     if positions.keys() >= set(examples.classes) and not any(map(str.isdigit, classes)):
@@ -76,5 +104,6 @@ def _in_class_order(examples: Examples, classes: tuple[str, ...], split: str) ->
         problem = f"has labels that the model lacks: {some(map(repr, unknown))}. It knows {known}"
         if len(unknown) == len(examples.classes):
             raise CapskitError(f"The data to score only {problem}. Give data with those labels.")
-        log.warning("The data to score (%s) %s. Those examples count as wrong.", split, problem)
-    return examples.relabelled(classes)
+        effect = "Those labels are left out" if task.several else "Those examples count as wrong"
+        log.warning("The data to score (%s) %s. %s.", split, problem, effect)
+    return examples.relabelled(classes, task.several)

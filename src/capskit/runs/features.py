@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from capskit.data.store import allocate
+
 
 class FeatureCache:
     """Computes an example's features on first use, so that no time passes without a step."""
@@ -19,6 +21,6 @@ class FeatureCache:
         if len(missing):
             found = self.compute(missing)
             if not len(self.values):
-                self.values = found.new_empty(len(self.known), *found.shape[1:])
+                self.values = allocate((len(self.known), *found.shape[1:]), found.dtype)
             self.values[missing], self.known[missing] = found, True
         return self.values[indices]

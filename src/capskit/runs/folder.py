@@ -30,8 +30,7 @@ def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Itera
     if resume and overwrite:
         raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
     run = _numbered(stem, 0 if resume else 1) if out is None else Path(out).expanduser()
-    if resume and run.name in _FILES and run.is_file():
-        run = run.parent
+    run = given(run) if resume else run
     new = [path for path in (run, *run.parents) if not path.exists()]
     try:
         ahead = itertools.count(1)
@@ -51,6 +50,12 @@ def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Itera
         for path in [run, *new[1:]] if new else []:
             with contextlib.suppress(OSError):
                 path.rmdir()
+
+
+def given(out: Source) -> Path:
+    """A run's folder, for which one of its files may stand."""
+    path = Path(out).expanduser()
+    return path.parent if path.name in _FILES and path.is_file() else path
 
 
 def _numbered(stem: str, ahead: int) -> Path:

@@ -6,7 +6,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +18,18 @@ from capskit.core.errors import CapskitError
 from capskit.core.task import Batch
 from capskit.data import augment, order
 from capskit.data.examples import Examples
-from capskit.models.base import Stage
+from capskit.models.base import Output, Stage
 from capskit.runs import files, folder
 from capskit.runs.features import FeatureCache
 from capskit.runs.interrupts import deferred_interrupts
-from capskit.runs.scoring import SCORING_BATCH, Scored, score
+from capskit.runs.scoring import Scored, Shortcut, score, scoring_batch
 from capskit.runs.state import RunState
+from capskit.runs.thresholds import best_thresholds
 
 log = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 60.0
+_SLOW_SAVE_SECONDS, _SAVING_SHARE = 0.3, 0.05
 _STEPS_PER_RECORD = 50
 _KEPT_EXAMPLES = 64
 _VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
@@ -63,6 +64,7 @@ class Loop:
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.warned_of_chance = False
+        self.shortcut: Shortcut | None = None
         self.momenta = {
             module: module.momentum
             for module in self.model.modules()
@@ -114,9 +116,9 @@ class Loop:
         at, optimiser = self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
-        batches = self.batches(stage)
+        batches, self.shortcut = self.batches(stage), self.shortcut_of(stage)
         while True:
-            if at.step % self.steps_per_epoch == 0 and self.validate():
+            if at.step % self.steps_per_epoch == 0 and self.validate() and self.worth_saving():
                 self.save()
             if at.step > at.stage_start and (self.interrupted() or self.spent(0) >= end):
                 return
@@ -151,32 +153,51 @@ class Loop:
         recipe, seed, count = self.state.recipe, self.state.seed, len(self.training)
         features = None
         if stage.features is not None:
-            features = FeatureCache(partial(self.frozen_features, stage.features), count)
+            features = self.cache(stage.features, self.training)
             # Rounding depends on the batch, so a run that is to repeat needs fixed ones.
             if self.state.budget.minutes is None:
-                for indices in torch.arange(count).split(SCORING_BATCH):
+                for indices in torch.arange(count).split(scoring_batch(self.model)):
                     features(indices)
         first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
             # Batches of nearly equal size, as a last one of one or two would upset batch norm.
-            chosen = order.epoch_order(count, seed, epoch).tensor_split(self.steps_per_epoch)
+            chosen = self.order_of(epoch).tensor_split(self.steps_per_epoch)
             for indices in chosen[done if epoch == first_epoch else 0 :]:
-                x, target = self.training.batch(indices)
+                target = self.training.labels[indices]
                 if features is None:
+                    x = self.training.batch(indices).x
                     x = self.crop(augment.augment(x, draws[indices], recipe.augmentation))
                 else:
                     x = features(indices)
                 yield Batch(x.to(self.device), target.to(self.device))
 
-    @torch.no_grad()
-    def frozen_features(self, layers: Callable[[Tensor], Tensor], indices: Tensor) -> Tensor:
-        self.model.eval()
-        return layers(self.crop(self.training.batch(indices).x).to(self.device)).cpu()
+    def order_of(self, epoch: int) -> Tensor:
+        if self.state.recipe.balance:
+            return order.balanced_order(self.training.strata(), self.state.seed, epoch)
+        return order.epoch_order(len(self.training), self.state.seed, epoch)
+
+    def cache(self, layers: Callable[[Tensor], Tensor], examples: Examples) -> FeatureCache:
+        @torch.no_grad()
+        def compute(indices: Tensor) -> Tensor:
+            self.model.eval()
+            return layers(self.crop(examples.batch(indices).x).to(self.device)).cpu()
+
+        return FeatureCache(compute, len(examples))
+
+    def shortcut_of(self, stage: Stage) -> Shortcut | None:
+        if stage.features is None or (head := stage.head) is None:
+            return None
+        features = self.cache(stage.features, self.validation)
+
+        def from_features(indices: Tensor, target: Tensor | None) -> Output:
+            return head(features(indices).to(self.device), target)
+
+        return from_features
 
     def plain_batches(self, examples: Examples) -> Iterator[Batch]:
         """Training examples once, in order and without augmentation."""
-        for x, target in examples.batches(SCORING_BATCH, self.device):
+        for x, target in examples.batches(scoring_batch(self.model), self.device):
             yield Batch(self.crop(x), target)
 
     def finish_step(self, loss: float, rate: float) -> None:
@@ -227,13 +248,19 @@ class Loop:
         deadline = began + (self.longest_validation() if at.validation_size is None else math.inf)
         examples = self.validation.take(slice(at.validation_size))
         scored = score(
-            self.model, examples, lambda: self.interrupted() or self.elapsed() > deadline
+            self.model,
+            examples,
+            lambda: self.interrupted() or self.elapsed() > deadline,
+            self.shortcut,
         )
         if self.interrupted():
             return False
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
+        if self.model.task.several:
+            self.model.thresholds.copy_(best_thresholds(scored.scores, scored.labels))
+            scored = scored._replace(guesses=self.model.decide(scored.scores))
         accuracy = scored.accuracy if self.model.learns == "classes" else None
         measures = {name: float(each.double().mean()) for name, each in scored.measures.items()}
         self.record(
@@ -245,11 +272,13 @@ class Loop:
         )
         if accuracy is None:  # with no labels to choose by, the last weights count
             return True
+        balanced = self.state.recipe.balance and not self.model.task.several
+        accuracy = scored.balanced_accuracy if balanced else accuracy
         if accuracy >= at.best_accuracy:  # of equals, the later has trained for longer
             at.best_accuracy = accuracy
             self.state.best = {name: t.clone() for name, t in self.model.state_dict().items()}
             self.keep_validation(scored)
-        self.warn_if_at_chance(scored)
+        self.warn_if_at_chance(scored, balanced)
         return True
 
     def keep_validation(self, scored: Scored) -> None:
@@ -259,9 +288,9 @@ class Loop:
             self.run / folder.VALIDATION, "validation", kept, {"step": self.at.validated_step}
         )
 
-    def warn_if_at_chance(self, scored: Scored) -> None:
-        count = len(scored.labels)
-        chance = int(scored.labels.unique(return_counts=True)[1].max()) / count
+    def warn_if_at_chance(self, scored: Scored, balanced: bool) -> None:
+        count, sizes = len(scored.labels), scored.labels.unique(return_counts=True, dim=0)[1]
+        chance = 1 / len(sizes) if balanced else int(sizes.max()) / count
         noise = 2 * math.sqrt(chance * (1 - chance) / count)
         stuck = self.spent(0) >= 0.3 and self.at.best_accuracy <= chance + noise < 1
         if stuck and not self.warned_of_chance:
@@ -291,6 +320,11 @@ class Loop:
         """Makes the folder's files those of this state."""
         self.save()
         folder.write_metrics(self.run, self.at.metrics)
+
+    def worth_saving(self) -> bool:
+        """Short epochs of a large model go unsaved, or saving would take much of the time."""
+        allowed = _SAVING_SHARE * (self.elapsed() - self.saved_at)
+        return self.save_seconds <= max(_SLOW_SAVE_SECONDS, allowed)
 
     def save(self) -> None:
         self.at.seconds = began = self.elapsed()

@@ -19,17 +19,14 @@ def assess(model: Model, examples: Examples, split: str, others: Examples | None
     """Scores `examples`. A linear probe is fitted on `others`, or else by cross-validation."""
     scored, accuracy, metrics = score(model, examples), None, dict[str, Any]()
     if examples.classes and model.learns == "classes":
-        accuracy, metrics = (
-            scored.accuracy,
-            {"error": scored.wrong / len(examples), "wrong": scored.wrong},
-        )
-    elif examples.classes and scored.labels.ndim == 2:
+        accuracy, metrics = scored.accuracy, _of_classes(scored, model.classes)
+    elif examples.classes and examples.kind == "points":
         assert scored.owners is not None
         accuracy = segmentation_accuracy(scored.owners, scored.labels)
         metrics = {"segmentation_error": 1 - accuracy}
     elif model.learns == "clusters":
         clusters = scored.scores.argmax(1)
-        if examples.classes:
+        if examples.classes and not examples.several:
             accuracy = matched(clusters, scored.labels) / len(examples)
             probed = None if others is None else score(model, others.relabelled(examples.classes))
             metrics = {
@@ -42,8 +39,25 @@ def assess(model: Model, examples: Examples, split: str, others: Examples | None
     return {"split": split, "accuracy": accuracy, "examples": len(examples), "metrics": metrics}
 
 
+def _of_classes(scored: Scored, classes: tuple[str, ...]) -> dict[str, Any]:
+    right, there, given = (each.double() for each in scored.counts())
+
+    def by_class(whole: Tensor) -> dict[str, float | None]:
+        shares = zip(classes, right.tolist(), whole.tolist(), strict=True)
+        return {name: part / total if total else None for name, part, total in shares}
+
+    metrics = {"error": scored.wrong / len(scored.labels), "wrong": scored.wrong}
+    if scored.labels.ndim == 2:
+        either = there + given
+        metrics["micro_f1"] = float(2 * right.sum() / either.sum().clamp_min(1))
+        metrics["macro_f1"] = float((2 * right / either)[either > 0].mean().nan_to_num())
+    else:
+        metrics["balanced_accuracy"] = scored.balanced_accuracy
+    return {**metrics, "recall": by_class(there), "precision": by_class(given)}
+
+
 def probe_sample(training: Examples) -> Examples | None:
-    if not training.classes:
+    if not training.classes or training.several:
         return None
     return training.take(epoch_order(len(training), 0, 0)[:PROBE_EXAMPLES])
 

@@ -1,19 +1,22 @@
-"""Labelling image files."""
+"""Labelling files, sentences and arrays."""
 
+import dataclasses
+import itertools
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from capskit.core.errors import CapskitError
-from capskit.data.image_files import find_images, read_image, unlike_training
-from capskit.data.sources import Source
-from capskit.models.base import Output
+from capskit.data import streams
+from capskit.data.reading import Reading
+from capskit.data.sources import Data, Source
+from capskit.models.base import Model, Output
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
-from capskit.runs.scoring import SCORING_BATCH
+from capskit.runs.scoring import scoring_batch
 
 log = logging.getLogger(__name__)
 
@@ -22,46 +25,64 @@ _MOST_WARNINGS = 3
 
 def predict(
     run: Source,
-    *inputs: Source | Iterable[Source],
+    *inputs: Data,
+    text: str | Iterable[str] = (),
     poses: bool = False,
     parts: bool = False,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad: bool = False,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """Labels image files, and the images below folders, in the order given.
+    """Labels images, folders, tables and arrays in the order given, and then each `text`.
 
     Each result has `input`, `label` and `scores` by label; with `poses`, also `poses` by label.
     With `parts`, an autoencoder adds a list of them, each with `presence`, `pose` and `object`.
+    The options for reading are those of `train`. Labels in a table are ignored.
     """
-    return list(predictions(run, *inputs, poses=poses, parts=parts, device=device))
+    reading = Reading(
+        label_column=label_column, input_column=input_column, encoding=encoding, skip_bad=skip_bad
+    )
+    return list(predictions(run, inputs, text, reading, poses=poses, parts=parts, device=device))
 
 
 def predictions(
-    run: Source, *inputs: Source | Iterable[Source], poses: bool, parts: bool, device: str
+    run: Source,
+    inputs: Iterable[Data],
+    text: str | Iterable[str],
+    reading: Reading,
+    *,
+    poses: bool,
+    parts: bool,
+    device: str,
 ) -> Iterator[dict[str, Any]]:
     """`predict`, one batch in memory at a time."""
     checkpoint, where = Checkpoint.read(run), choose_device(device)
     model, preprocessing = checkpoint.model.to(where), checkpoint.preprocessing
-    if model.takes != "image":
-        raise CapskitError("predict reads images. For points, call the model from capskit.load.")
-    groups = [[each] if isinstance(each, str | os.PathLike) else each for each in inputs]
-    paths, doubts = find_images(path for group in groups for path in group), 0
-    for start in range(0, len(paths), SCORING_BATCH):
-        names = paths[start : start + SCORING_BATCH]
-        images = torch.stack([read_image(name, preprocessing) for name in names])
+    if preprocessing.kind == "points":
+        raise CapskitError("No file format holds points. Call the model from capskit.load.")
+    reading = dataclasses.replace(reading, labels="ignored", like=preprocessing)
+    sentences, doubts = [text] if isinstance(text, str) else list(text), 0
+    for names, examples in streams.pieces(inputs, sentences, reading, scoring_batch(model)):
+        reading.settle()
+        if not names:
+            continue
+        x = preprocessing.conform(examples, quiet=True).batch(slice(None)).x
         with torch.no_grad():
-            output = model.explain(images.to(where))
+            output = model.explain(x.to(where))
         if poses and output.pose is None:
             raise CapskitError("This model has no capsules, and so no poses; leave out --poses.")
         if parts and output.parts is None:
             raise CapskitError("Only scae and parts find parts; leave out --parts.")
         for row, name in enumerate(names):
-            if doubt := unlike_training(images[row], preprocessing):
+            if doubt := preprocessing.doubt_about(x[row]):
                 doubts += 1
                 if doubts <= _MOST_WARNINGS:
                     log.warning("%s %s.", name, doubt)
             result: dict[str, Any] = {
                 "input": name,
-                "label": model.classes[int(output.scores[row].argmax())] if model.classes else None,
+                "label": _label(model, output.scores[row]),
                 "scores": dict(zip(model.score_names, output.scores[row].tolist(), strict=True)),
             }
             if poses and output.pose is not None:
@@ -73,6 +94,13 @@ def predictions(
             yield result
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
+
+
+def _label(model: Model, scores: Tensor) -> str | list[str] | None:
+    [guess] = model.decide(scores[None]).tolist()
+    if model.task.several:
+        return list(itertools.compress(model.classes, guess))
+    return model.classes[guess] if model.classes else None
 
 
 def _parts(output: Output, row: int) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Running a model over examples."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,14 +8,19 @@ import torch
 from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
-from capskit.models.base import Model
+from capskit.models.base import Model, Output
 
 SCORING_BATCH = 128
+_VALUES_PER_BATCH = 2**21
+
+# From the indices of some examples, and perhaps their targets.
+Shortcut = Callable[[Tensor, Tensor | None], Output]
 
 
 class Scored(NamedTuple):
     scores: Tensor  # (examples, classes)
-    labels: Tensor  # (examples,), or (examples, points)
+    guesses: Tensor  # what the model decides from them, shaped as a classifier's labels
+    labels: Tensor  # (examples,), (examples, points) or bool (examples, classes)
     loss: float | None  # None where a classifier lacks some label
     measures: dict[str, Tensor]  # (examples,) each
     features: Tensor | None = None
@@ -22,26 +28,57 @@ class Scored(NamedTuple):
 
     @property
     def wrong(self) -> int:
-        return int((self.scores.argmax(1) != self.labels).sum())
+        """With several labels, an example is right only if all of them are."""
+        return int((self.guesses != self.labels).view(len(self.labels), -1).any(1).sum())
 
     @property
     def accuracy(self) -> float:
         """That of a classifier."""
         return (len(self.labels) - self.wrong) / len(self.labels)
 
+    def counts(self) -> tuple[Tensor, Tensor, Tensor]:
+        """By class: the examples rightly given it, those that have it, and all given it."""
+        if self.labels.ndim == 2:
+            return (self.guesses & self.labels).sum(0), self.labels.sum(0), self.guesses.sum(0)
+        groups = self.labels[self.guesses == self.labels], self.labels[self.labels != UNKNOWN]
+        right, there, given = (
+            each.bincount(minlength=self.scores.shape[1]) for each in (*groups, self.guesses)
+        )
+        return right, there, given
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that occur."""
+        right, there, _ = self.counts()
+        return float((right / there.double())[there > 0].mean().nan_to_num())
+
+
+def scoring_batch(model: Model) -> int:
+    """Large inputs go in small batches, so that scoring takes less memory than training."""
+    return max(1, min(SCORING_BATCH, _VALUES_PER_BATCH // math.prod(model.task.input_shape)))
+
 
 @torch.no_grad()
-def score(model: Model, examples: Examples, enough: Callable[[], bool] = lambda: False) -> Scored:
+def score(
+    model: Model,
+    examples: Examples,
+    enough: Callable[[], bool] = lambda: False,
+    shortcut: Shortcut | None = None,
+) -> Scored:
     """Scores `examples` in eval mode and in order, until they end or `enough` says so."""
     model.eval()
-    labelled = model.learns == "classes" and bool((examples.labels != UNKNOWN).all())
-    pieces, losses = [], []
-    for x, target in examples.batches(SCORING_BATCH, next(model.parameters()).device):
-        output = model(x, target=target if labelled else None)
-        found = {name: getattr(output, name) for name in ("scores", "features", "owners")}
-        found |= model.measure(x, output)
+    labelled = model.learns == "classes" and bool((examples.labels.long() != UNKNOWN).all())
+    pieces, losses, device = [], [], next(model.parameters()).device
+    for indices in torch.arange(len(examples)).split(scoring_batch(model)):
+        target = examples.labels[indices].to(device) if labelled else None
+        if shortcut:
+            output, found = shortcut(indices, target), {}
+        else:
+            output = model(x := examples.batch(indices).x.to(device), target=target)
+            found = model.measure(x, output)
+        found |= {name: getattr(output, name) for name in ("scores", "features", "owners")}
         pieces.append({name: each.cpu() for name, each in found.items() if each is not None})
-        losses += [] if output.loss is None else [float(output.loss) * len(x)]
+        losses += [] if output.loss is None else [float(output.loss) * len(indices)]
         if enough():
             break
     joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
@@ -50,5 +87,5 @@ def score(model: Model, examples: Examples, enough: Callable[[], bool] = lambda:
         joined.pop("features", None),
         joined.pop("owners", None),
     )
-    loss = sum(losses) / len(scores) if losses else None
-    return Scored(scores, examples.labels[: len(scores)], loss, joined, features, owners)
+    loss, labels = sum(losses) / len(scores) if losses else None, examples.labels[: len(scores)]
+    return Scored(scores, model.decide(scores), labels, loss, joined, features, owners)

@@ -2,28 +2,33 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
-from capskit.core.task import Augmentation, Task
+from capskit.core.errors import CapskitError, some
+from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import epoch_order, hold_out
 from capskit.data.preprocessing import Preprocessing
+from capskit.data.reading import Reading
 from capskit.models import registry
 from capskit.models.base import Model
 from capskit.models.recipe import Recipe
+from capskit.runs import memory
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.evaluate import require_kind
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
+
+_INITIAL_EXAMPLES = 2000
 
 
 def checked_seed(seed: object) -> int | None:
@@ -51,8 +56,9 @@ def usable_splits(kind: type[Model], splits: Splits) -> Splits:
         return splits
     if not splits["train"].classes:
         raise CapskitError(
-            "The data has no training labels. Add an array or IDX file with `labels` in its name, "
-            "or use a model that needs none: --model scae or parts."
+            "The data has no training labels. Put images in a folder for each class, or add an "
+            "array or IDX file with `labels` in its name; or use a model that needs none: --model "
+            "scae or parts."
         )
     for name in (name for name, each in splits.items() if not each.classes):
         log.warning("Skipped the %s split: it has no labels.", name)
@@ -92,48 +98,89 @@ def new_run(
     name: str,
     options: Mapping[str, object],
     splits: Splits,
+    reading: Reading,
     budget: Budget,
     seed: int,
     clusters: int | None,
     parent: Checkpoint | None,
+    device: torch.device,
 ) -> RunState:
-    kind = registry.model_named(name)
+    kind, images = registry.model_named(name), splits["train"].kind == "image"
     config = parent.model.config if parent else kind.default_config
-    config, recipe = apply_settings(
-        name, config, kind.recipe, {**splits["train"].settings, **options}
-    )
-    if kind.takes != "image" and (recipe.augmentation, recipe.crop, recipe.standardise) != (
-        Augmentation(),
-        1,
-        False,
-    ):
-        raise CapskitError(
-            f"Augmentation, crop and standardise are for images, and not for {name}."
-        )
-    training, _ = training_and_validation(kind, splits, recipe, seed)
+    defaults = splits["train"].settings if images else settings.flatten(Augmentation())
+    config, recipe = apply_settings(name, config, kind.recipe, {**defaults, **options})
+    _require_suitable(kind, recipe, images)
+    training, validation = training_and_validation(kind, splits, recipe, seed)
     if parent and clusters is None and kind.learns == "clusters":
         clusters = len(parent.model.classes)
-    classes = _classes(kind, training, clusters)
-    preprocessing = Preprocessing.fitted_to(training, recipe.crop, recipe.standardise)
+    classes, labelled = _classes(kind, training, clusters), kind.learns == "classes"
+    if labelled and "validation" not in splits:
+        _warn_of_small_classes(training, validation)
+    size = reading.sides(len(training.shape) - (training.kind != "text") or 1)
+    preprocessing = Preprocessing.fitted_to(
+        training, recipe.crop, recipe.standardise, size, kind.framed
+    )
+    if images and preprocessing.channels == 3 and preprocessing.background is None:
+        recipe = settings.override(recipe, {**kind.photo_settings, **defaults, **options})
     trained_on = training.fingerprints()
     if parent:
-        for key in options.keys() & {"crop", "standardise"}:
-            raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
-        if options.get("preset") == "default":
-            raise CapskitError("--init keeps that run's settings; leave out --set preset=default.")
-        background = None if parent.preprocessing.standardise else preprocessing.background
-        preprocessing = dataclasses.replace(parent.preprocessing, background=background)
+        preprocessing = _inherited(parent.preprocessing, preprocessing, options)
         trained_on = torch.cat([trained_on, parent.trained_on])
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        model = kind(config, Task(preprocessing.shape, classes))
-    if parent:
-        _inherit(model, parent.model)
     if budget == Budget():
         budget = Budget(kind.default_epochs, kind.default_minutes)
         log.info("The default budget is %s; --epochs or --minutes sets another.", budget)
+    several = labelled and training.several
+    task = Task(preprocessing.shape, classes, several, len(preprocessing.vocabulary))
+    with torch.random.fork_rng(devices=[]):
+        if not parent:
+            config = kind.resolve(config, task, budget.seconds / (len(training) + len(validation)))
+        with torch.device("meta"):
+            memory.require_room_for_weights(kind(config, task), device)
+        torch.default_generator.manual_seed(seed)
+        model = kind(config, task)
+        if parent:
+            _inherit(model, parent.model)
+        else:
+            model.initialise(_some_batches(training, preprocessing, seed))
     checkpoint = Checkpoint(model, preprocessing, trained_on.unique())
-    return RunState(checkpoint, recipe, budget, seed, _digest(kind, splits))
+    return RunState(checkpoint, recipe, budget, seed, _digest(kind, splits), reading.options())
+
+
+def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -> Iterator[Batch]:
+    sample = training.take(epoch_order(len(training), seed, 0)[:_INITIAL_EXAMPLES])
+    yield from preprocessing.conform(sample, quiet=True).batches(32, torch.device("cpu"))
+
+
+def _require_suitable(kind: type[Model], recipe: Recipe, images: bool) -> None:
+    changes = recipe.augmentation, recipe.crop, recipe.standardise
+    if not images and changes != (Augmentation(), 1, False):
+        raise CapskitError(
+            "Augmentation, crop and standardise are for images, and not for this data."
+        )
+    if recipe.balance and kind.learns != "classes":
+        raise CapskitError("This model reads no labels, so it cannot balance them.")
+
+
+def _warn_of_small_classes(training: Examples, validation: Examples) -> None:
+    flags = validation.relabelled(training.classes, several=True).labels
+    if absent := list(itertools.compress(training.classes, (~flags.any(0)).tolist())):
+        log.warning(
+            "Classes with too few examples to validate on (%d): %s.",
+            *(len(absent), some(map(repr, absent))),
+        )
+
+
+def _inherited(
+    old: Preprocessing, new: Preprocessing, options: Mapping[str, object]
+) -> Preprocessing:
+    for key in options.keys() & {"crop", "standardise"}:
+        raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
+    if options.get("preset") == "default":
+        raise CapskitError("--init keeps that run's settings; leave out --set preset=default.")
+    if old.kind != new.kind:
+        raise CapskitError(f"The --init run takes {old.kind} data, but this is {new.kind} data.")
+    background = None if old.standardise else new.background
+    return dataclasses.replace(old, background=background, table=new.table)
 
 
 def resumed(
@@ -196,7 +243,9 @@ def _digest(kind: type[Model], splits: Splits) -> str:
     digest = hashlib.sha256()
     for examples in (splits[name] for name in ("train", "validation") if name in splits):
         examples = examples if kind.learns == "classes" else examples.unlabelled()
-        digest.update(repr((examples.classes, tuple(examples.inputs.shape))).encode())
-        digest.update(examples.inputs.contiguous().numpy().data)
+        digest.update(repr((examples.classes, (len(examples), *examples.shape))).encode())
+        digest.update("\n".join(examples.words).encode(errors="replace"))
+        for piece in examples.pieces():
+            digest.update(piece.contiguous().numpy().data)
         digest.update(examples.labels.contiguous().numpy().data)
     return digest.hexdigest()

@@ -39,6 +39,7 @@ class RunState:
     budget: Budget
     seed: int
     data_digest: str
+    reading: dict[str, Any]  # the options by which the data was read
     position: Position = field(default_factory=Position)
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by parameter
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights that validated best
@@ -55,6 +56,7 @@ class RunState:
             "budget": dataclasses.asdict(self.budget),
             "seed": self.seed,
             "data_digest": self.data_digest,
+            "reading": self.reading,
             "position": dataclasses.asdict(self.position),
         }
         files.write_tensors(run / folder.RESUME, "resume", tensors, header)
@@ -81,6 +83,7 @@ class RunState:
                 Budget(**header["budget"]),
                 header["seed"],
                 header["data_digest"],
+                header.get("reading", {}),
                 Position(**header["position"]),
                 optimiser,
                 files.under_prefix("best.", tensors),

@@ -1,18 +1,23 @@
 """Training a model on data, from options to a scored run."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from capskit.core.errors import CapskitError
 from capskit.core.settings import convert
-from capskit.data.examples import Examples, Splits, split_to_score
+from capskit.core.task import Batch
+from capskit.data.examples import Examples, split_to_score
 from capskit.data.preprocessing import describe
-from capskit.data.sources import Source, read_data, read_training_data
+from capskit.data.reading import Kind, Reading, Size, parse_size
+from capskit.data.sources import Data, Source, read_data, read_training_data
 from capskit.models import registry
-from capskit.runs import folder, start
+from capskit.runs import folder, memory, start
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
@@ -22,21 +27,30 @@ from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_MODEL = "compact"
+_DEFAULT_MODELS = {"signal": "sequence", "text": "sequence", "points": "constellation"}
 
 
 def train(
-    data: Source | Splits,
+    data: Data,
     *,
     model: str | None = None,
     out: Source | None = None,
-    test: Source | None = None,
+    test: Data | None = None,
     no_test: bool = False,
     epochs: int | None = None,
     minutes: float | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
     clusters: int | None = None,
+    backbone: Source | None = None,
+    balance: bool = False,
+    kind: Kind | None = None,
+    size: Size | None = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    label_separator: str | None = None,
+    encoding: str | None = None,
+    skip_bad: bool = False,
     set: Mapping[str, object] | None = None,
     seed: int | None = None,
     device: str = "auto",
@@ -50,8 +64,9 @@ def train(
     A classifier keeps the weights that validate best. The others see no labels, and keep the last.
 
     Args:
-        data: a built-in name or a path.
-        model: a model's name; by default "compact".
+        data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
+            those by split.
+        model: a model's name; by default "compact", or "sequence" for text and signals.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
         no_test: score the validation split instead, as one should while tuning.
@@ -60,6 +75,15 @@ def train(
         batch_size: the most examples in a step.
         lr: the peak learning rate.
         clusters: how many "scae" finds; by default 10.
+        backbone: a pretrained vision model to put capsules on, by its name or its folder.
+        balance: show every class equally often.
+        kind: what the inputs are: "image", "volume", "signal" or "text".
+        size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
+        label_column: in a table, by name or by number from 1.
+        input_column: the column of texts or of image paths.
+        label_separator: what parts several labels in a cell; also "space" or "none".
+        encoding: that of a table.
+        skip_bad: go on without the examples that cannot be read.
         set: any settings of the model, its routing and its recipe, by name.
         seed: decides the initial weights, the validation split, order and augmentation.
         device: "auto" or a PyTorch device.
@@ -79,32 +103,52 @@ def train(
         choose_device(device),
         start.checked_seed(seed),
     )
-    options = _merge(set or {}, batch_size=batch_size, lr=lr)
+    backbone = None if backbone is None else os.fspath(backbone)
+    options = _merge(
+        set or {}, batch_size=batch_size, lr=lr, backbone=backbone, balance=balance or None
+    )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
-    name, clusters = _model_name(model, parent), convert("clusters", clusters, int | None)
-    splits = read_training_data(data)
-    other_test = None if test is None else split_to_score(read_data(test))[1]
+    name, clusters = _model_name(model, parent, options), convert("clusters", clusters, int | None)
+    asked = Reading(
+        kind, parse_size(size), label_column, input_column, label_separator, encoding, skip_bad
+    )
+    reading = _reading(asked, name, parent, folder.given(out) if resume and out else None)
+    splits = read_training_data(data, reading)
+    name = name or _DEFAULT_MODELS.get(splits["train"].kind, "compact")
 
-    stem = name if isinstance(data, dict) else f"{Path(os.path.abspath(data)).name}-{name}"
+    named = isinstance(data, str | os.PathLike)
+    stem = f"{Path(os.path.abspath(data)).name}-{name}" if named else name
     with folder.claim(out or None, stem, resume, overwrite) as run:
         saved = RunState.read(run) if resume else None
-        kind = type(saved.checkpoint.model) if saved else registry.model_named(name)
-        splits = start.usable_splits(kind, splits)
+        network = type(saved.checkpoint.model) if saved else registry.model_named(name)
+        splits = start.usable_splits(network, splits)
         if saved:
+            model = model and name
             state = start.resumed(saved, run, model, options, splits, budget, seed, clusters)
         else:
-            state = start.new_run(name, options, splits, budget, seed or 0, clusters, parent)
-        checkpoint, held_out = state.checkpoint, other_test or splits.get("test")
-        training, validation = start.training_and_validation(kind, splits, state.recipe, state.seed)
+            state = start.new_run(
+                name, options, splits, reading, budget, seed or 0, clusters, parent, where
+            )
+        checkpoint, held_out = state.checkpoint, splits.get("test")
+        if test is not None:
+            alike = dataclasses.replace(reading, labels="optional", like=checkpoint.preprocessing)
+            held_out = split_to_score(read_data(test, alike))[1]
+        training, validation = start.training_and_validation(
+            network, splits, state.recipe, state.seed
+        )
         _announce(state, training, len(validation), run)
         validation = admit(checkpoint, validation, "validation")
         # Admitted now, so that unusable test data is refused before the time is spent.
         held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
 
         shown = checkpoint.preprocessing.conform(training, crop=False), validation
-        if kind.learns != "classes":
+        if network.learns != "classes":
             shown = shown[0].unlabelled(), validation.unlabelled()
+        batch = min(state.recipe.batch_size, len(training))
+        memory.require_room_for_steps(
+            checkpoint.model, _largest(shown[0], checkpoint), batch, where
+        )
         Loop(state, *shown, run, where, progress).fit()
         log.info("Saved %s.", run / folder.MODEL)
         if held_out is None:
@@ -121,26 +165,62 @@ def _merge(options: Mapping[str, object], **shorthands: object) -> dict[str, obj
     return {**options, **given}
 
 
-def _model_name(asked: str | None, parent: Checkpoint | None) -> str:
+def _model_name(
+    asked: str | None, parent: Checkpoint | None, options: Mapping[str, object]
+) -> str | None:
+    """None, where the data is to decide."""
+    if "backbone" in options:
+        if asked not in (None, "compact", "pretrained"):
+            raise CapskitError(f"--backbone brings its own model; leave out --model {asked}.")
+        asked = "pretrained"
     if parent is None:
-        registry.model_named(name := _DEFAULT_MODEL if asked is None else asked)
-    elif asked not in (None, name := registry.name_of(parent.model)):
+        return asked
+    if asked not in (None, name := registry.name_of(parent.model)):
         raise CapskitError(f"The --init run is a {name} model, not {asked}; leave out --model.")
     return name
 
 
+def _reading(
+    asked: Reading, name: str | None, parent: Checkpoint | None, resumed: Path | None
+) -> Reading:
+    """What was asked, over how a resumed run read its data, or what a parent needs."""
+    before: dict[str, Any] = {}
+    if resumed and (resumed / folder.RESUME).is_file():
+        saved = RunState.read(resumed)
+        name, before = registry.name_of(saved.checkpoint.model), saved.reading
+    elif parent and asked.size:
+        raise CapskitError("--init keeps that run's preprocessing; leave out --size.")
+    elif parent and parent.preprocessing.kind == "image":
+        before = {"size": parent.preprocessing.frame}
+    network, options = registry.model_named(name or "compact"), before | asked.options()
+    options["size"] = parse_size(options.get("size"))
+    return Reading(
+        **options,
+        labels="needed" if network.learns == "classes" else "unneeded",
+        largest_side=network.largest_side,
+    )
+
+
+def _largest(training: Examples, checkpoint: Checkpoint) -> Batch:
+    """One example, or a stand-in of the length of the longest."""
+    x, target = training.batch(slice(1))
+    if training.kind in ("text", "signal"):
+        return Batch(torch.ones(1, *training.shape, dtype=x.dtype), target)
+    return Batch(checkpoint.preprocessing.crop(x), target)
+
+
 def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
-    model = state.checkpoint.model
+    model, kind = state.checkpoint.model, training.kind
     shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
-    noun, count = "images" if model.takes == "image" else "scenes", f"{len(model.classes):,}"
+    noun, count = "scenes" if kind == "points" else f"{kind}s", f"{len(model.classes):,}"
     aim = {"classes": f"in {count} classes", "clusters": f"for {count} clusters"}.get(
         model.learns, "with no labels read"
     )
     lines = [
         f"Data: {len(training):,} training and {validation:,} validation {noun}, "
-        f"{describe(tuple(training.inputs.shape[1:]))}, {aim}."
+        f"{describe(training.shape, kind)}, {aim}{', several for each' * model.task.several}."
     ]
-    if model.takes == "image" and model.working_size != shape[1:]:
+    if kind == "image" and model.working_size != shape[1:]:
         height, width = model.working_size
         lines.append(f"They are too small for this model, and are scaled up to {height}x{width}.")
     doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"

@@ -1,0 +1,123 @@
+"""From labels as people write them to classes."""
+
+import collections
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from capskit.core.errors import CapskitError
+from capskit.data import limits
+from capskit.data.examples import Examples
+
+log = logging.getLogger(__name__)
+
+_SEPARATOR_NAMES = {"none": "", "space": " "}
+_LIST = re.compile(r"\[\s*((['\"].*['\"]|[\d\s,]*))\s*\]")
+
+
+def with_names(examples: Examples, names: Sequence[str], source: object) -> Examples:
+    """One label for each example."""
+    classes = _classes(names, source)
+    index = {name: position for position, name in enumerate(classes)}
+    labels = torch.tensor([index[name] for name in names], dtype=torch.long)
+    return dataclasses.replace(examples, labels=labels, classes=classes)
+
+
+def with_cells(
+    examples: Examples, cells: Sequence[str], separator: str, source: object
+) -> Examples:
+    """Several labels for each example, if there is a `separator`."""
+    if not separator:
+        return with_names(examples, cells, source)
+    parts = {cell: split_cell(cell, separator) for cell in set(cells)}
+    classes = _classes([name for names in parts.values() for name in names], source)
+    index = {name: position for position, name in enumerate(classes)}
+    flags = np.zeros((len(cells), len(classes)), bool)
+    for row, cell in zip(flags, cells, strict=True):
+        row[[index[name] for name in parts[cell]]] = True
+    return dataclasses.replace(examples, labels=torch.from_numpy(flags), classes=classes)
+
+
+def split_cell(cell: str, separator: str) -> list[str]:
+    if separator == "," and (listed := _LIST.fullmatch(cell)):
+        return [name for part in listed[1].split(",") if (name := part.strip().strip("'\""))]
+    return [name for part in cell.split(separator) if (name := part.strip())]
+
+
+def separator_in(cells: Iterable[str], asked: str | None, source: object) -> str:
+    """What parts the labels within a cell; "" if each is one label."""
+    if asked is not None:
+        return _SEPARATOR_NAMES.get(asked.lower(), asked)
+    distinct = sorted(set(cells) - {""})
+    if distinct and all(map(_LIST.fullmatch, distinct)):
+        return ","
+    for separator in "|;,":
+        joined = [cell for cell in distinct if separator in cell]
+        uses = collections.Counter(
+            name for cell in distinct for name in set(split_cell(cell, separator))
+        )
+        shared = {name for name, count in uses.items() if count > 1}
+        if joined and (separator == "|" or shared & set(distinct)):
+            return separator
+        if joined and (shared or separator == ";"):
+            raise CapskitError(
+                f"In {source}, {joined[0]!r} may be one label or several. Give "
+                f"--label-separator '{separator}' or --label-separator none."
+            )
+    return ""
+
+
+def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name: str) -> Examples:
+    """Whole numbers or text, one per example; or a row of zeros and ones for each."""
+    kind = labels.dtype.kind
+    flags = labels.ndim == 2 and labels.shape[1] > 1 and kind in "biuf"
+    flags = flags and bool(np.isin(labels, (0, 1)).all())
+    if labels.ndim == 0 or not (flags or labels.size == len(labels)):
+        raise CapskitError(
+            f"{name} should hold one label per example, or a row of zeros and ones for each; not "
+            f"{labels.shape}."
+        )
+    if len(labels) != len(examples):
+        raise CapskitError(
+            f"{inputs_name} has {len(examples):,} examples, but {name} has {len(labels):,} labels."
+        )
+    if (
+        kind not in "biufSU"
+        or (kind == "f" and not np.isfinite(labels).all())
+        or (kind == "f" and (labels % 1).any())
+    ):
+        raise CapskitError(f"{name} should hold whole numbers or text as labels.")
+    if flags and (labels.sum(1) != 1).any():
+        limits.require_few_classes(name, labels.shape[1])
+        classes = tuple(map(str, range(labels.shape[1])))
+        return dataclasses.replace(examples, labels=torch.from_numpy(labels > 0), classes=classes)
+    values = labels.argmax(1) if flags else labels.ravel()
+    return with_names(examples, list(map(_spelling, values.tolist())), name)
+
+
+def _spelling(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return str(int(label) if isinstance(label, float) else label)
+
+
+def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
+    """In order, with numbers by their value."""
+    distinct = set(names)
+    limits.require_few_classes(source, len(distinct))
+    classes, spellings = tuple(sorted(distinct, key=_order)), dict[str, str]()
+    for name in classes:
+        # Single letters are left out, as their case is often what is to be learned.
+        if len(name) > 1 and (first := spellings.setdefault(name.casefold(), name)) != name:
+            log.warning("%s has the labels %r and %r, which count as two.", source, first, name)
+    return classes
+
+
+def _order(name: str) -> tuple[float, str]:
+    return (float(name) if re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", name) else np.inf), name

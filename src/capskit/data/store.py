@@ -1,0 +1,42 @@
+"""Room for many examples, on disk if they are large."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+
+LARGEST_IN_MEMORY = 2**25  # bytes
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CAPSKIT_DATA"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "capskit"
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Zeros. A large tensor is mapped to a file with no name, which goes when the tensor does."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= LARGEST_IN_MEMORY:
+        return torch.zeros(*shape, dtype=dtype)
+    folder = cache_folder()  # not the temporary folder, which is often memory
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            # Reserved now, since a full disk under a mapping would kill the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+            mapped = np.memmap(file, np.uint8, "w+", shape=(size,))
+    except OSError as error:
+        raise CapskitError(
+            f"The data needs {size / 1e9:,.2f} GB in {folder} ({error.strerror or error}). Give a "
+            "smaller --size, or set CAPSKIT_DATA to a folder with more room."
+        ) from error
+    return torch.from_numpy(mapped).view(dtype).view(*shape)

@@ -1,0 +1,95 @@
+"""What `predict` is given, as unlabelled examples a few at a time."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from capskit.core.errors import CapskitError
+from capskit.data import folders, image_files, sheets, text
+from capskit.data.examples import Examples
+from capskit.data.reading import Reading
+from capskit.data.sources import read_data
+from capskit.data.tables import Table
+from capskit.data.tree import Tree, is_tree, open_tree
+
+Piece = tuple[list[str], Examples]  # with what to call each example
+
+
+class _AsGiven(Tree):
+    def shown(self, name: str) -> str:
+        return name
+
+
+def pieces(
+    inputs: Iterable[object], sentences: Sequence[str], reading: Reading, size: int
+) -> Iterator[Piece]:
+    """In order. An input is a path, a list of paths, or an array or Dataset of examples."""
+    given = [each for group in inputs for each in _members(group)]
+    if not given and not sentences:
+        raise CapskitError("There is nothing to label. Give files or folders, or --text.")
+    for each in given:
+        if isinstance(each, str) and not os.path.exists(each):
+            hint = " For a sentence, use --text." * (reading.expected_kind == "text")
+            raise CapskitError(f"There is no file or folder {each!r}.{hint}")
+    # Loose pictures share batches.
+    for loose, group in itertools.groupby(given, _is_loose_picture):
+        if loose:
+            yield from _pictures(_AsGiven(Path()), list(map(str, group)), reading, size)
+        else:
+            for each in group:
+                yield from _pieces_of(each, reading, size)
+    yield from _sentences(sentences, reading, size)
+
+
+def _members(group: object) -> list[object]:
+    if isinstance(group, str | os.PathLike):
+        return [os.fspath(group)]
+    listed = list(group) if isinstance(group, list | tuple | set | Iterator) else None
+    if listed is not None and all(isinstance(each, str | os.PathLike) for each in listed):
+        return list(map(os.fspath, listed))
+    return [group if listed is None else listed]
+
+
+def _is_loose_picture(given: object) -> bool:
+    if not isinstance(given, str) or is_tree(Path(given)):
+        return False
+    return not (sheets.is_table_name(given) or given.lower().endswith(".npz"))
+
+
+def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
+    if isinstance(given, str) and is_tree(Path(given)):
+        with open_tree(Path(given)) as tree:
+            if not (names := list(filter(image_files.is_image_name, tree.names))):
+                raise CapskitError(
+                    f"{given} holds no image files ({', '.join(image_files.FORMATS)})."
+                )
+            folders.warn_of_others(tree)
+            yield from _pictures(tree, names, reading, size)
+    elif isinstance(given, str) and not given.lower().endswith(".npz"):
+        yield from Table(Tree(Path(given).parent), Path(given).name, reading).pieces(size)
+    else:
+        splits = read_data(given, reading)
+        for split, examples in splits.items():
+            prefix = f"{given}:" * isinstance(given, str) + f"{split}:" * (len(splits) > 1)
+            for start in range(0, len(examples), size):
+                some = examples.take(slice(start, start + size))
+                assert some.rows is not None
+                yield [f"{prefix}{row}" for row in some.rows.tolist()], some
+
+
+def _pictures(tree: Tree, names: list[str], reading: Reading, size: int) -> Iterator[Piece]:
+    for start in range(0, len(names), size):
+        examples = image_files.read_files(tree, names[start : start + size], reading)
+        assert examples.rows is not None
+        yield [tree.shown(names[start + row]) for row in examples.rows.tolist()], examples
+
+
+def _sentences(sentences: Sequence[str], reading: Reading, size: int) -> Iterator[Piece]:
+    if sentences and reading.expected_kind != "text":
+        raise CapskitError(f"This model takes {reading.expected_kind} data; leave out --text.")
+    for start in range(0, len(sentences), size):
+        some = list(sentences[start : start + size])
+        if not all(each.strip() for each in some):
+            raise CapskitError("A --text is empty.")
+        yield some, text.as_examples(some, reading.most_words)

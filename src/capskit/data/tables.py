@@ -1,0 +1,203 @@
+"""Tables of labels with image paths, text or numbers."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import logging
+import posixpath
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from capskit.core.errors import CapskitError
+from capskit.data import arrays, image_files, labels, numbers, store, text
+from capskit.data.columns import find_columns
+from capskit.data.examples import Examples, Splits, TableLayout
+from capskit.data.names import named_split
+from capskit.data.reading import Reading
+from capskit.data.sheets import Row, Sheet, is_table_name
+from capskit.data.tree import Tree
+
+log = logging.getLogger(__name__)
+
+_SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "\0": "one column"}
+
+
+def read_file(path: Path, reading: Reading) -> Splits | None:
+    if not (path.is_file() and is_table_name(path.name)):
+        return None
+    return read_in(Tree(path.parent), path.name, reading)
+
+
+def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
+    """All of a table as training data, unless a column gives each row's split."""
+    table = Table(tree, name, reading)
+    columns, shown = table.columns, table.sheet.shown
+    label = None if reading.labels == "ignored" else columns.label
+    marks = {row.line: (row.cell(label), row.cell(columns.split)) for row in table.rows()}
+    cells = {cell for cell, _ in marks.values()}
+    before = reading.like.table if reading.like else TableLayout()
+    asked = reading.label_separator or (before.label_separator if before.label_column else None)
+    separator = labels.separator_in(cells, asked, shown)
+    split_of = {
+        line: "train" if columns.split is None else named_split(cell)
+        for line, (_, cell) in marks.items()
+    }
+    labelled = {split_of[line] for line, (cell, _) in marks.items() if cell}
+
+    def usable(row: Row) -> bool:
+        if split_of[row.line] is None:
+            return table.refuse(row, f"{marks[row.line][1]!r} is no split")
+        if split_of[row.line] in labelled and not (separator or marks[row.line][0]):
+            return table.refuse(row, "it has no label")
+        return True
+
+    lines, examples = table.read(filter(usable, table.rows()), len(marks))
+    layout = TableLayout(
+        tuple(columns.names[at] for at in columns.inputs),
+        "" if columns.label is None else columns.names[columns.label],
+        separator,
+    )
+    log.info("%s", table.describe(layout))
+    splits = {}
+    for split in dict.fromkeys(split_of[line] for line in lines):
+        members = [index for index, line in enumerate(lines) if split_of[line] == split]
+        part = dataclasses.replace(examples.take(torch.tensor(members)), table=layout)
+        if split in labelled:
+            part = labels.with_cells(
+                part, [marks[lines[at]][0] for at in members], separator, shown
+            )
+        splits[str(split)] = part
+    return splits
+
+
+def read_alike(tree: Tree, names: dict[str, str], reading: Reading) -> Splits:
+    """A table for each split. The others need no labels, and part them as the training one does."""
+    splits = read_in(tree, names["train"], reading)
+    for first in list(splits.values())[:1]:
+        separator = first.table.label_separator or "none"
+        reading = dataclasses.replace(reading, label_separator=separator).for_held_out()
+    for split in sorted(names.keys() - {"train"}):
+        for examples in read_in(tree, names[split], reading).values():
+            splits[split] = examples
+    return splits
+
+
+class Table:
+    def __init__(self, tree: Tree, name: str, reading: Reading) -> None:
+        self.tree, self.reading, self.sheet = tree, reading, Sheet(tree, name, reading.encoding)
+        self.columns = find_columns(self.sheet, reading)
+
+    def rows(self) -> Iterator[Row]:
+        header = list(self.columns.names)  # tables that were joined repeat it
+        rows = self.sheet.rows()
+        return (row for row in rows if row.line >= self.columns.first_line and row.cells != header)
+
+    def pieces(self, size: int) -> Iterator[tuple[list[str], Examples]]:
+        """Unlabelled examples and what to call each, a few at a time."""
+        rows, columns = self.rows(), self.columns
+        while some := {row.line: row for row in itertools.islice(rows, size)}:
+            lines, examples = self.read(some.values(), len(some))
+            if columns.content == "numbers":
+                yield [f"{self.sheet.shown}:{line}" for line in lines], examples
+            else:
+                yield [some[line].cell(columns.inputs[0]) for line in lines], examples
+
+    def read(self, rows: Iterable[Row], most: int) -> tuple[list[int], Examples]:
+        """The lines that were readable, and their inputs."""
+        width = len(self.columns.names)
+        whole = (
+            row
+            for row in rows
+            if not any(row.cells[width:]) or self.refuse(row, f"it has over {width} cells")
+        )
+        if self.columns.content == "numbers":
+            return self._numbers(whole, most)
+        at = self.columns.inputs[0]
+        cells = {
+            row.line: row.cell(at)
+            for row in whole
+            if row.cell(at) or self.refuse(row, "it is empty")
+        }
+        if self.columns.content == "text":
+            return list(cells), text.as_examples(cells.values(), self.reading.most_words)
+        return self._pictures(cells)
+
+    def refuse(self, row: Row, reason: str) -> bool:
+        self.reading.faults.append(f"{self.sheet.shown} line {row.line}: {reason}.")
+        return False
+
+    def describe(self, layout: TableLayout) -> str:
+        first, last = layout.columns[0], layout.columns[-1]
+        found = f"{self.columns.content} in {first!r}" + (f" to {last!r}" if last != first else "")
+        if layout.label_column and self.reading.labels != "ignored":
+            parted = f", parted by {layout.label_separator!r}" if layout.label_separator else ""
+            found += f"; labels in {layout.label_column!r}{parted}"
+        dialect = f"{_SEPARATOR_NAMES[self.sheet.separator]}, {self.sheet.encoding}"
+        return f"Read {self.sheet.shown} ({dialect}): {found}."
+
+    def _numbers(self, rows: Iterable[Row], most: int) -> tuple[list[int], Examples]:
+        inputs, lines = self.columns.inputs, list[int]()
+        values = store.allocate((most, len(inputs)), torch.float32).numpy()
+        for row in rows:
+            cells = row.cells + [""] * (len(self.columns.names) - len(row.cells))
+            try:
+                found = numbers.parse([cells[at] for at in inputs], self._decimal_mark)
+            except CapskitError:
+                raise
+            except ValueError as error:
+                self.refuse(row, str(error))
+                continue
+            values[len(lines)] = np.pad(
+                found, (0, len(inputs) - len(found)), constant_values=np.nan
+            )
+            lines.append(row.line)
+        if not lines:
+            return lines, text.as_examples([], 1)
+        reading, first = self.reading, self.columns.names[inputs[0]].lower()
+        if reading.expected_kind is None and first.startswith(("pix", "px", "1x1")):
+            reading = dataclasses.replace(reading, kind="image")
+        return lines, arrays.as_examples({self.sheet.shown: values[: len(lines)]}, {}, reading)[0]
+
+    @functools.cached_property
+    def _decimal_mark(self) -> str:
+        rows = (row for row in self.sheet.sample if row.line >= self.columns.first_line)
+        cells = (row.cell(at) for row in rows for at in self.columns.inputs)
+        return numbers.decimal_mark(cells, self.sheet.separator, self.sheet.shown)
+
+    def _pictures(self, cells: dict[int, str]) -> tuple[list[int], Examples]:
+        names = {}
+        for line, cell in cells.items():
+            path = cell.replace("\\", "/")
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(self.sheet.name), path))
+            found = [beside] if self.tree.has(beside) else self._namesakes(path)
+            if len(found) == 1:
+                names[line] = found[0]
+            else:
+                reason = f"several files are called {cell!r}" if found else f"there is no {cell!r}"
+                self.refuse(Row(line, []), reason)
+        examples, lines = (
+            image_files.read_files(self.tree, [*names.values()], self.reading),
+            [*names],
+        )
+        assert examples.rows is not None
+        return [lines[row] for row in examples.rows.tolist()], examples
+
+    def _namesakes(self, path: str) -> list[str]:
+        """Pictures anywhere below the table whose paths end as `path` does."""
+        found = self._by_file_name.get(posixpath.basename(path), [])
+        found = [name for name in found if "/" not in path or f"/{name}".endswith(f"/{path}")]
+        split = named_split(posixpath.basename(self.sheet.name))
+        return [name for name in found if named_split(posixpath.dirname(name)) == split] or found
+
+    @functools.cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        found = collections.defaultdict(list)
+        for name in filter(image_files.is_image_name, self.tree.names):
+            file = posixpath.basename(name)
+            found[file].append(name)
+            found[posixpath.splitext(file)[0]].append(name)
+        return found

@@ -1,0 +1,167 @@
+"""The default for text and signals: an encoder under a capsule layer with shared weights."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Batch, Task, real_steps
+from capskit.models.base import Model, Output, require_class_signal
+from capskit.models.recipe import Recipe
+from capskit.nn import CapsuleLinear, margin_loss, squash
+from capskit.nn.row_norm import RowNorm
+from capskit.routing import DynamicRouting, Routing
+
+_LONGEST_ROUTED = 128  # steps of a signal; longer ones are halved until they fit
+_UNKNOWN_WORD = 1
+
+# Su Jianlin's general layer, as it is often copied.
+CLASSIC: dict[str, object] = {
+    **{"encoder": "none", "scale_signals": False, "head": "dense", "capsules": 10, "class_dim": 0},
+    **{"routing": "dynamic", "squash": "unit", "logits": "replace", "reduce": "sum"},
+    **{"hidden": 220, "dropout": 0.2},
+}
+
+
+@dataclass(frozen=True)
+class SequenceConfig:
+    embedding: int = 128
+    word_dropout: float = 0.1  # the share of words that training shows as unknown
+    scale_signals: bool = True  # each channel, to the mean 0 and the spread 1 of the training data
+    encoder: Literal["convolutions", "none"] = "convolutions"
+    channels: tuple[int, ...] = (128, 128)  # the last is repeated for any further strides
+    strides: tuple[int, ...] = ()  # by default, from the length of the signals
+    window: int = 3
+    routing: Routing = field(default_factory=DynamicRouting)
+    head: Literal["capsules", "dense"] = "capsules"
+    capsules: int = 10  # under the dense head
+    class_dim: int = 16  # 0 for that of the steps
+    hidden: int = 220
+    dropout: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_counts(embedding=self.embedding, channels=self.channels or 0, strides=self.strides)
+        require_counts(window=self.window, capsules=self.capsules, hidden=self.hidden)
+        require_range(self, ("word_dropout", "dropout"), 0, 0.95)
+        require_range(self, ("class_dim",), 0, math.inf)
+        if self.window % 2 == 0:
+            raise CapskitError(f"window must be odd, got {self.window}.")
+        if self.head == "capsules":
+            require_class_signal(self.routing)
+
+
+class _Convolution(nn.Module):
+    def __init__(self, inputs: int, outputs: int, window: int, stride: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(inputs, outputs, window, stride, window // 2, bias=False)
+        self.norm = RowNorm(outputs)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Padding is zero before and after, as is what lies beyond the ends."""
+        mask = mask[:, :: self.conv.stride[0]]
+        return self.norm(self.conv(steps.mT).mT, mask).relu(), mask
+
+
+class SequenceModel(Model):
+    """`input_shape` is `(steps, channels)` for signals, and `(steps,)` for words."""
+
+    default_config = SequenceConfig()
+    recipe = Recipe(lr=0.005, batch_size=32, weight_decay=0.05)
+    presets: ClassVar = {"classic": CLASSIC}
+    takes, framed = ("signal", "text"), False
+    default_epochs = 40
+    class_weights = ("class_capsules.", "classifier.")
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, config: SequenceConfig, task: Task) -> None:
+        super().__init__(config, task)
+        self.is_text = len(task.input_shape) == 1
+        width = config.embedding if self.is_text else task.input_shape[1]
+        if self.is_text:
+            self.embed = nn.Embedding(task.words, width)
+            nn.init.normal_(self.embed.weight, std=0.1)
+        else:
+            self.register_buffer("mean", torch.zeros(width))
+            self.register_buffer("spread", torch.ones(width))
+        self.config = config = dataclasses.replace(config, strides=self._strides())
+        self.drop, self.encoder = nn.Dropout(config.dropout), nn.ModuleList()
+        for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
+            outputs = config.channels[min(index, len(config.channels) - 1)]
+            self.encoder.append(_Convolution(width, outputs, config.window, stride))
+            width = outputs
+        dim, classes = config.class_dim or width, len(task.classes)
+        if config.head == "capsules":
+            self.class_capsules = CapsuleLinear(None, width, classes, dim, routing=config.routing)
+            return
+        self.capsules = CapsuleLinear(None, width, config.capsules, dim, routing=config.routing)
+        dense = nn.Linear(config.capsules * dim, config.hidden, bias=False)
+        self.head = nn.Sequential(nn.Flatten(), dense, RowNorm(config.hidden), nn.ReLU(), self.drop)
+        self.classifier = nn.Linear(config.hidden, classes)
+
+    @property
+    def pose_names(self) -> tuple[str, ...]:
+        if self.config.head == "capsules":
+            return self.classes
+        return tuple(f"capsule{index}" for index in range(self.config.capsules))
+
+    def forward(
+        self, x: Tensor, target: Tensor | None = None, mask: Tensor | None = None
+    ) -> Output:
+        """Signals `(batch, steps, channels)` or words' numbers `(batch, steps)`, of any length.
+
+        `mask` is bool `(batch, steps)`, True for a real step. Without it, padding is NaN or word 0.
+        """
+        steps, mask = self._steps(x, mask)
+        for layer in self.encoder:
+            steps, mask = layer(steps, mask)
+        if self.encoder:
+            steps = squash(self.drop(steps))
+        if self.config.head == "dense":
+            pose = self.capsules(steps, mask=mask).pose
+            scores, loss = self.from_logits(self.classifier(self.head(pose)), target)
+            return Output(scores, pose, loss=loss)
+        out = self.class_capsules(steps, mask=mask)
+        loss = None if target is None else margin_loss(out.activation, target)
+        return Output(out.activation.clamp(max=1), out.pose, loss=loss)
+
+    def initialise(self, batches: Iterable[Batch]) -> None:
+        if self.is_text or not self.config.scale_signals:
+            return
+        if rows := [x[real_steps(x)][:: x.numel() // 2**16 + 1] for x, _ in batches]:
+            spread, mean = torch.std_mean(torch.cat(rows).double(), 0, correction=0)
+            self.mean.copy_(mean)
+            self.spread.copy_(spread.where(spread > 1e-6 * mean.abs(), 1))
+
+    def _strides(self) -> tuple[int, ...]:
+        halvings = math.ceil(math.log2(max(1, self.task.input_shape[0] / _LONGEST_ROUTED)))
+        halving = (2,) * halvings * (not self.is_text)
+        return self.config.strides or (*halving, *(1,) * len(self.config.channels))
+
+    def _steps(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`(batch, steps, width)` with zeros for padding, and the mask."""
+        rest = self.task.input_shape[1:]
+        if x.ndim != 2 + len(rest) or x.shape[2:] != rest or x.is_floating_point() == self.is_text:
+            expected = (
+                f"floats (batch, steps, {rest[0]})" if rest else "whole numbers (batch, steps)"
+            )
+            raise CapskitError(f"Expected {expected}, but got {tuple(x.shape)} of {x.dtype}.")
+        mask = real_steps(x) if mask is None else mask
+        if mask.shape != x.shape[:2] or mask.dtype != torch.bool:
+            raise CapskitError(
+                f"Expected a bool mask {tuple(x.shape[:2])}, but got {tuple(mask.shape)} of "
+                f"{mask.dtype}."
+            )
+        if not self.is_text:
+            return ((x - self.mean) / self.spread).where(mask[..., None], 0), mask
+        if self.training:
+            x = x.where(
+                torch.rand(x.shape, device=x.device) >= self.config.word_dropout, _UNKNOWN_WORD
+            )
+        return self.drop(self.embed(x.where(mask, 0))) * mask[..., None], mask

@@ -1,0 +1,236 @@
+import contextlib
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from samples import damaged_copies, draw_bars, write_pictures
+
+from capskit import CapskitError
+from capskit.data.reading import Reading
+from capskit.data.sources import read_data
+from capskit.data.text import tokenise
+
+TEXTS = [
+    ["text", "label"],
+    ["Déjà vu, très étrange; n\u2019est-ce pas?", "café"],
+    ['She said "no"\nand left', "007"],
+    ["Über die Straße", "café"],
+    ["-1", "007"],
+]
+NUMBERS = [["a", "b", "c", "label"], *([f"{n}.5", "-0.25", "1000", "xy"[n % 2]] for n in range(4))]
+
+
+def written(rows, delimiter=",", **options):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, **options).writerows(rows)
+    return out.getvalue()
+
+
+def read(content, name="t.csv", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_data(name, Reading(**{"labels": "needed", **options}))["train"]
+
+
+def labels_of(examples):
+    if examples.several:
+        return ["+".join(np.array(examples.classes)[row.numpy()]) for row in examples.labels]
+    return [examples.classes[label] for label in examples.labels]
+
+
+def words_of(examples):
+    return [[examples.words[index] for index in row if index] for row in examples.inputs]
+
+
+WAYS = {
+    "plain": written,
+    "semicolons": lambda rows: written(rows, ";"),
+    "tabs": lambda rows: written(rows, "\t"),
+    "bars": lambda rows: written(rows, "|"),
+    "all quoted": lambda rows: written(rows, quoting=csv.QUOTE_ALL, lineterminator="\r"),
+    "excel's hint": lambda rows: "sep=;\n" + written(rows, ";"),
+    "utf-8 with a mark": lambda rows: written(rows).encode("utf-8-sig"),
+    "utf-16": lambda rows: written(rows, "\t").encode("utf-16"),
+    "windows": lambda rows: written(rows).encode("cp1252"),
+    "a title": lambda rows: "My data\n\n" + written(rows),
+    "a padded title": lambda rows: written([["My data"] + [""] * (len(rows[0]) - 1), *rows]),
+    "empty rows": lambda rows: written([*rows[:2], [], [""] * len(rows[0]), *rows[2:], []]),
+    "a last separator": lambda rows: written([[*row, ""] for row in rows]),
+    "an index": lambda rows: written([[n or "", *row] for n, row in enumerate(rows)]),
+    "labels first": lambda rows: written([[row[-1], *row[:-1]] for row in rows]),
+    "capitals": lambda rows: written([[f" {name.title()} " for name in rows[0]], *rows[1:]]),
+    "the header again": lambda rows: written([*rows[:3], rows[0], *rows[3:]]),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_save_a_table_reads_alike(way):
+    texts, signals = read(WAYS[way](TEXTS)), read(WAYS[way](NUMBERS))
+    assert words_of(texts) == [tokenise(row[0]) for row in TEXTS[1:]]
+    assert labels_of(texts) == ["café", "007"] * 2
+    assert signals.inputs[..., 0].tolist() == [[n + 0.5, -0.25, 1000] for n in range(4)]
+    assert labels_of(signals) == list("xyxy")
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"),
+    [
+        (["1,5", "1.234,5", "-2"], ";"),
+        (["1,5", "1 234,5", "\u22122"], ","),
+        (["1.5", "1,234.5", "-2e0"], "\t"),
+        (["1,500", "1234,500", "-2"], ";"),
+    ],
+)
+def test_decimal_marks(cells, separator):
+    examples = read(written([NUMBERS[0], [*cells, "x"]], separator))
+    assert examples.inputs.flatten().tolist() == [1.5, 1234.5, -2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
+def test_chinese(encoding):
+    rows = [
+        ["text", "label"],
+        ["我今天很高兴\uff0c天气也很好", "高兴"],
+        ["这个电影真的不好看", "生气"],
+    ]
+    examples = read(written(rows).encode(encoding))
+    assert words_of(examples)[1] == list("这个电影真的不好看")
+    assert labels_of(examples) == ["高兴", "生气"]
+
+
+def test_words():
+    assert tokenise("Don\u2019t 買iPhone15!") == ["don", "'", "t", "買", "iphone15", "!"]
+    assert tokenise("नमस्ते दुनिया") == ["नमस्ते", "दुनिया"]
+
+
+def test_a_tsv_may_leave_its_quotation_marks_open():
+    assert words_of(read('text\tlabel\n"Hi there\ta\nso\tb\n', "t.tsv")) == [
+        ['"', "hi", "there"],
+        ["so"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["a|b", "", "b"], {}, ["a+b", "", "b"]),
+        (["b; a", "a", "c"], {}, ["a+b", "a", "c"]),
+        (["a, b", "a", "b"], {}, ["a+b", "a", "b"]),
+        (["['a', 'b c']", "[]", '["a"]'], {}, ["a+b c", "", "a"]),
+        (["Smith, J", "Jones, K", "Ankle boot"], {}, ["Smith, J", "Jones, K", "Ankle boot"]),
+        (["a b", "a", "b"], {"label_separator": "space"}, ["a+b", "a", "b"]),
+        (["a|b", "a", "b"], {"label_separator": "none"}, ["a|b", "a", "b"]),
+    ],
+)
+def test_several_labels_in_a_cell(cells, options, expected):
+    assert labels_of(read(written([TEXTS[0], *(["hi", c] for c in cells)]), **options)) == expected
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("layout", ["grey", "planes", "pixels"])
+def test_flattened_images(layout, header):
+    grey, labels = draw_bars(4, 0)
+    images = grey[:, None] if layout == "grey" else np.stack([grey, grey // 2, 255 - grey], 1)
+    flat = (images.transpose(0, 2, 3, 1) if layout == "pixels" else images).reshape(4, -1)
+    rows = [["label", *(f"p{n}" for n in range(flat.shape[1]))]] * header + np.c_[
+        labels, flat
+    ].tolist()
+    examples = read(written(rows), label_column=None if header else "1")
+    torch.testing.assert_close(examples.batch(slice(None)).x, torch.from_numpy(images) / 255)
+    assert labels_of(examples) == ["3", "5", "10", "3"]
+
+
+def test_signals_may_end_early():
+    examples = read("walk,1,2,5\nrun,4,5\nwalk,6,7,NaN\nrun,8,9,1\n")
+    assert examples.inputs[..., 0].nan_to_num(-1)[:3].tolist() == [
+        [1, 2, 5],
+        [4, 5, -1],
+        [6, 7, -1],
+    ]
+    assert examples.batch(slice(1, 3)).x.shape == (2, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda p: p.relative_to("data"),
+        lambda p: str(p)[5:].replace("/", "\\"),
+        Path.absolute,
+        lambda p: p.name,
+    ],
+)
+def test_image_paths(spelling):
+    paths = write_pictures("data/images", 6)
+    rows = [["file", "size", "kind"], *([spelling(p), n, "ab"[n % 2]] for n, p in enumerate(paths))]
+    examples = read(written(rows), "data/list.csv")
+    assert (examples.inputs[:, 0].numpy() == [np.array(Image.open(p)) for p in paths]).all()
+    assert labels_of(examples) == list("ababab")
+
+
+def test_a_zip_of_tables_and_unsorted_pictures():
+    paths = write_pictures("data", 3, names=["images"] * 3)
+    Path("data/train.csv").write_text(f"id,label\n{paths[0].stem},a\n{paths[1].stem},b\n")
+    Path("data/test.csv").write_text(f"id\n{paths[2].stem}\n")
+    Path("data/sample_submission.csv").write_text("id,label\n")
+    reading = Reading(kind="image", input_column="id", labels="needed")
+    splits = read_data(shutil.make_archive("data", "zip", "data"), reading)
+    assert [(len(each), each.classes) for each in splits.values()] == [(2, ("a", "b")), (1, ())]
+
+
+def test_a_column_may_give_the_split():
+    Path("t.csv").write_text("text,label,split\na,x,train\nb,y,Test\nc,y,train\n")
+    assert {name: labels_of(each) for name, each in read_data("t.csv").items()} == {
+        "train": ["x", "y"],
+        "test": ["y"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("text,label\n", {}, "no rows"),
+        (b"PK\3\4", {}, "workbook"),
+        ("text,label,target\na,b,c\n", {}, "'label', 'target'.*--label-column"),
+        ("1,2,3\n4,5,6\n", {}, "which column.*--label-column"),
+        ("text,label\na,b\n", {"label_column": "lable"}, "Did you mean 'label'"),
+        ("title,summary,label\na,b,c\n", {}, "'title', 'summary'.*--input-column"),
+        ('text,label\na,"Paris, France"\nb,"Lyon, France"\n', {}, "one label or several"),
+        ('a,b,label\n"1,234",2,x\n', {}, "decimals or thousands"),
+        ('text,label\na,b\n"c,d\ne,f\n', {}, "line 3 has a stray quotation mark"),
+        ("text,label\ncafé,b\n", {"encoding": "ascii"}, "not ascii text"),
+        ("text,label\na,b\n", {"encoding": "rot13"}, "no text encoding"),
+        ("text,label\na,b\nc,\n", {}, "line 3: it has no label"),
+        ("text,label\na,b\n,d\n", {}, "line 3: it is empty"),
+        ("text,label\na,b\nc,d,e\nf,g\n", {}, "line 3: it has over 2 cells"),
+        ("file,label\ngone.png,b\n", {}, "line 2: there is no 'gone.png'"),
+        (written([*NUMBERS, ["1", "oops", "3", "x"]]), {}, "line 6: 'oops' is no number"),
+        (written([*NUMBERS, ["1", "", "3", "x"]]), {}, "line 6: a number is missing"),
+        (written([*NUMBERS, ["1", "1e99", "3", "x"]]), {}, "line 6: '1e99'"),
+        (written([[*[0.5] * 64, "x"]] * 2), {}, "images of 8x8 or signals"),
+        (written(NUMBERS), {"kind": "image", "size": (2,)}, "rescale|--size"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(content, options, message):
+    with pytest.raises(CapskitError, match=message):
+        read(content, **options)
+
+
+def test_skipping_keeps_rows_and_labels_together():
+    examples = read(written([*NUMBERS[:2], ["1", "oops", "3", "z"], *NUMBERS[2:]]), skip_bad=True)
+    assert examples.inputs[:, 0, 0].tolist() == [0.5, 1.5, 2.5, 3.5]
+    assert labels_of(examples) == list("xyxy")
+
+
+@pytest.mark.parametrize("rows", [TEXTS, NUMBERS], ids=["texts", "numbers"])
+def test_damage_gives_data_or_a_clear_error(rows):
+    sizes = set()
+    for content in damaged_copies(written(rows).encode(), 300):
+        with contextlib.suppress(CapskitError):
+            sizes.add(len(read(content, skip_bad=True)))
+    assert 4 in sizes
+    assert max(sizes) <= 6
