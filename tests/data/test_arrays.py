@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import draw_bars, draw_waves
+from samples import draw_bars, draw_waves, write_pictures
 from torch.utils.data import IterableDataset, TensorDataset
 
 from capskit import CapskitError
@@ -25,6 +25,7 @@ SIGNALS = np.random.default_rng(0).normal(size=(9, 20, 3)).astype("f4")
         (X, {"kind": "signal"}, "signal", (12, 12)),
         (SIGNALS, {}, "signal", (20, 3)),
         (SIGNALS.transpose(0, 2, 1), {}, "signal", (20, 3)),
+        (SIGNALS, {"size": (3,)}, "signal", (3, 20)),
         (SIGNALS[..., 0], {}, "signal", (20, 1)),
         (np.zeros((9, 5, 6, 7), "u1"), {}, "volume", (1, 5, 6, 7)),
         (np.zeros((9, 5, 6, 7, 2)), {}, "volume", (2, 5, 6, 7)),
@@ -39,7 +40,7 @@ def test_the_kind_is_told_from_the_array(x, options, kind, shape):
 
 @pytest.mark.parametrize("channels_first", [False, True])
 def test_lengths_say_which_axis_is_time_and_what_is_padding(channels_first):
-    x, lengths = SIGNALS.transpose(0, 2, 1), np.arange(9) % 3 + 1  # 3 steps of 20 channels
+    x, lengths = SIGNALS, np.arange(9) + 3 if channels_first else np.arange(9) % 3 + 1
     data = {"x": x.transpose(0, 2, 1) if channels_first else x, "lengths": lengths}
     signals = read_data(data)["train"].inputs
     assert (~signals[..., 0].isnan()).sum(1).tolist() == lengths.tolist()
@@ -87,6 +88,7 @@ class Stream(IterableDataset):
         (torch.from_numpy(X)[:, None] / 255, torch.from_numpy(Y)),
         {"images": X, "labels": Y},
         {"train": TensorDataset(torch.from_numpy(X), torch.from_numpy(Y))},
+        list(zip(X, Y, strict=True)),
         Pictures(),
         Stream(),
     ],
@@ -118,3 +120,21 @@ def test_a_balanced_epoch_shows_each_class_equally_often():
     assert strata[order].bincount().tolist() == [30, 30, 30]
     assert len(order[order < 80].unique()) == 30
     assert set(order.tolist()) != set(balanced_order(strata, 0, 1).tolist())
+
+
+def test_a_list_of_paths_is_read_as_pictures():
+    examples = read_data((list(map(str, write_pictures("data", 9))), Y))["train"]
+    assert (examples.inputs[:, 0].numpy() == X).all()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (((X / 255 - 0.1) / 0.3, Y), "do not standardise"),
+        ((X[:2], [["a"], ["a", "b"]]), "one string each"),
+        ((np.array(["hi", np.nan], object), Y[:2]), "none missing"),
+    ],
+)
+def test_what_would_be_misread_is_refused(data, message):
+    with pytest.raises(CapskitError, match=message):
+        read_data(data)

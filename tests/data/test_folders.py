@@ -33,7 +33,7 @@ def test_pictures_keep_their_folders_names(packed, caplog):
         p.parent.name for p in sorted(paths)
     ]
     assert (examples.inputs[:, 0].numpy() == [np.array(Image.open(p)) for p in sorted(paths)]).all()
-    assert caplog.messages == ["Skipped what is not named as an image (1): README.txt"]
+    assert "Skipped what is not named as an image (1): README.txt" in caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,10 @@ def test_splits_as_people_name_them(folders):
         ([".", ".", "."], {"train": (3, ())}),
         (["images"] * 3, {"train": (3, ())}),
         (["train", "car", "bus"], {"train": (3, ("bus", "car", "train"))}),
+        (
+            ["train_station/images", "beach/images", "zoo/images"],
+            {"train": (3, ("beach", "train_station", "zoo"))},
+        ),
         (["10", "9", "-1"], {"train": (3, ("-1", "9", "10"))}),
         (["a/2019", "a/2020", "b"], {"train": (3, ("a", "b"))}),
         (["a", "b", "."], {"train": (2, ("a", "b"))}),

@@ -57,6 +57,9 @@ WAYS = {
     "utf-16": lambda rows: written(rows, "\t").encode("utf-16"),
     "windows": lambda rows: written(rows).encode("cp1252"),
     "a title": lambda rows: "My data\n\n" + written(rows),
+    "a title with a comma": lambda rows: (
+        "Survey, May, 2024, final\n" * (len(rows[0]) > 2) + "Results, May\n" + written(rows)
+    ),
     "a padded title": lambda rows: written([["My data"] + [""] * (len(rows[0]) - 1), *rows]),
     "empty rows": lambda rows: written([*rows[:2], [], [""] * len(rows[0]), *rows[2:], []]),
     "a last separator": lambda rows: written([[*row, ""] for row in rows]),
@@ -176,7 +179,7 @@ def test_a_zip_of_tables_and_unsorted_pictures():
     Path("data/train.csv").write_text(f"id,label\n{paths[0].stem},a\n{paths[1].stem},b\n")
     Path("data/test.csv").write_text(f"id\n{paths[2].stem}\n")
     Path("data/sample_submission.csv").write_text("id,label\n")
-    reading = Reading(kind="image", input_column="id", labels="needed")
+    reading = Reading(labels="needed")
     splits = read_data(shutil.make_archive("data", "zip", "data"), reading)
     assert [(len(each), each.classes) for each in splits.values()] == [(2, ("a", "b")), (1, ())]
 
@@ -207,6 +210,9 @@ def test_a_column_may_give_the_split():
         ("text,label\na,b\nc,\n", {}, "line 3: it has no label"),
         ("text,label\na,b\n,d\n", {}, "line 3: it is empty"),
         ("text,label\na,b\nc,d,e\nf,g\n", {}, "line 3: it has over 2 cells"),
+        ("file,label\na.dcm,b\n", {}, "files that are no images"),
+        ("a,b,sex,outcome\n1,2,m,0\n3,4,f,0\n5,6,m,1\n7,8,f,1\n", {}, "which column"),
+        ("text;label\na;1\nb;1,5\nc;5\n", {}, "one label or several"),
         ("file,label\ngone.png,b\n", {}, "line 2: there is no 'gone.png'"),
         (written([*NUMBERS, ["1", "oops", "3", "x"]]), {}, "line 6: 'oops' is no number"),
         (written([*NUMBERS, ["1", "", "3", "x"]]), {}, "line 6: a number is missing"),
@@ -234,3 +240,69 @@ def test_damage_gives_data_or_a_clear_error(rows):
             sizes.add(len(read(content, skip_bad=True)))
     assert 4 in sizes
     assert max(sizes) <= 6
+
+
+def test_two_stray_quotation_marks_swallow_no_rows():
+    assert len(read('text\tlabel\n"Hi\ta\nso\tb\nit is 5"\ta\n', "t.tsv")) == 3
+
+
+@pytest.mark.parametrize(
+    ("top", "rows"),
+    [
+        ("Type,400,402,404,406", 4),
+        ("# kind,a,b,c,d", 4),
+        ("rare,3,1,4,1", 5),
+        ("question,3,1,4,1\nquestion,2,7,1,8", 6),
+    ],
+)
+def test_the_first_row_is_a_header_or_data(top, rows):
+    content = f"{top}\n" + "x,5,9,2,6\ny,5,3,5,8\n" * 2
+    assert len(read(content, label_column=1)) == rows
+    assert len(read(content, label_column=1, header=False, skip_bad=True)) >= rows
+
+
+def test_a_sentence_is_no_header():
+    assert (
+        len(
+            read(
+                "what is the time now,question\nit is late,answer\nso it is,answer\n",
+                label_column=-1,
+            )
+        )
+        == 3
+    )
+
+
+def test_what_gives_the_label_away_is_left_out_or_named(caplog):
+    header = ["n", "patient_id", "a", "b", "code", "label", "label_id"]
+    rows = [[n, 7 * n, n / 3, n * n, 5 * (n % 2), "xy"[n % 2], n % 2] for n in range(10)]
+    assert read(written([header, *rows])).table.columns == ("a", "b", "code")
+    assert "give it away: 'code'" in caplog.text
+    assert read(written([header, *rows]), input_column="a:b").table.columns == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("content", "steps", "labels"),
+    [
+        ("t3,t2,t1,kind,age\n3,2,1,0,50\n", [1, 2, 3], ["0"]),
+        ("t1,t2,source\n1,2,web\n1,2,web\n", [1, 2], []),
+        ("t1,t2,t3,t4\n1,2,3,4\n", [1, 2, 3, 4], []),
+        ("1,7,8,9\n", [7, 8, 9], ["1"]),
+        ("1,7,8\n0,5,6\n", [7, 8], ["1", "0"]),
+        ("6,7,8,9\n", [6, 7, 8, 9], []),
+    ],
+)
+def test_a_later_table_is_read_as_the_training_one(content, steps, labels):
+    Path("data").mkdir()
+    Path("data/train.csv").write_text("kind,t1,t2,t3\n0,4,5,6\n1,7,8,9\n")
+    Path("data/test.csv").write_text(content)
+    test = read_data("data", Reading(label_column="kind"))["test"]
+    assert test.inputs[0, :, 0].tolist() == steps
+    assert (labels_of(test) if test.classes else []) == labels
+
+
+def test_a_later_table_keeps_the_encoding_and_must_have_the_columns():
+    first = read("a,b,label\n1,2,łódź\n".encode("cp1250"), encoding="cp1250")
+    assert read_data("t.csv", Reading().after(first.table, ()))["train"].classes == ("łódź",)
+    with pytest.raises(CapskitError, match=r"lacks columns .*'a'"):
+        read("b,c,label\n1,2,x\n", table=first.table)

@@ -67,8 +67,11 @@ def test_colour_photos_in_folders(command):
 def test_a_resumed_run_reads_its_data_as_before(command):
     write_pictures("data", 30)[0].write_text("broken")
     assert command("train", "data", "--epochs", 1, *TINY_FLAGS)[0] == 2
-    capskit.train("data", out="run", epochs=1, size=9, skip_bad=True, set=TINY)
-    assert capskit.train("data", out="run", epochs=2, resume=True)["examples"] == 3
+    capskit.train("data", epochs=1, size=9, skip_bad=True, set=TINY)
+    assert capskit.train("data", epochs=2, resume=True)["examples"] == 3
+    Path("runs/data-compact").rename("run")
+    shutil.copytree("data/upright", "one/upright")
+    assert capskit.evaluate("run", "one")["accuracy"] is not None
     assert "--skip-bad" in command("predict", "run", "data")[2]
     assert len(capskit.predict("run", "data", skip_bad=True)) == 29
     assert "=slanted" in command("evaluate", "run", "data", "--skip-bad")[1]
@@ -84,6 +87,10 @@ def test_text_without_spaces(command):
     out = command("predict", "alone.safetensors", "new.csv", "--text", "他好")[1]
     rows = [row[:2] for row in csv.reader(out.splitlines())]
     assert rows[1:] == [["坏书 unseen", "-1"], ["'=好", "'+good"], ["他好", "'+good"]]
+    for name in ("lines.csv", "lines.txt"):
+        Path(name).write_text("好, 我\n坏, 他\n")
+    assert "texts with commas" in command("predict", "run", "lines.csv")[2]
+    assert [each["input"] for each in capskit.predict("run", "lines.txt")] == ["好, 我", "坏, 他"]
     assert "use --text" in command("predict", "run", "他好")[2]
 
 

@@ -36,8 +36,9 @@ Seed = Annotated[int | None, Option(help="Decides weights, split, order and augm
 Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
 LabelColumn = Annotated[str | None, Option(metavar="COLUMN", help="By name, or by number from 1.")]
-InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="That of texts or image paths.")]
+InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="Or a range, as FIRST:LAST.")]
 Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
+Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -70,6 +71,7 @@ def train(
         str | None, Option(help="Parts several labels; or space, or none.")
     ] = None,
     encoding: Encoding = None,
+    header: Header = None,
     skip_bad: SkipBad = False,
     settings: Annotated[
         list[str] | None,
@@ -103,6 +105,7 @@ def train(
             input_column=input_column,
             label_separator=label_separator,
             encoding=encoding,
+            header=header,
             skip_bad=skip_bad,
             set=dict(map(_key_and_value, settings or [])),
             seed=seed,
@@ -122,6 +125,7 @@ def evaluate(
     label_column: LabelColumn = None,
     input_column: InputColumn = None,
     encoding: Encoding = None,
+    header: Header = None,
     skip_bad: SkipBad = False,
     device: Device = "auto",
     as_json: Json = False,
@@ -133,6 +137,7 @@ def evaluate(
         label_column=label_column,
         input_column=input_column,
         encoding=encoding,
+        header=header,
         skip_bad=skip_bad,
         device=device,
     )
@@ -152,6 +157,7 @@ def predict(
     label_column: LabelColumn = None,
     input_column: InputColumn = None,
     encoding: Encoding = None,
+    header: Header = None,
     skip_bad: SkipBad = False,
     device: Device = "auto",
     as_json: Json = False,
@@ -161,7 +167,11 @@ def predict(
     from capskit.runs.predict import predictions
 
     reading = Reading(
-        label_column=label_column, input_column=input_column, encoding=encoding, skip_bad=skip_bad
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        header=header,
+        skip_bad=skip_bad,
     )
     results = predictions(
         run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device

@@ -64,10 +64,13 @@ def as_images(arrays: Arrays, axes: int = 2) -> list[Tensor]:
         # Resampling and noise overshoot a little, which must not be taken for the scale of bytes.
         slack = _OVERSHOOT if array.dtype.kind == "f" else 0
         white = 1 if alike <= 1 + slack else 255
-        if not (low >= -slack * white and high <= (1 + slack) * white):
+        standardised = white == 255 and low < 0 and alike < 30  # and not very dark bytes
+        if standardised or not (low >= -slack * white and high <= (1 + slack) * white):
             raise CapskitError(
-                f"{name} has values from {low} to {high}; rescale them to 0..255 or to 0..1."
-                + " For signals, give --kind signal." * (array.shape[1] == 1 and axes == 2)
+                f"{name} has values from {low} to {high}; rescale them to 0..255 or to 0..1, and "
+                "do not standardise them."
+                + " For signals, give --kind signal."
+                * (array.shape[1] == 1 and axes == 2)
             )
         if low < 0 or high > white:
             log.warning("%s has values from %g to %g; clipping to 0..%d.", name, low, high, white)
@@ -177,12 +180,14 @@ def _signals(
 def _has_channels_first(
     array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading
 ) -> bool:
-    """As the run's channels, the lengths or the padding say; otherwise time is the longer axis."""
+    """As the run, --size, the lengths or the padding say; otherwise time is the longer axis."""
     _, first, last = array.shape
     if reading.like and first != last and reading.like.channels in (first, last):
         return bool(first == reading.like.channels)
+    if reading.size in ((first,), (last,)):
+        return bool(reading.size != (first,))
     if lengths is not None:
-        return bool(lengths.max() > first or lengths.max() == last != first)
+        return bool(lengths.max() > first)
     if array.dtype.kind == "f" and np.isnan(array[:, -1]).all(1).any():
         return False
     return bool(first < last)

@@ -8,25 +8,25 @@ from typing import Literal
 
 from capskit.core.errors import CapskitError, some, unknown_name
 from capskit.data import numbers
+from capskit.data.headers import LABEL_NAMES, TEXT_NAMES, plain, split_header
 from capskit.data.image_files import is_image_name
-from capskit.data.names import named_split
+from capskit.data.names import named_split, words_of
 from capskit.data.reading import Reading
-from capskit.data.sheets import Sheet
+from capskit.data.sheets import Row, Sheet
 
 log = logging.getLogger(__name__)
 
 Content = Literal["paths", "text", "numbers"]
 
-# A name of the first kind wins over one of the second.
-_LABEL_NAMES = "labels?|class(es|name)?|targets?|y", "categor(y|ies)|tags?|sentiment|intent|topic"
-_TEXT_NAMES = "texts?|sentences?|reviews?|messages?|comments?|content|body|question|tweet|document"
-_ID_NAMES = r"|ids?|idx|index|no|nr|row|unnamed\d+|(row|sample|image)id"
-_MANY_NUMBERS = 8
+_ID_NAMES = r"|no|nr|row|unnamed\d+|level\d|(row|sample|image)id"
+_NO_INPUT_WORDS = {"id", "ids", "idx", "index", "label", "class", "target"}
+_MANY_NUMBERS, _MOST_FEATURES = 8, 64  # beyond the latter, columns are steps or pixels
 
 
 @dataclass(frozen=True)
 class Columns:
     names: tuple[str, ...]  # "1", "2", ... where there is no header
+    has_header: bool
     first_line: int  # of the data
     content: Content
     inputs: tuple[int, ...]
@@ -35,40 +35,50 @@ class Columns:
 
 
 def find_columns(sheet: Sheet, reading: Reading) -> Columns:
-    header = _has_header(sheet, reading)
-    top, body = sheet.sample[0], [row.cells for row in sheet.sample[header:]]
+    header, body = split_header(sheet.sample, reading)
     if not body:
         raise CapskitError(f"{sheet.shown} has a header, but no rows.")
-    width = len(top.cells) if header else max(len(row.cells) for row in sheet.rows())
-    names = tuple(top.cells) if header else tuple(str(index + 1) for index in range(width))
-    values = [[row[at] for row in body if at < len(row) and row[at]] for at in range(width)]
-    table = _Table(sheet.shown, names, values)
-    split = next(
-        (at for at in table.named("split|set|subset|usage") if table.all(at, named_split)), None
-    )
+    width = len(header.cells) if header else max(len(row.cells) for row in sheet.rows())
+    names = tuple(header.cells) if header else tuple(str(index + 1) for index in range(width))
+    table = _Table(sheet.shown, names, header is not None, body)
+    splits = (at for at in table.named("split|set|subset|usage") if table.all(at, named_split))
+    split = next(splits, None)
     # The last columns of signals may be empty in every row that was sampled.
-    free = [at for at in range(width) if at != split and (values[at] or names[at])]
-    free = [at for at in free if at not in table.ids or table.all(at, is_image_name)]
+    free = [at for at in range(width) if at != split and (table.values[at] or names[at])]
     inputs = _known_inputs(table, reading)
-    label = _label(table, [at for at in free if at not in inputs], bool(inputs), reading)
-    inputs = inputs or _inputs(table, [at for at in free if at != label], reading)
-    if label in inputs:
+    label = _label(table, [at for at in free if at not in inputs], reading)
+    if inputs == [label]:
         raise CapskitError(f"The column {names[inputs[0]]!r} cannot be both input and label.")
-    if unused := [repr(names[at]) for at in free if at not in {*inputs, label} and values[at]]:
-        log.info("Not used from %s: %s.", sheet.shown, some(unused))
+    inputs = [at for at in inputs if at != label]
+    inputs = inputs or _inputs(table, [at for at in free if at != label], label, reading)
+    unused = [at for at in free if at not in {*inputs, label} and table.values[at] and names[at]]
+    if unused:
+        log.info("Not used from %s: %s.", sheet.shown, table.listed(unused))
+    if label is not None and reading.labels == "needed" and 1 < len(inputs) <= _MOST_FEATURES:
+        _warn_of_leaks(table, inputs, label)
     content = table.content(inputs, reading.expected_kind)
-    return Columns(names, top.line + header, content, tuple(inputs), label, split)
+    return Columns(names, table.has_header, body[0].line, content, tuple(inputs), label, split)
 
 
 class _Table:
     """The names of the columns, and a sample of each one's cells that are not empty."""
 
-    def __init__(self, shown: str, names: tuple[str, ...], values: list[list[str]]) -> None:
-        self.shown, self.names, self.values = shown, names, values
-        self.ids = set(self.named(_ID_NAMES))
+    def __init__(
+        self, shown: str, names: tuple[str, ...], has_header: bool, rows: list[Row]
+    ) -> None:
+        self.shown, self.names, self.has_header, self.rows = shown, names, has_header, rows
+        self.values = [[row.cell(at) for row in rows if row.cell(at)] for at in range(len(names))]
+        self.ids = {at for at, name in enumerate(names) if words_of(name) & _NO_INPUT_WORDS}
+        self.ids |= set(self.named(_ID_NAMES))
+        counted = [[str(start + n) for n in range(len(rows))] for start in (0, 1)]
+        self.ids |= {0} if len(rows) >= _MANY_NUMBERS and self.values[0] in counted else set()
+
+    def repeats(self, at: int) -> bool:
+        distinct = len(set(self.values[at]))
+        return self.numeric(at) < distinct <= len(self.values[at]) / 2
 
     def named(self, pattern: str) -> list[int]:
-        return [at for at, name in enumerate(self.names) if re.fullmatch(pattern, _plain(name))]
+        return [at for at, name in enumerate(self.names) if re.fullmatch(pattern, plain(name))]
 
     def find(self, name: str) -> int:
         """By name, or else by number from 1, or from -1 at the end."""
@@ -94,69 +104,72 @@ class _Table:
             return "text"
         if len(inputs) > 1 or kind == "signal":
             return "numbers"
-        return "paths" if kind == "image" or self.all(inputs[0], is_image_name) else "text"
+        [at] = inputs
+        if kind == "image" or at in self.ids or self.all(at, is_image_name):
+            return "paths"
+        if self.all(at, re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}").fullmatch):
+            raise CapskitError(
+                f"The column {self.names[at]!r} of {self.shown} seems to name files that are no "
+                f"images, such as {self.values[at][0]!r}. To read the names as text, give "
+                "--kind text."
+            )
+        return "text"
 
     def listed(self, columns: list[int]) -> str:
         return some(repr(self.names[at]) for at in columns)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _has_header(sheet: Sheet, reading: Reading) -> bool:
-    top, body = sheet.sample[0].cells, [row.cells for row in sheet.sample[1:]]
-    asked = {(name or "").casefold() for name in (reading.label_column, reading.input_column)}
-    known = "|".join([*_LABEL_NAMES, _TEXT_NAMES]).replace("|y|", "|")
-    worded = [at for at, cell in enumerate(top) if cell and not numbers.is_number(cell)]
-    if any(top[at].casefold() in asked or re.fullmatch(known, _plain(top[at])) for at in worded):
-        return True
-    if len(top) > 3 and top[1:] in ([str(n) for n in range(s, s + len(top) - 1)] for s in (0, 1)):
-        return True  # as pandas numbers columns that have no names
-    below = [[row[at] for row in body if at < len(row) and row[at]] for at in worded]
-    if any(cells and all(map(numbers.is_number, cells[:20])) for cells in below):
-        return not all(
-            top[at].lower() in numbers.MISSING or top[at] in cells
-            for at, cells in zip(worded, below, strict=True)
-        )
-    is_data = any(map(is_image_name, top)) or any(map(numbers.is_number, top))
-    recurs = any(top[at] in cells for at, cells in zip(worded, below, strict=True))
-    lone = len(top) == 1 and not (reading.like and top[0] in reading.like.table.columns)
-    return not (is_data or recurs or lone)
-
-
 def _known_inputs(table: _Table, reading: Reading) -> list[int]:
-    if reading.input_column is not None:
-        return [table.find(reading.input_column)]
-    columns = reading.like.table.columns if reading.like else ()
-    index = {name: at for at, name in enumerate(table.names)}
-    known = len(set(columns)) == len(columns) and set(columns) <= index.keys()
-    return [index[name] for name in columns] if known else []
+    """Those that the user names, or that the run was trained on."""
+    if (asked := reading.input_column) is not None:
+        if ":" not in asked or asked in table.names:
+            return [table.find(asked)]
+        first, last = sorted(map(table.find, asked.split(":", 1)))
+        return list(range(first, last + 1))
+    columns, index = reading.table.columns, {name: at for at, name in enumerate(table.names)}
+    missing = [name for name in columns if name not in index]
+    if not table.has_header or len(missing) == len(columns) or len(set(columns)) < len(columns):
+        return []
+    found = [index[name] for name in columns if name in index]
+    # Steps that are only numbered, such as t1 to t12, may end earlier or go on.
+    stems = {re.sub(r"\d+$", "#", name) for name in columns}
+    if len(stems) == 1 < len(columns) and missing == list(columns[len(found) :]):
+        later = range(max(found) + 1, len(table.names))
+        return found + [at for at in later if re.sub(r"\d+$", "#", table.names[at]) in stems]
+    if missing:
+        raise CapskitError(
+            f"{table.shown} lacks columns that the training data has: {some(map(repr, missing))}."
+        )
+    return found
 
 
-def _label(table: _Table, free: list[int], as_before: bool, reading: Reading) -> int | None:
+def _label(table: _Table, free: list[int], reading: Reading) -> int | None:
+    before = reading.table
     if reading.label_column is not None:
         return table.find(reading.label_column)
-    before = reading.like.table.label_column if reading.like else ""
-    if before and before in table.names and (as_before or not before.isdigit()):
-        return table.names.index(before)
-    for pattern in _LABEL_NAMES:
-        if found := [at for at in table.named(pattern) if at in free]:
-            if len(found) > 1 and reading.labels != "ignored":
-                raise CapskitError(
-                    f"Any of {table.listed(found)} in {table.shown} may be the labels. Name one "
-                    "with --label-column."
-                )
+    if before.label_column and table.has_header and before.label_column in table.names:
+        return table.names.index(before.label_column)
+    for pattern in LABEL_NAMES:
+        found = [at for at in table.named(pattern) if at in free]
+        found = [at for at in found if plain(table.names[at]) != "y" or table.repeats(at)]
+        if len(found) > 1 and reading.labels != "ignored":
+            raise CapskitError(
+                f"Any of {table.listed(found)} in {table.shown} may be the labels. Name one with "
+                "--label-column."
+            )
+        if found:
             return found[0]
-    # With no name to go by: the only column that repeats a few values, unless all are numbers.
-    words = [at for at in free if not table.numeric(at)]
-    few = [
-        at
-        for at in (words if len(free) - len(words) > 2 else free)
-        if table.values[at] and 2 * len(set(table.values[at])) <= len(table.values[at])
-    ]
-    if len(few) == 1 and (len(free) > 1 or as_before):
-        return few[0]
+    wide = len(free) > _MOST_FEATURES
+    choices = [at for at in free if not wide or at in (free[0], free[-1]) or not table.numeric(at)]
+    if reading.classes:  # a column of numbers that is all zeros says little
+        as_wide = len(table.names) == before.width
+        found = [at for at in choices if table.all(at, set(reading.classes).__contains__)]
+        found = [
+            at for at in found if as_wide or not table.numeric(at) or len({*table.values[at]}) > 1
+        ]
+        return max(found, key=lambda at: len(set(table.values[at])), default=None)
+    if len(found := list(filter(table.repeats, choices))) == 1 and len(table.names) > 1:
+        return found[0]
     if reading.labels == "needed":
         raise CapskitError(
             f"Cannot tell which column of {table.shown} has the labels. Give its name or number, "
@@ -166,19 +179,39 @@ def _label(table: _Table, free: list[int], as_before: bool, reading: Reading) ->
     return None
 
 
-def _inputs(table: _Table, free: list[int], reading: Reading) -> list[int]:
+def _warn_of_leaks(table: _Table, inputs: list[int], label: int) -> None:
+    def follows(at: int) -> bool:
+        pairs = {(row.cell(label), row.cell(at)) for row in table.rows}
+        return table.repeats(at) and len(pairs) == len({name for name, _ in pairs})
+
+    if table.repeats(label) and (leaking := list(filter(follows, inputs))):
+        log.warning(
+            "These inputs of %s follow from the label, and give it away: %s. Choose others with "
+            "--input-column FIRST:LAST.",
+            *(table.shown, table.listed(leaking)),
+        )
+
+
+def _inputs(table: _Table, free: list[int], label: int | None, reading: Reading) -> list[int]:
     kind = reading.expected_kind
+    # An identifier is no input, unless it is all there is: then it names a picture.
+    free = [at for at in free if at not in table.ids or table.all(at, is_image_name)] or free
+    if kind == "text" and label is None and not table.has_header and len(free) > 1:
+        raise CapskitError(
+            f"The rows of {table.shown} may be texts with commas, or several columns. Put the "
+            "texts in quotation marks or in a .txt file, or give --input-column."
+        )
     paths = [at for at in free if table.all(at, is_image_name)]
     numeric = [at for at in free if table.numeric(at)]
     texts = sorted(set(free) - {*paths, *numeric})
-    named = [at for at in table.named(_TEXT_NAMES) if at in free]
+    named = [at for at in table.named(TEXT_NAMES) if at in free]
     prose = [at for at in texts if table.all(at, lambda cell: len(cell.split()) > 2)]
     many = len(numeric) >= _MANY_NUMBERS or (len(numeric) > 1 and not paths and not texts)
     if kind == "signal" or (many and kind != "text" and not (kind is None and (named or prose))):
         if numeric:
             return numeric
         raise CapskitError(f"{table.shown} has no columns of numbers.")
-    choices = {"image": [paths, texts], "text": [named, prose, texts]}.get(
+    choices = {"image": [paths, texts, numeric], "text": [named, prose, texts]}.get(
         kind or "", [paths, named, prose, texts if len(numeric) < 2 else []]
     )
     found = next((each for each in choices if each), [])

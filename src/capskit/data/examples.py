@@ -20,9 +20,11 @@ _PIECE = 256
 class TableLayout:
     """How a table was read, so that the next is read alike."""
 
-    columns: tuple[str, ...] = ()
+    width: int = 0  # of the table; 0 for none
+    columns: tuple[str, ...] = ()  # the names of the inputs, if it has a header
     label_column: str = ""
     label_separator: str = ""
+    encoding: str = ""  # the user's, for later tables that are not UTF-8
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,15 +18,13 @@ log = logging.getLogger(__name__)
 Place = tuple[str, ...]  # the folders above a picture
 Role = tuple[str, str | None]  # a split, and a class
 
-_NO_CLASS = {"images", "image", "img", "imgs", "all", "unknown", "unlabeled", "unlabelled", "data"}
-
 
 def read_tree(path: Path, reading: Reading) -> Splits | None:
     if not is_tree(path):
         return None
     with open_tree(path) as tree:
         pictures = list(filter(image_files.is_image_name, tree.names))
-        roles = _roles({_place(name) for name in pictures}, path)
+        roles = _roles({_place(name) for name in pictures}, set(reading.classes), path)
         has_classes = any(label is not None for _, label in roles.values())
         listings = [name for name in tree.names if sheets.is_table_name(name)]
         asked = reading.label_column or reading.input_column
@@ -34,6 +32,10 @@ def read_tree(path: Path, reading: Reading) -> Splits | None:
             asked or not pictures or not (has_classes or reading.labels == "unneeded")
         ):
             return _read_listings(tree, listings, reading)
+        if listings and has_classes:
+            log.warning(
+                "The folders give the classes. To use %s, give --label-column.", listings[0]
+            )
         return _read_pictures(tree, pictures, roles, reading) if pictures else None
 
 
@@ -58,6 +60,8 @@ def _read_pictures(
             splits[split] = examples.take(torch.tensor(members))
             if names := [name for index in members if (name := found[index][1]) is not None]:
                 splits[split] = labels.with_names(splits[split], names, tree.root)
+    sizes = ", ".join(f"{len(each):,} {split}" for split, each in splits.items())
+    log.info("Read the images in %s: %s.", tree.root, sizes or "none")
     return splits
 
 
@@ -85,7 +89,7 @@ def _place(name: str) -> Place:
     return tuple(name.split("/")[:-1])
 
 
-def _roles(places: set[Place], source: Path) -> dict[Place, Role]:
+def _roles(places: set[Place], known: set[str], source: Path) -> dict[Place, Role]:
     """The split and class of each folder that has any."""
     below = {place: place for place in places}
     # Archives wrap their content in a folder, and a stray picture may lie beside it.
@@ -98,9 +102,17 @@ def _roles(places: set[Place], source: Path) -> dict[Place, Role]:
         below = {place: (rest[1], rest[0]) for place, rest in below.items() if len(rest) > 1}
         tops = seconds
     # A class may be called "train" too; but then its sisters are no splits, and it has no classes.
-    nested = {rest[0] for rest in below.values() if len(rest) > 1}
+    pairs = {rest[:2] for rest in below.values() if len(rest) > 1}
+    branches = collections.Counter(top for top, _ in pairs)
+    several_splits = len(set(map(named_split, tops)) - {None}) > 1
+    nested = {top for top, count in branches.items() if count > 1 or several_splits}
     if not (tops and all(map(named_split, tops))) and "train" not in map(named_split, nested):
-        return {place: ("train", label) for place, label in _classes(below, set()).items()}
+        if len(seconds) > 1 and len(tops) > 1 and len(pairs) == len(tops) * len(seconds):
+            log.warning(
+                "Taking %s as the classes, though each has the same folders: %s.",
+                *(some(sorted(tops), 3), some(sorted(seconds), 3)),
+            )
+        return {place: ("train", label) for place, label in _classes(below, known).items()}
     roles: dict[Place, Role] = {}
     for split in SPLIT_WORDS:
         folders = sorted(top for top in tops if named_split(top) == split)
@@ -109,7 +121,7 @@ def _roles(places: set[Place], source: Path) -> dict[Place, Role]:
         inside = {
             place: rest[1:] for place, rest in below.items() if list(rest[:1]) == folders != []
         }
-        known = {label for _, label in roles.values() if label is not None}
+        known = known | {label for _, label in roles.values() if label is not None}
         split = split if len(tops) > 1 else "train"
         roles |= {place: (split, label) for place, label in _classes(inside, known).items()}
     return roles
@@ -118,13 +130,9 @@ def _roles(places: set[Place], source: Path) -> dict[Place, Role]:
 def _classes(below: dict[Place, Place], known: set[str]) -> dict[Place, str | None]:
     while len(tops := _tops(below)) == 1 and not tops & known and max(map(len, below.values())) > 1:
         below = {place: rest[1:] for place, rest in below.items()}
-    if len(tops) > 1 or tops & known or any(not _is_generic(top) for top in tops if known):
+    if len(tops) > 1 or tops & known:
         return {place: rest[0] for place, rest in below.items() if rest}
     return dict.fromkeys(below)
-
-
-def _is_generic(folder: str) -> bool:
-    return folder.lower() in _NO_CLASS or named_split(folder) is not None
 
 
 def _tops(below: dict[Place, Place]) -> set[str]:

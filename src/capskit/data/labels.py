@@ -50,7 +50,9 @@ def split_cell(cell: str, separator: str) -> list[str]:
     return [name for part in cell.split(separator) if (name := part.strip())]
 
 
-def separator_in(cells: Iterable[str], asked: str | None, source: object) -> str:
+def separator_in(
+    cells: Iterable[str], asked: str | None, source: object, decimal_commas: bool
+) -> str:
     """What parts the labels within a cell; "" if each is one label."""
     if asked is not None:
         return _SEPARATOR_NAMES.get(asked.lower(), asked)
@@ -63,7 +65,8 @@ def separator_in(cells: Iterable[str], asked: str | None, source: object) -> str
             name for cell in distinct for name in set(split_cell(cell, separator))
         )
         shared = {name for name, count in uses.items() if count > 1}
-        if joined and (separator == "|" or shared & set(distinct)):
+        decimal = decimal_commas and all(re.fullmatch(r"-?\d+,\d+", cell) for cell in joined)
+        if joined and not decimal and (separator == "|" or shared & set(distinct)):
             return separator
         if joined and (shared or separator == ";"):
             raise CapskitError(
@@ -116,6 +119,8 @@ def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
         # Single letters are left out, as their case is often what is to be learned.
         if len(name) > 1 and (first := spellings.setdefault(name.casefold(), name)) != name:
             log.warning("%s has the labels %r and %r, which count as two.", source, first, name)
+    for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"}:
+        log.warning("%s has the label %r, which counts as a class like any other.", source, name)
     return classes
 
 

@@ -59,4 +59,4 @@ def _number(cell: str, mark: str) -> float:
         value = float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
         if abs(value) <= float(np.finfo(np.float32).max):
             return value
-    raise ValueError(f"{cell!r} is no number" if cell else "a number is missing")
+    raise ValueError(f"{cell[:40]!r} is no number" if cell else "a number is missing")

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from capskit.data import image_files, labels, named_arrays, store
 from capskit.data.examples import Examples, Splits, unlabelled
 from capskit.data.names import SPLIT_WORDS, split_of
 from capskit.data.reading import Reading
+from capskit.data.tree import Tree
 
 _SOURCE = "the data"
 
@@ -41,6 +44,8 @@ def _read_one(data: object, reading: Reading) -> Examples | None:
         return data
     if isinstance(data, Dataset):
         return _named_classes(_read_dataset(data, reading), getattr(data, "classes", None))
+    if isinstance(data, list) and data and all(isinstance(item, tuple) for item in data):
+        return _read_dataset(data, reading)
     if isinstance(data, tuple) and len(data) == 2:
         return _read_pair(data[0], lambda: data[1], reading)
     return _read_pair(data, lambda: None, reading) if _is_listing(data) else None
@@ -68,7 +73,7 @@ class _Inputs(Sequence[Any]):
         return item[0] if isinstance(item, tuple) else item
 
 
-def _read_dataset(data: Dataset[Any], reading: Reading) -> Examples:
+def _read_dataset(data: Dataset[Any] | list[Any], reading: Reading) -> Examples:
     if not isinstance(data, Sized | IterableDataset):
         raise CapskitError("A Dataset needs a length, or must be an IterableDataset.")
     inputs = _Inputs(list(data) if isinstance(data, IterableDataset) else data)
@@ -81,11 +86,26 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     listed = isinstance(inputs, list | _Inputs)
     if not (listed or _is_listing(inputs)) or (listed and not len(inputs)):
         raise CapskitError("The inputs should be an array or a list, with an entry per example.")
-    if not (listed and isinstance(inputs[0], Image.Image)):
+    first = inputs[0] if listed else None
+    if isinstance(first, str | os.PathLike) and image_files.is_image_name(os.fspath(first)):
+        names = [os.fspath(inputs[index]) for index in range(len(inputs))]
+        pictures = image_files.read_files(Tree(Path()), names, reading)
+    elif isinstance(first, Image.Image):
+        pictures = _decode(inputs, reading)
+    else:
         arrays = {"x": _array(inputs)}
         if (given := get_labels()) is not None:
             arrays["y"] = _array(given)
         return named_arrays.read(list(arrays), arrays.__getitem__, _SOURCE, reading)["train"]
+    if (given := get_labels()) is None or reading.labels == "ignored":
+        return pictures
+    assert pictures.rows is not None
+    return labels.with_array(unlabelled(pictures.store), _array(given), "x", "y").take(
+        pictures.rows
+    )
+
+
+def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:
     lock = threading.Lock()  # a Dataset need not be safe for threads
 
     @contextlib.contextmanager
@@ -94,10 +114,7 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
             picture = inputs[index].copy()
         yield picture
 
-    pictures = image_files.decode_all(opener, len(inputs), reading)
-    if (given := get_labels()) is None or reading.labels == "ignored":
-        return pictures
-    return labels.with_array(unlabelled(pictures.store), _array(given), "x", "y")
+    return image_files.decode_all(opener, len(inputs), reading)
 
 
 def _named_classes(examples: Examples, names: object) -> Examples:
@@ -126,6 +143,12 @@ def _array(values: Any) -> NDArray[Any]:
 
 def _stack(items: list[NDArray[Any]]) -> NDArray[Any]:
     """Signals `(steps, ...)` of different lengths are padded with NaN."""
+    worded = [item.dtype.kind in "SUO" for item in items]
+    if any(worded) and (not all(worded) or any(item.ndim for item in items)):
+        raise CapskitError(
+            "Texts and labels should be one string each, with none missing. For several labels, "
+            "give rows of zeros and ones."
+        )
     if len({item.shape for item in items}) == 1:
         return np.stack(items)
     if len({item.shape[1:] for item in items}) > 1 or {item.ndim for item in items} - {1, 2}:

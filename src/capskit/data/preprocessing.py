@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -106,6 +106,13 @@ class Preprocessing:
             index = {word: position for position, word in enumerate(self.vocabulary)}
             table = torch.tensor([index.get(word, 1) for word in examples.words], dtype=torch.int32)
             numbered = _mapped(examples, lambda piece: table[piece[:, : self.shape[0]]])
+            counts = sum(
+                piece.flatten().clamp(max=2).bincount(minlength=3) for piece in numbered.pieces()
+            )
+            _, unknown, known = cast(Tensor, counts).tolist()
+            if unknown > known and not quiet:
+                share = 100 * unknown / (unknown + known)
+                log.warning("%.0f%% of these words are not in the model's vocabulary.", share)
             return dataclasses.replace(numbered, words=self.vocabulary)
         if self.kind == "signal" and examples.shape[1] != self.channels:
             raise CapskitError(

@@ -3,12 +3,13 @@
 import logging
 import math
 import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from capskit.core.errors import CapskitError, some
 from capskit.core.settings import convert
 from capskit.data import limits
+from capskit.data.examples import TableLayout
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.text import DEFAULT_STEPS
 
@@ -20,11 +21,12 @@ LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 Size = int | str | tuple[int, ...]
 
 _MOST_LISTED = 100
+_OPTIONS = "kind size label_column input_column label_separator encoding header skip_bad"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """All but the last four are the user's options. What is None is worked out from the data."""
+    """The user's options, up to `skip_bad`, and then what the run knows."""
 
     kind: Kind | None = None
     size: tuple[int, ...] | None = None
@@ -32,14 +34,20 @@ class Reading:
     input_column: str | None = None
     label_separator: str | None = None
     encoding: str | None = None
+    header: bool | None = None
     skip_bad: bool = False
     labels: LabelUse = "optional"
     largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
     like: Preprocessing | None = None  # that of the run which gets the data
+    classes: tuple[str, ...] = ()  # and its classes
+    table: TableLayout = field(default_factory=TableLayout)  # and its training table
     faults: list[str] = field(default_factory=list)  # one message per unreadable example
 
     def __post_init__(self) -> None:
         convert("kind", self.kind, Kind | None)
+        for name in ("label_column", "input_column"):
+            if (column := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(column))
         try:
             "a".encode(self.encoding or "utf-8")
         except LookupError as error:
@@ -68,11 +76,14 @@ class Reading:
 
     def options(self) -> dict[str, Any]:
         """The user's, as far as they were given."""
-        given = {each.name: getattr(self, each.name) for each in fields(self)[:-4]}
-        return {name: value for name, value in given.items() if value not in (None, False)}
+        given = {name: getattr(self, name) for name in _OPTIONS.split()}
+        given["skip_bad"] = self.skip_bad or None
+        return {name: value for name, value in given.items() if value is not None}
 
-    def for_held_out(self) -> Self:
-        return replace(self, labels="optional") if self.labels == "needed" else self
+    def after(self, table: TableLayout, classes: tuple[str, ...]) -> Self:
+        """For data that follows the training data, and may lack its labels."""
+        labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"
+        return replace(self, labels=labels, table=table, classes=classes)
 
     def settle(self) -> None:
         """Lists what was unreadable, and stops unless that may be skipped."""

@@ -42,12 +42,13 @@ def is_table_name(name: str) -> bool:
 class Sheet:
     """`sample` has the first rows below any title; the header, if there is one, is among them."""
 
-    def __init__(self, tree: Tree, name: str, encoding: str | None) -> None:
+    def __init__(self, tree: Tree, name: str, encoding: str | None, usual: str = "") -> None:
+        """Without an `encoding`, a file that is not Unicode is taken to be in the `usual` one."""
         self.tree, self.name, self.shown = tree, name, tree.shown(name)
-        self.encoding = encoding or self._find_encoding()
+        self.encoding = encoding or self._find_encoding(usual)
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         lines = list(itertools.islice(self._lines(), _SAMPLE_ROWS))
-        self.separator = _find_separator(lines)
+        self.separator = "\0" if name.lower().endswith(".txt") else _find_separator(lines)
         # Tabs need no quoting, so their writers often leave a quotation mark as it is.
         self.quoted = self.separator not in "\t\0" or _quotes_balance(self._lines(), self.separator)
         self.sample = _below_title(list(itertools.islice(self.rows(), _SAMPLE_ROWS)))
@@ -90,7 +91,7 @@ class Sheet:
         except DAMAGE as error:
             raise CapskitError(f"Cannot read {self.shown}: {error}") from error
 
-    def _find_encoding(self) -> str:
+    def _find_encoding(self, usual: str) -> str:
         import charset_normalizer
 
         try:
@@ -111,6 +112,8 @@ class Sheet:
             raise CapskitError(f"Cannot read {self.shown}: {error}") from error
         if b"\0" not in sample and sample.decode(errors="ignore").encode() == sample:
             return "utf-8"
+        if usual:
+            return usual
         found = charset_normalizer.from_bytes(sample, cp_isolation=_LEGACY)
         best = found.best()
         # A few accents fit several code pages equally, and then the commonest is the best guess.
@@ -141,10 +144,11 @@ def _find_separator(lines: list[str]) -> str:
 
 def _quotes_balance(lines: Iterable[str], separator: str) -> bool:
     try:
-        collections.deque(csv.reader(lines, delimiter=separator, strict=True), 0)
+        rows = csv.reader(lines, delimiter=separator, strict=True)
+        # Two stray marks would pair up, and swallow the rows between them.
+        return not any(separator in cell and "\n" in cell for row in rows for cell in row)
     except csv.Error:
         return False
-    return True
 
 
 def _below_title(rows: list[Row]) -> list[Row]:
@@ -154,5 +158,7 @@ def _below_title(rows: list[Row]) -> list[Row]:
     least = min(usual, 2 if usual < 4 else 3)
     start = next((index for index, count in enumerate(filled) if count >= least), 0)
     while start < len(rows) - 1 and rows[start].cells[0].startswith("# "):
+        if filled[start] == usual:
+            break
         start += 1
     return rows[start:]

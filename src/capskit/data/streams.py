@@ -54,7 +54,7 @@ def _members(group: object) -> list[object]:
 def _is_loose_picture(given: object) -> bool:
     if not isinstance(given, str) or is_tree(Path(given)):
         return False
-    return not (sheets.is_table_name(given) or given.lower().endswith(".npz"))
+    return not (sheets.is_table_name(given) or given.lower().endswith((".npz", ".txt")))
 
 
 def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
@@ -62,7 +62,8 @@ def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
         with open_tree(Path(given)) as tree:
             if not (names := list(filter(image_files.is_image_name, tree.names))):
                 raise CapskitError(
-                    f"{given} holds no image files ({', '.join(image_files.FORMATS)})."
+                    f"{given} holds no image files ({', '.join(image_files.FORMATS)}). "
+                    "Name tables one by one."
                 )
             folders.warn_of_others(tree)
             yield from _pictures(tree, names, reading, size)

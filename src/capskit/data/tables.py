@@ -39,9 +39,9 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
     label = None if reading.labels == "ignored" else columns.label
     marks = {row.line: (row.cell(label), row.cell(columns.split)) for row in table.rows()}
     cells = {cell for cell, _ in marks.values()}
-    before = reading.like.table if reading.like else TableLayout()
-    asked = reading.label_separator or (before.label_separator if before.label_column else None)
-    separator = labels.separator_in(cells, asked, shown)
+    before = reading.table
+    asked = reading.label_separator or (before.label_separator if before.width else None)
+    separator = labels.separator_in(cells, asked, shown, table.sheet.separator == ";")
     split_of = {
         line: "train" if columns.split is None else named_split(cell)
         for line, (_, cell) in marks.items()
@@ -56,12 +56,15 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
         return True
 
     lines, examples = table.read(filter(usable, table.rows()), len(marks))
+    names = columns.names if columns.has_header else ("",) * len(columns.names)
     layout = TableLayout(
-        tuple(columns.names[at] for at in columns.inputs),
-        "" if columns.label is None else columns.names[columns.label],
+        len(names),
+        tuple(names[at] for at in columns.inputs) * columns.has_header,
+        "" if columns.label is None else names[columns.label],
         separator,
+        reading.encoding or "",
     )
-    log.info("%s", table.describe(layout))
+    log.info("%s", table.describe(separator))
     splits = {}
     for split in dict.fromkeys(split_of[line] for line in lines):
         members = [index for index, line in enumerate(lines) if split_of[line] == split]
@@ -75,11 +78,10 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
 
 
 def read_alike(tree: Tree, names: dict[str, str], reading: Reading) -> Splits:
-    """A table for each split. The others need no labels, and part them as the training one does."""
+    """A table for each split. The others are read as the training one is, and need no labels."""
     splits = read_in(tree, names["train"], reading)
     for first in list(splits.values())[:1]:
-        separator = first.table.label_separator or "none"
-        reading = dataclasses.replace(reading, label_separator=separator).for_held_out()
+        reading = dataclasses.replace(reading, label_column=None).after(first.table, first.classes)
     for split in sorted(names.keys() - {"train"}):
         for examples in read_in(tree, names[split], reading).values():
             splits[split] = examples
@@ -88,7 +90,11 @@ def read_alike(tree: Tree, names: dict[str, str], reading: Reading) -> Splits:
 
 class Table:
     def __init__(self, tree: Tree, name: str, reading: Reading) -> None:
-        self.tree, self.reading, self.sheet = tree, reading, Sheet(tree, name, reading.encoding)
+        self.tree, self.reading, self.sheet = (
+            tree,
+            reading,
+            Sheet(tree, name, reading.encoding, reading.table.encoding),
+        )
         self.columns = find_columns(self.sheet, reading)
 
     def rows(self) -> Iterator[Row]:
@@ -130,12 +136,15 @@ class Table:
         self.reading.faults.append(f"{self.sheet.shown} line {row.line}: {reason}.")
         return False
 
-    def describe(self, layout: TableLayout) -> str:
-        first, last = layout.columns[0], layout.columns[-1]
-        found = f"{self.columns.content} in {first!r}" + (f" to {last!r}" if last != first else "")
-        if layout.label_column and self.reading.labels != "ignored":
-            parted = f", parted by {layout.label_separator!r}" if layout.label_separator else ""
-            found += f"; labels in {layout.label_column!r}{parted}"
+    def describe(self, separator: str) -> str:
+        names, inputs, label = self.columns.names, self.columns.inputs, self.columns.label
+        found = f"{self.columns.content} in {names[inputs[0]]!r}"
+        found += f" to {names[inputs[-1]]!r}" * (len(inputs) > 1)
+        if label is not None and self.reading.labels != "ignored":
+            found += f"; labels in {names[label]!r}" + f", parted by {separator!r}" * bool(
+                separator
+            )
+        found += "; no header" * (not self.columns.has_header)
         dialect = f"{_SEPARATOR_NAMES[self.sheet.separator]}, {self.sheet.encoding}"
         return f"Read {self.sheet.shown} ({dialect}): {found}."
 
@@ -177,7 +186,9 @@ class Table:
             if len(found) == 1:
                 names[line] = found[0]
             else:
-                reason = f"several files are called {cell!r}" if found else f"there is no {cell!r}"
+                reason = (
+                    f"several files are called {cell!r}" if found else f"there is no {cell[:200]!r}"
+                )
                 self.refuse(Row(line, []), reason)
         examples, lines = (
             image_files.read_files(self.tree, [*names.values()], self.reading),

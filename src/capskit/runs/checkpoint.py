@@ -14,6 +14,7 @@ from capskit.core import settings
 from capskit.core.errors import CapskitError, some
 from capskit.core.task import Task
 from capskit.data.preprocessing import Preprocessing
+from capskit.data.reading import Reading
 from capskit.data.sources import Source
 from capskit.models import registry
 from capskit.models.base import Model
@@ -29,6 +30,12 @@ class Checkpoint:
     model: Model
     preprocessing: Preprocessing
     trained_on: Tensor  # fingerprints of the training examples
+
+    def reading(self, asked: Reading) -> Reading:
+        """How to read more data for this model."""
+        classes = self.model.classes if self.model.learns == "classes" else ()
+        later = asked.after(self.preprocessing.table, classes)
+        return dataclasses.replace(later, like=self.preprocessing)
 
     def header(self) -> dict[str, Any]:
         return {

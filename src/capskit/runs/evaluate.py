@@ -27,6 +27,7 @@ def evaluate(
     label_column: str | None = None,
     input_column: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
     skip_bad: bool = False,
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -43,9 +44,9 @@ def evaluate(
         input_column=input_column,
         encoding=encoding,
         skip_bad=skip_bad,
-        like=checkpoint.preprocessing,
+        header=header,
     )
-    splits = read_data(data, reading)
+    splits = read_data(data, checkpoint.reading(reading))
     split, examples = split_to_score(splits)
     training = splits.get("train") if split != "all" else None
     return report(checkpoint, admit(checkpoint, examples, split), split, training)

@@ -58,6 +58,10 @@ def given(out: Source) -> Path:
     return path.parent if path.name in _FILES and path.is_file() else path
 
 
+def newest(stem: str) -> Path:
+    return _numbered(stem, 0)
+
+
 def _numbered(stem: str, ahead: int) -> Path:
     names = (path.name for path in Path("runs").glob("*"))
     found = (re.fullmatch(rf"{re.escape(stem)}(?:-([1-9][0-9]*))?", name) for name in names)

@@ -32,6 +32,7 @@ def predict(
     label_column: str | None = None,
     input_column: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
     skip_bad: bool = False,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
@@ -42,7 +43,11 @@ def predict(
     The options for reading are those of `train`. Labels in a table are ignored.
     """
     reading = Reading(
-        label_column=label_column, input_column=input_column, encoding=encoding, skip_bad=skip_bad
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        header=header,
+        skip_bad=skip_bad,
     )
     return list(predictions(run, inputs, text, reading, poses=poses, parts=parts, device=device))
 
@@ -62,7 +67,7 @@ def predictions(
     model, preprocessing = checkpoint.model.to(where), checkpoint.preprocessing
     if preprocessing.kind == "points":
         raise CapskitError("No file format holds points. Call the model from capskit.load.")
-    reading = dataclasses.replace(reading, labels="ignored", like=preprocessing)
+    reading = checkpoint.reading(dataclasses.replace(reading, labels="ignored"))
     sentences, doubts = [text] if isinstance(text, str) else list(text), 0
     for names, examples in streams.pieces(inputs, sentences, reading, scoring_batch(model)):
         reading.settle()

@@ -117,6 +117,8 @@ def new_run(
     if labelled and "validation" not in splits:
         _warn_of_small_classes(training, validation)
     size = reading.sides(len(training.shape) - (training.kind != "text") or 1)
+    if size and training.kind == "signal" and not kind.framed and size[0] != training.shape[0]:
+        raise CapskitError("This model takes signals at their own length; leave out --size.")
     preprocessing = Preprocessing.fitted_to(
         training, recipe.crop, recipe.standardise, size, kind.framed
     )

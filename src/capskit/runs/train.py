@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, some
 from capskit.core.settings import convert
 from capskit.core.task import Batch
 from capskit.data.examples import Examples, split_to_score
@@ -50,6 +50,7 @@ def train(
     input_column: str | None = None,
     label_separator: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
     skip_bad: bool = False,
     set: Mapping[str, object] | None = None,
     seed: int | None = None,
@@ -80,9 +81,10 @@ def train(
         kind: what the inputs are: "image", "volume", "signal" or "text".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
         label_column: in a table, by name or by number from 1.
-        input_column: the column of texts or of image paths.
+        input_column: the column of texts or of image paths, or a range such as "t1:t90".
         label_separator: what parts several labels in a cell; also "space" or "none".
         encoding: that of a table.
+        header: whether a table's first row names its columns.
         skip_bad: go on without the examples that cannot be read.
         set: any settings of the model, its routing and its recipe, by name.
         seed: decides the initial weights, the validation split, order and augmentation.
@@ -111,15 +113,20 @@ def train(
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
     name, clusters = _model_name(model, parent, options), convert("clusters", clusters, int | None)
     asked = Reading(
-        kind, parse_size(size), label_column, input_column, label_separator, encoding, skip_bad
+        kind,
+        parse_size(size),
+        label_column,
+        input_column,
+        label_separator,
+        encoding,
+        header,
+        skip_bad,
     )
-    reading = _reading(asked, name, parent, folder.given(out) if resume and out else None)
+    reading = _reading(asked, name, parent, _run_to_resume(data, name, out) if resume else None)
     splits = read_training_data(data, reading)
     name = name or _DEFAULT_MODELS.get(splits["train"].kind, "compact")
 
-    named = isinstance(data, str | os.PathLike)
-    stem = f"{Path(os.path.abspath(data)).name}-{name}" if named else name
-    with folder.claim(out or None, stem, resume, overwrite) as run:
+    with folder.claim(out or None, _stem(data, name), resume, overwrite) as run:
         saved = RunState.read(run) if resume else None
         network = type(saved.checkpoint.model) if saved else registry.model_named(name)
         splits = start.usable_splits(network, splits)
@@ -132,7 +139,7 @@ def train(
             )
         checkpoint, held_out = state.checkpoint, splits.get("test")
         if test is not None:
-            alike = dataclasses.replace(reading, labels="optional", like=checkpoint.preprocessing)
+            alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))
             held_out = split_to_score(read_data(test, alike))[1]
         training, validation = start.training_and_validation(
             network, splits, state.recipe, state.seed
@@ -170,6 +177,8 @@ def _model_name(
 ) -> str | None:
     """None, where the data is to decide."""
     if "backbone" in options:
+        if parent:
+            raise CapskitError("--init keeps that run's network; leave out --backbone.")
         if asked not in (None, "compact", "pretrained"):
             raise CapskitError(f"--backbone brings its own model; leave out --model {asked}.")
         asked = "pretrained"
@@ -180,12 +189,24 @@ def _model_name(
     return name
 
 
+def _stem(data: Data, name: str) -> str:
+    named = isinstance(data, str | os.PathLike)
+    return f"{Path(os.path.abspath(data)).name}-{name}" if named else name
+
+
+def _run_to_resume(data: Data, name: str | None, out: Source | None) -> Path | None:
+    """Which model is the default depends on the data, and that is not read yet."""
+    names = [name] if name else ["compact", *_DEFAULT_MODELS.values()]
+    runs = [folder.given(out)] if out else [folder.newest(_stem(data, each)) for each in names]
+    return next((run for run in runs if (run / folder.RESUME).is_file()), None)
+
+
 def _reading(
     asked: Reading, name: str | None, parent: Checkpoint | None, resumed: Path | None
 ) -> Reading:
     """What was asked, over how a resumed run read its data, or what a parent needs."""
     before: dict[str, Any] = {}
-    if resumed and (resumed / folder.RESUME).is_file():
+    if resumed:
         saved = RunState.read(resumed)
         name, before = registry.name_of(saved.checkpoint.model), saved.reading
     elif parent and asked.size:
@@ -213,9 +234,10 @@ def _announce(state: RunState, training: Examples, validation: int, run: Path) -
     model, kind = state.checkpoint.model, training.kind
     shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
     noun, count = "scenes" if kind == "points" else f"{kind}s", f"{len(model.classes):,}"
-    aim = {"classes": f"in {count} classes", "clusters": f"for {count} clusters"}.get(
-        model.learns, "with no labels read"
-    )
+    aim = {
+        "classes": f"in {count} classes ({some(map(repr, model.classes), 4)})",
+        "clusters": f"for {count} clusters",
+    }.get(model.learns, "with no labels read")
     lines = [
         f"Data: {len(training):,} training and {validation:,} validation {noun}, "
         f"{describe(training.shape, kind)}, {aim}{', several for each' * model.task.several}."
