@@ -4,12 +4,11 @@
 // terms are taken less their value outside, which is added once for all parts. They are then exactly
 // zero there, so spare lanes need no mask. Threads divide the examples.
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <vector>
 
 #include "cpu/runtime.h"
-#include "rendering/bilinear.h"
+#include "rendering/footprint.h"
 
 namespace capskit {
 namespace {
@@ -58,37 +57,6 @@ Cells to_cells(const Sizes& sizes, const float* templates) {
 CAPSKIT_INLINE Vector load(const float* from) { return Pack<1>::load(from).part[0]; }
 CAPSKIT_INLINE void add(float* to, Vector values) { Pack<1>{load(to) + values}.store(to); }
 
-CAPSKIT_INLINE Integers whole(Vector values) { return __builtin_convertvector(values, Integers); }
-
-template <std::size_t... L>
-CAPSKIT_INLINE Vector counting(std::index_sequence<L...>) { return Vector{float(L)...}; }
-CAPSKIT_INLINE Vector lanes() { return counting(Lanes{}); }
-
-// One coordinate of a template, in cells, as a function of a pixel's column and row.
-struct Axis {
-  float per_column, per_row, start, end;  // the template lies between 0 and end
-
-  // Narrows the columns [first, last] of some rows to those on the template. NaN narrows nothing.
-  CAPSKIT_INLINE void narrow(Vector rows, Vector& first, Vector& last) const {
-    const Vector at_zero = per_row * rows + start;
-    if (std::abs(per_column) < 1e-12f) {
-      last = select((at_zero > 0) & (at_zero < end), last, Vector{} - 1);
-      return;
-    }
-    Vector enters = -at_zero / per_column, leaves = (end - at_zero) / per_column;
-    if (per_column < 0) std::swap(enters, leaves);
-    first = select(enters > first, enters, first);
-    last = select(leaves < last, leaves, last);
-  }
-};
-
-// A vector of pixels, side by side in one row.
-struct Run {
-  Points points;
-  Index at;
-  float column, row;
-};
-
 template <Mode kMode>
 class Worker {
  public:
@@ -96,7 +64,7 @@ class Worker {
       : sizes_(sizes), inputs_(inputs), cells_(cells), pitch_(sizes.width + kLanes),
         plane_(sizes.height * pitch_), canvas_(sizes.planes() * plane_),
         target_(sizes.channels * plane_), outside_(target_.size()), colour_sums_(sizes.channels),
-        runs_(sizes.height * ceil_div(sizes.width, kLanes)) {}
+        footprint_(sizes.height, sizes.width, pitch_) {}
 
   void forward(Index example, float* out) {
     read_target(example);
@@ -206,49 +174,13 @@ class Worker {
       out.presence[example * sizes_.parts + part] += shared;
   }
 
-  // The length of a pixel, where the canvas runs from -1 to 1.
-  static float spacing(Index pixels) { return 2.f / std::max<Index>(pixels - 1, 1); }
-
-  Axis axis(const float* row, Index texels) const {
-    const float half = (texels - 1) / 2.f;
-    return {half * row[0] * spacing(sizes_.width), half * row[1] * spacing(sizes_.height),
-            half * (row[2] - row[0] - row[1] + 1) + 1, texels + 1.f};
-  }
-
-  // Calls visit(points, offset in a plane, columns, row) for the pixels under a part. In one loop,
-  // each step would wait for the one before; in three, the processor overlaps many vectors.
+  // Calls visit(points, offset in a plane, columns, row) for the pixels under a part.
   template <class Visit>
   CAPSKIT_INLINE void for_each_vector(Index pair, Visit visit) {
-    const Axis across = axis(inputs_.inverse + 6 * pair, sizes_.columns);
-    const Axis down = axis(inputs_.inverse + 6 * pair + 3, sizes_.rows);
-    Run *const runs = runs_.data(), *end = runs;
-    for (Index top = 0; top < sizes_.height; top += kLanes) {
-      Vector first{}, last = first + float(sizes_.width - 1);
-      across.narrow(lanes() + float(top), first, last);
-      down.narrow(lanes() + float(top), first, last);
-      const Integers from = whole(select(first <= last, first, Vector{}));
-      const Integers to = whole(select(first <= last, last, Vector{} - 1));
-      for (Index k = 0; k < std::min<Index>(kLanes, sizes_.height - top); ++k)
-        for (Index column = from[k]; column <= to[k]; column += kLanes, ++end)
-          end->at = (top + k) * pitch_ + column, end->column = column, end->row = top + k;
-    }
-    for (Run* run = runs; run < end; ++run) locate(across, down, *run);
-    for (const Run* run = runs; run < end; ++run)
+    const float* const inverse = inputs_.inverse + 6 * pair;
+    const Run* const end = footprint_.find(inverse, sizes_.rows, sizes_.columns);
+    for (const Run* run = footprint_.runs.data(); run < end; ++run)
       visit(run->points, run->at, lanes() + run->column, run->row);
-  }
-
-  CAPSKIT_INLINE void locate(const Axis& across, const Axis& down, Run& run) const {
-    const Vector columns = lanes() + run.column;
-    Vector x = across.per_column * columns + (across.per_row * run.row + across.start);
-    Vector y = down.per_column * columns + (down.per_row * run.row + down.start);
-    const Integers inside = (x > 0) & (x < across.end) & (y > 0) & (y < down.end);
-    x = select(inside, x, Vector{}), y = select(inside, y, Vector{});
-    const Vector left = __builtin_convertvector(whole(x), Vector);
-    const Vector top = __builtin_convertvector(whole(y), Vector);
-    const Vector cell = select(inside, top * across.end + left + float(kLanes), lanes());
-    const Integers bytes = whole(cell) * std::int32_t{sizeof(Cell)};
-    std::memcpy(run.points.cell, &bytes, sizeof bytes);
-    run.points.right = x - left, run.points.down = y - top;
   }
 
   void differentiate(Index pair, const Cell* cells, Cell* cell_gradients, const Gradients& out) {
@@ -312,7 +244,7 @@ class Worker {
   std::vector<float> canvas_;  // the sums, or their gradient
   std::vector<float> target_, outside_;  // the latter is its density about a mean of 0
   std::vector<Vector> colour_sums_;
-  std::vector<Run> runs_;
+  Footprint footprint_;
 };
 
 template <class Body>
