@@ -306,3 +306,7 @@ def test_a_later_table_keeps_the_encoding_and_must_have_the_columns():
     assert read_data("t.csv", Reading().after(first.table, ()))["train"].classes == ("łódź",)
     with pytest.raises(CapskitError, match=r"lacks columns .*'a'"):
         read("b,c,label\n1,2,x\n", table=first.table)
+
+
+def test_a_missing_label_costs_no_row_where_none_are_needed():
+    assert len(read("text,label\na,b\nc,\n", labels="unneeded")) == 2

@@ -47,6 +47,8 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
         for line, (_, cell) in marks.items()
     }
     labelled = {split_of[line] for line, (cell, _) in marks.items() if cell}
+    if reading.labels == "unneeded" and "" in cells:  # labels must not decide what is trained on
+        labelled.clear()
 
     def usable(row: Row) -> bool:
         if split_of[row.line] is None:

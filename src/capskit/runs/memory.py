@@ -9,6 +9,8 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch
+from capskit.data.examples import Examples
+from capskit.data.preprocessing import Preprocessing
 from capskit.models.base import Model
 
 # A weight, its gradient, two moments and the best so far; and most of that twice more to save it.
@@ -43,6 +45,14 @@ def require_room_for_weights(model: Model, device: torch.device) -> float:
             "model such as --model compact."
         )
     return needed
+
+
+def largest(training: Examples, preprocessing: Preprocessing) -> Batch:
+    """One example, or a stand-in of the length of the longest."""
+    x, target = training.batch(slice(1))
+    if training.kind in ("text", "signal"):
+        return Batch(torch.ones(1, *training.shape, dtype=x.dtype), target)
+    return Batch(preprocessing.crop(x), target)
 
 
 def require_room_for_steps(model: Model, example: Batch, batch: int, device: torch.device) -> None:

@@ -7,17 +7,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from capskit.core.errors import CapskitError, some
 from capskit.core.settings import convert
-from capskit.core.task import Batch
 from capskit.data.examples import Examples, split_to_score
 from capskit.data.preprocessing import describe
 from capskit.data.reading import Kind, Reading, Size, parse_size
 from capskit.data.sources import Data, Source, read_data, read_training_data
 from capskit.models import registry
-from capskit.runs import folder, memory, start
+from capskit.runs import folder, memory, request, start
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
@@ -26,8 +23,6 @@ from capskit.runs.loop import Loop, Progress
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
-
-_DEFAULT_MODELS = {"signal": "sequence", "text": "sequence", "points": "constellation"}
 
 
 def train(
@@ -106,12 +101,15 @@ def train(
         start.checked_seed(seed),
     )
     backbone = None if backbone is None else os.fspath(backbone)
-    options = _merge(
+    options = request.merge(
         set or {}, batch_size=batch_size, lr=lr, backbone=backbone, balance=balance or None
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)
-    name, clusters = _model_name(model, parent, options), convert("clusters", clusters, int | None)
+    name, clusters = (
+        request.model_name(model, parent, options),
+        convert("clusters", clusters, int | None),
+    )
     asked = Reading(
         kind,
         parse_size(size),
@@ -122,11 +120,13 @@ def train(
         header,
         skip_bad,
     )
-    reading = _reading(asked, name, parent, _run_to_resume(data, name, out) if resume else None)
+    reading = request.reading(
+        asked, name, parent, request.run_to_resume(data, name, out) if resume else None
+    )
     splits = read_training_data(data, reading)
-    name = name or _DEFAULT_MODELS.get(splits["train"].kind, "compact")
+    name = name or request.DEFAULT_MODELS[splits["train"].kind]
 
-    with folder.claim(out or None, _stem(data, name), resume, overwrite) as run:
+    with folder.claim(out or None, request.stem(data, name), resume, overwrite) as run:
         saved = RunState.read(run) if resume else None
         network = type(saved.checkpoint.model) if saved else registry.model_named(name)
         splits = start.usable_splits(network, splits)
@@ -154,7 +154,7 @@ def train(
             shown = shown[0].unlabelled(), validation.unlabelled()
         batch = min(state.recipe.batch_size, len(training))
         memory.require_room_for_steps(
-            checkpoint.model, _largest(shown[0], checkpoint), batch, where
+            checkpoint.model, memory.largest(shown[0], checkpoint.preprocessing), batch, where
         )
         Loop(state, *shown, run, where, progress).fit()
         log.info("Saved %s.", run / folder.MODEL)
@@ -163,71 +163,6 @@ def train(
         result = report(checkpoint, held_out, "test", splits["train"])
         folder.append_metrics(run, result)
         return result
-
-
-def _merge(options: Mapping[str, object], **shorthands: object) -> dict[str, object]:
-    given = {name: value for name, value in shorthands.items() if value is not None}
-    for name in given.keys() & options.keys():
-        raise CapskitError(f"{name} is given twice, as its own option and with --set.")
-    return {**options, **given}
-
-
-def _model_name(
-    asked: str | None, parent: Checkpoint | None, options: Mapping[str, object]
-) -> str | None:
-    """None, where the data is to decide."""
-    if "backbone" in options:
-        if parent:
-            raise CapskitError("--init keeps that run's network; leave out --backbone.")
-        if asked not in (None, "compact", "pretrained"):
-            raise CapskitError(f"--backbone brings its own model; leave out --model {asked}.")
-        asked = "pretrained"
-    if parent is None:
-        return asked
-    if asked not in (None, name := registry.name_of(parent.model)):
-        raise CapskitError(f"The --init run is a {name} model, not {asked}; leave out --model.")
-    return name
-
-
-def _stem(data: Data, name: str) -> str:
-    named = isinstance(data, str | os.PathLike)
-    return f"{Path(os.path.abspath(data)).name}-{name}" if named else name
-
-
-def _run_to_resume(data: Data, name: str | None, out: Source | None) -> Path | None:
-    """Which model is the default depends on the data, and that is not read yet."""
-    names = [name] if name else ["compact", *_DEFAULT_MODELS.values()]
-    runs = [folder.given(out)] if out else [folder.newest(_stem(data, each)) for each in names]
-    return next((run for run in runs if (run / folder.RESUME).is_file()), None)
-
-
-def _reading(
-    asked: Reading, name: str | None, parent: Checkpoint | None, resumed: Path | None
-) -> Reading:
-    """What was asked, over how a resumed run read its data, or what a parent needs."""
-    before: dict[str, Any] = {}
-    if resumed:
-        saved = RunState.read(resumed)
-        name, before = registry.name_of(saved.checkpoint.model), saved.reading
-    elif parent and asked.size:
-        raise CapskitError("--init keeps that run's preprocessing; leave out --size.")
-    elif parent and parent.preprocessing.kind == "image":
-        before = {"size": parent.preprocessing.frame}
-    network, options = registry.model_named(name or "compact"), before | asked.options()
-    options["size"] = parse_size(options.get("size"))
-    return Reading(
-        **options,
-        labels="needed" if network.learns == "classes" else "unneeded",
-        largest_side=network.largest_side,
-    )
-
-
-def _largest(training: Examples, checkpoint: Checkpoint) -> Batch:
-    """One example, or a stand-in of the length of the longest."""
-    x, target = training.batch(slice(1))
-    if training.kind in ("text", "signal"):
-        return Batch(torch.ones(1, *training.shape, dtype=x.dtype), target)
-    return Batch(checkpoint.preprocessing.crop(x), target)
 
 
 def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
