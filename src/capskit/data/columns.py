@@ -196,7 +196,8 @@ def _inputs(table: _Table, free: list[int], label: int | None, reading: Reading)
     kind = reading.expected_kind
     # An identifier is no input, unless it is all there is: then it names a picture.
     free = [at for at in free if at not in table.ids or table.all(at, is_image_name)] or free
-    if kind == "text" and label is None and not table.has_header and len(free) > 1:
+    named = [at for at in table.named(TEXT_NAMES) if at in free]
+    if kind == "text" and label is None and not named and len(free) > 1:
         raise CapskitError(
             f"The rows of {table.shown} may be texts with commas, or several columns. Put the "
             "texts in quotation marks or in a .txt file, or give --input-column."
@@ -204,7 +205,6 @@ def _inputs(table: _Table, free: list[int], label: int | None, reading: Reading)
     paths = [at for at in free if table.all(at, is_image_name)]
     numeric = [at for at in free if table.numeric(at)]
     texts = sorted(set(free) - {*paths, *numeric})
-    named = [at for at in table.named(TEXT_NAMES) if at in free]
     prose = [at for at in texts if table.all(at, lambda cell: len(cell.split()) > 2)]
     many = len(numeric) >= _MANY_NUMBERS or (len(numeric) > 1 and not paths and not texts)
     if kind == "signal" or (many and kind != "text" and not (kind is None and (named or prose))):
