@@ -310,3 +310,7 @@ def test_a_later_table_keeps_the_encoding_and_must_have_the_columns():
 
 def test_a_missing_label_costs_no_row_where_none_are_needed():
     assert len(read("text,label\na,b\nc,\n", labels="unneeded")) == 2
+
+
+def test_a_row_that_counts_its_columns_is_kept():
+    assert len(read("5,0,7\n1,2,3\n", label_column=1)) == 2

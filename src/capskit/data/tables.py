@@ -100,7 +100,7 @@ class Table:
         self.columns = find_columns(self.sheet, reading)
 
     def rows(self) -> Iterator[Row]:
-        header = list(self.columns.names)  # tables that were joined repeat it
+        header = list(self.columns.names) * self.columns.has_header  # joined tables repeat it
         rows = self.sheet.rows()
         return (row for row in rows if row.line >= self.columns.first_line and row.cells != header)
 
