@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/capskit train digits --epochs 12 --out runs/demo --overwrite
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -2,6 +2,8 @@ import os
 
 # Compiled graphs on disk would outlive an edit to an operator's fake or backward.
 os.environ.setdefault("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
+    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 import pytest
 import torch
@@ -24,7 +26,10 @@ def isolated(tmp_path, monkeypatch):
 def instruction_set(request, monkeypatch):
     monkeypatch.setenv("CAPSKIT_ISA", request.param)
     assert native.instruction_set() == request.param
-    return request.param
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)  # or no kernel would have to divide its work
+    yield request.param
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=["auto", "reference"])

@@ -44,7 +44,8 @@ def turntable():
     ],
 )
 def test_a_result_stands_beside_the_published_one(name, model, figure, bars, command):
-    status, out, err = command("reproduce", name, "--data", bars, "--out", "out", "--epochs", 1)
+    Path("bars").symlink_to(bars)  # a long path would wrap in the table
+    status, out, err = command("reproduce", name, "--data", "bars", "--out", "out", "--epochs", 1)
     ours, published, control = out.splitlines()[1:4]
     assert status == 0
     assert f"{capskit.evaluate(f'out/{model}', bars)['accuracy']:.2%}" in ours
