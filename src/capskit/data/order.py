@@ -33,15 +33,20 @@ def epoch_order(count: int, seed: int, epoch: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng([seed, _ORDER, epoch]).permutation(count))
 
 
+def shuffled(examples: Examples, seed: int, most: int | None = None) -> Examples:
+    """All of them, or a random sample of `most`."""
+    return examples.take(epoch_order(len(examples), seed, 0)[:most])
+
+
 def balanced_order(strata: Tensor, seed: int, epoch: int) -> Tensor:
     """As many indices as there are examples, with every stratum equally often."""
     rng = np.random.default_rng([seed, _ORDER, epoch])
     _, stratum, counts = np.unique(strata.numpy(), return_inverse=True, return_counts=True)
     # Evenly spaced draws over shuffled examples: none is taken more often than it must be.
-    shuffled = np.lexsort((rng.random(len(stratum)), stratum))
-    ends = np.cumsum(1 / counts[stratum[shuffled]])
+    grouped = np.lexsort((rng.random(len(stratum)), stratum))
+    ends = np.cumsum(1 / counts[stratum[grouped]])
     places = (np.arange(len(ends)) + rng.random()) * ends[-1] / len(ends)
-    return torch.from_numpy(rng.permutation(shuffled[np.searchsorted(ends[:-1], places)]))
+    return torch.from_numpy(rng.permutation(grouped[np.searchsorted(ends[:-1], places)]))
 
 
 def epoch_draws(count: int, width: int, seed: int, epoch: int) -> Tensor:

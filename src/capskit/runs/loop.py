@@ -98,10 +98,8 @@ class Loop:
             self.model.load_state_dict(self.state.best)
         self.model.eval()
         if self.model.fit_examples:
-            some = order.epoch_order(len(self.training), self.state.seed, 0)[
-                : self.model.fit_examples
-            ]
-            self.model.finish(self.plain_batches(self.training.take(some)))
+            sample = order.shuffled(self.training, self.state.seed, self.model.fit_examples)
+            self.model.finish(self.plain_batches(sample))
         if self.model.learns != "classes":
             self.keep_validation(
                 score(self.model, self.validation.take(slice(self.at.validation_size)))

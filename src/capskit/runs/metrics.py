@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
-from capskit.data.order import epoch_order
+from capskit.data.order import epoch_order, shuffled
 from capskit.models.base import Model
 from capskit.runs.scoring import Scored, score
 
@@ -59,7 +59,7 @@ def _of_classes(scored: Scored, classes: tuple[str, ...]) -> dict[str, Any]:
 def probe_sample(training: Examples) -> Examples | None:
     if not training.classes or training.several:
         return None
-    return training.take(epoch_order(len(training), 0, 0)[:PROBE_EXAMPLES])
+    return shuffled(training, 0, PROBE_EXAMPLES)
 
 
 def matched(groups: Tensor, labels: Tensor) -> int:

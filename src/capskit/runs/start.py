@@ -14,7 +14,7 @@ from capskit.core import settings
 from capskit.core.errors import CapskitError, some
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples, Splits
-from capskit.data.order import epoch_order, hold_out
+from capskit.data.order import hold_out, shuffled
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.reading import Reading
 from capskit.models import registry
@@ -70,7 +70,7 @@ def training_and_validation(
 ) -> tuple[Examples, Examples]:
     if "validation" in splits:
         given = splits["validation"]  # shuffled, as a short run scores only the first examples
-        return splits["train"], given.take(epoch_order(len(given), seed, 0))
+        return splits["train"], shuffled(given, seed)
     sizes = recipe.validation, recipe.max_validation
     return hold_out(splits["train"], *sizes, seed, stratified=kind.learns == "classes")
 
@@ -149,7 +149,7 @@ def new_run(
 
 
 def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -> Iterator[Batch]:
-    sample = training.take(epoch_order(len(training), seed, 0)[:_INITIAL_EXAMPLES])
+    sample = shuffled(training, seed, _INITIAL_EXAMPLES)
     yield from preprocessing.conform(sample, quiet=True).batches(32, torch.device("cpu"))
 
 
