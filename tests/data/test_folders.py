@@ -159,3 +159,10 @@ def test_a_damaged_zip_gives_data_or_a_clear_error():
         with contextlib.suppress(CapskitError):
             outcomes.add(read_data(path)["train"].shape)
     assert outcomes == {(1, 12, 12)}
+
+
+def test_a_copy_of_the_classes_among_them_gets_a_warning(caplog):
+    write_pictures("flowers")
+    write_pictures("flowers/flowers")
+    assert "flowers" in read_data("flowers")["train"].classes
+    assert "'flowers' counts as a class, but seems to hold the others again" in caplog.text

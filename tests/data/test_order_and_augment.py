@@ -71,8 +71,23 @@ def test_flips_mirror_left_and_right():
 
 def test_brightness_and_contrast_by_hand():
     draws = torch.zeros(1, DRAWS)
-    draws[0, 5:] = torch.tensor([-1, 1])
+    draws[0, 5:7] = torch.tensor([-1, 1])
     changed = augment(
         torch.tensor([[[[0.3, 0.7]]]]), draws, Augmentation(brightness=0.1, contrast=0.5)
     )
     assert changed.flatten().tolist() == pytest.approx([0.1, 0.7])
+
+
+def test_an_erased_patch_gets_the_mean_colour():
+    image, draws = torch.rand(1, 3, 8, 12), torch.zeros(1, DRAWS)
+    draws[0, 7:] = torch.tensor([-0.5, 0.5])
+    expected = image.clone()
+    expected[..., :4, 6:] = image.mean((2, 3), keepdim=True)
+    assert_close(augment(image, draws, Augmentation(erase=0.5)), expected)
+
+
+def test_what_comes_into_view_may_mirror_the_image():
+    row, draws = torch.tensor([[[[1.0, 2, 3, 4]]]]), torch.zeros(1, DRAWS)
+    draws[0, 0] = 0.99
+    limits = Augmentation(shift=0.5, whole_pixels=True, reflect=True)
+    assert augment(row, draws, limits).flatten().tolist() == [3, 4, 4, 3]

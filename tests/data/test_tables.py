@@ -314,3 +314,62 @@ def test_a_missing_label_costs_no_row_where_none_are_needed():
 
 def test_a_row_that_counts_its_columns_is_kept():
     assert len(read("5,0,7\n1,2,3\n", label_column=1)) == 2
+
+
+def later(content, first, **options):
+    Path("later.csv").write_text(content)
+    return read_data("later.csv", Reading(**options).after(first.table, first.classes))["train"]
+
+
+def test_a_column_for_each_class():
+    table = "id,comment,rude,wrong\n7,a b c,1,1\n8,d e f,0,0\n9,g h i,0,1\n"
+    for options in ({}, {"label_column": "rude:wrong"}):
+        assert labels_of(first := read(table, **options)) == ["rude+wrong", "", "wrong"]
+    assert labels_of(later("wrong,comment,rude\n1,a b c,0\n", first)) == ["wrong"]
+    assert not later("comment\na b c\n", first).classes
+    with pytest.raises(CapskitError, match="line 5: its labels are not all 0 or 1"):
+        read(table + "10,j k l,-1,0\n")
+
+    names = [path.stem for path in write_pictures("images", 2)]
+    pictures = read(f"image_id,healthy,rust\n{names[0]},0,1\n{names[1]},1,0\n")
+    assert (pictures.kind, pictures.several) == ("image", False)
+    assert labels_of(pictures) == ["rust", "healthy"]
+
+
+def test_all_of_an_images_pixels_in_one_cell():
+    images, kinds = draw_bars(6, 0)
+    cells = [" ".join(map(str, image.ravel())) for image in images]
+    found = read(written([["emotion", "pixels"], *zip(kinds, cells, strict=True)]))
+    assert np.array_equal(found.inputs[:, 0], images)
+    assert labels_of(found) == list(map(str, kinds))
+
+
+def test_a_table_with_none_of_the_training_columns_is_refused():
+    first = read(written(NUMBERS))
+    with pytest.raises(CapskitError, match=r"lacks columns.*'a', 'b', 'c'.*--input-column"):
+        later("rating\n1\n2\n", first)
+    assert later("x1,x2,x3\n1,2,3\n", first).shape == first.shape
+
+
+def test_a_label_that_is_spelt_otherwise_is_no_input():
+    first = read("".join(f"0.{n},0.5{n},0.7{n},{n % 2}.000e+00\n" for n in range(8)))
+    assert later("0.1,0.2,0.3,0\n0.4,0.5,0.6,1\n", first).shape == first.shape == (3, 1)
+
+
+def test_times_and_subjects_are_no_inputs(caplog):
+    rows = [[1e9 + n, 3, n / 7, n / 3, "ab"[n > 3]] for n in range(8)]
+    assert read(written([["timestamp", "subject", "x", "z", "label"], *rows])).shape == (2, 1)
+    assert "cut that into windows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "warning"),
+    [
+        (["0", "0.0", "1"], "'0' and '0.0', which count as two"),
+        (["clear", "clear water", "clear road", "road clear"], "--label-separator space"),
+    ],
+)
+def test_labels_that_may_be_meant_otherwise(cells, warning, caplog):
+    rows = [["text", "tags"], *(["some words", cell] for cell in cells)]
+    assert labels_of(read(written(rows))) == cells
+    assert warning in caplog.text

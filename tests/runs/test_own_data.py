@@ -52,12 +52,11 @@ def test_colour_photos_in_folders(command):
         path.parent.mkdir(parents=True, exist_ok=True)
         colours = rng.integers(0, 130, 3) + bar[..., None] // 2
         Image.fromarray(colours.astype("u1")).resize((224, 224)).save(path)
-    status, out, err = command(
-        "train", "photos", "--epochs", 8, "--batch-size", 16, "--size", 24, "--out", "run", "--json"
-    )
+    status, out, err = command("train", "photos", "--epochs", 25, "--out", "run", "--json")
+    control = capskit.train("photos", model="cnn", epochs=25)["accuracy"]
     assert (status, json.loads(out)) == (0, capskit.evaluate("run", "photos"))
-    assert json.loads(out)["accuracy"] > 0.85
-    assert "24x24 colour, in 2 classes" in err
+    assert json.loads(out)["accuracy"] > max(0.85, control - 0.1)
+    assert "64x64 colour, in 2 classes" in err
     assert RunState.read(Path("run")).recipe.augmentation.flip
     found = capskit.predict("run", "photos/test")
     right = [each["label"] == Path(each["input"]).parent.name for each in found]
@@ -180,6 +179,8 @@ def test_what_will_not_fit_is_refused_with_an_estimate(monkeypatch):
     with pytest.raises(CapskitError, match=r"need about [\d,.]+ GB.*8\.0 GB.*--size"):
         capskit.train(data, model="capsnet", batch_size=128, out="run")
     monkeypatch.setattr(memory, "available", lambda device: 1e9)
+    with pytest.raises(CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*--batch-s"):
+        capskit.train(data, batch_size=128, out="run")
     with pytest.raises(CapskitError, match=r"Batches of 300.*--batch-size \d+"):
         capskit.train((data[0], data[1] % 2), batch_size=300, out="run")
     assert not Path("run").exists()

@@ -41,7 +41,9 @@ class Augmentation:
     whole_pixels: bool = False  # shift by whole pixels, which does not blur
     brightness: float = 0.0  # added to every value
     contrast: float = 0.0  # as a share of each value's distance from its image's mean
+    erase: float = 0.0  # the side of a patch that is blanked, as a share of the image's
+    reflect: bool = False  # what comes into view mirrors the image, where otherwise it is black
 
     def __post_init__(self) -> None:
-        require_range(self, ("shift", "zoom", "brightness", "contrast"), 0, 0.9)
+        require_range(self, ("shift", "zoom", "brightness", "contrast", "erase"), 0, 0.9)
         require_range(self, ("rotate",), 0, 180)

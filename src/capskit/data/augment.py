@@ -8,19 +8,18 @@ from torch import Tensor
 
 from capskit.core.task import Augmentation
 
-DRAWS = 7
+DRAWS = 9
 
 
 def augment(images: Tensor, draws: Tensor, limits: Augmentation) -> Tensor:
-    """Changes `(batch, channels, H, W)` images as `draws` `(batch, DRAWS)`, in [-1, 1), decide.
-
-    What comes into view is zero.
-    """
+    """Changes `(batch, channels, H, W)` images as `draws` `(batch, DRAWS)`, in [-1, 1), decide."""
     if limits.brightness or limits.contrast:
-        lighter, stronger = draws[:, 5:, None, None, None].unbind(1)
+        lighter, stronger = draws[:, 5:7, None, None, None].unbind(1)
         from_mean = images - images.mean((1, 2, 3), keepdim=True)
         change = limits.brightness * lighter + limits.contrast * stronger * from_mean
         images = (images + change).clamp(0, 1)
+    if limits.erase:
+        images = _erase(images, draws[:, 7:], limits.erase)
     if not (limits.shift or limits.zoom or limits.rotate or limits.flip):
         return images
     height, width = images.shape[2:]
@@ -42,4 +41,15 @@ def augment(images: Tensor, draws: Tensor, limits: Augmentation) -> Tensor:
     matrix = torch.stack([torch.stack(row, 1) for row in rows], 1)
     grid = F.affine_grid(matrix, list(images.shape), align_corners=False)
     on_pixels = limits.whole_pixels and not (limits.zoom or limits.rotate)
-    return F.grid_sample(images, grid, "nearest" if on_pixels else "bilinear", align_corners=False)
+    modes = "nearest" if on_pixels else "bilinear", "reflection" if limits.reflect else "zeros"
+    return F.grid_sample(images, grid, *modes, align_corners=False)
+
+
+def _erase(images: Tensor, centres: Tensor, share: float) -> Tensor:
+    """Gives a patch about each of `centres` `(batch, 2)` the image's mean colour."""
+    rows, columns = (
+        ((2 * torch.arange(side).to(centre) + 1) / side - 1 - centre[:, None]).abs() < share
+        for side, centre in zip(images.shape[2:], centres.T, strict=True)
+    )
+    patch = rows[:, None, :, None] & columns[:, None, None]
+    return images.mean((2, 3), keepdim=True).where(patch, images)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from capskit.core.task import Batch, InputKind, real_steps
@@ -43,6 +44,7 @@ class Examples:
     kind: InputKind = "image"
     rows: Tensor | None = None  # (count,) of the store; None for all
     words: tuple[str, ...] = ()
+    names: NDArray[np.object_] | None = None  # (count,): each one's file, or how its text begins
     table: TableLayout = field(default_factory=TableLayout)
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
@@ -70,7 +72,14 @@ class Examples:
     def take(self, indices: Tensor | slice) -> Self:
         views = {axis: degrees[indices] for axis, degrees in self.views.items()}
         rows = (torch.arange(len(self)) if self.rows is None else self.rows)[indices]
-        return dataclasses.replace(self, rows=rows, labels=self.labels[indices], views=views)
+        places = indices if isinstance(indices, slice) else indices.numpy()
+        names = None if self.names is None else self.names[places]
+        return dataclasses.replace(
+            self, rows=rows, labels=self.labels[indices], names=names, views=views
+        )
+
+    def named(self, names: Sequence[str]) -> Self:
+        return dataclasses.replace(self, names=np.array(names, object))
 
     def pieces(self) -> Iterator[Tensor]:
         """The inputs as they are stored, a few at a time."""

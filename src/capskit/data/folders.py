@@ -67,6 +67,7 @@ def _read_pictures(
 
 def _read_listings(tree: Tree, listings: list[str], reading: Reading) -> Splits:
     """The uppermost tables: the only one, or one for each split that their names speak of."""
+    listings = [name for name in listings if "submission" not in name.lower()] or listings
     depth = min(name.count("/") for name in listings)
     listings = [name for name in listings if name.count("/") == depth]
     by_split = collections.defaultdict(list)
@@ -76,7 +77,9 @@ def _read_listings(tree: Tree, listings: list[str], reading: Reading) -> Splits:
         return tables.read_in(tree, listings[0], reading)
     if "train" not in by_split or any(len(by_split.get(split, ())) > 1 for split in SPLIT_WORDS):
         raise CapskitError(
-            f"{tree.root} has several tables: {some(listings)}. Give one, and another with --test."
+            f"{tree.root} has several tables: {some(listings)}. "
+            + "Unzip it. " * tree.root.is_file()
+            + "Give one, and another with --test."
         )
     if unused := by_split.pop(None, None):
         log.info("Not used from %s: %s.", tree.root, some(unused))
@@ -130,6 +133,10 @@ def _roles(places: set[Place], known: set[str], source: Path) -> dict[Place, Rol
 def _classes(below: dict[Place, Place], known: set[str]) -> dict[Place, str | None]:
     while len(tops := _tops(below)) == 1 and not tops & known and max(map(len, below.values())) > 1:
         below = {place: rest[1:] for place, rest in below.items()}
+    nested = {rest[:2] for rest in below.values() if len(rest) > 1 and rest[1] in tops}
+    for top, count in collections.Counter(top for top, _ in nested).items():
+        if count == len(tops) - 1 > 1:
+            log.warning("The folder %r counts as a class, but seems to hold the others again.", top)
     if len(tops) > 1 or tops & known:
         return {place: rest[0] for place, rest in below.items() if rest}
     return dict.fromkeys(below)

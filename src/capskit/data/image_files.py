@@ -44,7 +44,9 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     def opener(index: int) -> contextlib.AbstractContextManager[Image.Image]:
         return _opened(lambda: tree.open(names[index]), lambda: tree.shown(names[index]))
 
-    return decode_all(opener, len(names), reading)
+    pictures = decode_all(opener, len(names), reading)
+    assert pictures.rows is not None
+    return pictures.named([names[row] for row in pictures.rows.tolist()])
 
 
 def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:

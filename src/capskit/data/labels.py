@@ -73,6 +73,13 @@ def separator_in(
                 f"In {source}, {joined[0]!r} may be one label or several. Give "
                 f"--label-separator '{separator}' or --label-separator none."
             )
+    words = {cell for cell in distinct if " " not in cell}
+    tags = [cell for cell in distinct if " " in cell and words & set(cell.split())]
+    if len(tags) > 2:
+        log.warning(
+            "In %s, %r counts as one label. If it is several, give --label-separator space.",
+            *(source, tags[0]),
+        )
     return ""
 
 
@@ -110,14 +117,20 @@ def _spelling(label: object) -> str:
     return str(int(label) if isinstance(label, float) else label)
 
 
+def likeness(name: str) -> str:
+    """Alike for 1 and 1.0, and for Cat and cat. A single letter's case is often the point."""
+    if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", name) and len(name) < 30:
+        return repr(float(name)) if set(name) & set(".eE") or len(name) < 16 else name
+    return name.casefold() if len(name) > 1 else name
+
+
 def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
     """In order, with numbers by their value."""
     distinct = set(names)
     limits.require_few_classes(source, len(distinct))
     classes, spellings = tuple(sorted(distinct, key=_order)), dict[str, str]()
     for name in classes:
-        # Single letters are left out, as their case is often what is to be learned.
-        if len(name) > 1 and (first := spellings.setdefault(name.casefold(), name)) != name:
+        if (first := spellings.setdefault(likeness(name), name)) != name:
             log.warning("%s has the labels %r and %r, which count as two.", source, first, name)
     for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"}:
         log.warning("%s has the label %r, which counts as a class like any other.", source, name)

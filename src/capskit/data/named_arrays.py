@@ -61,7 +61,8 @@ def read(
         everything = dataclasses.replace(
             everything, kind=readable.kind, words=readable.words, views=dict(sorted(views.items()))
         )
-        splits[split] = everything if readable.rows is None else everything.take(readable.rows)
+        usable = everything if readable.rows is None else everything.take(readable.rows)
+        splits[split] = dataclasses.replace(usable, names=readable.names)
     if any(each.several for each in splits.values()):  # a small split may have one label apiece
         splits = {
             split: each.relabelled(each.classes, several=True) if each.classes else each

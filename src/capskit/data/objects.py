@@ -100,9 +100,8 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     if (given := get_labels()) is None or reading.labels == "ignored":
         return pictures
     assert pictures.rows is not None
-    return labels.with_array(unlabelled(pictures.store), _array(given), "x", "y").take(
-        pictures.rows
-    )
+    everything = labels.with_array(unlabelled(pictures.store), _array(given), "x", "y")
+    return dataclasses.replace(everything.take(pictures.rows), names=pictures.names)
 
 
 def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:

@@ -60,7 +60,9 @@ def _read_path(source: Source, reading: Reading) -> Splits:
     for reader in READERS.values():
         if (splits := reader(path, reading)) is not None:
             return splits
-    if path.is_file():
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        choices = "Save the sheet as CSV."
+    elif path.is_file():
         choices += " For one of a set of files, give their folder."
     elif archive := min([*path.glob("*.npz"), *path.glob("*.zip")], default=None):
         choices = f"Did you mean {archive}?"

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, some
 from capskit.data import arrays, image_files, labels, numbers, store, text
 from capskit.data.columns import find_columns
 from capskit.data.examples import Examples, Splits, TableLayout
+from capskit.data.label_columns import FLAGS
 from capskit.data.names import named_split
 from capskit.data.reading import Reading
 from capskit.data.sheets import Row, Sheet, is_table_name
@@ -24,6 +25,7 @@ from capskit.data.tree import Tree
 log = logging.getLogger(__name__)
 
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "\0": "one column"}
+_BETWEEN_FLAGS = "\0"  # no column's name has it
 
 
 def read_file(path: Path, reading: Reading) -> Splits | None:
@@ -36,12 +38,15 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
     """All of a table as training data, unless a column gives each row's split."""
     table = Table(tree, name, reading)
     columns, shown = table.columns, table.sheet.shown
-    label = None if reading.labels == "ignored" else columns.label
-    marks = {row.line: (row.cell(label), row.cell(columns.split)) for row in table.rows()}
-    cells = {cell for cell, _ in marks.values()}
+    marks = {row.line: (table.label_of(row), row.cell(columns.split)) for row in table.rows()}
+    cells = {cell for cell, _ in marks.values() if cell is not None}
     before = reading.table
     asked = reading.label_separator or (before.label_separator if before.width else None)
-    separator = labels.separator_in(cells, asked, shown, table.sheet.separator == ";")
+    if columns.flags:
+        several = any(not cell or _BETWEEN_FLAGS in cell for cell in cells)
+        separator = _BETWEEN_FLAGS * several
+    else:
+        separator = labels.separator_in(cells, asked, shown, table.sheet.separator == ";")
     split_of = {
         line: "train" if columns.split is None else named_split(cell)
         for line, (_, cell) in marks.items()
@@ -53,6 +58,8 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
     def usable(row: Row) -> bool:
         if split_of[row.line] is None:
             return table.refuse(row, f"{marks[row.line][1]!r} is no split")
+        if marks[row.line][0] is None:
+            return table.refuse(row, "its labels are not all 0 or 1")
         if split_of[row.line] in labelled and not (separator or marks[row.line][0]):
             return table.refuse(row, "it has no label")
         return True
@@ -63,7 +70,7 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
         len(names),
         tuple(names[at] for at in columns.inputs) * columns.has_header,
         "" if columns.label is None else names[columns.label],
-        separator,
+        "" if columns.flags else separator,
         reading.encoding or "",
     )
     log.info("%s", table.describe(separator))
@@ -73,7 +80,7 @@ def read_in(tree: Tree, name: str, reading: Reading) -> Splits:
         part = dataclasses.replace(examples.take(torch.tensor(members)), table=layout)
         if split in labelled:
             part = labels.with_cells(
-                part, [marks[lines[at]][0] for at in members], separator, shown
+                part, [marks[lines[at]][0] or "" for at in members], separator, shown
             )
         splits[str(split)] = part
     return splits
@@ -103,6 +110,16 @@ class Table:
         header = list(self.columns.names) * self.columns.has_header  # joined tables repeat it
         rows = self.sheet.rows()
         return (row for row in rows if row.line >= self.columns.first_line and row.cells != header)
+
+    def label_of(self, row: Row) -> str | None:
+        """Flags are joined into one cell; None if one of them is no flag."""
+        columns = self.columns
+        if self.reading.labels == "ignored":
+            return ""
+        flags = {columns.names[at]: FLAGS.get(row.cell(at).lower() or "0") for at in columns.flags}
+        if None in flags.values():
+            return None
+        return _BETWEEN_FLAGS.join(filter(flags.get, flags)) or row.cell(columns.label)
 
     def pieces(self, size: int) -> Iterator[tuple[list[str], Examples]]:
         """Unlabelled examples and what to call each, a few at a time."""
@@ -146,25 +163,29 @@ class Table:
             found += f"; labels in {names[label]!r}" + f", parted by {separator!r}" * bool(
                 separator
             )
+        if flags := self.columns.flags:
+            found += f"; a label in each of {some((repr(names[at]) for at in flags), 4)}"
         found += "; no header" * (not self.columns.has_header)
         dialect = f"{_SEPARATOR_NAMES[self.sheet.separator]}, {self.sheet.encoding}"
         return f"Read {self.sheet.shown} ({dialect}): {found}."
 
     def _numbers(self, rows: Iterable[Row], most: int) -> tuple[list[int], Examples]:
         inputs, lines = self.columns.inputs, list[int]()
-        values = store.allocate((most, len(inputs)), torch.float32).numpy()
+        width = len(inputs)
+        if self.columns.packed:
+            rows = list(rows)
+            width = max([width, *(len(row.cell(inputs[0]).split()) for row in rows)])
+        values = store.allocate((most, width), torch.float32).numpy()
         for row in rows:
-            cells = row.cells + [""] * (len(self.columns.names) - len(row.cells))
+            cells = self._number_cells(row)
             try:
-                found = numbers.parse([cells[at] for at in inputs], self._decimal_mark)
+                found = numbers.parse(cells, self._decimal_mark)
             except CapskitError:
                 raise
             except ValueError as error:
                 self.refuse(row, str(error))
                 continue
-            values[len(lines)] = np.pad(
-                found, (0, len(inputs) - len(found)), constant_values=np.nan
-            )
+            values[len(lines)] = np.pad(found, (0, width - len(found)), constant_values=np.nan)
             lines.append(row.line)
         if not lines:
             return lines, text.as_examples([], 1)
@@ -173,10 +194,14 @@ class Table:
             reading = dataclasses.replace(reading, kind="image")
         return lines, arrays.as_examples({self.sheet.shown: values[: len(lines)]}, {}, reading)[0]
 
+    def _number_cells(self, row: Row) -> list[str]:
+        cells = [row.cell(at) for at in self.columns.inputs]
+        return cells[0].split() if self.columns.packed else cells
+
     @functools.cached_property
     def _decimal_mark(self) -> str:
         rows = (row for row in self.sheet.sample if row.line >= self.columns.first_line)
-        cells = (row.cell(at) for row in rows for at in self.columns.inputs)
+        cells = (cell for row in rows for cell in self._number_cells(row))
         return numbers.decimal_mark(cells, self.sheet.separator, self.sheet.shown)
 
     def _pictures(self, cells: dict[int, str]) -> tuple[list[int], Examples]:

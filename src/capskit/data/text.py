@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 RESERVED = ("<padding>", "<unknown>")  # no word has a bracket in it
 DEFAULT_STEPS = 512
 _MOST_WORDS = 50_000
+_KEPT_LETTERS = 400
 
 # Each of these is a word: Thai, Lao, Myanmar, Khmer, kana and Chinese characters, which are
 # written without spaces; then punctuation, symbols and emoji. `\w` would cut at combining marks.
@@ -35,8 +36,10 @@ def tokenise(sentence: str) -> list[str]:
 def as_examples(sentences: Iterable[str], most_steps: int) -> Examples:
     """Unlabelled, with every word that occurs."""
     index = {word: position for position, word in enumerate(RESERVED)}
-    rows, cut = [], 0
-    for words in map(tokenise, sentences):
+    rows, beginnings, cut = [], [], 0
+    for sentence in sentences:
+        words = tokenise(sentence)
+        beginnings.append(sentence[:_KEPT_LETTERS] + "…" * (len(sentence) > _KEPT_LETTERS))
         cut += len(words) > most_steps
         numbers = [index.setdefault(word, len(index)) for word in words[:most_steps]]
         rows.append(np.array(numbers, np.int32))
@@ -45,7 +48,7 @@ def as_examples(sentences: Iterable[str], most_steps: int) -> Examples:
     tokens = store.allocate((len(rows), max([1, *map(len, rows)])), torch.int32)
     for padded, row in zip(tokens.numpy(), rows, strict=True):
         padded[: len(row)] = row
-    return dataclasses.replace(unlabelled(tokens, "text"), words=tuple(index))
+    return dataclasses.replace(unlabelled(tokens, "text"), words=tuple(index)).named(beginnings)
 
 
 def vocabulary_of(texts: Examples) -> tuple[str, ...]:

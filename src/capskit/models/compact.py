@@ -22,7 +22,10 @@ class Compact(CapsuleClassifier):
         lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
     )
     takes = ("image", "volume", "signal")
-    photo_settings: ClassVar = {"flip": True, "rotate": 3.0}
+    photo_settings: ClassVar = {
+        **{"flip": True, "shift": 0.1, "whole_pixels": True, "zoom": 0, "rotate": 0},
+        **{"reflect": True, "erase": 0.3, "weight_decay": 0.2},
+    }
 
     def __init__(self, config: CompactConfig, task: Task) -> None:
         super().__init__(config, task)

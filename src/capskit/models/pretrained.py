@@ -27,7 +27,7 @@ from capskit.nn import PrimaryCapsules
 log = logging.getLogger(__name__)
 
 _SIDES = (224, 192, 160, 128, 96, 64, 32)
-_FEATURE_SHARE = 0.6  # of a time budget, for passing every image through a frozen network
+_FEATURE_SHARE = 0.75  # of a time budget, for passing every image through a frozen network
 _TUNING_PASSES = 10  # forward passes that three epochs cost, where the network learns
 
 

@@ -27,8 +27,12 @@ class StemConfig:
     def sized_for(self, size: tuple[int, ...]) -> Self:
         """Halves the input at least once, until its grid is small, in four layers or more."""
         halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID[len(size)]))
-        strides = self.strides or (2 if halvings > 1 else 1, 2, *[2] * (halvings - 2), 1, 1)
-        channels = self.channels or (32, *[64] * (len(strides) - 1))
+        # A second narrow layer is worth its time on images, but a volume has too many positions.
+        narrow = (2 if halvings > 1 else 1, *[1] * (len(size) == 2))
+        strides = self.strides or (*narrow, 2, *[2] * (halvings - 2), 1, 1)
+        channels = self.channels or tuple(
+            32 if layer < len(narrow) else 64 for layer in range(len(strides))
+        )
         if len(channels) != len(strides):
             raise CapskitError(
                 f"channels {channels} and strides {strides} need one entry per layer; set both."

@@ -29,6 +29,7 @@ from capskit.runs.state import RunState
 log = logging.getLogger(__name__)
 
 _INITIAL_EXAMPLES = 2000
+_LOPSIDED = 10
 
 
 def checked_seed(seed: object) -> int | None:
@@ -56,9 +57,9 @@ def usable_splits(kind: type[Model], splits: Splits) -> Splits:
         return splits
     if not splits["train"].classes:
         raise CapskitError(
-            "The data has no training labels. Put images in a folder for each class, or add an "
-            "array or IDX file with `labels` in its name; or use a model that needs none: --model "
-            "scae or parts."
+            "The data has no training labels. Put images in a folder for each class, list them "
+            "with their labels in a CSV file, or add an array or IDX file with `labels` in its "
+            "name; or use a model that needs none: --model scae or parts."
         )
     for name in (name for name, each in splits.items() if not each.classes):
         log.warning("Skipped the %s split: it has no labels.", name)
@@ -116,6 +117,10 @@ def new_run(
     classes, labelled = _classes(kind, training, clusters), kind.learns == "classes"
     if labelled and "validation" not in splits:
         _warn_of_small_classes(training, validation)
+    if labelled and not (recipe.balance or training.several):
+        sizes = training.labels.bincount()
+        if (ratio := int(sizes.max() / sizes[sizes > 0].min())) >= _LOPSIDED:
+            log.info("One class is %d times as common as another; see --balance.", ratio)
     size = reading.sides(len(training.shape) - (training.kind != "text") or 1)
     if size and training.kind == "signal" and not kind.framed and size[0] != training.shape[0]:
         raise CapskitError("This model takes signals at their own length; leave out --size.")

@@ -75,7 +75,7 @@ def train(
         balance: show every class equally often.
         kind: what the inputs are: "image", "volume", "signal" or "text".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
-        label_column: in a table, by name or by number from 1.
+        label_column: in a table, by name or by number from 1; or a range with one per class.
         input_column: the column of texts or of image paths, or a range such as "t1:t90".
         label_separator: what parts several labels in a cell; also "space" or "none".
         encoding: that of a table.
