@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/capskit/kernels/*/*.cpp src/capskit/kernels/*/*.h)
 
-.PHONY: install demo test lint sanitize
+.PHONY: install demo test lint sanitize screenshots
 
 install: $(VENV)/.built
 
@@ -21,6 +21,16 @@ $(VENV)/.built: $(VENV)/.dependencies $(KERNEL_SOURCES)
 
 demo: install
 	$(BIN)/capskit train digits --epochs 12 --out runs/demo --overwrite
+	$(BIN)/capskit report runs/demo
+
+# The README's pictures. Name a folder of IDX files as MNIST=..., or it is downloaded.
+MNIST ?= mnist
+screenshots: runs/screenshots/capsnet/report.html runs/screenshots/matrix-small/report.html
+	$(BIN)/python docs/screenshots.py runs/screenshots
+
+runs/screenshots/%/report.html: | install
+	test -f $(@D)/model.safetensors || $(BIN)/capskit train $(MNIST) --model $* --epochs 1 --out $(@D)
+	$(BIN)/capskit report $(@D)
 
 test: install
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile

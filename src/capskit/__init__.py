@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from capskit import nn, routing
+    from capskit import nn, plot, routing
     from capskit.core.capsules import Capsules
     from capskit.core.errors import CapskitError
     from capskit.experiments.bench import bench
     from capskit.experiments.info import info
     from capskit.experiments.reproduce import reproduce
+    from capskit.explorer.page import report
     from capskit.kernels.dispatch import backend
     from capskit.models.registry import create_model
     from capskit.runs.checkpoint import load
@@ -28,7 +29,9 @@ __all__ = [
     "info",
     "load",
     "nn",
+    "plot",
     "predict",
+    "report",
     "reproduce",
     "routing",
     "train",
@@ -45,6 +48,7 @@ _HOMES = {
     "info": "experiments.info",
     "load": "runs.checkpoint",
     "predict": "runs.predict",
+    "report": "explorer.page",
     "reproduce": "experiments.reproduce",
     "train": "runs.train",
 }

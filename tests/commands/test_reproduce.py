@@ -12,8 +12,8 @@ from capskit.data import constellations
 from capskit.data.examples import unlabelled
 from capskit.data.sources import read_data
 from capskit.experiments import viewpoints
-from capskit.experiments.couplings import coupling_entropy
 from capskit.experiments.trial import Trial
+from capskit.inspection.couplings import coupling_entropy
 from capskit.models.matrix import MatrixConfig, MatrixSmall
 from capskit.models.parts import Parts, PartsConfig
 from capskit.nn import CapsuleLinear
@@ -60,7 +60,7 @@ def test_entropy_is_a_share_of_that_of_uniform_couplings():
     for iterations, expected in [(1, 1), (2, 2 - 0.75 * math.log2(3))]:
         layer = CapsuleLinear(1, 1, 2, 1, routing=DynamicRouting(iterations, squash="unit"))
         layer.weight.data = torch.tensor([1, 1 + math.log(3)]).view(1, 2, 1, 1)
-        share = coupling_entropy(torch.nn.Sequential(layer), torch.ones(9, 1, 1))["0"]
+        share = coupling_entropy(torch.nn.Sequential(layer), torch.ones(9, 1, 1))["0"][-1]
         assert share == pytest.approx(expected, abs=1e-4)
 
 

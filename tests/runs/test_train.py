@@ -28,7 +28,9 @@ def test_a_run_learns_and_records_itself(trained, bars):
     losses = [line["loss"] for line in metrics_of(trained, "train")]
     assert losses[-1] < losses[0] / 2
     kept = load_file(trained / "validation.safetensors")
-    torch.testing.assert_close(capskit.load(trained)(kept["examples"]).scores, kept["scores"])
+    torch.testing.assert_close(
+        capskit.load(trained)(kept["examples"]).scores, kept["scores"][kept["indices"]]
+    )
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ Minutes = Annotated[float | None, Option(help="Time to train and validate, acros
 Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
-LabelColumn = Annotated[str | None, Option(metavar="COLUMN", help="By name, or by number from 1.")]
+LabelColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="By name or number; or FIRST:LAST, one per class.")
+]
 InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="Or a range, as FIRST:LAST.")]
 Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
 Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
@@ -177,6 +179,35 @@ def predict(
         run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
     )
     output.predictions(results, as_json)
+
+
+@app.command()
+def report(
+    run: Run,
+    data: Annotated[
+        str | None,
+        Option("--data", metavar="DATA", help="Show this, in place of the validation split."),
+    ] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="[report.html, in the run]")] = None,
+    label_column: LabelColumn = None,
+    input_column: InputColumn = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
+) -> None:
+    """Write a web page that shows what a run has learned."""
+    result = capskit.report(
+        run,
+        data=data,
+        out=out,
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        header=header,
+        skip_bad=skip_bad,
+    )
+    output.show(result, as_json, output.page)
 
 
 @app.command()

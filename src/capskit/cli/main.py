@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from capskit.cli import terminal
 from capskit.cli.commands import app
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
@@ -36,7 +36,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _fail(message: str) -> None:
-    terminal.errors.print(f"Error: {terminal.printable(message)}", style="red")
+    terminal.errors.print(f"Error: {printable(message)}", style="red")
     sys.exit(2)
 
 

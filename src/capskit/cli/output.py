@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from capskit.cli.terminal import printable
+from capskit.core.errors import printable
 
 Result = Mapping[str, Any]
 
@@ -58,6 +58,10 @@ def _by_class(metrics: Result) -> None:
         for name, precision in ((name, metrics["precision"][name]) for name in shown)
     ]
     table(("class" if shown is recalls else "worst classes", "recall", "precision"), rows)
+
+
+def page(result: Result) -> None:
+    print(f"Open {printable(result['path'])} in a browser.")
 
 
 def benchmarks(result: Result) -> None:

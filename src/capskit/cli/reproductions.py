@@ -1,7 +1,7 @@
 """The results of `reproduce`, as text."""
 
 from capskit.cli.output import Result, machine, table
-from capskit.cli.terminal import printable
+from capskit.core.errors import printable
 
 
 def show(result: Result) -> None:

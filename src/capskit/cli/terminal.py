@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -11,18 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from capskit.core.errors import printable
+
 if TYPE_CHECKING:
     from capskit.runs.loop import Progress
 
 _SECONDS_PER_LINE = 15
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a file name cannot steer the terminal."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class _Messages(logging.Handler):

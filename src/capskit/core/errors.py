@@ -1,11 +1,19 @@
-"""Errors that a user can put right."""
+"""Errors that a user can put right, and the user's own words in messages."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class CapskitError(ValueError):
     """Bad input, with a message that names the cause and the way out."""
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a file name cannot steer a terminal or a page."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def some(names: Iterable[str], most: int = 10) -> str:

@@ -4,8 +4,8 @@ import logging
 from functools import partial
 from typing import Any
 
-from capskit.experiments.couplings import coupling_entropy
 from capskit.experiments.trial import Experiment, Trial
+from capskit.inspection.couplings import coupling_entropy
 from capskit.runs.budget import Budget
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,8 @@ def _classify(model: str, trial: Trial) -> dict[str, Any]:
     if (result["split"], result["examples"]) != ("test", _TEST_EXAMPLES):
         log.warning("%s is not mnist, so the two figures do not compare.", trial.source)
     trained, images = trial.held_out(model)
-    return {**result, "entropy": coupling_entropy(trained, images[:_ENTROPY_EXAMPLES])}
+    entropy = coupling_entropy(trained, images[:_ENTROPY_EXAMPLES])
+    return {**result, "entropy": {layer: shares[-1] for layer, shares in entropy.items()}}
 
 
 def _with_control(model: str, trial: Trial) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import convert, require_counts, require_range
 from capskit.core.task import Batch, Task
+from capskit.kernels.rendering.reference import Scene
 from capskit.models.base import Model, Output
 from capskit.models.recipe import Recipe
 from capskit.models.slow_inference import descend
@@ -110,13 +111,15 @@ class Parts(Model):
     def rates(self) -> dict[Tensor, float]:
         return dict.fromkeys([self.template_logits, self.mean_logit], self.config.template_rate)
 
-    def render(self, latents: Tensor, present_only: bool = False) -> Tensor:
-        """Images; with `present_only`, of just the parts whose presence is above 0.5."""
+    def scene(self, latents: Tensor, present_only: bool = False) -> Scene:
         pose, presence = _capsules(latents).pose, latents[..., 6].sigmoid()
         presence = presence * (presence > 0.5) if present_only else presence
         colours = presence.new_ones(*presence.shape, self.task.input_shape[0])
-        scene = rendering.scene_of(self.templates, pose, presence, colours)
-        return rendering.stack(scene, self.working_size).clamp(max=1)
+        return rendering.scene_of(self.templates, pose, presence, colours)
+
+    def render(self, latents: Tensor, present_only: bool = False) -> Tensor:
+        """Images; with `present_only`, of just the parts whose presence is above 0.5."""
+        return rendering.stack(self.scene(latents, present_only), self.working_size).clamp(max=1)
 
     def model(self, images: Tensor | None = None, count: int = 1) -> Tensor:
         """The Pyro model, which gives the mean image.

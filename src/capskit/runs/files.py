@@ -17,29 +17,29 @@ from capskit.core.errors import CapskitError
 
 FORMAT_VERSION = 1
 _KEY = "capskit"  # one key, since safetensors orders several differently from run to run
+_RESUME = "Any earlier checkpoint is intact; put that right, then go on with --resume."
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, way_out: str = _RESUME) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        with writing(path), partial.open("wb") as file:
+        with writing(path, way_out), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        with writing(path):
+        with writing(path, way_out):
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, way_out: str = _RESUME) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise CapskitError(
-            f"Could not write {path}: {error.strerror or error}. Any earlier checkpoint is intact; "
-            "put that right, then go on with --resume."
+            f"Could not write {path}: {error.strerror or error}. {way_out}"
         ) from error
 
 

@@ -112,5 +112,14 @@ def append_metrics(folder: Path, record: Mapping[str, Any]) -> None:
         file.write(_line(record))
 
 
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """Passes over what is no record, such as the last line of a killed run."""
+    records = []
+    for line in (folder / METRICS).read_bytes().splitlines():
+        with contextlib.suppress(ValueError):
+            records.append(json.loads(line))
+    return [each for each in records if isinstance(each, dict) and "split" in each]
+
+
 def _line(record: Mapping[str, Any]) -> str:
     return json.dumps(record) + "\n"

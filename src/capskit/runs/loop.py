@@ -19,9 +19,10 @@ from capskit.core.task import Batch
 from capskit.data import augment, order
 from capskit.data.examples import Examples
 from capskit.models.base import Output, Stage
-from capskit.runs import files, folder
+from capskit.runs import folder
 from capskit.runs.features import FeatureCache
 from capskit.runs.interrupts import deferred_interrupts
+from capskit.runs.sample import Sample
 from capskit.runs.scoring import Scored, Shortcut, score, scoring_batch
 from capskit.runs.state import RunState
 from capskit.runs.thresholds import best_thresholds
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 60.0
 _SLOW_SAVE_SECONDS, _SAVING_SHARE = 0.3, 0.05
 _STEPS_PER_RECORD = 50
-_KEPT_EXAMPLES = 64
 _VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
 
 
@@ -78,6 +78,7 @@ class Loop:
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
         with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
+            self.at.finished = False
             if self.at.step:
                 self.take_over()
             if self.at.step and not self.at.progress:  # a new budget may reopen an earlier stage
@@ -90,6 +91,7 @@ class Loop:
                     break
             else:
                 self.validate()
+            self.at.finished = not self.interrupted()
             self.save()
             if self.interrupted():
                 log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
@@ -269,6 +271,7 @@ class Loop:
             **measures,
         )
         if accuracy is None:  # with no labels to choose by, the last weights count
+            self.keep_validation(scored)
             return True
         balanced = self.state.recipe.balance and not self.model.task.several
         accuracy = scored.balanced_accuracy if balanced else accuracy
@@ -280,11 +283,7 @@ class Loop:
         return True
 
     def keep_validation(self, scored: Scored) -> None:
-        examples = self.validation.batch(slice(min(_KEPT_EXAMPLES, len(scored.labels)))).x
-        kept = {"scores": scored.scores, "labels": scored.labels, "examples": examples}
-        files.write_tensors(
-            self.run / folder.VALIDATION, "validation", kept, {"step": self.at.validated_step}
-        )
+        Sample.of(self.model, scored, self.validation).write(self.run / folder.VALIDATION)
 
     def warn_if_at_chance(self, scored: Scored, balanced: bool) -> None:
         count, sizes = len(scored.labels), scored.labels.unique(return_counts=True, dim=0)[1]
@@ -295,7 +294,7 @@ class Loop:
             self.warned_of_chance = True
             log.warning(
                 "Validation accuracy is %.1f%%, which on %d examples may be chance (always "
-                "giving the commonest class scores %.1f%%). Check the labels, train for longer, "
+                "giving the commonest answer scores %.1f%%). Check the labels, train for longer, "
                 "or try another --lr.",
                 *(100 * self.at.best_accuracy, count, 100 * chance),
             )

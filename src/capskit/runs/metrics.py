@@ -19,7 +19,7 @@ def assess(model: Model, examples: Examples, split: str, others: Examples | None
     """Scores `examples`. A linear probe is fitted on `others`, or else by cross-validation."""
     scored, accuracy, metrics = score(model, examples), None, dict[str, Any]()
     if examples.classes and model.learns == "classes":
-        accuracy, metrics = scored.accuracy, _of_classes(scored, model.classes)
+        accuracy, metrics = scored.accuracy, of_classes(scored, model.classes)
     elif examples.classes and examples.kind == "points":
         assert scored.owners is not None
         accuracy = segmentation_accuracy(scored.owners, scored.labels)
@@ -39,7 +39,7 @@ def assess(model: Model, examples: Examples, split: str, others: Examples | None
     return {"split": split, "accuracy": accuracy, "examples": len(examples), "metrics": metrics}
 
 
-def _of_classes(scored: Scored, classes: tuple[str, ...]) -> dict[str, Any]:
+def of_classes(scored: Scored, classes: tuple[str, ...]) -> dict[str, Any]:
     right, there, given = (each.double() for each in scored.counts())
 
     def by_class(whole: Tensor) -> dict[str, float | None]:

@@ -29,7 +29,18 @@ class Scored(NamedTuple):
     @property
     def wrong(self) -> int:
         """With several labels, an example is right only if all of them are."""
-        return int((self.guesses != self.labels).view(len(self.labels), -1).any(1).sum())
+        return len(self.mistakes())
+
+    def mistakes(self) -> Tensor:
+        """The indices of a classifier's wrong answers, the most confident first."""
+        wrong = self.guesses != self.labels
+        if self.labels.ndim == 2:
+            confidence = (self.scores.where(self.guesses, 1 - self.scores) * wrong).amax(1)
+            wrong = wrong.any(1)
+        else:
+            confidence = self.scores.amax(1)
+        order = confidence.argsort(descending=True, stable=True)
+        return order[wrong[order]]
 
     @property
     def accuracy(self) -> float:

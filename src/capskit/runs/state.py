@@ -24,6 +24,7 @@ class Position:
     stage_start: int = 0  # the step at which that stage began
     seconds: float = 0.0
     progress: float = 0.0
+    finished: bool = False
     validated_step: int = 0
     validation_size: int | None = None  # fixed by the first validation
     validation_seconds: float | None = None

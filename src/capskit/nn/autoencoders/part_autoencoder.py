@@ -82,14 +82,14 @@ class PartAutoencoder(nn.Module):
     def loss(self, parts: Parts, images: Tensor) -> Tensor:
         """By how many nats an image's log likelihood falls short of a perfect reconstruction's."""
         std, mixing = self.config.pixel_std, self.config.mixing
-        found = rendering.log_likelihood(*self._scene(parts), self.target(images), std, mixing)
+        found = rendering.log_likelihood(*self.scene(parts), self.target(images), std, mixing)
         return -found.mean() - math.prod(images.shape[1:]) * log_normaliser(std)
 
     def reconstruct(self, parts: Parts) -> Tensor:
         """`(batch, *shape)`: the mean of each pixel's mixture."""
-        return rendering.mixture_mean(*self._scene(parts), self.size, self.config.mixing)
+        return rendering.mixture_mean(*self.scene(parts), self.size, self.config.mixing)
 
-    def _scene(self, parts: Parts) -> tuple[Scene, Background]:
+    def scene(self, parts: Parts) -> tuple[Scene, Background]:
         footprint = self.config.mixing == "footprint"
         alpha = F.softplus(self.alpha) if footprint else self.alpha.clamp(max=_LARGEST_ALPHA)
         templates = torch.cat([self.template_logits.sigmoid(), alpha], 1)

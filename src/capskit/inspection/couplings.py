@@ -1,0 +1,85 @@
+"""What each routed layer does with one input, and how far that is from no routing."""
+
+import collections
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.window import Window
+from capskit.nn import CapsuleConv2d
+from capskit.nn.routed import RoutedLayer
+
+
+class Trace(NamedTuple):
+    """One layer at work on one example. Capsules are numbered by position, and then by type."""
+
+    name: str
+    layer: RoutedLayer
+    grid: tuple[int, ...]  # that of the children; () if they have no place
+    children: Tensor  # (position, type) activations
+    parents: Tensor  # likewise
+    sources: Tensor  # (parent position, slot): the child in each slot of a window; -1 for padding
+    couplings: Tensor  # (iteration, parent position, slot, parent type)
+
+    def per_child(self, values: Tensor) -> Tensor:
+        """Sums `(iteration, parent position, slot, type)` to `(iteration, child, type)`."""
+        totals = values.new_zeros(len(values), 1 + self.children.numel(), values.shape[3])
+        return totals.index_add(1, 1 + self.sources.flatten(), values.flatten(1, 2))[:, 1:]
+
+    def entropy(self) -> tuple[Tensor, Tensor]:
+        """`(iteration,)` each, summed over children: that of the couplings, and of uniform ones."""
+        sums = (self.couplings, torch.special.entr(self.couplings), torch.ones_like(self.couplings))
+        total, entropy, choices = (self.per_child(each).sum(2) for each in sums)
+        real = total > 0  # and below 1 under a leak, whose share is left out
+        entropy = (entropy / total + total.log()).where(real, 0)
+        return entropy.sum(1), choices.log().where(real, 0).sum(1)
+
+
+def routed_layers(model: nn.Module) -> dict[RoutedLayer, str]:
+    return {each: name for name, each in model.named_modules() if isinstance(each, RoutedLayer)}
+
+
+@torch.no_grad()
+def trace(model: nn.Module, x: Tensor) -> list[Trace]:
+    """For a batch of one, in the order of the layers. Couplings take the reference path."""
+    layers, traces = routed_layers(model), []
+
+    def record(layer: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> None:
+        parents, couplings = layer.forward(*inputs, **options, couplings=True)
+        # A bare tensor is a sequence, with one child at each step.
+        given = inputs[0]
+        active = given.activation[0] if isinstance(given, Capsules) else given.new_ones(1)
+        active = active if isinstance(given, Capsules) else active.expand(given.shape[1], 1)
+        children, grid = active.reshape(-1, active.shape[-1]), tuple(active.shape[:-1])
+        sources = torch.arange(children.numel())[None]
+        if isinstance(layer, CapsuleConv2d):
+            window = Window((grid[0], grid[1]), layer.kernel_size, layer.stride, layer.padding)
+            sources = window.unfold(1 + sources.view(1, *children.shape)) - 1
+        found = parents.activation.reshape(len(sources), -1)
+        couplings = couplings.reshape(len(couplings), *sources.shape, -1)
+        traces.append(Trace(layers[layer], layer, grid, children, found, sources, couplings))
+
+    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
+    try:
+        model(x)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return traces
+
+
+def coupling_entropy(model: nn.Module, inputs: Tensor) -> dict[str, list[float]]:
+    """By routed layer and iteration: the couplings' entropy, as a share of that of uniform ones.
+
+    1 means that routing changed nothing, and 0 that every child chose one parent.
+    """
+    totals: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(()))
+    for x in inputs.split(1):
+        for each in trace(model, x):
+            totals[each.name] = totals[each.name] + torch.stack(each.entropy())
+    return {
+        name: (found / uniform).nan_to_num(1).clamp(0, 1).tolist()
+        for name, (found, uniform) in totals.items()
+    }

@@ -1,0 +1,76 @@
+"""What a classifier's decoder draws from its class capsules."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+from capskit.data.examples import UNKNOWN
+from capskit.inspection.evidence import Evidence
+from capskit.inspection.tiles import Gallery, Group, example_tile, grid_tile
+from capskit.nn import ReconstructionDecoder
+
+_REACH = 0.25  # as in figure 4 of Sabour et al. 2017
+
+
+class Winner(NamedTuple):
+    """An example's most active class capsule."""
+
+    label: int
+    pose: Tensor  # (dim,)
+
+    @property
+    def reach(self) -> float:
+        """How far a dimension is moved. Only squashed poses are at most 1 long."""
+        return _REACH * max(1, round(float(self.pose.norm())))
+
+
+def has_decoder(evidence: Evidence) -> bool:
+    return isinstance(getattr(evidence.model, "decoder", None), ReconstructionDecoder)
+
+
+def decoder_of(evidence: Evidence) -> ReconstructionDecoder:
+    decoder = getattr(evidence.model, "decoder", None)
+    if not isinstance(decoder, ReconstructionDecoder):
+        raise CapskitError("This model has no decoder.")
+    return decoder
+
+
+def winners(evidence: Evidence, count: int) -> list[Winner]:
+    output = evidence.model(evidence.inputs(count))
+    best = output.scores.argmax(1).tolist()
+    return [Winner(index, poses[index]) for index, poses in zip(best, output.pose, strict=True)]
+
+
+def reconstructions(evidence: Evidence, count: int = 12) -> Gallery:
+    """Some examples of different classes, and then a few mistakes."""
+    decoder, sample, gallery = decoder_of(evidence), evidence.sample, Gallery()
+    wrong = []
+    if evidence.labelled:
+        worst = sample.scored.mistakes()[: count // 3]
+        wrong = torch.isin(sample.indices, worst).nonzero().flatten().tolist()
+    others = [at for at in range(len(sample.examples)) if at not in wrong]
+    for example in [*others[: count - len(wrong)], *wrong]:
+        x, label = sample.examples.batch(slice(example, example + 1))
+        output, tiles = evidence.model(x), [example_tile(evidence, example, "input")]
+        if evidence.labelled and (label.long() != UNKNOWN).all():
+            drawn = decoder(output.pose, label)[0]
+            tiles.append(grid_tile(drawn, f"true {evidence.truth(example)}"))
+        drawn = decoder(output.pose, evidence.model.decide(output.scores))[0]
+        tiles.append(grid_tile(drawn, f"given {evidence.guess(example)}"))
+        gallery.append(Group("a mistake" * (example in wrong), tiles))
+    return gallery
+
+
+def pose_sweep(evidence: Evidence, example: int, steps: int = 11) -> Gallery:
+    decoder, winner = decoder_of(evidence), winners(evidence, example + 1)[example]
+    offsets, gallery = torch.linspace(-winner.reach, winner.reach, steps), Gallery()
+    for dimension in range(len(winner.pose)):
+        poses = winner.pose.repeat(steps, len(evidence.model.classes), 1)
+        poses[:, :, dimension] += offsets[:, None]
+        drawn = decoder(poses, torch.full((steps,), winner.label))
+        last = dimension == len(winner.pose) - 1
+        captions = [f"{round(each, 4) + 0:+.2f}" * last for each in offsets.tolist()]
+        gallery.append(Group(f"dimension {dimension}", list(map(grid_tile, drawn, captions))))
+    return gallery

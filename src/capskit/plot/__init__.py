@@ -1,0 +1,37 @@
+"""The report's figures, for Matplotlib. None of them touches pyplot or its global state."""
+
+from capskit.plot.figures import (
+    capsule_activity,
+    class_figures,
+    clusters,
+    confusion_matrix,
+    fast_and_slow,
+    learning_curves,
+    mistakes,
+    objects,
+    parse_tree,
+    part_by_part,
+    pose_sweep,
+    prior_samples,
+    reconstructions,
+    routing,
+    templates,
+)
+
+__all__ = [
+    "capsule_activity",
+    "class_figures",
+    "clusters",
+    "confusion_matrix",
+    "fast_and_slow",
+    "learning_curves",
+    "mistakes",
+    "objects",
+    "parse_tree",
+    "part_by_part",
+    "pose_sweep",
+    "prior_samples",
+    "reconstructions",
+    "routing",
+    "templates",
+]

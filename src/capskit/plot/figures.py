@@ -1,0 +1,105 @@
+"""From a run to a figure.
+
+`run` is a run's folder or its checkpoint. The examples are those that the run kept or, with
+`data`, some from its test split. They hold each class in turn, and `example` counts them from 0.
+"""
+
+from matplotlib.figure import Figure
+
+from capskit.core.errors import CapskitError
+from capskit.data.sources import Data, Source
+from capskit.inspection import activity, classes, decoding, parts, routes
+from capskit.inspection.evidence import Evidence
+from capskit.inspection.tiles import example_tile
+from capskit.plot import charts, explanations
+from capskit.plot.galleries import gallery
+
+
+def learning_curves(run: Source) -> Figure:
+    """The loss and the validation figures, by epoch."""
+    records = Evidence.read(run).records
+    if not (names := charts.curve_names(records)):
+        raise CapskitError(f"{run} has recorded no progress.")
+    return charts.curves(records, names)
+
+
+def confusion_matrix(run: Source, data: Data = None) -> Figure:
+    return charts.confusion(classes.confusion(Evidence.read(run, data)))
+
+
+def class_figures(run: Source, data: Data = None) -> Figure:
+    """Recall and precision; of many classes, the worst."""
+    return charts.by_class(classes.class_figures(Evidence.read(run, data)))
+
+
+def mistakes(run: Source, data: Data = None) -> Figure:
+    """The most confident ones."""
+    return gallery(classes.mistakes(Evidence.read(run, data)))
+
+
+def reconstructions(run: Source, data: Data = None) -> Figure:
+    """Inputs, each redrawn from its true and from its predicted class."""
+    return gallery(decoding.reconstructions(Evidence.read(run, data)))
+
+
+def pose_sweep(run: Source, data: Data = None, *, example: int = 0) -> Figure:
+    """An example redrawn while each dimension of its winning capsule moves."""
+    return gallery(decoding.pose_sweep(_having(run, data, example), example), titles_beside=True)
+
+
+def routing(run: Source, data: Data = None, *, example: int = 0, layer: int = -1) -> Figure:
+    """Which places feed each parent of a routed layer, with a row for each iteration."""
+    evidence = _having(run, data, example)
+    layers = routes.explain(evidence, example).layers
+    if not -len(layers) <= layer < len(layers):
+        raise CapskitError(f"layer must be from 0 to {len(layers) - 1}, got {layer}.")
+    return explanations.iterations(example_tile(evidence, example), layers[layer])
+
+
+def parse_tree(run: Source, data: Data = None, *, example: int = 0) -> Figure:
+    """The winning capsule, the children that send it most, and theirs."""
+    evidence = _having(run, data, example)
+    if (root := routes.explain(evidence, example).tree) is None:
+        raise CapskitError("A parse tree needs two routed layers or more; this model has one.")
+    return explanations.tree(example_tile(evidence, example), root)
+
+
+def capsule_activity(run: Source, data: Data = None) -> Figure:
+    """Each capsule type's mean and peak activation, by layer."""
+    if not (layers := activity.activity(Evidence.read(run, data))):
+        raise CapskitError("This model has no routing.")
+    return charts.activations(layers)
+
+
+def templates(run: Source, data: Data = None) -> Figure:
+    return gallery(parts.templates(Evidence.read(run, data)))
+
+
+def part_by_part(run: Source, data: Data = None, *, threshold: float = 0.5) -> Figure:
+    """Images built up from the parts whose presence reaches `threshold`."""
+    return gallery(parts.part_by_part(Evidence.read(run, data), threshold=threshold))
+
+
+def objects(run: Source, data: Data = None) -> Figure:
+    """Parts or points, in the colour of the object that claims each."""
+    return gallery(parts.objects(Evidence.read(run, data)))
+
+
+def clusters(run: Source, data: Data = None) -> Figure:
+    return gallery(parts.clusters(Evidence.read(run, data)))
+
+
+def prior_samples(run: Source, data: Data = None) -> Figure:
+    return gallery(parts.prior_samples(Evidence.read(run, data)))
+
+
+def fast_and_slow(run: Source, data: Data = None) -> Figure:
+    """The examples that fast inference explains worst, beside what slow inference makes of them."""
+    return gallery(parts.fast_and_slow(Evidence.read(run, data)))
+
+
+def _having(run: Source, data: Data, example: int) -> Evidence:
+    evidence = Evidence.read(run, data)
+    if not 0 <= example < (count := len(evidence.sample.examples)):
+        raise CapskitError(f"example must be from 0 to {count - 1}, got {example}.")
+    return evidence

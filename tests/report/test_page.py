@@ -1,0 +1,168 @@
+"""The page, in a real browser."""
+
+import numpy as np
+import pytest
+import torch
+from samples import TINY, TINY_SEQUENCE, draw_bars, write_pictures
+
+import capskit
+from capskit.explorer import decoder
+from capskit.inspection import parts, routes
+from capskit.inspection.evidence import Evidence
+
+CLASSIFIER = "learning classes mistakes"
+ROUTED, DECODED = f"{CLASSIFIER} routing capsules", f"{CLASSIFIER} decoder poses routing capsules"
+SECTIONS = {
+    "compact": DECODED,
+    "compact stacked": ROUTED,
+    "compact 200 classes": DECODED,
+    "compact several labels": DECODED,
+    "compact volumes": DECODED,
+    "compact signals": DECODED,
+    "cnn": CLASSIFIER,
+    "matrix-small": ROUTED,
+    "sequence": ROUTED,
+    "sequence text": ROUTED,
+    "scae": "learning templates parts objects clusters",
+    "parts": "learning templates parts inference prior",
+    "constellation": "learning objects",
+}
+HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{7*7}} $a^$"]
+
+
+def drawn(canvas):
+    """`(3, H, W)`, from 0 to 255."""
+    height, pixels = canvas.evaluate(
+        "c => [c.height, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
+    )
+    return torch.tensor(pixels).view(height, -1, 4).permute(2, 0, 1)[:3]
+
+
+def assert_shows(canvas, image, levels=0.6):
+    assert (drawn(canvas) - 255 * image).abs().max() <= levels
+
+
+@pytest.mark.parametrize("kind", SECTIONS)
+def test_every_kind_of_page_works_on_a_phone(kind, run_of, visit):
+    page = visit(run_of(kind), width=360)
+    assert (
+        page.locator("section").evaluate_all("all => all.map(s => s.id)") == SECTIONS[kind].split()
+    )
+    assert not page.locator(".note").count()
+    for picker in page.locator(".picker").all():
+        picker.locator("label").last.click()
+    for choice in page.locator("select:visible").all():
+        choice.select_option(index=0)
+    for slider in page.locator(".controls input").all():
+        slider.press("Home")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+@pytest.mark.parametrize(
+    ("room", "stride", "levels"), [(10**6, 1, 0.6), (10**4, 1, 3), (3000, 2, 3)]
+)
+def test_a_moved_slider_draws_what_the_decoder_draws(
+    room, stride, levels, run_of, visit, monkeypatch
+):
+    monkeypatch.setattr(decoder, "MOST_BYTES", room)
+    run = run_of("compact")
+    page, model = visit(run), capskit.load(run)
+    canvas = page.locator("#poses .view canvas")
+    page.locator("#poses .picker input:checked").press("ArrowRight")
+    before = drawn(canvas)
+    page.get_by_label("Dimension 2").press("End")
+    page.get_by_label("Dimension 0").fill("-0.2")
+
+    output = model(Evidence.read(run).inputs(2)[1:])
+    moved = output.pose + torch.tensor([-0.2, 0, 0.25, 0])
+    expected = model.decoder(moved, output.scores.argmax(1))[0, :, ::stride, ::stride]
+    assert (before - 255 * expected).abs().max() > levels
+    assert_shows(canvas, expected, levels)
+    assert ("coarser copy" in page.inner_text("#poses")) == (levels > 1)
+    page.get_by_role("button", name="Reset").press("Enter")
+    assert torch.equal(drawn(canvas), before)
+
+
+@pytest.mark.parametrize("kind", ["scae", "scae everywhere", "parts"])
+def test_parts_are_drawn_as_the_renderer_draws_them(kind, run_of, visit):
+    page, drawing = visit(run_of(kind)), parts.drawing(Evidence.read(run_of(kind)), 1)
+    canvas, presence = page.locator("#parts .view canvas"), drawing.scene.presence
+    page.get_by_label("Least presence").fill("0")
+    assert_shows(canvas, drawing.draw(tints=torch.arange(3)[None])[0], 1)
+    if drawing.owners is not None:
+        page.select_option("#parts select", "object")
+        assert_shows(canvas, drawing.draw(tints=drawing.owners)[0], 1)
+    page.select_option("#parts select", "none")
+    model = capskit.load(run_of(kind))
+    assert_shows(canvas, model(Evidence.read(run_of(kind)).inputs(1)).reconstruction[0], 1)
+    page.locator("[name=count]").press("ArrowLeft")
+    assert_shows(
+        canvas, drawing.draw(presence.argsort(descending=True, stable=True).argsort() < 2)[0], 1
+    )
+    page.get_by_label("Least presence").fill("1")
+    assert page.locator(".layers figure").count() == (presence.round(decimals=5) == 1).sum()
+
+
+def test_stepping_through_the_iterations_recolours_the_words(visit):
+    texts = [f"a {['good', 'bad'][n % 2]} film no {n}" for n in range(60)]
+    capskit.train((texts, ["up", "down"] * 30), out="run", epochs=15, set=TINY_SEQUENCE)
+    page = visit("run")
+    words = page.locator(".parents figure").first.locator(".words span")
+
+    def opacities():
+        colours = words.evaluate_all("all => all.map(word => word.style.background)")
+        return torch.tensor([float(each.rstrip(")").split(",")[3]) for each in colours])
+
+    [layer] = routes.explain(Evidence.read("run"), 0).layers
+    expected = 0.65 * (layer.parents[0].shares[-1, 0] - 1).abs() / layer.reach
+    assert words.all_inner_texts() == Evidence.read("run").sample.examples.names[0].split()
+    torch.testing.assert_close(opacities(), expected, atol=0.02, rtol=0)
+    assert expected.max() > 0.05
+    page.get_by_label("Iteration").press("Home")
+    assert not opacities().any()
+
+
+def test_two_classes_get_a_table_and_200_the_worst_first(run_of, visit):
+    page = visit(run_of("cnn"))
+    cells = page.locator(".confusion .right, .confusion .wrong").all_inner_texts()
+    assert (len(cells), sum(int(cell or 0) for cell in cells)) == (4, 6)
+    page = visit(run_of("compact 200 classes"))
+    recalls = page.locator("#classes .figures td:nth-of-type(2)").all_inner_texts()
+    assert len(recalls) == 200
+    assert recalls == sorted(recalls, key=lambda each: float(each[:-1]))
+    assert page.locator("#classes").bounding_box()["height"] < 1000
+    assert page.locator(".parents figure").count() == 10
+
+
+def test_the_users_words_stay_text(visit):
+    rng = np.random.default_rng(0)
+    texts = [f"{HOSTILE[n % 2]} {n}" for n in range(60)]
+    capskit.train((texts, rng.choice(HOSTILE, 60)), out="<b>run", epochs=1, set=TINY_SEQUENCE)
+    page = visit("<b>run")
+    assert page.inner_text("h1") == "<b>run"
+    assert set(page.locator(".parents bdi").all_text_contents()) == set(HOSTILE)
+    assert set(page.locator("#mistakes q").all_text_contents()) & set(texts)
+
+    for index, path in enumerate(write_pictures("pictures", 60, names=("<i>a", "&amp;", "c'\""))):
+        path.rename(
+            path.parent.with_name(rng.choice(["<i>a", "&amp;"])) / f'"><b>{index}\u202e.png'
+        )
+    capskit.train("pictures", out="run", epochs=1, set=TINY | {"validation": 0.5})
+    page = visit("run")
+    names = page.locator("#mistakes .file").all_text_contents()
+    assert names
+    assert all('/"><b>' in name and name.endswith("\\u202e.png") for name in names)
+    assert not page.locator("main b, main bdi i").count()
+
+
+def test_an_unfinished_autoencoder_gives_what_it_can(visit):
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        capskit.train(draw_bars(60, 0), model="scae", out="run", epochs=9, progress=interrupt)
+    page = visit("run")
+    assert "unfinished" in page.inner_text("header")
+    assert page.locator("#templates img").count() == 24
+    assert visit("run", data=draw_bars(9, 1)).locator("#parts canvas").count() > 0
