@@ -112,6 +112,16 @@ def write_norb(folder, side=8, suffix=""):
     return folder
 
 
+def write_affnist(path, count, seed):
+    from scipy.io import savemat
+
+    images, labels = draw_bars(count, seed, side=40)
+    Path(path).parent.mkdir(exist_ok=True)
+    record = {"image": images.reshape(count, -1).T, "label_int": labels[None]}
+    savemat(path, {"affNISTdata": record}, do_compression=True)
+    return images, labels
+
+
 def damaged_copies(content, count=150):
     """Seeded cuts and changed bytes, half of them near the start."""
     rng = np.random.default_rng(0)

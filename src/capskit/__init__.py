@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from capskit.core.capsules import Capsules
     from capskit.core.errors import CapskitError
     from capskit.experiments.bench import bench
+    from capskit.experiments.compare import compare
     from capskit.experiments.info import info
     from capskit.experiments.reproduce import reproduce
     from capskit.explorer.page import report
@@ -24,6 +25,7 @@ __all__ = [
     "Capsules",
     "backend",
     "bench",
+    "compare",
     "create_model",
     "evaluate",
     "info",
@@ -43,6 +45,7 @@ _HOMES = {
     "Capsules": "core.capsules",
     "backend": "kernels.dispatch",
     "bench": "experiments.bench",
+    "compare": "experiments.compare",
     "create_model": "models.registry",
     "evaluate": "runs.evaluate",
     "info": "experiments.info",

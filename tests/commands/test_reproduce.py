@@ -145,6 +145,7 @@ def test_data_with_no_splits_is_judged_on_what_the_run_held_out(tmp_path):
     splits = {"train": unlabelled(torch.rand(40, 1, 12, 12))}
     trial = Trial("noise", splits, tmp_path, Budget(epochs=1), 3, "cpu", None)
     result = trial.train("run", "parts", TINY_PARTS)
-    model, images = trial.held_out("run")
+    model, examples = trial.held_out("run")
+    images = examples.inputs
     assert len(images) == result["examples"] == 4
     assert model(images).loss.item() == pytest.approx(result["metrics"]["loss"])

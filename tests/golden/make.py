@@ -34,6 +34,7 @@ SETTINGS = {
     "cnn": {"channels": "4,4", "strides": "2,1", "hidden": 8, "batch_size": 16},
     "compact": TINY,
     "constellation": TINY_CONSTELLATION,
+    "paper-cnn": {"channels": 2, "hidden": 4, "batch_size": 16},
     "parts": TINY_PARTS,
     "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},
     "scae": TINY_SCAE,

@@ -44,9 +44,8 @@ def test_capsnet_has_the_papers_parameters(side, options, count):
 @pytest.mark.parametrize("name", IMAGE_MODELS)
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 19), (2, 17, 17), (1, 3, 5), (3, 70, 66)])
 def test_any_image_size_trains(name, shape):
-    model = create(
-        name, shape, 3, **({"channels": 8, "primary_types": 2} if name == "capsnet" else {})
-    )
+    narrow = {"capsnet": {"channels": 8, "primary_types": 2}, "paper-cnn": {"channels": 4}}
+    model = create(name, shape, 3, **narrow.get(name, {}))
     out = model(torch.rand(2, *shape), target=torch.tensor([0, 2]))
     assert out.scores.shape == (2, 16 if name == "parts" else 3)
     assert ((out.scores >= 0) & (out.scores <= 1)).all()

@@ -8,6 +8,7 @@ from capskit.nn import CapsuleLinear
 from capskit.routing import InterestRouting
 
 VARIANTS = [{}, {"strides": "2,2"}, {"head": "dense"}, {"preset": "classic"}, {"routing": "em"}]
+VARIANTS += [{"head": "pooled"}, {"routing": "attention"}]
 
 
 def create(shape, **options):

@@ -100,7 +100,8 @@ def test_uniform_couplings_have_all_the_entropy_under_windows_and_padding(leak):
 
 @pytest.mark.parametrize("name", ["capsnet", "compact", "matrix-small"])
 def test_a_cell_lies_at_the_centre_of_what_its_capsule_sees(name):
-    model = capskit.create_model(name, input_shape=(1, 56, 64), num_classes=2).eval()
+    sizes = {"channels": "8,8", "strides": "2,2"} if name == "compact" else {"channels": 8}
+    model = capskit.create_model(name, input_shape=(1, 56, 64), num_classes=2, **sizes).eval()
     x = torch.rand(8, 1, 56, 64, requires_grad=True)
     pose = model.primary(model.stem(model.prepare(x))).pose
     cell = pose.shape[1] // 2, pose.shape[2] // 2
@@ -109,7 +110,7 @@ def test_a_cell_lies_at_the_centre_of_what_its_capsule_sees(name):
     centre = (seen.amin(0) + seen.amax(0) + 1) / 2 / torch.tensor([56, 64])
     axes = routes._first_axes(model, x, pose.shape[1:3])
     found = [axis.first + at * axis.step for axis, at in zip(axes, cell, strict=True)]
-    assert found == pytest.approx(centre.tolist(), abs=0.04 if name == "compact" else 1e-6)
+    assert found == pytest.approx(centre.tolist(), abs=1e-6)
 
 
 def test_the_parse_tree_follows_the_strongest_children(run_of):

@@ -33,7 +33,11 @@ HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>
 def drawn(canvas):
     """`(3, H, W)`, from 0 to 255."""
     height, pixels = canvas.evaluate(
-        "c => [c.height, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
+        """shown => {
+            const copy = new OffscreenCanvas(shown.width, shown.height).getContext("2d");
+            copy.drawImage(shown, 0, 0);
+            return [shown.height, [...copy.getImageData(0, 0, shown.width, shown.height).data]];
+        }"""
     )
     return torch.tensor(pixels).view(height, -1, 4).permute(2, 0, 1)[:3]
 
@@ -146,14 +150,14 @@ def test_the_users_words_stay_text(visit):
 
     for index, path in enumerate(write_pictures("pictures", 60, names=("<i>a", "&amp;", "c'\""))):
         path.rename(
-            path.parent.with_name(rng.choice(["<i>a", "&amp;"])) / f'"><b>{index}\u202e.png'
+            path.parent.with_name(["<i>a", "&amp;"][index % 2]) / f'"><b>{index}\u202e.png'
         )
     capskit.train("pictures", out="run", epochs=1, set=TINY | {"validation": 0.5})
     page = visit("run")
     names = page.locator("#mistakes .file").all_text_contents()
     assert names
     assert all('/"><b>' in name and name.endswith("\\u202e.png") for name in names)
-    assert not page.locator("main b, main bdi i").count()
+    assert not page.locator("#mistakes b, bdi *").count()
 
 
 def test_an_unfinished_autoencoder_gives_what_it_can(visit):

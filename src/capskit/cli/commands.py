@@ -6,9 +6,32 @@ import typer
 from typer import Argument, Option
 
 import capskit
-from capskit.cli import output, reproductions
+from capskit.cli import comparisons, output, reproductions
+from capskit.cli.options import (
+    Data,
+    Device,
+    Encoding,
+    Epochs,
+    Folder,
+    Header,
+    InputColumn,
+    Json,
+    Kind,
+    LabelColumn,
+    LabelSeparator,
+    Minutes,
+    Model,
+    Out,
+    Resume,
+    Run,
+    Seed,
+    Settings,
+    Size,
+    SkipBad,
+    Test,
+    by_key,
+)
 from capskit.cli.terminal import progress_bar
-from capskit.core.errors import CapskitError
 
 app = typer.Typer(
     help="Capsule networks for PyTorch. Try: capskit train digits",
@@ -18,41 +41,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[
-    str,
-    Argument(
-        metavar="DATA",
-        help="A folder or zip of images, a CSV or TSV table, an .npz file, or a name such as "
-        "digits; `info` lists those.",
-    ),
-]
-Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
-Out = Annotated[
-    str | None, Option(metavar="RUN", help="The run's folder. By default a new one under runs/.")
-]
-Epochs = Annotated[int | None, Option(help="Passes over the data. Such runs repeat bit for bit.")]
-Minutes = Annotated[float | None, Option(help="Time to train and validate, across resumptions.")]
-Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
-LabelColumn = Annotated[
-    str | None, Option(metavar="COLUMN", help="By name or number; or FIRST:LAST, one per class.")
-]
-InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="Or a range, as FIRST:LAST.")]
-Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
-Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
 
 @app.command()
 def train(
     data: Data,
-    model: Annotated[
-        str | None, Option(help="One that `info` lists. [compact, or sequence]")
-    ] = None,
+    model: Model = None,
+    routing: Annotated[str | None, Option(help="One that `info` lists.")] = None,
     out: Out = None,
-    test: Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")] = None,
+    test: Test = None,
     no_test: Annotated[bool, Option("--no-test", help="Score the validation split only.")] = False,
     epochs: Epochs = None,
     minutes: Minutes = None,
@@ -63,22 +59,15 @@ def train(
         str | None, Option(help="A pretrained network: a name or a folder.")
     ] = None,
     balance: Annotated[bool, Option("--balance", help="Show all classes equally often.")] = False,
-    kind: Annotated[str | None, Option(help="image, volume, signal or text.")] = None,
-    size: Annotated[
-        str | None, Option(help="Such as 64 or 48x64; for text, the most words.")
-    ] = None,
+    kind: Kind = None,
+    size: Size = None,
     label_column: LabelColumn = None,
     input_column: InputColumn = None,
-    label_separator: Annotated[
-        str | None, Option(help="Parts several labels; or space, or none.")
-    ] = None,
+    label_separator: LabelSeparator = None,
     encoding: Encoding = None,
     header: Header = None,
     skip_bad: SkipBad = False,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
-    ] = None,
+    settings: Settings = None,
     seed: Seed = None,
     device: Device = "auto",
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
@@ -91,6 +80,7 @@ def train(
         result = capskit.train(
             data,
             model=model,
+            routing=routing,
             out=out,
             test=test,
             no_test=no_test,
@@ -109,7 +99,7 @@ def train(
             encoding=encoding,
             header=header,
             skip_bad=skip_bad,
-            set=dict(map(_key_and_value, settings or [])),
+            set=by_key(settings),
             seed=seed,
             device=device,
             init=init,
@@ -211,21 +201,81 @@ def report(
 
 
 @app.command()
+def compare(
+    data: Data,
+    model: Model = None,
+    routing: Annotated[
+        str | None, Option(metavar="A,B,C", help="Routings; the verdict is on the first.")
+    ] = None,
+    out: Folder = None,
+    test: Test = None,
+    seeds: Annotated[int | None, Option(help="Runs of each model. [3]")] = None,
+    fractions: Annotated[
+        str | None, Option(metavar="0.1,0.3", help="Also train on these shares of the data.")
+    ] = None,
+    epochs: Epochs = None,
+    minutes: Minutes = None,
+    kind: Kind = None,
+    size: Size = None,
+    label_column: LabelColumn = None,
+    input_column: InputColumn = None,
+    label_separator: LabelSeparator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    skip_bad: SkipBad = False,
+    settings: Settings = None,
+    seed: Seed = None,
+    device: Device = "auto",
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Do capsules help? Set them against uniform routing and a CNN. Budgets are per run."""
+    with progress_bar() as progress:
+        result = capskit.compare(
+            data,
+            model=model,
+            routing=routing,
+            out=out,
+            test=test,
+            seeds=seeds,
+            fractions=fractions,
+            epochs=epochs,
+            minutes=minutes,
+            kind=cast(Any, kind),
+            size=size,
+            label_column=label_column,
+            input_column=input_column,
+            label_separator=label_separator,
+            encoding=encoding,
+            header=header,
+            skip_bad=skip_bad,
+            set=by_key(settings),
+            seed=seed,
+            device=device,
+            resume=resume,
+            progress=progress,
+        )
+    output.show(result, as_json, comparisons.show)
+
+
+@app.command()
 def reproduce(
     name: Annotated[
         str,
         Argument(
             metavar="NAME",
-            help="capsnet-mnist, compact-mnist, matrix-mnist, viewpoints, "
-            "constellations or fast-slow.",
+            help="capsnet-mnist, compact-mnist, matrix-mnist, capsnet-ablation, multimnist, "
+            "affine, adversarial, viewpoints, constellations or fast-slow.",
         ),
     ],
     data: Annotated[
         str | None, Option(metavar="PATH", help="In place of the paper's data.")
     ] = None,
-    out: Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")] = None,
+    test: Annotated[str | None, Option(metavar="PATH", help="For affine: affNIST's files.")] = None,
+    out: Folder = None,
     epochs: Epochs = None,
     minutes: Minutes = None,
+    quick: Annotated[bool, Option("--quick", help="Only show that the recipe works.")] = False,
     seed: Seed = None,
     device: Device = "auto",
     resume: Resume = False,
@@ -236,9 +286,11 @@ def reproduce(
         result = capskit.reproduce(
             name,
             data=data,
+            test=test,
             out=out,
             epochs=epochs,
             minutes=minutes,
+            quick=quick,
             seed=seed,
             device=device,
             resume=resume,
@@ -269,10 +321,3 @@ def bench(
 def info(as_json: Json = False) -> None:
     """Show versions, the kernels in use, and every model's settings."""
     output.show(capskit.info(), as_json, output.installation)
-
-
-def _key_and_value(setting: str) -> tuple[str, str]:
-    key, equals, value = setting.partition("=")
-    if not equals:
-        raise CapskitError(f"--set takes key=value, such as iterations=1, but got {setting!r}.")
-    return key.strip().replace("-", "_"), value.strip()

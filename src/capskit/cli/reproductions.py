@@ -1,12 +1,34 @@
 """The results of `reproduce`, as text."""
 
+from collections.abc import Callable
+from typing import Any
+
 from capskit.cli.output import Result, machine, table
 from capskit.core.errors import printable
 
 
+def _percent(share: float) -> str:
+    return f"{100 * share:.2f}"
+
+
+_SPELLINGS: dict[str, Callable[[Any], str]] = {
+    "interval": lambda ends: " to ".join(map(_percent, ends)),
+    "parameters": "{:,}".format,
+    "epochs": "{:.1f}".format,
+    "seconds": "{:.0f}".format,
+}
+
+
 def show(result: Result) -> None:
-    tables = {"accuracy": _accuracy, "viewpoints": _viewpoints, "inference": _inference}
+    tables = {
+        "accuracy": _accuracy,
+        "viewpoints": _viewpoints,
+        "inference": _inference,
+        "models": _models,
+    }
     next(draw for key, draw in tables.items() if key in result)(result)
+    if "figure" in result:
+        print(f"The figure is {printable(result['figure'])}.")
     print(f"Published: {result['published']['source']}.")
     print(f"Departures: {result['departures']}.")
     print(
@@ -26,6 +48,22 @@ def _accuracy(result: Result) -> None:
     table((result["name"], "data", "accuracy", "error"), rows)
     if shares := ", ".join(f"{share:.2f}" for share in result.get("entropy", {}).values()):
         print(f"Entropy of the couplings by layer, where 1 is no routing: {shares}.")
+
+
+def _models(result: Result) -> None:
+    published = {f"{name} (paper)": each for name, each in result["published"]["models"].items()}
+    keys = list(next(iter(result["models"].values())))
+    rows = [
+        (name, *(_SPELLINGS.get(key, _percent)(each[key]) if key in each else "" for key in keys))
+        for name, each in (result["models"] | published).items()
+    ]
+    table((result["name"], *(key.replace("_", " ") for key in keys)), rows)
+    tested = f"{result['tested_on']}, after training on " if "tested_on" in result else ""
+    shift = f" with shifts of up to {result['shift']}" if "shift" in result else ""
+    print(
+        f"Accuracy in % on {tested}{printable(result['data'])}{shift}. The paper's rows are on "
+        f"{result['published']['data']}."
+    )
 
 
 def _inference(result: Result) -> None:

@@ -21,8 +21,16 @@ errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_w
 
 
 class _Messages(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned = set[str]()  # the runs of an experiment would repeat each other
+
     def emit(self, record: logging.LogRecord) -> None:
         warning, text = record.levelno >= logging.WARNING, printable(record.getMessage())
+        if text in self.warned:
+            return
+        if warning:
+            self.warned.add(text)
         errors.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
 

@@ -18,6 +18,7 @@ class Task:
     classes: tuple[str, ...]
     several: bool = False  # whether an example may have several labels
     words: int = 0  # the size of a text's vocabulary
+    answers: int = 0  # of several labels, how many every example has; 0 if that varies
 
 
 class Batch(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from capskit.core.task import Batch, InputKind, real_steps
+from capskit.data.store import allocate
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
 _PIECE = 256
@@ -84,6 +85,15 @@ class Examples:
     def pieces(self) -> Iterator[Tensor]:
         """The inputs as they are stored, a few at a time."""
         return (self._read(slice(start, start + _PIECE)) for start in range(0, len(self), _PIECE))
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """With other inputs, made from `pieces` in order."""
+        changed, start = torch.empty(0), 0
+        for piece in map(change, self.pieces()):
+            if not start:
+                changed = allocate((len(self), *piece.shape[1:]), piece.dtype)
+            changed[start : start + len(piece)], start = piece, start + len(piece)
+        return dataclasses.replace(self, store=changed, rows=None)
 
     def batch(self, indices: Tensor | slice) -> Batch:
         """Sequences are cut to the batch's longest."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self, cast
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.core.task import InputKind, real_steps
-from capskit.data import store, text
+from capskit.data import text
 from capskit.data.examples import Examples, TableLayout, as_floats
 
 log = logging.getLogger(__name__)
@@ -105,7 +104,7 @@ class Preprocessing:
         if self.kind == "text":
             index = {word: position for position, word in enumerate(self.vocabulary)}
             table = torch.tensor([index.get(word, 1) for word in examples.words], dtype=torch.int32)
-            numbered = _mapped(examples, lambda piece: table[piece[:, : self.shape[0]]])
+            numbered = examples.mapped(lambda piece: table[piece[:, : self.shape[0]]])
             counts = sum(
                 piece.flatten().clamp(max=2).bincount(minlength=3) for piece in numbered.pieces()
             )
@@ -121,7 +120,7 @@ class Preprocessing:
         if not self.frame:
             return examples
         if self.kind == "signal":
-            grids = _mapped(examples, lambda piece: self.apply(self._stretched(piece), crop))
+            grids = examples.mapped(lambda piece: self.apply(self._stretched(piece), crop))
             return dataclasses.replace(grids, kind="image")  # of one axis, with no padding
         framed = (self.channels, *self.frame)
         if examples.shape != framed and not quiet:
@@ -133,7 +132,7 @@ class Preprocessing:
             return (
                 dataclasses.replace(examples, store=self.crop(examples.store)) if crop else examples
             )
-        return _mapped(examples, lambda piece: self.apply(as_floats(piece), crop))
+        return examples.mapped(lambda piece: self.apply(as_floats(piece), crop))
 
     def doubt_about(self, image: Tensor) -> str | None:
         """Why the scores of a `(channels, H, W)` image may mean little, if the reason is plain."""
@@ -154,15 +153,6 @@ class Preprocessing:
             signal[real].T[None] for signal, real in zip(scaled, real_steps(signals), strict=True)
         )
         return torch.cat([F.interpolate(each, self.frame, mode="area") for each in each_own])
-
-
-def _mapped(examples: Examples, change: Callable[[Tensor], Tensor]) -> Examples:
-    changed, start = torch.empty(0), 0
-    for piece in map(change, examples.pieces()):
-        if not start:
-            changed = store.allocate((len(examples), *piece.shape[1:]), piece.dtype)
-        changed[start : start + len(piece)], start = piece, start + len(piece)
-    return dataclasses.replace(examples, store=changed, rows=None)
 
 
 def border_level(images: Tensor) -> Tensor:

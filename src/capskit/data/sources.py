@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
-from capskit.data import folders, idx, norb, npz, objects, tables
+from capskit.data import affnist, folders, idx, norb, npz, objects, tables
 from capskit.data.builtin import BUILT_IN
 from capskit.data.examples import Splits
 from capskit.data.reading import Reading
@@ -24,6 +24,7 @@ READERS: dict[str, Callable[[Path, Reading], Splits | None]] = {
     "a folder of IDX files": lambda path, _: idx.read_folder(path),
     "a folder of smallNORB files": lambda path, _: norb.read_folder(path),
     "a folder or zip of images or tables": folders.read_tree,
+    "affNIST's .mat files": lambda path, _: affnist.read(path),
 }
 _CHOICES = f"Give {', '.join(READERS)}, or one of {', '.join(BUILT_IN)}."
 

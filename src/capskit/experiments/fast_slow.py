@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from capskit.core.task import Augmentation
-from capskit.data import augment, order
+from capskit.data import distortions
 from capskit.experiments.trial import Experiment, Trial
 from capskit.models.parts import Parts, Slow
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.scoring import SCORING_BATCH
+from capskit.runs.scoring import scoring_batch
 
 TRAININGS: dict[str, dict[str, object]] = {"plain": {}, "alternating": {"teach_every": 4}}
 _ROTATION = 45  # degrees; training rotates nothing
@@ -23,20 +23,17 @@ def _run(trial: Trial) -> dict[str, Any]:
     results = {}
     for name, settings in TRAININGS.items():
         trained = trial.train(name, "parts", settings)
-        loaded, images = trial.held_out(name)
-        model = cast(Parts, loaded.to(device := choose_device(trial.device)))
-        sets = {"held_out": images, "rotated": _rotated(images)}
+        model, examples = trial.held_out(name)
+        turned = distortions.moved(examples, Augmentation(rotate=_ROTATION), 0, fully=True)
+        sets, device = {"held_out": examples, "rotated": turned}, choose_device(trial.device)
         results[name] = {
             **trained,
-            **{key: _compare(model, x.to(device)) for key, x in sets.items()},
+            **{
+                key: _compare(cast(Parts, model), each.batch(slice(None)).x.to(device))
+                for key, each in sets.items()
+            },
         }
     return {"inference": results}
-
-
-def _rotated(images: Tensor) -> Tensor:
-    """Each to the left or to the right."""
-    draws = order.epoch_draws(len(images), augment.DRAWS, 0, 0).sign()
-    return augment.augment(images, draws, Augmentation(rotate=_ROTATION))
 
 
 def _compare(model: Parts, images: Tensor) -> dict[str, float]:
@@ -44,7 +41,9 @@ def _compare(model: Parts, images: Tensor) -> dict[str, float]:
 
     def errors(some: Tensor, slow: Slow) -> tuple[Tensor, float]:
         began = time.perf_counter()
-        drawn = torch.cat([model.reconstruct(each, slow) for each in some.split(SCORING_BATCH)])
+        drawn = torch.cat(
+            [model.reconstruct(each, slow) for each in some.split(scoring_batch(model))]
+        )
         each_ms = 1000 * (time.perf_counter() - began) / len(some)
         return (drawn - model.prepare(some)).square().mean((1, 2, 3)), each_ms
 

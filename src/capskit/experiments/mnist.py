@@ -18,8 +18,8 @@ def _classify(model: str, trial: Trial) -> dict[str, Any]:
     result = trial.train(model, model, {})
     if (result["split"], result["examples"]) != ("test", _TEST_EXAMPLES):
         log.warning("%s is not mnist, so the two figures do not compare.", trial.source)
-    trained, images = trial.held_out(model)
-    entropy = coupling_entropy(trained, images[:_ENTROPY_EXAMPLES])
+    trained, examples = trial.held_out(model)
+    entropy = coupling_entropy(trained.cpu(), examples.batch(slice(_ENTROPY_EXAMPLES)).x)
     return {**result, "entropy": {layer: shares[-1] for layer, shares in entropy.items()}}
 
 

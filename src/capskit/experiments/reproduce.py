@@ -1,22 +1,42 @@
 """Named recipes whose results stand beside published ones."""
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
 
-from capskit.core.errors import unknown_name
-from capskit.data.sources import Source, read_training_data
-from capskit.experiments import constellations, fast_slow, mnist, viewpoints
+from capskit.core.errors import CapskitError, unknown_name
+from capskit.data.examples import split_to_score
+from capskit.data.order import shuffled
+from capskit.data.sources import Source, read_data, read_training_data
+from capskit.experiments import (
+    ablation,
+    adversarial,
+    affine,
+    constellations,
+    fast_slow,
+    mnist,
+    multimnist,
+    viewpoints,
+)
 from capskit.experiments.info import machine
-from capskit.experiments.trial import Trial, claim
+from capskit.experiments.plan import Plan, claim
+from capskit.experiments.trial import Trial
 from capskit.runs.budget import Budget
 from capskit.runs.loop import Progress
 from capskit.runs.start import checked_seed
 
+log = logging.getLogger(__name__)
+
+_QUICK_EXAMPLES = 400
 EXPERIMENTS = {
     "capsnet-mnist": mnist.CAPSNET,
     "compact-mnist": mnist.COMPACT,
     "matrix-mnist": mnist.MATRIX,
+    "capsnet-ablation": ablation.ABLATION,
+    "multimnist": multimnist.MULTIMNIST,
+    "affine": affine.AFFINE,
+    "adversarial": adversarial.ADVERSARIAL,
     "viewpoints": viewpoints.VIEWPOINTS,
     "constellations": constellations.CONSTELLATIONS,
     "fast-slow": fast_slow.FAST_SLOW,
@@ -27,9 +47,11 @@ def reproduce(
     name: str,
     *,
     data: Source | None = None,
+    test: Source | None = None,
     out: Source | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
+    quick: bool = False,
     seed: int | None = None,
     device: str = "auto",
     resume: bool = False,
@@ -38,19 +60,34 @@ def reproduce(
     """Runs a named recipe, and gives its results with the `published` ones and the `departures`.
 
     `data` replaces the recipe's data, and `epochs` or `minutes` the budget of each of its runs.
-    They get a folder each in `out`.
+    They get a folder each in `out`. `test` gives "affine" the real affNIST. `quick` only shows that
+    a recipe works: tiny models get one epoch on a few hundred examples.
     """
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
-    experiment, budget, seed = EXPERIMENTS[name], Budget.of(epochs, minutes), checked_seed(seed)
+    experiment, options = EXPERIMENTS[name], {"seed": checked_seed(seed), "quick": quick or None}
+    if test is not None and not experiment.takes_test:
+        raise CapskitError(f"{name} takes no --test; it scores the test split of its --data.")
+    asked = Plan(name, Budget.of(epochs, minutes), options)
+    default = Plan(
+        name, Budget(epochs=1) if quick else experiment.budget, {"seed": 0, "quick": False}
+    )
     source, started = experiment.data if data is None else data, time.monotonic()
     splits = read_training_data(source)
-    with claim(out, name, budget, experiment.budget, seed, resume) as (root, budget, seed):
-        result = experiment.run(Trial(str(source), splits, root, budget, seed, device, progress))
+    given = None if test is None else split_to_score(read_data(test))[1]
+    with claim(out, name, asked, default, resume) as (root, plan):
+        budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
+        if quick:
+            log.warning("This is the quick form, whose figures mean nothing.")
+            splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
+            given = given and shuffled(given, 0, _QUICK_EXAMPLES)
+        trial = Trial(str(source), splits, root, budget, seed, device, progress, quick, test=given)
+        result = experiment.run(trial)
     return {
         "name": name,
         "data": str(source),
         "budget": str(budget),
+        "quick": quick,
         **result,
         "seconds": round(time.monotonic() - started, 1),
         "published": {"data": experiment.data, **experiment.published},

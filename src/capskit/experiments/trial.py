@@ -1,28 +1,33 @@
 """What a user asks of an experiment, and the runs that it makes of that."""
 
-import contextlib
-import dataclasses
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from capskit.core.errors import CapskitError
-from capskit.data.examples import Splits, split_to_score
-from capskit.data.sources import Source
+from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.models.base import Model
-from capskit.runs import files, folder
+from capskit.runs import folder
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.devices import choose_device
+from capskit.runs.evaluate import admit
 from capskit.runs.loop import Progress
+from capskit.runs.scoring import Scored, score
 from capskit.runs.start import training_and_validation
 from capskit.runs.state import RunState
 from capskit.runs.train import train
 
-_PLAN = "experiment.json"
+_NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
+_NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
+_QUICK: dict[str, dict[str, object]] = {
+    "capsnet": {**_NARROW_CAPSULES, "channels": 8},
+    "cnn": {**_NARROW_STEM, "hidden": 16},
+    "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
+    "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": (3,)},
+    "paper-cnn": {"channels": (4,), "hidden": (16,)},
+    "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,9 @@ class Trial:
     seed: int
     device: str
     progress: Callable[[Progress], None] | None
+    quick: bool = False  # with tiny models
+    size: tuple[int, ...] | None = None
+    test: Examples | None = None  # the user's, for a recipe that takes it
 
     def train(self, run: str, model: str, settings: Mapping[str, object]) -> dict[str, Any]:
         """Trains, or finishes, the run of that name. Gives what `train` gives, with `run`."""
@@ -43,7 +51,8 @@ class Trial:
             out=self.out / run,
             epochs=self.budget.epochs,
             minutes=self.budget.minutes,
-            set=settings,
+            size=self.size,
+            set={**settings, **(_QUICK.get(model, {}) if self.quick else {})},
             seed=self.seed,
             device=self.device,
             resume=(self.out / run / folder.RESUME).is_file(),
@@ -51,13 +60,31 @@ class Trial:
         )
         return {**result, "run": str(self.out / run)}
 
-    def held_out(self, run: str) -> tuple[Model, Tensor]:
-        """A finished run's model, and inputs for it that it was not trained on."""
-        checkpoint, (split, examples) = Checkpoint.read(self.out / run), split_to_score(self.splits)
+    def load(self, run: str | Path) -> Checkpoint:
+        """A run's, or a file's below `out`, on the device."""
+        checkpoint = Checkpoint.read(self.out / run)
+        checkpoint.model.to(choose_device(self.device))
+        return checkpoint
+
+    def score(self, run: str | Path, examples: Examples) -> Scored:
+        checkpoint = self.load(run)
+        return score(checkpoint.model, admit(checkpoint, examples, "test"))
+
+    def cost(self, run: str) -> dict[str, float]:
+        state = RunState.read(self.out / run)
+        return {
+            "parameters": sum(each.numel() for each in state.checkpoint.model.parameters()),
+            "epochs": state.position.metrics[-1]["epoch"],
+            "seconds": round(state.position.seconds, 1),
+        }
+
+    def held_out(self, run: str) -> tuple[Model, Examples]:
+        """A finished run's model, and examples for it that it was not trained on."""
+        checkpoint, (split, examples) = self.load(run), split_to_score(self.splits)
         if split == "all":
             recipe, kind = RunState.read(self.out / run).recipe, type(checkpoint.model)
             examples = training_and_validation(kind, self.splits, recipe, self.seed)[1]
-        return checkpoint.model, checkpoint.preprocessing.conform(examples).batch(slice(None)).x
+        return checkpoint.model, admit(checkpoint, examples, split)
 
 
 @dataclass(frozen=True)
@@ -69,43 +96,4 @@ class Experiment:
     budget: Budget
     published: Mapping[str, Any]
     departures: str
-
-
-@contextlib.contextmanager
-def claim(
-    out: Source | None, name: str, budget: Budget, default: Budget, seed: int | None, resume: bool
-) -> Iterator[tuple[Path, Budget, int]]:
-    """An experiment's folder, budget and seed. The folder keeps them for all its runs."""
-    # Allowed to overwrite, only so that a run's folder gets the message below.
-    with folder.claim(out or None, name, resume, overwrite=not resume) as root:
-        path = root / _PLAN
-        if resume:
-            if not path.is_file():
-                raise CapskitError(f"There is nothing to resume in {root}. Leave out --resume.")
-            with files.understanding(path):
-                plan = json.loads(path.read_text())
-                began = plan["name"], Budget(**plan["budget"]), int(plan["seed"])
-            if (
-                name != began[0]
-                or budget not in (Budget(), began[1])
-                or seed not in (None, began[2])
-            ):
-                raise CapskitError(
-                    f"{root} began as {began[0]} for {began[1]} with seed {began[2]}, and can only "
-                    "be resumed as that."
-                )
-            yield root, began[1], began[2]
-            return
-        if any(root.glob(folder.MODEL)) or any(root.glob(f"*/{folder.RESUME}")):
-            raise CapskitError(
-                f"{root} already holds runs. Add --resume to go on with them, or choose another "
-                "--out."
-            )
-        budget, seed = default if budget == Budget() else budget, seed or 0
-        plan = {"name": name, "budget": dataclasses.asdict(budget), "seed": seed}
-        files.write_atomically(path, json.dumps(plan).encode())
-        try:
-            yield root, budget, seed
-        finally:
-            if not any(root.glob(f"*/{folder.RESUME}")):
-                path.unlink()
+    takes_test: bool = False

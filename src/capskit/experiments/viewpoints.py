@@ -6,7 +6,6 @@ The experiment is that of Hinton, Sabour and Frosst 2018, section 5.1.
 import dataclasses
 import logging
 import statistics
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,23 +14,16 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
+from capskit.experiments.matching import matched_accuracies
 from capskit.experiments.trial import Experiment, Trial
-from capskit.runs import files, folder
 from capskit.runs.budget import Budget
-from capskit.runs.checkpoint import Checkpoint
-from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import admit
-from capskit.runs.loop import Progress
-from capskit.runs.scoring import score
 
 log = logging.getLogger(__name__)
 
 MODELS = ("matrix-small", "cnn")
 _SEEDS = 3
-_MATCH = 0.03  # the largest gap in validation accuracy that gets no warning
 # The same for both, and no rotation or zoom, which would stand in for new viewpoints.
 _SETTINGS = {"batch_size": 32, "shift": 1 / 16, "whole_pixels": True, "zoom": 0, "rotate": 0}
-_REACHED = "reached"  # a run's folder of checkpoints, each named by its validation accuracy
 
 
 def _remoteness(axis: str, examples: list[Examples]) -> list[Tensor]:
@@ -94,51 +86,10 @@ def _run(trial: Trial) -> dict[str, Any]:
 def _compare(trial: Trial, axis: str) -> dict[str, dict[str, float]]:
     """One seed's accuracies, by model."""
     splits, novel = divide(trial.splits, axis, trial.seed)
-    trial = dataclasses.replace(trial, splits=splits)
-    runs = {name: f"{axis}-{name}-seed{trial.seed}" for name in MODELS}
-    reached = {name: _train_keeping_steps(trial, run, name) for name, run in runs.items()}
-    level = min(max(each) for each in reached.values())  # the best that both have reached
-
-    def accuracy(path: Path, examples: Examples) -> float:
-        checkpoint = Checkpoint.read(path)
-        checkpoint.model.to(choose_device(trial.device))
-        return score(checkpoint.model, admit(checkpoint, examples, "test")).accuracy
-
-    results = {}
-    for name, steps in reached.items():
-        nearest = min(steps, key=lambda each: abs(each - level))
-        if abs(nearest - level) > _MATCH:
-            figures = runs[name], 100 * nearest, 100 * level
-            log.warning("The match is poor: %s validates at %.1f%%, and not at %.1f%%.", *figures)
-        results[name] = {
-            "validation": nearest,
-            "familiar": accuracy(steps[nearest], splits["test"]),
-            "novel": accuracy(steps[nearest], novel),
-            "novel_at_end": accuracy(trial.out / runs[name], novel),
-        }
-    return results
-
-
-def _train_keeping_steps(trial: Trial, run: str, model: str) -> dict[float, Path]:
-    """By validation accuracy: the first checkpoint that had it, for each new best."""
-    kept = trial.out / run / _REACHED
-
-    def keep(accuracy: float | None) -> None:
-        if accuracy is not None and not (path := kept / f"{accuracy:.6f}.safetensors").exists():
-            kept.mkdir(exist_ok=True)
-            files.write_atomically(path, (trial.out / run / folder.MODEL).read_bytes())
-
-    def watch(progress: Progress) -> None:
-        keep(progress.accuracy)
-        if trial.progress:
-            trial.progress(progress)
-
-    settings = {**_SETTINGS, **trial.splits["train"].settings}
-    # With no test split, `train` gives the accuracy of its best validation.
-    untested = {name: each for name, each in trial.splits.items() if name != "test"}
-    watched = dataclasses.replace(trial, splits=untested, progress=watch)
-    keep(watched.train(run, model, settings)["accuracy"])
-    return {float(path.stem): path for path in sorted(kept.glob("[01].*.safetensors"))}
+    settings = {**_SETTINGS, **splits["train"].settings}
+    runs = {f"{axis}-{name}-seed{trial.seed}": (name, settings) for name in MODELS}
+    found = matched_accuracies(dataclasses.replace(trial, splits=splits), runs, novel)
+    return dict(zip(MODELS, found, strict=True))
 
 
 def _summary(by_seed: list[dict[str, float]]) -> dict[str, Any]:

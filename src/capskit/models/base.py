@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, InputKind, Task
+from capskit.models.overlay import Pairs, pairs_within
 from capskit.models.recipe import Recipe
 from capskit.nn.losses import multi_hot
 from capskit.routing import EMRouting, Routing
@@ -127,6 +128,9 @@ class Model(nn.Module):
 
     def decide(self, scores: Tensor) -> Tensor:
         """The class `(batch,)` or, with several labels, flags `(batch, classes)`."""
+        if self.task.answers:
+            highest = scores.topk(self.task.answers).indices
+            return torch.zeros_like(scores, dtype=torch.bool).scatter(1, highest, True)
         return scores >= self.thresholds.to(scores) if self.task.several else scores.argmax(1)
 
     def from_logits(
@@ -169,12 +173,15 @@ class Model(nn.Module):
         )
 
     def stages(self, recipe: Recipe) -> list[Stage]:
-        return [
-            Stage(
-                loss=lambda batch: self(batch.x, target=batch.target).loss,
-                optimiser=lambda: recipe.optimiser_for(self.parameters(), self.rates()),
-            )
-        ]
+        def loss(batch: Batch) -> Tensor:
+            if recipe.overlay:
+                return self.loss_of_pairs(pairs_within(batch))
+            return self(batch.x, target=batch.target).loss
+
+        return [Stage(loss, lambda: recipe.optimiser_for(self.parameters(), self.rates()))]
+
+    def loss_of_pairs(self, pairs: Pairs) -> Tensor:
+        return self(pairs.x, target=pairs.flags(len(self.classes))).loss
 
     def rates(self) -> dict[Tensor, float]:
         """Factors on the learning rate, for the parameters that need another."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from capskit.core.settings import require_counts, require_range
 from capskit.models.base import Model, Output, require_class_signal
+from capskit.models.overlay import Pairs
 from capskit.nn import (
     CapsuleLinear,
     PrimaryCapsules,
@@ -24,6 +25,7 @@ class CapsuleConfig:
     primary_dim: int = 8
     hidden_capsules: tuple[int, ...] = ()  # routed layers between the primary and class capsules
     class_dim: int = 16
+    shared_votes: bool = False  # a primary type has the same vote weights at every position
     routing: Routing = field(default_factory=DynamicRouting)
     decoder: bool = True
     decoder_hidden: tuple[int, ...] = (512, 1024)
@@ -54,13 +56,16 @@ class CapsuleClassifier(Model):
     def add_head(self, positions: int) -> None:
         """Adds the routed layers over a primary grid of `positions`, and the decoder."""
         config, classes = self.config, len(self.classes)
-        children, dim = positions * config.primary_types, config.primary_dim
+        types = config.primary_types if config.shared_votes else None
+        children, dim = None if types else positions * config.primary_types, config.primary_dim
         layers = []
         for parents in (*config.hidden_capsules, classes):
             layers.append(
-                CapsuleLinear(children, dim, parents, config.class_dim, routing=config.routing)
+                CapsuleLinear(
+                    children, dim, parents, config.class_dim, routing=config.routing, types=types
+                )
             )
-            children, dim = parents, config.class_dim
+            children, dim, types = parents, config.class_dim, None
         self.hidden, self.class_capsules = nn.Sequential(*layers[:-1]), layers[-1]
 
         channels, *size = self.task.input_shape
@@ -86,8 +91,18 @@ class CapsuleClassifier(Model):
             return Output(scores, capsules.pose, drawn)
         loss = margin_loss(capsules.activation, target)
         if drawn is not None and x is not None:
-            images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
-            loss = loss + reconstruction_loss(
-                drawn, images, weight=self.config.reconstruction_weight
-            )
+            loss = loss + self._redrawing_loss(drawn, x)
         return Output(scores, capsules.pose, drawn, loss)
+
+    def loss_of_pairs(self, pairs: Pairs) -> Tensor:
+        """Each of the two capsules must redraw its own image, which the model never sees alone."""
+        output = self(pairs.x)
+        loss = margin_loss(output.scores, pairs.flags(len(self.classes)))
+        if self.decoder is None:
+            return loss
+        drawn = self.decoder(output.pose.repeat(2, 1, 1), pairs.labels.flatten())
+        return loss + 2 * self._redrawing_loss(drawn, pairs.singles.flatten(0, 1))
+
+    def _redrawing_loss(self, drawn: Tensor, x: Tensor) -> Tensor:
+        images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
+        return reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight)

@@ -16,11 +16,17 @@ from capskit.models.stem import StemConfig, conv_block
 class CnnConfig:
     stem: StemConfig = field(default_factory=StemConfig)
     hidden: int = 160
+    pooled: bool = False  # the head gets the mean over positions
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
         require_counts(hidden=self.hidden)
         require_range(self, ("label_smoothing",), 0, 1)
+
+
+class _MeanOverPositions(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return features.flatten(2).mean(2)
 
 
 class Cnn(Model):
@@ -34,10 +40,11 @@ class Cnn(Model):
         self.config = dataclasses.replace(config, stem=stem)
         self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
         width = stem.channels[-1]
+        positions = 1 if config.pooled else stem.positions(self.working_size)
         self.head = nn.Sequential(
             *conv_block(width, width, kernel=3, stride=2, axes=axes),
-            nn.Flatten(),
-            nn.Linear(width * stem.positions(self.working_size), config.hidden),
+            _MeanOverPositions() if config.pooled else nn.Flatten(),
+            nn.Linear(width * positions, config.hidden),
             nn.ReLU(),
         )
         self.classifier = nn.Linear(config.hidden, len(task.classes))

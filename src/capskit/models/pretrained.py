@@ -38,7 +38,7 @@ class PretrainedConfig(CapsuleConfig):
     backbone_rate: float = 0.02  # a factor on its learning rate, unless it is frozen
     backbone_side: int = 0  # 0 for the largest that fits the budget
     grid: int = 2  # its feature map is pooled to this side
-    dropout: float = 0.2
+    dropout: float = 0.5
     architecture: str = ""  # filled in as JSON, so that a run needs no download
 
     def __post_init__(self) -> None:
@@ -64,17 +64,22 @@ class Backbone(nn.Module):
         accepted = inspect.signature(self.network.forward).parameters
         self.options = {name: True for name in ["interpolate_pos_encoding"] if name in accepted}
 
-    def forward(self, images: Tensor, side: int) -> Tensor:
-        """`(batch, 1 or 3, H, W)` to `(batch, width, H', W')`."""
+    def forward(self, images: Tensor, side: int, grid: int = 1) -> Tensor:
+        """`(batch, 1 or 3, H, W)` to `(batch, width, grid, grid)`."""
         mean, std = (images.new_tensor(self.facts[key]).view(-1, 1, 1) for key in ("mean", "std"))
-        images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
+        images = F.interpolate(images, (side, side), mode="bicubic", antialias=True)
         images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
-        features = self.network(pixel_values=images, **self.options).last_hidden_state
-        if features.ndim == 4:
-            return features
-        count = math.isqrt(features.shape[1])  # any others come first, and sum up the image
-        patches = features[:, -(count**2) :].mT.unflatten(2, (count, count))
-        return patches if count**2 == features.shape[1] else patches + features[:, 0, :, None, None]
+        output = self.network(pixel_values=images, output_hidden_states=True, **self.options)
+        last = output.last_hidden_state
+        if last.ndim == 4:
+            # The last stage is fitted to the old classes; the one before carries over better.
+            finer = [each for each in output.hidden_states or () if each.ndim == 4 and each.shape[2:] > last.shape[2:]]
+            maps = [*finer[-1:], last]
+        else:
+            count = math.isqrt(last.shape[1])  # any others come first, and sum up the image
+            patches = last[:, -(count**2) :].mT.unflatten(2, (count, count))
+            maps = [patches if count**2 == last.shape[1] else patches + last[:, 0, :, None, None]]
+        return torch.cat([F.adaptive_avg_pool2d(each, grid) for each in maps], 1)
 
 
 class Pretrained(CapsuleClassifier):
@@ -103,7 +108,7 @@ class Pretrained(CapsuleClassifier):
         super().__init__(config, task)
         self.backbone = Backbone(config.architecture).requires_grad_(not config.frozen)
         width = self.backbone.facts["width"]
-        self.stem = nn.Dropout(config.dropout)
+        self.stem = nn.Sequential(nn.BatchNorm2d(width, affine=False), nn.Dropout(config.dropout))
         self.primary = PrimaryCapsules(
             width, config.primary_types, config.primary_dim, kernel_size=1, batch_norm=True
         )
@@ -132,8 +137,7 @@ class Pretrained(CapsuleClassifier):
         return self
 
     def features(self, x: Tensor) -> Tensor:
-        found = self.backbone(self.prepare(x), self.config.backbone_side)
-        return F.adaptive_avg_pool2d(found, self.config.grid)
+        return self.backbone(self.prepare(x), self.config.backbone_side, self.config.grid)
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""

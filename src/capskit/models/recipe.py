@@ -26,6 +26,7 @@ class Recipe:
     validation: float = 0.1  # the share of the training data held out, within max_validation
     max_validation: int = 5000
     balance: bool = False  # show every class equally often, and choose weights by mean recall
+    overlay: bool = False  # train on pairs of images laid over one another, and give two answers
     crop: float = 1.0  # the share of each side that the model sees: the middle, after augmentation
     standardise: bool = False  # give every image one mean and one spread
     augmentation: Augmentation = field(default_factory=Augmentation)

@@ -14,6 +14,7 @@ from capskit.models.cnn import Cnn
 from capskit.models.compact import Compact
 from capskit.models.constellation import Constellation
 from capskit.models.matrix import Matrix, MatrixSmall
+from capskit.models.paper_cnn import PaperCnn
 from capskit.models.parts import Parts
 from capskit.models.pretrained import Pretrained
 from capskit.models.scae import Scae
@@ -28,6 +29,7 @@ MODELS: dict[str, type[Model]] = {
     "constellation": Constellation,
     "matrix": Matrix,
     "matrix-small": MatrixSmall,
+    "paper-cnn": PaperCnn,
     "parts": Parts,
     "pretrained": Pretrained,
     "scae": Scae,

@@ -20,6 +20,7 @@ from capskit.routing import DynamicRouting, Routing
 
 _LONGEST_ROUTED = 128  # steps of a signal; longer ones are halved until they fit
 _UNKNOWN_WORD = 1
+_LABEL_SMOOTHING = 0.1  # as in cnn
 
 # Su Jianlin's general layer, as it is often copied.
 CLASSIC: dict[str, object] = {
@@ -39,7 +40,7 @@ class SequenceConfig:
     strides: tuple[int, ...] = ()  # by default, from the length of the signals
     window: int = 3
     routing: Routing = field(default_factory=DynamicRouting)
-    head: Literal["capsules", "dense"] = "capsules"
+    head: Literal["capsules", "dense", "pooled"] = "capsules"  # the last has no capsules
     capsules: int = 10  # under the dense head
     class_dim: int = 16  # 0 for that of the steps
     hidden: int = 220
@@ -66,6 +67,13 @@ class _Convolution(nn.Module):
         """Padding is zero before and after, as is what lies beyond the ends."""
         mask = mask[:, :: self.conv.stride[0]]
         return self.norm(self.conv(steps.mT).mT, mask).relu(), mask
+
+
+def _pooled(steps: Tensor, mask: Tensor) -> Tensor:
+    """`(batch, 2 * width)`: the mean and the maximum over the real steps. The others are zero."""
+    count = mask.sum(1, keepdim=True)
+    highest = steps.where(mask[..., None], -torch.inf).amax(1).where(count > 0, 0)
+    return torch.cat([steps.sum(1) / count.clamp_min(1), highest], 1)
 
 
 class SequenceModel(Model):
@@ -100,8 +108,10 @@ class SequenceModel(Model):
         if config.head == "capsules":
             self.class_capsules = CapsuleLinear(None, width, classes, dim, routing=config.routing)
             return
-        self.capsules = CapsuleLinear(None, width, config.capsules, dim, routing=config.routing)
-        dense = nn.Linear(config.capsules * dim, config.hidden, bias=False)
+        if config.head == "dense":
+            self.capsules = CapsuleLinear(None, width, config.capsules, dim, routing=config.routing)
+        inputs = config.capsules * dim if config.head == "dense" else 2 * width
+        dense = nn.Linear(inputs, config.hidden, bias=False)
         self.head = nn.Sequential(nn.Flatten(), dense, RowNorm(config.hidden), nn.ReLU(), self.drop)
         self.classifier = nn.Linear(config.hidden, classes)
 
@@ -121,6 +131,10 @@ class SequenceModel(Model):
         steps, mask = self._steps(x, mask)
         for layer in self.encoder:
             steps, mask = layer(steps, mask)
+        if self.config.head == "pooled":
+            logits = self.classifier(self.head(self.drop(_pooled(steps, mask))))
+            scores, loss = self.from_logits(logits, target, _LABEL_SMOOTHING)
+            return Output(scores, loss=loss)
         if self.encoder:
             steps = squash(self.drop(steps))
         if self.config.head == "dense":

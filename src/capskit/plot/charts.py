@@ -69,7 +69,7 @@ def confusion(found: Confusion) -> Figure:
     figure, [axes] = chart(side + 0.8, side)
     extent = -0.5, count - 0.5, count - 0.5, -0.5
     norm = PowerNorm(0.5, 0, 1)  # or rare errors would not show
-    image = axes.imshow(shares, cmap="Blues", norm=norm, extent=extent, interpolation="none")
+    image = axes.imshow(shares.numpy(), cmap="Blues", norm=norm, extent=extent, interpolation="none")
     figure.colorbar(image, format=PercentFormatter(1), shrink=0.7, label="of the true class")
     if count > MOST_NAMED:
         axes.set(xlabel="given class, by number", ylabel="true class, by number")
@@ -105,10 +105,10 @@ def activations(layers: Sequence[Activity]) -> Figure:
     for axes, layer in zip(charts, layers, strict=True):
         for values, label, colour in ((layer.peak, "peak", "#c3d6f5"), (layer.mean, "mean", BLUE)):
             if len(values) <= 64:
-                axes.bar(range(len(values)), values, color=colour, label=label)
+                axes.bar(range(len(values)), values.tolist(), color=colour, label=label)
             else:
                 edges = [at - 0.5 for at in range(len(values) + 1)]
-                axes.stairs(values, edges, color=colour, label=label, fill=True)
+                axes.stairs(values.tolist(), edges, color=colour, label=label, fill=True)
         axes.axhline(DEAD_BELOW, color=GREY, linewidth=0.8, linestyle=":")
         axes.set(ylim=(0, 1), xlabel="capsule type", ylabel="activation")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

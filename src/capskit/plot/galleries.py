@@ -17,16 +17,16 @@ _WIDTH, _GAP, _LINE = 9.5, 0.06, 0.2  # inches
 def draw_tile(axes: Axes, tile: Tile) -> None:
     """On axes that run from 0 to 1, rightwards and downwards."""
     if tile.kind == "image":
-        pixels = tile.values.expand(3, -1, -1).permute(1, 2, 0)
+        pixels = tile.values.expand(3, -1, -1).permute(1, 2, 0).numpy()
         axes.imshow(pixels, extent=(0, 1, 1, 0), interpolation="nearest")
         axes.set_aspect(pixels.shape[0] / pixels.shape[1])
     elif tile.kind == "lines":
-        for index, line in enumerate(tile.values):
+        for index, line in enumerate(tile.values.numpy()):
             steps = [(at + 0.5) / len(line) for at in range(len(line))]
             axes.plot(steps, 0.95 - 0.9 * line, color=PALETTE[index], linewidth=0.8)
     elif tile.kind == "points":
-        x, y, owner = tile.values.T
-        axes.scatter(0.5 + 0.45 * x, 0.5 + 0.45 * y, 16, colours_of(owner.long()).numpy())
+        x, y, _ = tile.values.numpy().T
+        axes.scatter(0.5 + 0.45 * x, 0.5 + 0.45 * y, 16, colours_of(tile.values[:, 2].long()).numpy())
         axes.set_frame_on(True)
     else:
         lines = textwrap.wrap(tile.name or " ".join(tile.words), 60, max_lines=3)

@@ -91,7 +91,8 @@ class Loop:
                     break
             else:
                 self.validate()
-            self.at.finished = not self.interrupted()
+            if not self.interrupted():
+                self.at.finished, self.at.progress = True, 1.0
             self.save()
             if self.interrupted():
                 log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
@@ -258,7 +259,7 @@ class Loop:
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
-        if self.model.task.several:
+        if self.model.task.several and not self.model.task.answers:
             self.model.thresholds.copy_(best_thresholds(scored.scores, scored.labels))
             scored = scored._replace(guesses=self.model.decide(scored.scores))
         accuracy = scored.accuracy if self.model.learns == "classes" else None

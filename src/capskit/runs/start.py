@@ -136,8 +136,16 @@ def new_run(
     if budget == Budget():
         budget = Budget(kind.default_epochs, kind.default_minutes)
         log.info("The default budget is %s; --epochs or --minutes sets another.", budget)
-    several = labelled and training.several
-    task = Task(preprocessing.shape, classes, several, len(preprocessing.vocabulary))
+    if recipe.overlay and (training.several or not validation.several or not labelled):
+        raise CapskitError(
+            "overlay needs a classifier, training images with one label each, and a validation "
+            "split of overlaid ones. `capskit reproduce multimnist` makes those."
+        )
+    several, words = (
+        labelled and (training.several or recipe.overlay),
+        len(preprocessing.vocabulary),
+    )
+    task = Task(preprocessing.shape, classes, several, words, answers=2 * recipe.overlay)
     with torch.random.fork_rng(devices=[]):
         if not parent:
             config = kind.resolve(config, task, budget.seconds / (len(training) + len(validation)))
@@ -159,10 +167,10 @@ def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -
 
 
 def _require_suitable(kind: type[Model], recipe: Recipe, images: bool) -> None:
-    changes = recipe.augmentation, recipe.crop, recipe.standardise
-    if not images and changes != (Augmentation(), 1, False):
+    changes = recipe.augmentation, recipe.crop, recipe.standardise, recipe.overlay
+    if not images and changes != (Augmentation(), 1, False, False):
         raise CapskitError(
-            "Augmentation, crop and standardise are for images, and not for this data."
+            "Augmentation, crop, standardise and overlay are for images, and not for this data."
         )
     if recipe.balance and kind.learns != "classes":
         raise CapskitError("This model reads no labels, so it cannot balance them.")

@@ -29,6 +29,7 @@ def train(
     data: Data,
     *,
     model: str | None = None,
+    routing: str | None = None,
     out: Source | None = None,
     test: Data | None = None,
     no_test: bool = False,
@@ -63,6 +64,7 @@ def train(
         data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
             those by split.
         model: a model's name; by default "compact", or "sequence" for text and signals.
+        routing: a routing's name, in place of the model's own.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
         no_test: score the validation split instead, as one should while tuning.
@@ -102,7 +104,12 @@ def train(
     )
     backbone = None if backbone is None else os.fspath(backbone)
     options = request.merge(
-        set or {}, batch_size=batch_size, lr=lr, backbone=backbone, balance=balance or None
+        set or {},
+        routing=routing,
+        batch_size=batch_size,
+        lr=lr,
+        backbone=backbone,
+        balance=balance or None,
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else Checkpoint.read(init)

@@ -40,7 +40,7 @@ const rows = data.examples[0].pose.map((_, dimension) => {
   const slider = Object.assign(element("input"), { type: "range", step: 0.01 });
   slider.setAttribute("aria-label", `Dimension ${dimension}`);
   const previews = dimension < MOST_PREVIEWED ? PREVIEWS.map(() => element("canvas")) : [];
-  const shown = element("output");
+  const shown = element("b");
   const strip = element("span", "strip", ...previews);
   const caption = element("span", "caption", `dimension ${dimension}`, shown);
   root.querySelector(".sliders").append(element("label", "", caption, strip, slider));

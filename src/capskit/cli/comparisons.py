@@ -1,0 +1,43 @@
+"""The result of `compare`, as text."""
+
+from collections.abc import Callable
+from typing import Any
+
+from capskit.cli.output import Result, table
+from capskit.core.errors import printable
+
+_ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "interval": ("95% interval", lambda ends: f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"),
+    "parameters": ("parameters", "{:,}".format),
+    "seconds": ("seconds to train", "{:.1f}".format),
+    "epochs": ("epochs", "{:.1f}".format),
+    "rotated": ("rotated by 30 degrees", "{:.1%}".format),
+    "scaled": ("scaled by a quarter", "{:.1%}".format),
+    "shuffled": ("parts shuffled", "{:.1%}".format),
+    "score_fall": ("  the true score falls by", "{:.1%}".format),
+}
+
+
+def show(result: Result) -> None:
+    models = result["models"].values()
+    first = next(iter(models))
+    rows = [
+        (label, *(spell(each[key]) for each in models))
+        for key, (label, spell) in _ROWS.items()
+        if key in first
+    ]
+    gaps = (
+        f"{-100 * it['mean'] + 0:+.1f} ±{100 * it['margin']:.1f}"
+        for it in result["differences"].values()
+    )
+    rows.insert(2, ("points over the first", "", *gaps))
+    for share in first["fractions"]:
+        accuracies = (f"{each['fractions'][share]['accuracy']:.1%}" for each in models)
+        rows.append((f"with {100 * float(share):g}% of the data", *accuracies))
+    table((result["model"], *result["models"]), rows)
+    print(
+        f"Means of {len(result['seeds'])} seeds on {result['examples']:,} test examples. Each run "
+        f"had {result['budget']}. The plot is {printable(result['figure'])}."
+    )
+    print(result["verdict"])

@@ -1,0 +1,54 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from capskit.core.errors import CapskitError
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A folder or zip of images, a CSV or TSV table, an .npz file, or a name such as "
+        "digits; `info` lists those.",
+    ),
+]
+Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
+Out = Annotated[
+    str | None, Option(metavar="RUN", help="The run's folder. By default a new one under runs/.")
+]
+Epochs = Annotated[int | None, Option(help="Passes over the data. Such runs repeat bit for bit.")]
+Minutes = Annotated[float | None, Option(help="Time to train and validate, across resumptions.")]
+Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
+LabelColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="By name or number; or FIRST:LAST, one per class.")
+]
+InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="Or a range, as FIRST:LAST.")]
+Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
+Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Model = Annotated[str | None, Option(help="One that `info` lists. [compact, or sequence]")]
+Test = Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")]
+Folder = Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")]
+Kind = Annotated[str | None, Option(help="image, volume, signal or text.")]
+Size = Annotated[str | None, Option(help="Such as 64 or 48x64; for text, the most words.")]
+LabelSeparator = Annotated[str | None, Option(help="Parts several labels; or space, or none.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
+]
+
+
+def by_key(settings: list[str] | None) -> dict[str, str]:
+    return dict(map(_key_and_value, settings or []))
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise CapskitError(f"--set takes key=value, such as iterations=1, but got {setting!r}.")
+    return key.strip().replace("-", "_"), value.strip()

@@ -1,0 +1,212 @@
+"""Do capsules help on this data?"""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.data.examples import Examples, split_to_score
+from capskit.data.order import hold_out
+from capskit.data.reading import Kind, Reading, Size, parse_size
+from capskit.data.sources import Data, Source, read_data, read_training_data
+from capskit.experiments import verdict
+from capskit.experiments.contestants import Contestant, contestants
+from capskit.experiments.dividing import with_test
+from capskit.experiments.info import machine
+from capskit.experiments.plan import Plan, claim
+from capskit.experiments.robustness import robustness
+from capskit.experiments.trial import Trial
+from capskit.models import registry
+from capskit.plot.results import comparison
+from capskit.plot.style import save
+from capskit.runs import files, request, start
+from capskit.runs.budget import Budget
+from capskit.runs.evaluate import admit
+from capskit.runs.loop import Progress
+from capskit.runs.scoring import score
+from capskit.runs.state import RunState
+
+log = logging.getLogger(__name__)
+
+_SEEDS, _MINUTES = 3, 1
+_FEWEST_EPOCHS, _MOST_EPOCHS, _EXAMPLES_SEEN = 8, 60, 10_000
+
+
+def compare(
+    data: Data,
+    *,
+    model: str | None = None,
+    routing: str | Sequence[str] | None = None,
+    out: Source | None = None,
+    test: Data | None = None,
+    seeds: int | None = None,
+    fractions: str | Sequence[float] | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    kind: Kind | None = None,
+    size: Size | None = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    label_separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_bad: bool = False,
+    set: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> dict[str, Any]:
+    """Trains a capsule model, the same with uniform routing, and a CNN, and gives a `verdict`.
+
+    All get the same splits, seeds, augmentation and budget. Options that are not listed here are
+    those of `train`; the budget is that of each run.
+
+    Args:
+        routing: names of routings to compare. The verdict is on the first.
+        out: gets a folder for each run, compare.json and compare.png.
+        seeds: how many runs of each model, from `seed` on; by default 3.
+        fractions: also train on these shares of the training data, for as many steps.
+        set: settings, each for those models that have it.
+
+    Returns:
+        `models`, with each one's figures; the first one's `differences` from the others; the
+        `verdict` as a sentence; and the path of the `figure`.
+    """
+    options = {
+        "seed": start.checked_seed(seed),
+        "seeds": settings.convert("seeds", seeds, int | None),
+        "model": model,
+        "routing": settings.convert("routing", routing, tuple[str, ...] | None),
+        "fractions": settings.convert("fractions", fractions, tuple[float, ...] | None),
+        "set": dict(set) if set else None,
+        "size": parse_size(size),
+    }
+    asked = Plan("compare", Budget.of(epochs, minutes), options)
+    _require_sensible(options["seeds"], options["fractions"])
+    columns = label_column, input_column, label_separator, encoding, header, skip_bad
+    reading = request.reading(Reading(kind, parse_size(size), *columns), model, None, None)
+    splits = read_training_data(data, reading)
+    first = splits["train"]
+    if test is not None:
+        alike = dataclasses.replace(reading, label_column=None).after(first.table, first.classes)
+        splits["test"] = split_to_score(read_data(test, alike))[1]
+        if not splits["test"].classes:
+            raise CapskitError("The --test data has no labels.")
+    passes = min(max(math.ceil(_EXAMPLES_SEEN / len(first)), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    usual = {"seed": 0, "seeds": _SEEDS, "model": request.DEFAULT_MODELS[first.kind]}
+    default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
+
+    with claim(out, request.stem(data, "compare"), asked, default, resume) as (root, plan):
+        chosen, network = plan.options, registry.model_named(plan.options["model"])
+        rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
+        splits = with_test(start.usable_splits(network, splits), chosen["seed"])
+        trial = Trial("", splits, root, plan.budget, chosen["seed"], device, progress)
+        trial = dataclasses.replace(trial, size=parse_size(chosen["size"]))
+        result = _run_all(trial, rivals, chosen["seeds"], chosen["fractions"] or ())
+        result = {"model": chosen["model"], "budget": str(plan.budget), **result}
+        result |= {"figure": save(comparison(result), root / "compare.png"), "machine": machine()}
+        files.write_atomically(root / "compare.json", json.dumps(result, indent=1).encode())
+    return result
+
+
+def _require_sensible(seeds: Any, fractions: Any) -> None:
+    if seeds is not None and seeds < 2:
+        raise CapskitError(
+            "--seeds must be 2 or more: one cannot show how much of a result is luck."
+        )
+    if not all(0 < each < 1 for each in fractions or ()):
+        raise CapskitError("--fractions takes shares between 0 and 1, such as 0.1,0.3.")
+
+
+def _run_all(
+    trial: Trial, rivals: list[Contestant], count: int, fractions: Sequence[float]
+) -> dict[str, Any]:
+    seeds, shares = [(trial.seed + at) % 2**32 for at in range(count)], [1, *sorted({*fractions})]
+    total, test = len(shares) * len(seeds) * len(rivals), trial.splits["test"]
+    log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
+    runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
+    augmentation: dict[str, object] = {}
+    for share in shares:
+        for seed in seeds:
+            own = _trial_for(trial, rivals[0], seed, share)
+            for rival in rivals:
+                run = f"{rival.name}-seed{seed}" + f"-share{share:g}" * (share < 1)
+                log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
+                with _warnings_only():
+                    own.train(run, rival.model, augmentation | rival.settings)
+                    runs.setdefault((rival.name, share), []).append(_test(own, run, test, share))
+                # Another model's own augmentation would decide the rows on rotation and scale.
+                recipe = RunState.read(own.out / run).recipe
+                augmentation = augmentation or settings.flatten(recipe.augmentation)
+
+    right = {key: torch.stack([each for each, _ in found]) for key, found in runs.items()}
+    models = {}
+    for name in (rival.name for rival in rivals):
+        figures = [each for _, each in runs[name, 1]]
+        means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
+        less = {f"{share:g}": _accuracy(right[name, share]) for share in shares[1:]}
+        models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
+        models[name]["parameters"] = round(means["parameters"])
+    found = verdict.differences({name: right[name, 1] for name in models})
+    return {
+        "seeds": seeds,
+        "examples": len(test),
+        "models": models,
+        "differences": {
+            name: {**each._asdict(), "word": each.word} for name, each in found.items()
+        },
+        "verdict": verdict.sentence(
+            f"{rivals[0].model} with {rivals[0].title}",
+            {rival.title: found[rival.name].word for rival in rivals[1:]},
+        ),
+    }
+
+
+def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Trial:
+    """One seed's splits, for every model. Less training data gets more epochs."""
+    network = registry.model_named(first.model)
+    recipe = settings.override(network.recipe, first.settings)
+    training, validation = start.training_and_validation(network, trial.splits, recipe, seed)
+    budget = trial.budget
+    if share < 1:
+        training = hold_out(training, 1 - share, len(training), seed)[0]
+        budget = Budget(budget.epochs and round(budget.epochs / share), budget.minutes)
+    splits = {"train": training, "validation": validation}
+    return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
+
+
+def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor, dict[str, float]]:
+    """Which answers are right; and of a run on all the data, its other figures."""
+    checkpoint = trial.load(run)
+    admitted = admit(checkpoint, test, "test")
+    right = torch.ones(len(test), dtype=torch.bool)
+    right[score(checkpoint.model, admitted).mistakes()] = False
+    return right, trial.cost(run) | robustness(checkpoint, admitted) if share == 1 else {}
+
+
+def _accuracy(right: Tensor) -> dict[str, Any]:
+    by_seed = right.double().mean(1).tolist()
+    interval = verdict.accuracy_interval(by_seed, right.shape[1])
+    return {"accuracy": statistics.fmean(by_seed), "interval": interval, "by_seed": by_seed}
+
+
+@contextlib.contextmanager
+def _warnings_only() -> Iterator[None]:
+    """Every run would say the same of itself."""
+    logger = logging.getLogger("capskit.runs")
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
