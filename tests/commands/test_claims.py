@@ -33,7 +33,7 @@ def test_every_recipe_has_a_quick_form(name, command, monkeypatch):
     assert "Each run had 1 epoch." in out
     if name in WITH_FIGURES:
         [figure] = Path("out").glob("*.png")
-        assert Image.open(figure).convert("L").getextrema()[0] < 100
+        assert np.ptp(np.array(Image.open(figure).convert("RGB")), axis=2).max() > 10  # colours
         assert "cnn" in out.partition("(paper)")[0]
     assert command("reproduce", name, *data, "--out", "out", "--resume")[1][:200] == out[:200]
 
@@ -76,7 +76,7 @@ def test_the_real_affnist_is_read_and_generated_images_are_called_otherwise(comm
     result = json.loads(command(*line, "--resume", "--test", "test.mat")[1])
     assert (result["tested_on"], result["examples"]) == ("the given images", 9)
     expected = capskit.evaluate("out/cnn", "test.mat")["accuracy"]
-    assert result["models"]["cnn"]["affine_at_end"] == expected
+    assert result["models"]["cnn"]["affine_at_best"] == expected
     assert "40x40 grey" in command(*line, "--resume", "--test", "digits28")[2]
     assert "takes no --test" in command("reproduce", "multimnist", "--test", "test.mat")[2]
 

@@ -7,6 +7,7 @@ from PIL import Image
 from samples import TINY, TINY_FLAGS, TINY_SEQUENCE, draw_bars, draw_waves, write_pictures
 
 import capskit
+from capskit.experiments.contestants import contestants
 from capskit.routing import DynamicRouting, UniformRouting
 from capskit.runs.state import RunState
 
@@ -38,6 +39,23 @@ def test_three_models_on_the_same_data_end_in_a_verdict(bars, command):
     half, whole = RunState.read(Path("out/cnn-seed1-share0.5")), states["cnn"]
     assert set(half.checkpoint.trained_on.tolist()) < set(whole.checkpoint.trained_on.tolist())
     assert half.position.step == pytest.approx(whole.position.step, rel=0.2)
+
+
+def test_a_small_share_gets_no_more_steps_and_resuming_keeps_the_test_data(bars, command):
+    np.savez("few.npz", **dict(zip("xy", draw_bars(12, 7), strict=True)))
+    options = "--seeds", 2, "--epochs", 1, "--fractions", 0.001, "--test", "few.npz", *TINY_FLAGS
+    result = json.loads(command("compare", bars, *options, "--json")[1])
+    assert (result["examples"], result["training_examples"]) == (12, {"1": 135, "0.001": 3})
+    runs = Path(result["figure"]).parent.glob("cnn-seed0*")
+    assert [RunState.read(run).position.step for run in runs] == [9, 9]
+    assert json.loads(command("compare", bars, "--resume", "--json")[1])["examples"] == 12
+
+
+def test_each_control_differs_in_one_thing_only():
+    attention, uniform, _ = contestants("compact", ["attention"], {})
+    assert uniform.settings == attention.settings | {"sharpness": 0}
+    cnn = contestants("sequence", [], {"preset": "classic", "window": 5})[-1]
+    assert cnn.settings == {"window": 5, "head": "pooled", "encoder": "convolutions"}
 
 
 def test_an_interrupted_comparison_resumes_to_the_same_result(bars, command):

@@ -17,11 +17,21 @@ def answers(ease, seeds, luck, quirks, gain=0.0):
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])
 @pytest.mark.parametrize("examples", [5, 360, 5000])
-@pytest.mark.parametrize(("luck", "quirks"), [(0, 0), (0.3, 0), (0, 1), (0.1, 0.3)])
+@pytest.mark.parametrize(
+    ("luck", "quirks"),
+    [
+        ((0, 0, 0), 0),
+        ((0.3, 0.3, 0.3), 0),
+        ((0, 0, 0), 1),
+        ((0.1, 0.1, 0.1), 0.3),
+        ((0.01, 0.15, 0.15), 0),
+        ((0.15, 0.01, 0.01), 0),
+    ],
+)
 def test_equal_models_are_rarely_called_different(seeds, examples, luck, quirks):
     def any_differ():
         ease = 1.2 + torch.randn(examples)
-        right = {name: answers(ease, seeds, luck, quirks) for name in "abc"}
+        right = {name: answers(ease, seeds, luck[name], quirks) for name in range(3)}
         return any(
             each.word != "not distinguishable" for each in verdict.differences(right).values()
         )
@@ -33,7 +43,7 @@ def test_a_real_difference_is_found_and_has_a_sign():
     words = []
     for _ in range(50):
         ease = 1.2 + torch.randn(2000)
-        better, worse = (answers(ease, 3, 0.03, 0.2, gain) for gain in (0.3, 0))
+        better, worse = (answers(ease, 5, 0.03, 0.2, gain) for gain in (0.3, 0))
         words += [verdict.difference(better, worse).word, verdict.difference(worse, better).word]
     assert words.count("better") == words.count("worse") > 45
     assert "worse" not in words[::2]

@@ -149,9 +149,7 @@ def test_the_users_words_stay_text(visit):
     assert set(page.locator("#mistakes q").all_text_contents()) & set(texts)
 
     for index, path in enumerate(write_pictures("pictures", 60, names=("<i>a", "&amp;", "c'\""))):
-        path.rename(
-            path.parent.with_name(["<i>a", "&amp;"][index % 2]) / f'"><b>{index}\u202e.png'
-        )
+        path.rename(path.parent.with_name(["<i>a", "&amp;"][index % 2]) / f'"><b>{index}\u202e.png')
     capskit.train("pictures", out="run", epochs=1, set=TINY | {"validation": 0.5})
     page = visit("run")
     names = page.locator("#mistakes .file").all_text_contents()

@@ -34,10 +34,11 @@ def show(result: Result) -> None:
     rows.insert(2, ("points over the first", "", *gaps))
     for share in first["fractions"]:
         accuracies = (f"{each['fractions'][share]['accuracy']:.1%}" for each in models)
-        rows.append((f"with {100 * float(share):g}% of the data", *accuracies))
-    table((result["model"], *result["models"]), rows)
+        rows.append((f"trained on {result['training_examples'][share]:,}", *accuracies))
+    table((result["model"], *result["models"]), rows, fold=False)
     print(
-        f"Means of {len(result['seeds'])} seeds on {result['examples']:,} test examples. Each run "
-        f"had {result['budget']}. The plot is {printable(result['figure'])}."
+        f"Means of {len(result['seeds'])} seeds, with {result['training_examples']['1']:,} "
+        f"training and {result['examples']:,} test examples, and {result['budget']}."
     )
+    print(f"The plot is {printable(result['figure'])}.")
     print(result["verdict"])

@@ -134,10 +134,11 @@ def machine(facts: Result) -> str:
     return f"{facts['cpu']}, {facts['threads']} threads, {facts['kernels']} kernels"
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def table(headings: Iterable[str], rows: Iterable[Iterable[str]], fold: bool = True) -> None:
+    """Cells are folded to fit the terminal, or else its lines may be too long."""
     grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
         grid.add_column(heading, justify="right" if index else "left", overflow="fold")
     for row in rows:
         grid.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(grid)
+    Console(markup=False, emoji=False, highlight=False, width=None if fold else 1000).print(grid)

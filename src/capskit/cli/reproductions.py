@@ -57,7 +57,11 @@ def _models(result: Result) -> None:
         (name, *(_SPELLINGS.get(key, _percent)(each[key]) if key in each else "" for key in keys))
         for name, each in (result["models"] | published).items()
     ]
-    table((result["name"], *(key.replace("_", " ") for key in keys)), rows)
+    table((result["name"], *(key.replace("_", " ") for key in keys)), rows, fold=False)
+    if "affine_matched" in keys:
+        print(
+            "All but `affine at best` are at the checkpoints nearest to equal validation accuracy."
+        )
     tested = f"{result['tested_on']}, after training on " if "tested_on" in result else ""
     shift = f" with shifts of up to {result['shift']}" if "shift" in result else ""
     print(

@@ -1,8 +1,10 @@
 """What do routing and the decoder add to CapsNet? Sabour et al. 2017, table 1."""
 
+import dataclasses
 import logging
 from typing import Any
 
+from capskit.experiments.dividing import digit_splits
 from capskit.experiments.trial import Experiment, Trial
 from capskit.experiments.verdict import accuracy_interval
 from capskit.plot.results import intervals
@@ -22,6 +24,7 @@ RUNS: dict[str, tuple[str, dict[str, object]]] = {
 
 def _run(trial: Trial) -> dict[str, Any]:
     log.info("%d runs follow. The paper's CNN has an eighth of its channels here.", len(RUNS))
+    trial = dataclasses.replace(trial, splits=digit_splits(trial))
     models: dict[str, dict[str, Any]] = {}
     for run, (model, settings) in RUNS.items():
         result = trial.train(run, model, settings)

@@ -58,7 +58,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     for name in MODELS:
         trial.train(name, name, settings.flatten(Matrix.recipe.augmentation))
         model, examples = trial.held_out(name)
-        examples = order.shuffled(examples, 0, _EXAMPLES)
+        examples = order.shuffled(examples, 0, _BATCH if trial.quick else _EXAMPLES)
         log.info("Attacking %s on %d images.", name, len(examples))
         found = {"clean": _accuracy(model.requires_grad_(False), examples, 0, 0)}
         for way, steps in STEPS.items():
@@ -88,5 +88,5 @@ ADVERSARIAL = Experiment(
         "the pixels, so the sizes may not compare",
     },
     departures="other data; small models and short runs; the attack aims at the true class's lead "
-    "in log score, and not at each model's loss; ten steps for BIM; 500 test images",
+    "in log score, and not at each model's loss; ten steps for BIM; up to 500 test images",
 )

@@ -25,7 +25,7 @@ MODELS: dict[str, dict[str, object]] = {
     "compact": {**_STEM, "shared_votes": True, "decoder": False},
     "cnn": {**_STEM, "pooled": True},
 }
-_COLUMNS = {"familiar": "shifted", "novel": "affine", "novel_at_end": "affine_at_end"}
+_COLUMNS = {"familiar": "shifted", "novel": "affine_matched", "novel_at_end": "affine_at_best"}
 
 
 def _run(trial: Trial) -> dict[str, Any]:
@@ -58,12 +58,12 @@ def _run(trial: Trial) -> dict[str, Any]:
 AFFINE = Experiment(
     _run,
     "mnist",
-    Budget(minutes=10),
+    Budget(minutes=5),
     published={
         "data": "affNIST",
         "models": {
-            "capsnet": {"shifted": 0.9923, "affine": 0.79},
-            "cnn": {"shifted": 0.9922, "affine": 0.66},
+            "capsnet": {"shifted": 0.9923, "affine_matched": 0.79},
+            "cnn": {"shifted": 0.9922, "affine_matched": 0.66},
         },
         "source": "Sabour, Frosst and Hinton 2017, on affNIST; with shared vote weights and no "
         "routing, Gu and Tresp 2020 have 93.2%",

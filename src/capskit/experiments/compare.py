@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import math
+import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +29,7 @@ from capskit.experiments.trial import Trial
 from capskit.models import registry
 from capskit.plot.results import comparison
 from capskit.plot.style import save
-from capskit.runs import files, request, start
+from capskit.runs import files, folder, request, start
 from capskit.runs.budget import Budget
 from capskit.runs.evaluate import admit
 from capskit.runs.loop import Progress
@@ -37,6 +38,7 @@ from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
 
+_AN_OBJECT = "(given in Python)"
 _SEEDS, _MINUTES = 3, 1
 _FEWEST_EPOCHS, _MOST_EPOCHS, _EXAMPLES_SEEN = 8, 60, 10_000
 
@@ -82,19 +84,29 @@ def compare(
         `models`, with each one's figures; the first one's `differences` from the others; the
         `verdict` as a sentence; and the path of the `figure`.
     """
-    options = {
+    columns = label_column, input_column, label_separator, encoding, header, skip_bad
+    named = isinstance(test, str | os.PathLike)
+    options: dict[str, Any] = {
         "seed": start.checked_seed(seed),
         "seeds": settings.convert("seeds", seeds, int | None),
         "model": model,
         "routing": settings.convert("routing", routing, tuple[str, ...] | None),
         "fractions": settings.convert("fractions", fractions, tuple[float, ...] | None),
         "set": dict(set) if set else None,
-        "size": parse_size(size),
+        "test": str(test) if named else None if test is None else _AN_OBJECT,
+        "reading": Reading(kind, parse_size(size), *columns).options() or None,
     }
-    asked = Plan("compare", Budget.of(epochs, minutes), options)
+    asked, stem = (
+        Plan("compare", Budget.of(epochs, minutes), options),
+        request.stem(data, "compare"),
+    )
     _require_sensible(options["seeds"], options["fractions"])
-    columns = label_column, input_column, label_separator, encoding, header, skip_bad
-    reading = request.reading(Reading(kind, parse_size(size), *columns), model, None, None)
+    if resume:  # the data must be read as it was
+        options = dict(asked.over(Plan.read(folder.given(out or folder.newest(stem)))).options)
+        if test is None and options["test"] == _AN_OBJECT:
+            raise CapskitError("This comparison began with test data; give that again.")
+        test = options["test"] if test is None else test
+    reading = request.reading(Reading(**options["reading"] or {}), options["model"], None, None)
     splits = read_training_data(data, reading)
     first = splits["train"]
     if test is not None:
@@ -106,12 +118,13 @@ def compare(
     usual = {"seed": 0, "seeds": _SEEDS, "model": request.DEFAULT_MODELS[first.kind]}
     default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
 
-    with claim(out, request.stem(data, "compare"), asked, default, resume) as (root, plan):
+    with claim(out, stem, asked, default, resume) as (root, plan):
         chosen, network = plan.options, registry.model_named(plan.options["model"])
         rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
         splits = with_test(start.usable_splits(network, splits), chosen["seed"])
-        trial = Trial("", splits, root, plan.budget, chosen["seed"], device, progress)
-        trial = dataclasses.replace(trial, size=parse_size(chosen["size"]))
+        trial = Trial(
+            "", splits, root, plan.budget, chosen["seed"], device, progress, size=reading.size
+        )
         result = _run_all(trial, rivals, chosen["seeds"], chosen["fractions"] or ())
         result = {"model": chosen["model"], "budget": str(plan.budget), **result}
         result |= {"figure": save(comparison(result), root / "compare.png"), "machine": machine()}
@@ -136,9 +149,11 @@ def _run_all(
     log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
     runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
     augmentation: dict[str, object] = {}
+    sizes = {}
     for share in shares:
         for seed in seeds:
             own = _trial_for(trial, rivals[0], seed, share)
+            sizes[f"{share:g}"] = len(own.splits["train"])
             for rival in rivals:
                 run = f"{rival.name}-seed{seed}" + f"-share{share:g}" * (share < 1)
                 log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
@@ -161,6 +176,7 @@ def _run_all(
     return {
         "seeds": seeds,
         "examples": len(test),
+        "training_examples": sizes,
         "models": models,
         "differences": {
             name: {**each._asdict(), "word": each.word} for name, each in found.items()
@@ -179,8 +195,9 @@ def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Tria
     training, validation = start.training_and_validation(network, trial.splits, recipe, seed)
     budget = trial.budget
     if share < 1:
-        training = hold_out(training, 1 - share, len(training), seed)[0]
-        budget = Budget(budget.epochs and round(budget.epochs / share), budget.minutes)
+        whole, training = training, hold_out(training, 1 - share, len(training), seed)[0]
+        steps, fewer = (math.ceil(len(each) / recipe.batch_size) for each in (whole, training))
+        budget = Budget(budget.epochs and round(budget.epochs * steps / fewer), budget.minutes)
     splits = {"train": training, "validation": validation}
     return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
 

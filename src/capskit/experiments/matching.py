@@ -12,7 +12,7 @@ from capskit.runs.loop import Progress
 
 log = logging.getLogger(__name__)
 
-_MATCH = 0.03  # the largest gap in validation accuracy that gets no warning
+_LEAST_GAP, _GAP_SHARE = 0.005, 0.25  # a poor match is off by both: the latter, of the error
 _REACHED = "reached"  # a run's folder of checkpoints, each named by its validation accuracy
 
 
@@ -28,12 +28,14 @@ def matched_accuracies(
     level, results = min(max(each) for each in reached.values()), []
     for run, steps in reached.items():
         nearest = min(steps, key=lambda each: abs(each - level))
-        if abs(nearest - level) > _MATCH:
-            figures = run, 100 * nearest, 100 * level
+        # Scored again, since a slow disk makes a run pass over some saves.
+        validation = trial.score(steps[nearest], trial.splits["validation"]).accuracy
+        if abs(validation - level) > max(_LEAST_GAP, _GAP_SHARE * (1 - level)):
+            figures = run, 100 * validation, 100 * level
             log.warning("The match is poor: %s validates at %.1f%%, and not at %.1f%%.", *figures)
         results.append(
             {
-                "validation": nearest,
+                "validation": validation,
                 "familiar": trial.score(steps[nearest], trial.splits["test"]).accuracy,
                 "novel": trial.score(steps[nearest], novel).accuracy,
                 "novel_at_end": trial.score(run, novel).accuracy,

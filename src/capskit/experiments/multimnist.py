@@ -69,13 +69,13 @@ def _redrawn(trial: Trial) -> Gallery:
     drawn = torch.stack([model.decoder(output.pose, each).mean(1) for each in longest.T])
     coloured = torch.einsum("kbyx,kc->bcyx", drawn, _INKS)
 
-    def spelt(indices: torch.Tensor) -> str:
-        return " and ".join(model.classes[at] for at in indices)
-
-    return [
-        Group("", [grid_tile(image, spelt(true.nonzero()[:, 0])), grid_tile(both, spelt(given))])
-        for image, true, both, given in zip(x, flags, coloured, longest, strict=True)
-    ]
+    groups = Gallery()
+    for image, true, both, given in zip(x, flags, coloured, longest.tolist(), strict=True):
+        truth = " and ".join(model.classes[at] for at in true.nonzero()[:, 0])
+        red, blue = (model.classes[at] for at in given)
+        tiles = [grid_tile(image, f"true {truth}"), grid_tile(both, f"red {red}, blue {blue}")]
+        groups.append(Group("", tiles))
+    return groups
 
 
 MULTIMNIST = Experiment(

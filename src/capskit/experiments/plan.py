@@ -24,6 +24,14 @@ class Plan:
     budget: Budget
     options: Mapping[str, Any]  # JSON values, the seed among them
 
+    @classmethod
+    def read(cls, root: Path) -> "Plan":
+        if not (path := root / _FILE).is_file():
+            raise CapskitError(f"There is nothing to resume in {root}. Leave out --resume.")
+        with files.understanding(path):
+            saved = json.loads(path.read_text())
+            return cls(saved["name"], Budget(**saved["budget"]), dict(saved["options"]))
+
     def over(self, other: "Plan") -> "Plan":
         given = {key: value for key, value in self.options.items() if value is not None}
         budget = other.budget if self.budget == Budget() else self.budget
@@ -45,11 +53,7 @@ def claim(
     with folder.claim(out or None, stem, resume, overwrite=not resume) as root:
         path = root / _FILE
         if resume:
-            if not path.is_file():
-                raise CapskitError(f"There is nothing to resume in {root}. Leave out --resume.")
-            with files.understanding(path):
-                saved = json.loads(path.read_text())
-                began = Plan(saved["name"], Budget(**saved["budget"]), dict(saved["options"]))
+            began = Plan.read(root)
             if asked.over(began) != began:
                 raise CapskitError(f"{root} began as {began}, and can only be resumed as that.")
             yield root, began

@@ -46,9 +46,11 @@ def difference(first: Tensor, second: Tensor, risk: float = RISK) -> Difference:
     # As if each model had won one more example: a few that all agree prove nothing.
     by_example = (float(gains.var(correction=0)) * examples + 2) / (examples + 1) / examples
     by_seed = float(first.mean(1).var() + second.mean(1).var()) / seeds
+    # One model's seeds may scatter far more than the other's. With so few, even Welch's degrees of
+    # freedom would then double the risk.
     margin = math.hypot(
         _student(risk, examples + 1) * math.sqrt(by_example),
-        _student(risk, 2 * seeds - 2) * math.sqrt(by_seed),
+        _student(risk, seeds - 1) * math.sqrt(by_seed),
     )
     return Difference(float(gains.mean()), margin)
 

@@ -1,4 +1,4 @@
-"""The control: the stem of `compact` under an ordinary head of about the same size."""
+"""The control: the stem of `compact` under an ordinary head as large as its capsules."""
 
 import dataclasses
 from dataclasses import dataclass, field

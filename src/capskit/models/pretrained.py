@@ -38,7 +38,7 @@ class PretrainedConfig(CapsuleConfig):
     backbone_rate: float = 0.02  # a factor on its learning rate, unless it is frozen
     backbone_side: int = 0  # 0 for the largest that fits the budget
     grid: int = 2  # its feature map is pooled to this side
-    dropout: float = 0.5
+    dropout: float = 0.7
     architecture: str = ""  # filled in as JSON, so that a run needs no download
 
     def __post_init__(self) -> None:
@@ -73,7 +73,11 @@ class Backbone(nn.Module):
         last = output.last_hidden_state
         if last.ndim == 4:
             # The last stage is fitted to the old classes; the one before carries over better.
-            finer = [each for each in output.hidden_states or () if each.ndim == 4 and each.shape[2:] > last.shape[2:]]
+            finer = [
+                each
+                for each in output.hidden_states or ()
+                if each.ndim == 4 and each.shape[2:] > last.shape[2:]
+            ]
             maps = [*finer[-1:], last]
         else:
             count = math.isqrt(last.shape[1])  # any others come first, and sum up the image

@@ -69,7 +69,9 @@ def confusion(found: Confusion) -> Figure:
     figure, [axes] = chart(side + 0.8, side)
     extent = -0.5, count - 0.5, count - 0.5, -0.5
     norm = PowerNorm(0.5, 0, 1)  # or rare errors would not show
-    image = axes.imshow(shares.numpy(), cmap="Blues", norm=norm, extent=extent, interpolation="none")
+    image = axes.imshow(
+        shares.numpy(), cmap="Blues", norm=norm, extent=extent, interpolation="none"
+    )
     figure.colorbar(image, format=PercentFormatter(1), shrink=0.7, label="of the true class")
     if count > MOST_NAMED:
         axes.set(xlabel="given class, by number", ylabel="true class, by number")

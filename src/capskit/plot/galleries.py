@@ -26,7 +26,9 @@ def draw_tile(axes: Axes, tile: Tile) -> None:
             axes.plot(steps, 0.95 - 0.9 * line, color=PALETTE[index], linewidth=0.8)
     elif tile.kind == "points":
         x, y, _ = tile.values.numpy().T
-        axes.scatter(0.5 + 0.45 * x, 0.5 + 0.45 * y, 16, colours_of(tile.values[:, 2].long()).numpy())
+        axes.scatter(
+            0.5 + 0.45 * x, 0.5 + 0.45 * y, 16, colours_of(tile.values[:, 2].long()).numpy()
+        )
         axes.set_frame_on(True)
     else:
         lines = textwrap.wrap(tile.name or " ".join(tile.words), 60, max_lines=3)

@@ -12,7 +12,8 @@ from capskit.plot.style import BLUE, GREY, ORANGE, chart
 Models = Mapping[str, Mapping[str, Any]]
 
 _COLOURS = (BLUE, ORANGE, "#2f9e5b", "#8a56d6", "#c4356b", "#b08a12", "#1a9fa8")
-_DISTORTIONS = ("rotated", "scaled", "shuffled", "score_fall")
+_NAMES = {"accuracy": "undistorted"}
+_DISTORTIONS = ("accuracy", "rotated", "scaled", "shuffled")
 
 
 def intervals(models: Models) -> Figure:
@@ -48,19 +49,24 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     first = next(iter(models.values()))
     figure, charts = chart(4.8, 3.8, 2 + bool(first["fractions"]))
     _intervals(charts[0], models)
-    _bars(charts[1], models, [each for each in _DISTORTIONS if each in first], "Under distortion")
+    _bars(
+        charts[1],
+        models,
+        [each for each in _DISTORTIONS if each in first],
+        "Accuracy under distortion",
+    )
     figure.legend(
         *charts[1].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False
     )
     for axes in charts[2:]:
-        shares = [*map(float, first["fractions"]), 1]
+        shares = [result["training_examples"][each] for each in (*first["fractions"], "1")]
         for name, colour in _coloured(list(models)):
             found = [*models[name]["fractions"].values(), models[name]]
             axes.plot(shares, [each["accuracy"] for each in found], "o-", color=colour)
             lows, highs = zip(*(each["interval"] for each in found), strict=True)
             axes.fill_between(shares, lows, highs, color=colour, alpha=0.12, linewidth=0)
         _finish(axes, "With less data")
-        axes.set_xlabel("share of the training data")
+        axes.set_xlabel("training examples")
     figure.suptitle(result["verdict"], fontsize=10, wrap=True)
     return figure
 
@@ -93,7 +99,9 @@ def _bars(axes: Axes, models: Models, columns: Sequence[str], title: str) -> Non
         heights = [models[name][each] for each in columns]
         drawn = axes.bar(places, heights, 0.92 * width, color=colour, label=name)
         axes.bar_label(drawn, [f"{100 * each:.0f}" for each in heights], fontsize=7, padding=1)
-    axes.set_xticks(range(len(columns)), [each.replace("_", " ") for each in columns])
+    axes.set_xticks(
+        range(len(columns)), [_NAMES.get(each, each.replace("_", " ")) for each in columns]
+    )
     _finish(axes, title)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.settings import require_range
 from capskit.core.squash import Squash, check_squash, length, squash
 from capskit.routing.base import LayerShape, Routing
 from capskit.routing.votes import Votes
@@ -17,16 +18,19 @@ class AttentionRouting(Routing):
     """A child sends more where its vote agrees with all the other votes, in one pass.
 
     A learned prior for each pair is added to the couplings, after the softmax. Incoming
-    activations are ignored; a parent's activation is its length.
+    activations are ignored; a parent's activation is its length. `sharpness` multiplies the
+    logits: at 0 there is no attention.
     """
 
     squash: Squash = "exponential"
+    sharpness: float = 1.0
 
     def __post_init__(self) -> None:
         check_squash(self.squash)
+        require_range(self, ("sharpness",), 0, math.inf)
 
     def build(self, shape: LayerShape) -> nn.Module:
-        return AttentionRouter(self.squash, shape)
+        return AttentionRouter(self, shape)
 
     def weight_std(self, shape: LayerShape) -> float:
         # The logits come from the plain sum of the votes, which no squash has bounded.
@@ -34,9 +38,9 @@ class AttentionRouting(Routing):
 
 
 class AttentionRouter(nn.Module):
-    def __init__(self, kind: Squash, shape: LayerShape) -> None:
+    def __init__(self, options: AttentionRouting, shape: LayerShape) -> None:
         super().__init__()
-        self.squash, self.scale = kind, 1 / math.sqrt(shape.out_dim)
+        self.squash, self.scale = options.squash, options.sharpness / math.sqrt(shape.out_dim)
         self.prior = nn.Parameter(torch.zeros(shape.children or 1, shape.parents))
 
     def forward(self, votes: Votes) -> Capsules:
