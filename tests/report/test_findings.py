@@ -158,6 +158,31 @@ def test_the_remains_of_a_killed_run(trained, run_of):
     assert "truncated" in Path(capskit.report("run")["path"]).read_text()
 
 
+def test_the_page_repeats_warnings_about_its_data(trained):
+    images, labels = draw_bars(30, 0)
+    page = Path(
+        capskit.report(trained, data=(images, labels % 10), out="page.html")["path"]
+    ).read_text()
+    assert "labels that the model lacks" in page
+    assert "which flatters it" in page
+
+
+def test_several_labels_count_what_was_missed(run_of):
+    evidence = Evidence.read(run_of("compact several labels"))
+    found, scored = classes.confusion(evidence), evidence.sample.scored
+    for at in range(4):
+        assert found.counts[at, 4] == (scored.labels & ~scored.guesses)[:, at].sum()
+        assert found.counts[at, at] + found.counts[at, 4] == found.sizes[at]
+
+
+def test_the_steps_of_a_long_signal_are_merged():
+    data = np.random.default_rng(0).normal(size=(8, 5000)), np.arange(8) % 2
+    capskit.train(data, out="run", epochs=1, set={"preset": "classic"})
+    [layer] = routes.explain(Evidence.read("run"), 0).layers
+    assert layer.parents[0].shares.shape == (3, 1, 500)
+    assert layer.columns == pytest.approx(np.linspace(0, 1, 501))
+
+
 def test_the_largest_decoder_fits():
     data = np.random.default_rng(0).integers(0, 255, (30, 64, 64, 3), "u1"), np.arange(30) % 3
     settings = {"channels": 2, "primary_types": 1, "validation": 0.5}

@@ -30,16 +30,19 @@ SECTIONS = {
 HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{7*7}} $a^$"]
 
 
-def drawn(canvas):
-    """`(3, H, W)`, from 0 to 255."""
+def drawn(canvas, planes=3):
+    """`(planes, H, W)`, from 0 to 255."""
     height, pixels = canvas.evaluate(
         """shown => {
             const copy = new OffscreenCanvas(shown.width, shown.height).getContext("2d");
             copy.drawImage(shown, 0, 0);
-            return [shown.height, [...copy.getImageData(0, 0, shown.width, shown.height).data]];
+            const { data } = copy.getImageData(0, 0, shown.width, shown.height);
+            return [shown.height, data.join(" ")];
         }"""
     )
-    return torch.tensor(pixels).view(height, -1, 4).permute(2, 0, 1)[:3]
+    return (
+        torch.tensor(list(map(int, pixels.split()))).view(height, -1, 4).permute(2, 0, 1)[:planes]
+    )
 
 
 def assert_shows(canvas, image, levels=0.6):
@@ -57,7 +60,7 @@ def test_every_kind_of_page_works_on_a_phone(kind, run_of, visit):
         picker.locator("label").last.click()
     for choice in page.locator("select:visible").all():
         choice.select_option(index=0)
-    for slider in page.locator(".controls input").all():
+    for slider in page.locator(".controls input:visible").all():
         slider.press("Home")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
@@ -78,7 +81,8 @@ def test_a_moved_slider_draws_what_the_decoder_draws(
     page.get_by_label("Dimension 2").press("End")
     page.get_by_label("Dimension 0").fill("-0.2")
 
-    output = model(Evidence.read(run).inputs(2)[1:])
+    evidence = Evidence.read(run)
+    output = model(evidence.input([*evidence.some(14, 4)][1]))
     moved = output.pose + torch.tensor([-0.2, 0, 0.25, 0])
     expected = model.decoder(moved, output.scores.argmax(1))[0, :, ::stride, ::stride]
     assert (before - 255 * expected).abs().max() > levels
@@ -118,13 +122,34 @@ def test_stepping_through_the_iterations_recolours_the_words(visit):
         colours = words.evaluate_all("all => all.map(word => word.style.background)")
         return torch.tensor([float(each.rstrip(")").split(",")[3]) for each in colours])
 
-    [layer] = routes.explain(Evidence.read("run"), 0).layers
+    first = next(iter((evidence := Evidence.read("run")).some(14, 4)))
+    [layer] = routes.explain(evidence, first).layers
     expected = 0.65 * (layer.parents[0].shares[-1, 0] - 1).abs() / layer.reach
-    assert words.all_inner_texts() == Evidence.read("run").sample.examples.names[0].split()
+    assert words.all_inner_texts() == evidence.sample.examples.names[first].split()
     torch.testing.assert_close(opacities(), expected, atol=0.02, rtol=0)
     assert expected.max() > 0.05
     page.get_by_label("Iteration").press("Home")
     assert not opacities().any()
+
+
+def test_each_layer_lays_its_couplings_over_the_image_and_the_tree_is_drawn(run_of, visit):
+    page, evidence = visit(run_of("matrix-small")), Evidence.read(run_of("matrix-small"))
+    page.locator("#routing .picker label").last.click()
+    layers, tree = routes.explain(evidence, [*evidence.some(14, 4)][-1])
+    for index, layer in enumerate(layers):
+        page.select_option("#routing select", str(index))
+        assert page.locator(".parents bdi").all_inner_texts() == [p.name for p in layer.parents]
+        ys, xs = ((240 * (torch.tensor(e[:-1]) + torch.tensor(e[1:]))).long() for e in layer[1:3])
+        found = drawn(page.locator(".parents canvas").first, 4)[3, ys][:, xs] / 255
+        expected = 0.85 * (layer.parents[0].shares[-1] - 1).abs() / layer.reach
+        torch.testing.assert_close(found, expected, atol=0.025, rtol=0)
+        assert expected.max() > 0.03
+
+    def names(node):
+        return [node.name, *(name for child in node.children for name in names(child))]
+
+    assert page.locator(".tree bdi").all_inner_texts() == names(tree)
+    assert page.locator(".tree .frame").count() == len(names(tree)) - 1
 
 
 def test_two_classes_get_a_table_and_200_the_worst_first(run_of, visit):
@@ -132,7 +157,7 @@ def test_two_classes_get_a_table_and_200_the_worst_first(run_of, visit):
     cells = page.locator(".confusion .right, .confusion .wrong").all_inner_texts()
     assert (len(cells), sum(int(cell or 0) for cell in cells)) == (4, 6)
     page = visit(run_of("compact 200 classes"))
-    recalls = page.locator("#classes .figures td:nth-of-type(2)").all_inner_texts()
+    recalls = page.locator("#classes .figures td:nth-of-type(3)").all_inner_texts()
     assert len(recalls) == 200
     assert recalls == sorted(recalls, key=lambda each: float(each[:-1]))
     assert page.locator("#classes").bounding_box()["height"] < 1000

@@ -47,6 +47,10 @@ def report(
         skip_bad=skip_bad,
     )
     evidence = Evidence.read(run, data, reading)
+    if evidence.found is None and not evidence.notes:
+        raise CapskitError(
+            f"{run} is a model alone, with no examples to show it on. Give some with --data."
+        )
     path = evidence.folder / _PAGE if out is None else Path(out).expanduser()
     page = _environment().get_template("page.html")
     content = page.render(

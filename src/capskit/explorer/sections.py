@@ -13,9 +13,9 @@ from capskit.inspection.tiles import Gallery, Tile, example_tile
 from capskit.models.parts import Parts
 from capskit.plot import charts
 
-_CHOICES = 10  # examples to pick from
+_CHOICES, _WRONG_CHOICES = 14, 4  # examples to pick from
 _ENTROPY_EXAMPLES = 16
-_ROUTING_BYTES = 1_000_000
+_ROUTING_BYTES = 1_500_000
 _MOST_ROWS, _MOST_ERRORS = 1000, 12
 
 
@@ -31,8 +31,9 @@ def summary(evidence: Evidence) -> list[tuple[str, str]]:
     found, records = [], evidence.records
     if evidence.labelled:
         scored, split = evidence.sample.scored, evidence.split.replace("all", "given")
+        right = "right in all labels" if evidence.model.task.several else "right"
         found.append(
-            (f"{scored.accuracy:.2%}", f"right, of {len(scored.labels):,} {split} examples")
+            (f"{scored.accuracy:.2%}", f"{right}, of {len(scored.labels):,} {split} examples")
         )
     tests = [each for each in records[-1:] if each["split"] == "test"]
     for test in tests if evidence.split != "test" else []:
@@ -43,7 +44,12 @@ def summary(evidence: Evidence) -> list[tuple[str, str]]:
     for last in timed[-1:]:
         minutes, seconds = divmod(round(last["seconds"]), 60)
         time = f"{minutes} min " * bool(minutes) + f"{seconds} s"
-        found.append((f"{round(last['epoch'], 1):g}", f"epochs, in {time}"))
+        found.append(
+            (
+                f"{round(last['epoch'], 1):g}",
+                f"epoch{'s' * (round(last['epoch'], 1) != 1)}, in {time}",
+            )
+        )
     return found
 
 
@@ -61,10 +67,12 @@ def _gallery(name: str, title: str, about: str, groups: Gallery) -> Section:
     return Section(name, title, "gallery.html", {"about": about, "groups": groups})
 
 
-def _choices(evidence: Evidence, count: int) -> list[Tile]:
-    """The first examples, each with its class if it has one."""
-    count = min(count, len(evidence.sample.examples))
-    return [example_tile(evidence, at, evidence.truth(at)) for at in range(count)]
+def _choices(evidence: Evidence) -> dict[int, Tile]:
+    """By example. A mistake's caption goes from its true class to the given one."""
+    return {
+        at: example_tile(evidence, at, evidence.truth(at) + f" → {evidence.guess(at)}" * wrong)
+        for at, wrong in evidence.some(_CHOICES, _WRONG_CHOICES).items()
+    }
 
 
 def _curves(evidence: Evidence) -> Section | None:
@@ -79,7 +87,9 @@ def _classes(evidence: Evidence) -> Section | None:
     confusion, figures = classes.confusion(evidence), classes.class_figures(evidence)
     values = {
         "confusion": confusion,
-        "overview": charts.confusion(confusion) if len(figures) > classes.MOST_NAMED else None,
+        "overview": charts.confusion(confusion)
+        if len(confusion.classes) > classes.MOST_NAMED
+        else None,
         "errors": confusion.errors()[:_MOST_ERRORS],
         "figures": figures[:_MOST_ROWS],
         "several": evidence.model.task.several,
@@ -109,8 +119,8 @@ def _reconstructions(evidence: Evidence) -> Section | None:
 def _poses(evidence: Evidence) -> Section | None:
     if not decoding.has_decoder(evidence):
         return None
-    choices = _choices(evidence, _CHOICES)
-    winners = decoding.winners(evidence, len(choices))
+    choices = _choices(evidence)
+    winners = [decoding.winner_of(evidence, example) for example in choices]
     used = sorted({each.label for each in winners})
     examples = [
         {
@@ -122,18 +132,18 @@ def _poses(evidence: Evidence) -> Section | None:
         for each in winners
     ]
     data = {"decoder": decoder.portable(decoding.decoder_of(evidence), used), "examples": examples}
-    return Section("poses", "Poses", "poses.html", {"choices": choices, "data": data})
+    return Section("poses", "Poses", "poses.html", {"choices": [*choices.values()], "data": data})
 
 
 def _routing(evidence: Evidence) -> Section | None:
     if not routed_layers(evidence.model):
         return None
-    choices, examples, size = _choices(evidence, _CHOICES), list[dict[str, Any]](), 0
+    choices, examples, size = _choices(evidence), list[dict[str, Any]](), 0
     while len(examples) < len(choices) and size < _ROUTING_BYTES:
-        layers, tree = routes.explain(evidence, len(examples))
+        layers, tree = routes.explain(evidence, [*choices][len(examples)])
         examples.append({"layers": list(map(_layer, layers)), "tree": tree and _node(tree)})
         size += len(json.dumps(examples[-1]))
-    values = {"choices": choices[: len(examples)], "data": examples}
+    values = {"choices": [*choices.values()][: len(examples)], "data": examples}
     return Section("routing", "Routing", "routing.html", values)
 
 
@@ -173,7 +183,7 @@ def _templates(evidence: Evidence) -> Section | None:
 def _parts(evidence: Evidence) -> Section | None:
     if not parts.has_parts(evidence):
         return None
-    choices = _choices(evidence, _CHOICES)
+    choices = [*_choices(evidence).values()]
     drawing = parts.drawing(evidence, len(choices))
     data = {
         **{name: numbers(each) for name, each in drawing.scene._asdict().items()},
@@ -189,7 +199,7 @@ def _objects(evidence: Evidence) -> Section | None:
     model = evidence.model
     if model.learns == "classes" or isinstance(model, Parts):
         return None
-    about = "Each colour under “by object” is one object capsule, on the parts that it claims."
+    about = "Parts have their own colour, and then that of their object. Twelve colours take turns."
     if evidence.sample.examples.kind == "points":
         about = "Each colour is one object capsule, on the points that it claims."
     elif model.config.claims == "whole":

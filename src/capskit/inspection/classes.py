@@ -16,6 +16,7 @@ MOST_NAMED = 20  # classes in a figure that names them
 
 
 class ClassFigures(NamedTuple):
+    number: int
     name: str
     examples: int
     recall: float | None
@@ -23,7 +24,9 @@ class ClassFigures(NamedTuple):
 
 
 class Confusion(NamedTuple):
-    """With several labels, a wrongly given class counts against each true one."""
+    """With several labels, a wrongly given class counts against each true one. A last class,
+    "(none)", is then given for each that was missed, and is true of an example that has no other.
+    """
 
     classes: tuple[str, ...]
     counts: collections.Counter[tuple[int, int]]  # by true and given class
@@ -44,23 +47,32 @@ class Confusion(NamedTuple):
 
 
 def confusion(evidence: Evidence) -> Confusion:
-    scored = _scored(evidence)
-    if scored.labels.ndim == 1:
-        pairs = torch.stack([scored.labels, scored.guesses], 1)[scored.labels != UNKNOWN].tolist()
+    scored, names = _scored(evidence), evidence.model.classes
+    labels, guesses, sizes = scored.labels, scored.guesses, scored.counts()[1]
+    if labels.ndim == 1:
+        pairs = torch.stack([labels, guesses], 1)[labels != UNKNOWN].tolist()
     else:
-        pairs = [[at, at] for at in (scored.labels & scored.guesses).nonzero()[:, 1].tolist()]
-        for row, given in (scored.guesses & ~scored.labels).nonzero().tolist():
-            pairs += [[true, given] for true in scored.labels[row].nonzero().flatten().tolist()]
-    counts = collections.Counter((true, given) for true, given in pairs)
-    return Confusion(evidence.model.classes, counts, scored.counts()[1])
+        bare = ~labels.any(1)
+        pairs = [
+            [at, at if guesses[row, at] else len(names)] for row, at in labels.nonzero().tolist()
+        ]
+        pairs += [[len(names)] * 2] * int((bare & ~guesses.any(1)).sum())
+        for row, given in (guesses & ~labels).nonzero().tolist():
+            pairs += [
+                [true, given] for true in labels[row].nonzero()[:, 0].tolist() or [len(names)]
+            ]
+        names, sizes = (*names, "(none)"), torch.cat([sizes, bare.sum()[None]])
+    return Confusion(names, collections.Counter((true, given) for true, given in pairs), sizes)
 
 
 def class_figures(evidence: Evidence) -> list[ClassFigures]:
     """In the model's order if they are few; else by recall, the worst first."""
     counts = (each.tolist() for each in _scored(evidence).counts())
     found = [
-        ClassFigures(name, has, right / has if has else None, right / given if given else None)
-        for name, right, has, given in zip(evidence.model.classes, *counts, strict=True)
+        ClassFigures(at, name, has, right / has if has else None, right / given if given else None)
+        for at, (name, right, has, given) in enumerate(
+            zip(evidence.model.classes, *counts, strict=True)
+        )
     ]
     if len(found) > MOST_NAMED:
         found.sort(key=lambda each: 2 if each.recall is None else each.recall)

@@ -37,34 +37,29 @@ def decoder_of(evidence: Evidence) -> ReconstructionDecoder:
     return decoder
 
 
-def winners(evidence: Evidence, count: int) -> list[Winner]:
-    output = evidence.model(evidence.inputs(count))
-    best = output.scores.argmax(1).tolist()
-    return [Winner(index, poses[index]) for index, poses in zip(best, output.pose, strict=True)]
+def winner_of(evidence: Evidence, example: int) -> Winner:
+    output = evidence.model(evidence.input(example))
+    return Winner(label := int(output.scores.argmax()), output.pose[0, label])
 
 
-def reconstructions(evidence: Evidence, count: int = 12) -> Gallery:
+def reconstructions(evidence: Evidence) -> Gallery:
     """Some examples of different classes, and then a few mistakes."""
-    decoder, sample, gallery = decoder_of(evidence), evidence.sample, Gallery()
-    wrong = []
-    if evidence.labelled:
-        worst = sample.scored.mistakes()[: count // 3]
-        wrong = torch.isin(sample.indices, worst).nonzero().flatten().tolist()
-    others = [at for at in range(len(sample.examples)) if at not in wrong]
-    for example in [*others[: count - len(wrong)], *wrong]:
-        x, label = sample.examples.batch(slice(example, example + 1))
-        output, tiles = evidence.model(x), [example_tile(evidence, example, "input")]
+    decoder, gallery = decoder_of(evidence), Gallery()
+    for example, wrong in evidence.some(12, wrong=4).items():
+        label = evidence.sample.examples.labels[example][None]
+        output = evidence.model(evidence.input(example))
+        tiles = [example_tile(evidence, example, "input")]
         if evidence.labelled and (label.long() != UNKNOWN).all():
             drawn = decoder(output.pose, label)[0]
             tiles.append(grid_tile(drawn, f"true {evidence.truth(example)}"))
         drawn = decoder(output.pose, evidence.model.decide(output.scores))[0]
         tiles.append(grid_tile(drawn, f"given {evidence.guess(example)}"))
-        gallery.append(Group("a mistake" * (example in wrong), tiles))
+        gallery.append(Group("a mistake" * wrong, tiles))
     return gallery
 
 
 def pose_sweep(evidence: Evidence, example: int, steps: int = 11) -> Gallery:
-    decoder, winner = decoder_of(evidence), winners(evidence, example + 1)[example]
+    decoder, winner = decoder_of(evidence), winner_of(evidence, example)
     offsets, gallery = torch.linspace(-winner.reach, winner.reach, steps), Gallery()
     for dimension in range(len(winner.pose)):
         poses = winner.pose.repeat(steps, len(evidence.model.classes), 1)

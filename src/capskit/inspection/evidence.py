@@ -1,6 +1,7 @@
 """What there is to show of a run."""
 
 import contextlib
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,8 @@ from capskit.runs.evaluate import admit
 from capskit.runs.sample import Sample
 from capskit.runs.scoring import score
 from capskit.runs.state import RunState
+
+log = logging.getLogger(__name__)
 
 _CHECKED = 4  # kept examples that are scored again
 _DRIFT = 0.02  # by which another device may score them otherwise
@@ -47,22 +50,20 @@ class Evidence:
         if data is not None:
             splits = read_data(data, checkpoint.reading(reading or Reading()))
             self.split, examples = split_to_score(splits)
-            examples = admit(checkpoint, examples, self.split)
+            examples = admit(checkpoint, examples, self.split, self._warn)
             self.found = Sample.of(self.model, score(self.model, examples), examples)
         elif whole and (self.folder / folder.VALIDATION).is_file():
             self._read_kept(checkpoint.preprocessing.vocabulary)
         elif self.records or self.notes:
             self.notes.append("The run has kept no examples. Give --data to see it at work.")
-        else:
-            raise CapskitError(
-                f"{run} is a model alone, with no examples to show it on. Give some with --data."
-            )
         return self
 
     @property
     def sample(self) -> Sample:
         if self.found is None:
-            raise CapskitError("The run has kept no examples for its model. Give some as data.")
+            raise CapskitError(
+                "This model comes with no examples to show it on. Give some as data."
+            )
         return self.found
 
     @property
@@ -70,6 +71,18 @@ class Evidence:
         """Whether this is a classifier whose answers can be checked."""
         classifies = self.model.learns == "classes"
         return classifies and self.found is not None and bool(self.found.examples.classes)
+
+    def some(self, count: int, wrong: int) -> dict[int, bool]:
+        """The first examples, then up to `wrong` of the worst mistakes; and which are mistakes."""
+        kept = self.sample.indices.tolist()
+        mistakes = self.sample.scored.mistakes().tolist() if self.labelled else []
+        worst = [kept.index(each) for each in mistakes[:wrong] if each in kept]
+        others = [at for at in range(len(kept)) if at not in worst][: count - len(worst)]
+        return {at: kept[at] in mistakes for at in others + worst}
+
+    def input(self, example: int) -> Tensor:
+        """A batch of one, for the model."""
+        return self.sample.examples.batch(slice(example, example + 1)).x
 
     def inputs(self, count: int) -> Tensor:
         """A batch of the first examples, for the model."""
@@ -90,6 +103,10 @@ class Evidence:
         if label.ndim:
             return ", ".join(names[at] for at in label.nonzero().flatten()) or "(none)"
         return "(another class)" if label == UNKNOWN else names[label]
+
+    def _warn(self, message: str) -> None:
+        log.warning("%s", message)
+        self.notes.append(message)
 
     def _read_kept(self, words: tuple[str, ...]) -> None:
         """A run that goes on, or was killed, may have kept the scores of other weights."""

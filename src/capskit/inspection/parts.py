@@ -109,11 +109,11 @@ def clusters(evidence: Evidence) -> Gallery:
     sample, gallery = evidence.sample, Gallery()
     found, labels = sample.scored.scores.argmax(1), sample.scored.labels
     for cluster in found[sample.indices].unique()[:_MOST_CLUSTERS].tolist():
-        title = f"cluster {cluster}: {int((found == cluster).sum()):,} examples"
+        title = f"cluster {cluster}, of {int((found == cluster).sum()):,}"
         if labels.ndim == 1 and (labels != UNKNOWN).all():
             members = labels[found == cluster].tolist()
             [(label, count)] = collections.Counter(members).most_common(1)
-            title += f", {count / len(members):.0%} of them {sample.examples.classes[label]}"
+            title += f": {count / len(members):.0%} {sample.examples.classes[label]}"
         kept = (found[sample.indices] == cluster).nonzero().flatten()[:_PER_CLUSTER].tolist()
         gallery.append(Group(title, [example_tile(evidence, example) for example in kept]))
     return gallery

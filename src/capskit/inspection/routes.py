@@ -1,9 +1,11 @@
 """A routing as an explanation: which places in the input feed which parent, and the parse tree."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
@@ -15,7 +17,7 @@ from capskit.models.base import Model
 from capskit.models.pretrained import Pretrained
 from capskit.nn import CapsuleConv2d
 
-_MOST_PARENTS = 10
+_MOST_PARENTS, _MOST_CELLS, _MOST_STEPS = 10, 32, 512
 _BRANCHES = (3, 2, 2)  # of the parse tree, from the top; any further levels have one
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the input
@@ -73,7 +75,7 @@ class Explanation(NamedTuple):
 
 
 def explain(evidence: Evidence, example: int) -> Explanation:
-    model, x = evidence.model, evidence.sample.examples.batch(slice(example, example + 1)).x
+    model, x = evidence.model, evidence.input(example)
     if not routed_layers(model):
         raise CapskitError("This model has no routing.")
     traces = trace(model, x)
@@ -123,8 +125,15 @@ def _through(axes: list[Axis], layer: Any) -> list[Axis]:
 def _routes(
     traced: Trace, names: Sequence[str], shares: Tensor, grid: tuple[int, ...], axes: list[Axis]
 ) -> Routes:
+    """Cells that are too many to tell apart are merged."""
+    most_cells = (1, _MOST_STEPS) if len(grid) == 1 else (_MOST_CELLS, _MOST_CELLS)
     rows, columns = [[0.0, 1.0], *map(Axis.edges, axes, grid)][-2:]
     cells = shares.reshape(len(shares), -1, len(rows) - 1, len(columns) - 1, len(names)).mean(1)
+    down, across = (
+        math.ceil(side / most) for side, most in zip(cells.shape[1:3], most_cells, strict=True)
+    )
+    cells = F.avg_pool2d(cells.movedim(3, 1), (down, across), ceil_mode=True).movedim(1, 3)
+    rows, columns = [*rows[:-1:down], 1], [*columns[:-1:across], 1]
     peaks = traced.parents.amax(0)
     chosen = peaks.argsort(descending=True, stable=True)[:_MOST_PARENTS].tolist()
     parents = [Parent(names[at], float(peaks[at]), len(names) * cells[..., at]) for at in chosen]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ PALETTE = (
     *("#4c9be8", "#ff8c2b", "#45c35a", "#f2555a", "#b58af5", "#d9b23a"),
     *("#f57fc8", "#2fc9c2", "#a7d13d", "#c98a68", "#8590ff", "#9fb2bf"),
 )
-MOST_WORDS = 120
+MOST_WORDS = 512
 _LARGEST_SIDE, _MOST_STEPS, _MOST_LINES = 160, 200, 12
 
 
@@ -31,9 +31,7 @@ class Tile:
     caption: str = ""
     words: tuple[str, ...] = ()
     name: str = ""  # the file that it came from, or the text as it was written
-
-    def captioned(self, caption: str) -> Self:
-        return dataclasses.replace(self, caption=caption)
+    more: int = 0  # words that are not shown
 
 
 class Group(NamedTuple):
@@ -69,8 +67,7 @@ def grid_tile(grid: Tensor, caption: str = "") -> Tile:
 
 
 def example_tile(evidence: Evidence, example: int, caption: str = "") -> Tile:
-    examples = evidence.sample.examples
-    x = examples.batch(slice(example, example + 1)).x
+    examples, x = evidence.sample.examples, evidence.input(example)
     name = "" if examples.names is None else examples.names[example]
     if examples.kind == "text":
         written = dict(enumerate(tokenise(name)))
@@ -78,9 +75,10 @@ def example_tile(evidence: Evidence, example: int, caption: str = "") -> Tile:
             examples.words[word] if word >= len(RESERVED) else written.get(at, examples.words[word])
             for at, word in enumerate(x[0, :MOST_WORDS].tolist())
         ]
-        return Tile("words", torch.empty(0), caption, tuple(words), name)
+        more = max(0, x.shape[1] - MOST_WORDS)
+        return Tile("words", torch.empty(0), caption, tuple(words), name, more)
     if examples.kind == "signal":
         lines = x[real_steps(x)].T
-        low, high = lines.min(), lines.max()
+        low, high = lines.aminmax(dim=1, keepdim=True)  # channels may differ in their units
         x = ((lines - low) / (high - low).clamp_min(1e-30))[None]
     return dataclasses.replace(grid_tile(x[0], caption), name=name)

@@ -38,6 +38,7 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
                 values += found
         if name == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
         elif 0 < 10 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(_Decimals())
@@ -92,7 +93,9 @@ def by_class(figures: Sequence[ClassFigures]) -> Figure:
     figure, [axes] = chart(5.5, 1.2 + 0.3 * len(shown))
     for name, offset, colour in (("recall", -0.19, BLUE), ("precision", 0.19, ORANGE)):
         values = [getattr(each, name) or 0 for each in shown]
-        axes.barh([at + offset for at in range(len(shown))], values, 0.36, color=colour, label=name)
+        places = [at + offset for at in range(len(shown))]
+        drawn = axes.barh(places, values, 0.36, color=colour, label=name)
+        axes.bar_label(drawn, [f"{each:.1%}" for each in values], fontsize=7, padding=2)
     axes.set_yticks(range(len(shown)), [plain(each.name) for each in shown])
     axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -114,6 +117,13 @@ def activations(layers: Sequence[Activity]) -> Figure:
         axes.axhline(DEAD_BELOW, color=GREY, linewidth=0.8, linestyle=":")
         axes.set(ylim=(0, 1), xlabel="capsule type", ylabel="activation")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        # The page lists names as text, since the font here may lack their letters.
+        if (
+            len(layer.names) <= MOST_NAMED
+            and max(map(len, layer.names)) <= 3
+            and all(map(str.isascii, layer.names))
+        ):
+            axes.set_xticks(range(len(layer.names)), list(map(plain, layer.names)))
         title = f"{layer.title.capitalize()}: {len(layer.dead)} dead"
         axes.set_title(title, loc="left", fontsize=11)
         where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1.02, 0.96)}

@@ -21,14 +21,15 @@ def iterations(tile: Tile, routes: Routes) -> Figure:
     if tile.kind == "words":
         return _over_words(tile, routes)
     (width, height), count = SIZES[tile.kind], len(routes.parents[0].shares)
-    figure = Figure((0.4 + len(routes.parents) * (width + 0.06), 0.3 + count * (height + 0.06)))
+    figure = Figure((0.4 + len(routes.parents) * (width + 0.06), 0.7 + count * (height + 0.06)))
+    figure.text(0.5, 0.01, _key(routes), ha="center", va="bottom", fontsize=8)
     for column, parent in enumerate(routes.parents):
         for row, shares in enumerate(parent.shares):
-            left, top = 0.35 + column * (width + 0.06), 0.25 + row * (height + 0.06)
+            left, top = 0.35 + column * (width + 0.06), 0.4 + row * (height + 0.06)
             axes = place(figure, left, top, width, height)
             draw_tile(axes, tile)
             axes.pcolormesh(routes.columns, routes.rows, _heat(shares, routes.reach))
-            title = f"{plain(parent.name, 9)}: {parent.activation:.2f}"
+            title = f"{plain(parent.name, 14)}\n{parent.activation:.2f}"
             axes.set_title(title * (row == 0), fontsize=8, pad=3)
             axes.set_ylabel(f"iteration {row + 1}" * (column == 0), fontsize=8)
     return figure
@@ -46,7 +47,13 @@ def _over_words(tile: Tile, routes: Routes) -> Figure:
         axes.set_xticks(range(len(rows)), [plain(each.name, 12) for each in routes.parents])
         axes.tick_params("x", rotation=90)
         axes.set_title(f"iteration {iteration + 1}", fontsize=10)
+    cut = f" The first {len(words)} words." * (len(words) < len(tile.words))
+    figure.supxlabel(_key(routes) + cut, fontsize=8)
     return figure
+
+
+def _key(routes: Routes) -> str:
+    return f"Full orange: {1 + routes.reach:.2f} times an even share. Blue: less than even."
 
 
 def _heat(shares: Tensor, reach: float) -> NDArray[np.float64]:
@@ -58,18 +65,19 @@ def _heat(shares: Tensor, reach: float) -> NDArray[np.float64]:
 
 def tree(tile: Tile, root: Node) -> Figure:
     (width, height), gap = SIZES[tile.kind], 0.08
-    figure = Figure((_leaves(root) * (width + gap) + gap, _levels(root) * (height + 0.6)))
+    figure = Figure((_leaves(root) * (width + gap) + gap, _levels(root) * (height + 0.7)))
 
     def draw(node: Node, start: int, level: int) -> Axes:
         left = gap + (start + (_leaves(node) - 1) / 2) * (width + gap)
-        axes = place(figure, left, 0.2 + level * (height + 0.6), width, height)
+        axes = place(figure, left, 0.2 + level * (height + 0.7), width, height)
         draw_tile(axes, tile)
-        axes.set_xlabel(f"{plain(node.name, 12)}: {node.activation:.2f}", fontsize=8, labelpad=2)
+        figures = f"{node.activation:.2f}" + f" · {node.share:.0%}" * bool(level)
+        axes.set_xlabel(f"{plain(node.name, 12)}\n{figures}", fontsize=8, labelpad=2)
         if node.box:
             x, y, right, bottom = node.box
             axes.add_patch(Rectangle((x, y), right - x, bottom - y, fill=False, color=ORANGE, lw=2))
         for child in node.children:
-            ends = (0.5, -0.22), (0.5, 1), axes.transAxes, draw(child, start, level + 1).transAxes
+            ends = (0.5, -0.36), (0.5, 1), axes.transAxes, draw(child, start, level + 1).transAxes
             figure.add_artist(ConnectionPatch(*ends, color=GREY))
             start += _leaves(child)
         return axes

@@ -56,7 +56,7 @@ def gallery(groups: Gallery, titles_beside: bool = False) -> Figure:
             left = _GAP + column * across + beside + at * (width + _GAP)
             axes = place(figure, left, _GAP + row * down + above, width, height)
             draw_tile(axes, tile)
-            axes.set_xlabel(plain(tile.caption, int(20 * width)), fontsize=7, labelpad=2)
+            axes.set_xlabel(plain(tile.caption, int(22 * width)), fontsize=7, labelpad=2)
             if at == 0 and titles_beside:
                 axes.set_ylabel(plain(group.title), rotation=0, ha="right", va="center", fontsize=8)
             elif at == 0:

@@ -13,9 +13,9 @@ BLUE, ORANGE, GREY = "#2563c9", "#e8650c", "#687385"
 
 
 def plain(text: str, most: int = 24) -> str:
-    """A user's words, short, and safe from being read as a formula."""
-    text = printable(text)
-    return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")
+    """A user's words, safe from being read as a formula. Long ones lose their middle."""
+    text, half = printable(text), most // 2
+    return (text if len(text) <= most else f"{text[: half - 1]}…{text[-half:]}").replace("$", r"\$")
 
 
 def chart(width: float, height: float, count: int = 1) -> tuple[Figure, list[Axes]]:

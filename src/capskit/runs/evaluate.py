@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from capskit.runs.devices import choose_device
 from capskit.runs.metrics import assess, probe_sample
 
 log = logging.getLogger(__name__)
+
+Warn = Callable[[str], None]
 
 
 def evaluate(
@@ -71,7 +74,9 @@ def require_kind(model: type[Model], examples: Examples) -> None:
         )
 
 
-def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
+def admit(
+    checkpoint: Checkpoint, examples: Examples, split: str, warn: Warn = log.warning
+) -> Examples:
     """Held-out examples in the model's input shape and class order, with warnings about them."""
     if examples.kind != checkpoint.preprocessing.kind:
         raise CapskitError(
@@ -79,16 +84,16 @@ def admit(checkpoint: Checkpoint, examples: Examples, split: str) -> Examples:
             f"({split}) is {examples.kind} data."
         )
     if checkpoint.model.learns == "classes" and examples.classes:
-        examples = _in_class_order(examples, checkpoint.model.task, split)
+        examples = _in_class_order(examples, checkpoint.model.task, split, warn)
     if seen := int(torch.isin(examples.fingerprints(), checkpoint.trained_on).sum()):
-        log.warning(
-            "The model was trained on %s of the %s examples to score (%s), which flatters it.",
-            *(f"{seen:,}", f"{len(examples):,}", split),
+        warn(
+            f"The model was trained on {seen:,} of the {len(examples):,} examples to score "
+            f"({split}), which flatters it."
         )
     return checkpoint.preprocessing.conform(examples)
 
 
-def _in_class_order(examples: Examples, task: Task, split: str) -> Examples:
+def _in_class_order(examples: Examples, task: Task, split: str, warn: Warn) -> Examples:
     if examples.several and not task.several:
         raise CapskitError(
             f"The model gives one label, but the data to score ({split}) has several."
@@ -106,5 +111,5 @@ def _in_class_order(examples: Examples, task: Task, split: str) -> Examples:
         if len(unknown) == len(examples.classes):
             raise CapskitError(f"The data to score only {problem}. Give data with those labels.")
         effect = "Those labels are left out" if task.several else "Those examples count as wrong"
-        log.warning("The data to score (%s) %s. %s.", split, problem, effect)
+        warn(f"The data to score ({split}) {problem}. {effect}.")
     return examples.relabelled(classes, task.several)

@@ -69,7 +69,11 @@ function redraw() {
 
 function choose() {
   const { tree } = data[example()];
-  if (tree) root.querySelector(".tree").replaceChildren(branch(tree, true));
+  if (tree) {
+    const list = root.querySelector(".tree");
+    list.replaceChildren(branch(tree, true));
+    list.parentElement.scrollLeft = (list.offsetWidth - list.parentElement.clientWidth) / 2;
+  }
   redraw();
 }
 
