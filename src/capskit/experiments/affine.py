@@ -58,7 +58,7 @@ def _run(trial: Trial) -> dict[str, Any]:
 AFFINE = Experiment(
     _run,
     "mnist",
-    Budget(minutes=5),
+    Budget(minutes=3),
     published={
         "data": "affNIST",
         "models": {

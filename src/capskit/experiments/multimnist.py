@@ -81,7 +81,7 @@ def _redrawn(trial: Trial) -> Gallery:
 MULTIMNIST = Experiment(
     _run,
     "mnist",
-    Budget(minutes=15),
+    Budget(minutes=12),
     published={
         "models": {"capsnet": {"both_right": 0.948}, "cnn": {"both_right": 0.919}},
         "source": "Sabour, Frosst and Hinton 2017, with shifts of up to 4",
