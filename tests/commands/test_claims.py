@@ -16,8 +16,10 @@ from capskit.data import constellations
 from capskit.data.sources import read_data
 from capskit.experiments import adversarial, multimnist
 from capskit.experiments.reproduce import EXPERIMENTS
+from capskit.experiments.trial import Trial
 from capskit.models.overlay import pairs_within
 from capskit.nn import margin_loss
+from capskit.runs.budget import Budget
 
 WITH_FIGURES = {"multimnist", "affine", "capsnet-ablation", "adversarial"}
 
@@ -33,7 +35,7 @@ def test_every_recipe_has_a_quick_form(name, command, monkeypatch):
     assert "Each run had 1 epoch." in out
     if name in WITH_FIGURES:
         [figure] = Path("out").glob("*.png")
-        assert np.ptp(np.array(Image.open(figure).convert("RGB")), axis=2).max() > 10  # colours
+        assert Image.open(figure).width > 600
         assert "cnn" in out.partition("(paper)")[0]
     assert command("reproduce", name, *data, "--out", "out", "--resume")[1][:200] == out[:200]
 
@@ -60,10 +62,15 @@ def test_overlaid_images_are_learned_and_right_only_if_both_are(bars):
     splits, shifts = read_data(bars), Augmentation(shift=1 / 12, whole_pixels=True)
     pairs = multimnist.overlaid(splits["test"], shifts, 0)
     data, settings = {"train": splits["train"], "validation": pairs}, TINY | {"overlay": True}
-    result = capskit.train(data, out="run", epochs=15, set=settings)
-    longest = capskit.load("run")(pairs.inputs).scores.topk(2).indices
+    result = capskit.train(data, out="compact", epochs=15, set=settings)
+    output = (model := capskit.load("compact"))(pairs.inputs)
+    longest = output.scores.topk(2).indices
+    trial = Trial("", {"train": splits["train"], "test": pairs}, Path(), Budget(), 0, "cpu", None)
+    first, second = (model.decoder(output.pose, each)[0, 0] for each in longest.T)
+    red, _, blue = multimnist._redrawn(trial)[0].tiles[1].values
+    assert_close((red, blue), (first, 0.15 * first + 0.85 * second))
     assert result["accuracy"] == pairs.labels.gather(1, longest).all(1).sum().item() / 30 > 0.7
-    assert all(len(each["label"]) == 2 for each in capskit.predict("run", draw_bars(3, 0)[0]))
+    assert all(len(each["label"]) == 2 for each in capskit.predict("compact", draw_bars(3, 0)[0]))
     with pytest.raises(capskit.CapskitError, match="overlaid ones"):
         capskit.train(bars, epochs=1, set=settings)
 

@@ -340,14 +340,14 @@ def test_all_of_an_images_pixels_in_one_cell():
     images, kinds = draw_bars(6, 0)
     cells = [" ".join(map(str, image.ravel())) for image in images]
     found = read(written([["emotion", "pixels"], *zip(kinds, cells, strict=True)]))
-    assert np.array_equal(found.inputs[:, 0], images)
+    assert np.allclose(found.batch(slice(None)).x[:, 0], images / 255)
     assert labels_of(found) == list(map(str, kinds))
 
 
 def test_a_table_with_none_of_the_training_columns_is_refused():
     first = read(written(NUMBERS))
     with pytest.raises(CapskitError, match=r"lacks columns.*'a', 'b', 'c'.*--input-column"):
-        later("rating\n1\n2\n", first)
+        later("rating\n1\n2\n", first, kind="signal")
     assert later("x1,x2,x3\n1,2,3\n", first).shape == first.shape
 
 

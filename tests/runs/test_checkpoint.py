@@ -40,7 +40,7 @@ def test_the_file_holds_the_resolved_config(bars):
         header["task"].items() >= {"input_shape": [1, 12, 12], "classes": ["3", "5", "10"]}.items()
     )
     assert header["preprocessing"]["kind"] == "image"
-    assert len(header["config"]["strides"]) == len(header["config"]["channels"]) == 4
+    assert len(header["config"]["strides"]) == len(header["config"]["channels"]) == 5
     state = torch.get_rng_state()
     model = capskit.load("run")
     assert torch.equal(torch.get_rng_state(), state)

@@ -29,7 +29,7 @@ def test_a_run_learns_and_records_itself(trained, bars):
     assert losses[-1] < losses[0] / 2
     kept = load_file(trained / "validation.safetensors")
     torch.testing.assert_close(
-        capskit.load(trained)(kept["examples"]).scores, kept["scores"][kept["indices"]]
+        capskit.load(trained)(kept["examples"] / 255).scores, kept["scores"][kept["indices"]]
     )
 
 
