@@ -144,7 +144,7 @@ def _require_sensible(seeds: Any, fractions: Any) -> None:
 def _run_all(
     trial: Trial, rivals: list[Contestant], count: int, fractions: Sequence[float]
 ) -> dict[str, Any]:
-    seeds, shares = [(trial.seed + at) % 2**32 for at in range(count)], [1, *sorted({*fractions})]
+    seeds, shares = trial.seeds(count), [1, *sorted({*fractions})]
     total, test = len(shares) * len(seeds) * len(rivals), trial.splits["test"]
     log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
     runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
@@ -161,8 +161,9 @@ def _run_all(
                     own.train(run, rival.model, augmentation | rival.settings)
                     runs.setdefault((rival.name, share), []).append(_test(own, run, test, share))
                 # Another model's own augmentation would decide the rows on rotation and scale.
-                recipe = RunState.read(own.out / run).recipe
-                augmentation = augmentation or settings.flatten(recipe.augmentation)
+                if not augmentation:
+                    recipe = RunState.read(own.out / run).recipe
+                    augmentation = settings.flatten(recipe.augmentation)
 
     right = {key: torch.stack([each for each, _ in found]) for key, found in runs.items()}
     models = {}
@@ -206,8 +207,7 @@ def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor,
     """Which answers are right; and of a run on all the data, its other figures."""
     checkpoint = trial.load(run)
     admitted = admit(checkpoint, test, "test")
-    right = torch.ones(len(test), dtype=torch.bool)
-    right[score(checkpoint.model, admitted).mistakes()] = False
+    right = score(checkpoint.model, admitted).right
     return right, trial.cost(run) | robustness(checkpoint, admitted) if share == 1 else {}
 
 

@@ -60,6 +60,9 @@ class Trial:
         )
         return {**result, "run": str(self.out / run)}
 
+    def seeds(self, count: int) -> list[int]:
+        return [(self.seed + index) % 2**32 for index in range(count)]
+
     def load(self, run: str | Path) -> Checkpoint:
         """A run's, or a file's below `out`, on the device."""
         checkpoint = Checkpoint.read(self.out / run)

@@ -72,7 +72,7 @@ def _run(trial: Trial) -> dict[str, Any]:
             f"{trial.source} does not say from where each image was taken. Give smallNORB, or an "
             ".npz file with x, y and angle, in degrees."
         )
-    seeds = [(trial.seed + index) % 2**32 for index in range(_SEEDS)]
+    seeds = trial.seeds(_SEEDS)
     if "validation" in trial.splits:
         log.info("The validation split is not used: one is drawn from the familiar viewpoints.")
     log.info("%d runs follow.", len(axes) * len(seeds) * len(MODELS))

@@ -139,10 +139,12 @@ def _routing(evidence: Evidence) -> Section | None:
     if not routed_layers(evidence.model):
         return None
     choices, examples, size = _choices(evidence), list[dict[str, Any]](), 0
-    while len(examples) < len(choices) and size < _ROUTING_BYTES:
-        layers, tree = routes.explain(evidence, [*choices][len(examples)])
+    for example in choices:
+        layers, tree = routes.explain(evidence, example)
         examples.append({"layers": list(map(_layer, layers)), "tree": tree and _node(tree)})
         size += len(json.dumps(examples[-1]))
+        if size >= _ROUTING_BYTES:
+            break
     values = {"choices": [*choices.values()][: len(examples)], "data": examples}
     return Section("routing", "Routing", "routing.html", values)
 

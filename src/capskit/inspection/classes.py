@@ -10,6 +10,7 @@ from capskit.core.errors import CapskitError
 from capskit.data.examples import UNKNOWN
 from capskit.inspection.evidence import Evidence
 from capskit.inspection.tiles import Gallery, Group, example_tile
+from capskit.runs.metrics import of_classes
 from capskit.runs.scoring import Scored
 
 MOST_NAMED = 20  # classes in a figure that names them
@@ -67,12 +68,11 @@ def confusion(evidence: Evidence) -> Confusion:
 
 def class_figures(evidence: Evidence) -> list[ClassFigures]:
     """In the model's order if they are few; else by recall, the worst first."""
-    counts = (each.tolist() for each in _scored(evidence).counts())
+    scored, names = _scored(evidence), evidence.model.classes
+    metrics, sizes = of_classes(scored, names), scored.counts()[1].tolist()
     found = [
-        ClassFigures(at, name, has, right / has if has else None, right / given if given else None)
-        for at, (name, right, has, given) in enumerate(
-            zip(evidence.model.classes, *counts, strict=True)
-        )
+        ClassFigures(at, name, sizes[at], metrics["recall"][name], metrics["precision"][name])
+        for at, name in enumerate(names)
     ]
     if len(found) > MOST_NAMED:
         found.sort(key=lambda each: 2 if each.recall is None else each.recall)

@@ -50,8 +50,9 @@ def trace(model: nn.Module, x: Tensor) -> list[Trace]:
         parents, couplings = layer.forward(*inputs, **options, couplings=True)
         # A bare tensor is a sequence, with one child at each step.
         given = inputs[0]
-        active = given.activation[0] if isinstance(given, Capsules) else given.new_ones(1)
-        active = active if isinstance(given, Capsules) else active.expand(given.shape[1], 1)
+        active = (
+            given.activation[0] if isinstance(given, Capsules) else torch.ones(given.shape[1], 1)
+        )
         children, grid = active.reshape(-1, active.shape[-1]), tuple(active.shape[:-1])
         sources = torch.arange(children.numel())[None]
         if isinstance(layer, CapsuleConv2d):

@@ -27,20 +27,22 @@ class Scored(NamedTuple):
     owners: Tensor | None = None
 
     @property
+    def right(self) -> Tensor:
+        """Bool `(examples,)`. With several labels, an example is right only if all of them are."""
+        return (self.guesses == self.labels).view(len(self.labels), -1).all(1)
+
+    @property
     def wrong(self) -> int:
-        """With several labels, an example is right only if all of them are."""
-        return len(self.mistakes())
+        return int((~self.right).sum())
 
     def mistakes(self) -> Tensor:
         """The indices of a classifier's wrong answers, the most confident first."""
-        wrong = self.guesses != self.labels
+        confidence = self.scores
         if self.labels.ndim == 2:
-            confidence = (self.scores.where(self.guesses, 1 - self.scores) * wrong).amax(1)
-            wrong = wrong.any(1)
-        else:
-            confidence = self.scores.amax(1)
-        order = confidence.argsort(descending=True, stable=True)
-        return order[wrong[order]]
+            wrong = self.guesses != self.labels
+            confidence = self.scores.where(self.guesses, 1 - self.scores) * wrong
+        order = confidence.amax(1).argsort(descending=True, stable=True)
+        return order[~self.right[order]]
 
     @property
     def accuracy(self) -> float:
