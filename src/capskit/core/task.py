@@ -38,6 +38,7 @@ class Augmentation:
     shift: float = 0.0  # as a share of the image's side
     zoom: float = 0.0  # as a share of its size
     rotate: float = 0.0  # in degrees
+    warp: float = 0.0  # bends the image smoothly; as a share of its side
     flip: bool = False  # mirror half the images, left to right
     whole_pixels: bool = False  # shift by whole pixels, which does not blur
     brightness: float = 0.0  # added to every value
@@ -46,5 +47,5 @@ class Augmentation:
     reflect: bool = False  # what comes into view mirrors the image, where otherwise it is black
 
     def __post_init__(self) -> None:
-        require_range(self, ("shift", "zoom", "brightness", "contrast", "erase"), 0, 0.9)
+        require_range(self, ("shift", "zoom", "warp", "brightness", "contrast", "erase"), 0, 0.9)
         require_range(self, ("rotate",), 0, 180)
