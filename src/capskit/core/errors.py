@@ -1,6 +1,7 @@
 """Errors that a user can put right, and the user's own words in messages."""
 
 import difflib
+import importlib.util
 import re
 from collections.abc import Iterable
 
@@ -14,6 +15,13 @@ class CapskitError(ValueError):
 def printable(text: str) -> str:
     """Spells out control characters, so that a file name cannot steer a terminal or a page."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def require_extra(extra: str, user: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise CapskitError(
+            f"{user} needs {some(missing)}. Add the extra: pip install 'capskit[{extra}]'."
+        )
 
 
 def some(names: Iterable[str], most: int = 10) -> str:

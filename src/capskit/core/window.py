@@ -42,6 +42,18 @@ class Window(NamedTuple):
         children = self.kernel[0] * self.kernel[1] * values.shape[2]
         return grid.movedim(3, -1).reshape(-1, children, *rest)
 
+    def fold(self, values: Tensor) -> Tensor:
+        """The way back from `unfold`, which sums over the windows that hold a child."""
+        slots, rest = self.kernel[0] * self.kernel[1], values.shape[2:]
+        if self.is_whole:
+            return values.unflatten(1, (slots, -1))
+        rows, types = self.parent_grid[0] * self.parent_grid[1], values.shape[1] // slots
+        columns = (
+            values.reshape(len(values) // rows, rows, slots, -1).permute(0, 3, 2, 1).flatten(1, 2)
+        )
+        grid = F.fold(columns, self.grid, self.kernel, padding=self.padding, stride=self.stride)
+        return grid.flatten(2).mT.unflatten(2, (types, *rest))
+
     def per_child(self, values: Tensor, reduce: str) -> Tensor:
         """Gives each of `(rows, slot * type)` the "sum" or "amax" over its child's entries."""
         if self.is_whole:

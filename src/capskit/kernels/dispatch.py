@@ -1,15 +1,23 @@
 """The one place that chooses between a kernel and its reference."""
 
 import contextlib
+import functools
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.kernels import native
+from capskit.kernels.clustering import trial
 
+log = logging.getLogger(__name__)
+
+TRITON_DEVICE = "cuda"  # tests make it the CPU, for Triton's interpreter
+WIDEST_ON_GPU = 64  # wider tiles would not fit the shared memory of every GPU
 _BACKENDS = ("auto", "reference")
 _BUILT = bool(native.instruction_sets())
 
@@ -23,11 +31,13 @@ _choice = _Choice()
 
 
 @contextlib.contextmanager
-def backend(name: str) -> Iterator[None]:
+def backend(name: str | None) -> Iterator[None]:
     """Within the block, this thread uses compiled kernels ("auto") or plain PyTorch ("reference").
 
-    A backward pass keeps the backend of its forward pass, wherever it is called.
+    A backward pass keeps the backend of its forward pass, wherever it is called. None keeps the
+    backend that is in force.
     """
+    name = _choice.backend if name is None else name
     if name not in _BACKENDS:
         raise CapskitError(f"There is no backend {name!r}; use 'auto' or 'reference'.")
     previous, _choice.backend = _choice.backend, name
@@ -38,11 +48,53 @@ def backend(name: str) -> Iterator[None]:
 
 
 def use_kernel(*tensors: Tensor) -> bool:
-    """Whether a compiled kernel may take these inputs, here and now."""
+    """Whether a C++ kernel may take these inputs, here and now."""
+    return _suits(tensors, "cpu") and (_BUILT or _say_not_built())
+
+
+def use_triton(widest: int, *tensors: Tensor) -> bool:
+    """Likewise for the GPU kernels, for votes of up to so many inputs or entries."""
+    fits = widest <= WIDEST_ON_GPU and _suits(tensors, TRITON_DEVICE)
+    return fits and _triton_works(str(tensors[0].device))
+
+
+def on_triton(tensor: Tensor) -> bool:
+    return tensor.device.type == TRITON_DEVICE
+
+
+@torch.compiler.assume_constant_result
+def _say_not_built() -> bool:
+    _warn_once(
+        "capskit was built without its CPU kernels, and takes a path that is several times slower. "
+        "For those, install GCC or Clang (on Windows, use WSL), and then capskit again."
+    )
+    return False
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+@torch.compiler.assume_constant_result
+def _triton_works(device: str) -> bool:
+    return _tried(device)
+
+
+@functools.cache
+def _tried(device: str) -> bool:
+    # In a thread of its own, which has none of the caller's autocast, hooks or inference mode.
+    with ThreadPoolExecutor(1) as pool:
+        fault = pool.submit(trial.fault, torch.device(device)).result()
+    if fault:
+        log.warning("Using plain PyTorch in place of the GPU kernels on %s, as %s.", device, fault)
+    return not fault
+
+
+def _suits(tensors: Sequence[Tensor], device: str) -> bool:
     return (
-        _BUILT
-        and _choice.backend == "auto"
-        and all(t.device.type == "cpu" and t.dtype == torch.float32 for t in tensors)
+        _choice.backend == "auto"
+        and all(t.device.type == device and t.dtype == torch.float32 for t in tensors)
         and all(t.numel() > 0 for t in tensors)
         and not torch.compiler.is_exporting()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
@@ -67,7 +119,7 @@ def reference_gradients(
     # Aliases make these partial derivatives, although one input may be computed from another.
     aliases = [None if value is None else value.view_as(value) for value in inputs]
     wanted = [value for value in aliases if value is not None and value.requires_grad]
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(upstream.device.type, enabled=False):
         output = reference(*aliases, *options)
     if not output.requires_grad:
         return [None] * len(inputs)

@@ -40,6 +40,10 @@ class Output:
     owners: Tensor | None = None
     features: Tensor | None = None
 
+    @property
+    def encoded(self) -> tuple[Tensor, ...]:
+        return (self.scores,) if self.pose is None else (self.scores, self.pose)
+
 
 torch.export.register_dataclass(Output, serialized_type_name="capskit.Output")
 
@@ -144,6 +148,10 @@ class Model(nn.Module):
         if self.task.several:
             return scores, F.binary_cross_entropy_with_logits(logits, flags) * logits.shape[1]
         return scores, F.cross_entropy(logits, flags, label_smoothing=smoothing)
+
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The scores, and the poses if there are any: what `export` keeps."""
+        return self(x).encoded
 
     def explain(self, x: Tensor) -> Output:
         """What `predict` gives, which may take more than one pass."""

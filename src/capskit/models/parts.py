@@ -1,6 +1,5 @@
 """A generative model of images as parts, with fast and slow inference."""
 
-import importlib.util
 import math
 import statistics
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.errors import CapskitError
+from capskit.core.errors import require_extra
 from capskit.core.settings import convert, require_counts, require_range
 from capskit.core.task import Batch, Task
 from capskit.kernels.rendering.reference import Scene
@@ -20,7 +19,7 @@ from capskit.models.base import Model, Output
 from capskit.models.recipe import Recipe
 from capskit.models.slow_inference import descend
 from capskit.nn.autoencoders import rendering
-from capskit.nn.autoencoders.affine import GENTLE, to_pose
+from capskit.nn.autoencoders.affine import gentle, to_pose
 from capskit.nn.autoencoders.part_encoder import EncoderConfig, PartEncoder
 from capskit.nn.row_norm import RowNorm
 
@@ -77,8 +76,7 @@ class Parts(Model):
 
     def __init__(self, config: PartsConfig, task: Task) -> None:
         super().__init__(config, task)
-        if importlib.util.find_spec("pyro") is None:
-            raise CapskitError("The parts model needs Pyro: pip install 'capskit[pyro]'.")
+        require_extra("pyro", "The parts model", "pyro")
         channels, (height, width) = task.input_shape[0], self.working_size
         shape = channels, height, width
         self.encoder = PartEncoder(config.encoder, shape, config.parts, 14)
@@ -185,6 +183,10 @@ class Parts(Model):
         parts = _capsules(mean)
         return Output(parts.activation, parts.pose, loss=loss, parts=parts)
 
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        parts = _capsules(self._posterior(self.prepare(x))[0])
+        return parts.activation, parts.pose
+
     def explain(self, x: Tensor) -> Output:
         return self._output(self.infer(x), self.prepare(x))
 
@@ -230,7 +232,7 @@ class Parts(Model):
 
     def _posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw_std = self.encoder(images).chunk(2, 2)
-        least = mean.new_tensor([0] * 6 + [self.config.presence_noise]) + 1e-4
+        least = F.pad(mean.new_full((1,), self.config.presence_noise), (6, 0)) + 1e-4
         logits = _LOGIT_SPREAD * (self.balance(mean[..., 6]) + self.mean_logit)
         return torch.cat([mean[..., :6], logits[..., None]], 2), F.softplus(raw_std - 3) + least
 
@@ -300,9 +302,7 @@ class Parts(Model):
 
 
 def _capsules(latents: Tensor) -> Capsules:
-    return Capsules(
-        to_pose(latents[..., :6] * latents.new_tensor(GENTLE)), latents[..., 6].sigmoid()
-    )
+    return Capsules(to_pose(gentle(latents[..., :6])), latents[..., 6].sigmoid())
 
 
 def _error(drawn: Tensor, images: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import importlib.util
+import importlib
 import inspect
 import json
 import logging
@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, require_extra
 from capskit.core.settings import require_counts, require_range
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.models.base import Output, Stage
@@ -169,8 +169,7 @@ class Pretrained(CapsuleClassifier):
 
 
 def _transformers() -> Any:
-    if importlib.util.find_spec("transformers") is None:
-        raise CapskitError("A backbone needs transformers: pip install 'capskit[backbones]'.")
+    require_extra("backbones", "A backbone", "transformers")
     return importlib.import_module("transformers")
 
 

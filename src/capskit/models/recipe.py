@@ -21,10 +21,12 @@ class Recipe:
     weight_decay: float = 0.0
     clip: float = 0.0  # the largest norm of a step's gradient; 0 for any
     optimiser: Literal["adamw", "rmsprop"] = "adamw"
+    precision: Literal["fp32", "bf16"] = "fp32"  # of training; routing stays in float32
     schedule: Literal["linear", "exponential", "constant"] = "linear"
     warmup: float = 0.1  # the share of a stage over which the rate rises
     validation: float = 0.1  # the share of the training data held out, within max_validation
     max_validation: int = 5000
+    keep: Literal["best", "last"] = "best"  # of a classifier's weights, by validation
     balance: bool = False  # show every class equally often, and choose weights by mean recall
     overlay: bool = False  # train on pairs of images laid over one another, and give two answers
     crop: float = 1.0  # the share of each side that the model sees: the middle, after augmentation

@@ -154,6 +154,10 @@ class Scae(Model):
             features=mass,
         )
 
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        objects, _, mass = self.claim(self.parts(self.canvas(x)))
+        return self.centroids(mass), objects.pose
+
     def canvas(self, x: Tensor) -> Tensor:
         """The images within their margin: in the middle, or in training anywhere."""
         images, margin = self.prepare(x), self.config.margin
@@ -161,9 +165,14 @@ class Scae(Model):
             return images
         if not self.training:
             return F.pad(images, [margin] * 4)
-        offsets = torch.randint(2 * margin + 1, (len(images), 2)).tolist()
-        pads = ([x, 2 * margin - x, y, 2 * margin - y] for x, y in offsets)
-        return torch.stack([F.pad(image, pad) for image, pad in zip(images, pads, strict=True)])
+        canvas = F.pad(images, [2 * margin] * 4)
+        starts = torch.randint(2 * margin + 1, (2, len(images), 1), device=images.device)
+        rows, columns = (
+            start + torch.arange(side + 2 * margin, device=images.device)
+            for start, side in zip(starts, images.shape[2:], strict=True)
+        )
+        canvas = canvas.take_along_dim(rows[:, None, :, None], 2)
+        return canvas.take_along_dim(columns[:, None, None], 3)
 
     def claim(self, parts: Parts) -> tuple[Objects, Claims, Tensor]:
         """The objects, their claims, and their masses `(batch, object)`, which are clustered."""

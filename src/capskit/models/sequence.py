@@ -145,6 +145,9 @@ class SequenceModel(Model):
         loss = None if target is None else margin_loss(out.activation, target)
         return Output(out.activation.clamp(max=1), out.pose, loss=loss)
 
+    def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        return self.forward(x, mask=mask).encoded
+
     def initialise(self, batches: Iterable[Batch]) -> None:
         if self.is_text or not self.config.scale_signals:
             return

@@ -1,6 +1,7 @@
 """The capsule layer in which every child votes for every parent."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,10 +87,10 @@ class CapsuleLinear(RoutedLayer):
 
     def _offsets(self, pose: Tensor) -> Tensor:
         """`(position, out_dim)`: the centre of each cell of the grid."""
-        like = pose.new_empty(0)
-        centres = [(torch.arange(size).to(like) + 0.5) / size for size in pose.shape[1:-2]]
+        like: dict[str, Any] = {"dtype": pose.dtype, "device": pose.device}
+        centres = [(torch.arange(size, **like) + 0.5) / size for size in pose.shape[1:-2]]
         places = torch.stack(torch.meshgrid(*centres, indexing="ij"), -1).flatten(0, -2)
-        entries = torch.eye(self.shape.out_dim).to(like)
+        entries = torch.eye(self.shape.out_dim, **like)
         return places @ (entries[3::4] if self.shape.matrix else entries)[: len(centres)]
 
     def extra_repr(self) -> str:

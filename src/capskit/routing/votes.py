@@ -142,7 +142,12 @@ class Votes:
         return real if self._mask is None else real * self._mask
 
     def _fusable(self) -> bool:
-        return self._couplings is None and dispatch.use_kernel(self._poses, self._weight)
+        if self._couplings is not None:
+            return False
+        if not dispatch.on_triton(self._poses):
+            return dispatch.use_kernel(self._poses, self._weight)
+        inputs = self._poses.shape[3] + (0 if self._offsets is None else self._offsets.shape[1])
+        return dispatch.use_triton(max(inputs, self._weight.shape[3]), self._poses, self._weight)
 
     def _dynamic_steps(self, iterations: int, leak: bool, through_couplings: bool) -> Step:
         """`step(iteration, query)` is `pool(normalise(dot(query)))`, fused where possible."""
@@ -158,7 +163,7 @@ class Votes:
 
         if self._shared or not self._fusable():
             return plain
-        if self._plain and self._window.grid == (1, 1):
+        if self._plain and self._window.grid == (1, 1) and not dispatch.on_triton(self._poses):
             return FusedSteps(
                 self.poses, self._weight.squeeze(0), iterations, leak, through_couplings
             )
@@ -192,7 +197,8 @@ class Votes:
         """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
         (_, positions, types), unfold = weights.shape, self._window.unfold
         slot = unfold(weights).argmax(1)
-        child = unfold(torch.arange(weights.numel()).view_as(weights)).gather(1, slot[:, None])
+        numbers = torch.arange(weights.numel(), device=weights.device)
+        child = unfold(numbers.view_as(weights)).gather(1, slot[:, None])
         pose, weight = (
             self._poses.detach().flatten(0, 2)[child],
             self._weight.detach().flatten(0, 1),

@@ -1,5 +1,6 @@
-"""A step of clustering on the compiled kernel, which recomputes votes and never stores them."""
+"""A step of clustering on the C++ or the Triton kernels, which never store the votes."""
 
+import importlib
 import math
 import typing
 from typing import Any
@@ -46,6 +47,10 @@ def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
     native.call(name, sizes, *(None if each is None else each.contiguous() for each in tensors))
 
 
+def _gpu() -> Any:
+    return importlib.import_module("capskit.kernels.clustering.gpu")  # which needs Triton
+
+
 def _empty_moments(
     poses: Tensor, activation: Tensor, weight: Tensor, parents: Tensor, *_: object
 ) -> Tensor:
@@ -56,7 +61,7 @@ def _empty_gradients(*inputs: Any) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in inputs[:4]]
 
 
-@custom_op("capskit::clustering_step", mutates_args=(), device_types="cpu")
+@custom_op("capskit::clustering_step", mutates_args=(), device_types=("cpu", "cuda"))
 def forward(
     poses: Tensor,
     activation: Tensor,
@@ -76,12 +81,14 @@ def forward(
         parents=(parents, (batch * math.prod(window.parent_grid), count, 1 + 2 * dim)),
         offsets=(offsets, (positions, dim)),
     )
+    if dispatch.on_triton(poses):
+        return _gpu().step(poses, activation, weight, parents, offsets, options)
     moments = _empty_moments(poses, activation, weight, parents)
     _run("clustering_step", code, poses, activation, weight, parents, offsets, moments)
     return moments
 
 
-@custom_op("capskit::clustering_gradients", mutates_args=(), device_types="cpu")
+@custom_op("capskit::clustering_gradients", mutates_args=(), device_types=("cpu", "cuda"))
 def backward(
     poses: Tensor,
     activation: Tensor,
@@ -92,6 +99,8 @@ def backward(
     code: list[int],
 ) -> list[Tensor]:
     inputs = poses, activation, weight, parents
+    if dispatch.on_triton(poses):
+        return _gpu().gradients(*inputs, offsets, upstream, _decode(code))
     gradients = _empty_gradients(*inputs)
     _run("clustering_gradients", code, *inputs, offsets, upstream, *gradients)
     return gradients

@@ -5,8 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-# Undoes the factors in `to_pose`, so that a unit of each value moves a pose about as far.
-GENTLE = (1.0, 1.0, 1 / (2 * math.pi), 0.2, 0.2, 0.2)
+
+def gentle(raw: Tensor) -> Tensor:
+    """Undoes the factors in `to_pose`, so that a unit of each of `(..., 6)` moves a pose alike."""
+    scales, angle, rest = raw.split([2, 1, 3], -1)
+    return torch.cat([scales, angle / (2 * math.pi), 0.2 * rest], -1)
 
 
 def to_pose(raw: Tensor, dim: int = -1, similarity: bool = False) -> Tensor:

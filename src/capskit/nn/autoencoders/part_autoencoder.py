@@ -12,7 +12,7 @@ from capskit.core.settings import require_counts, require_range
 from capskit.core.squash import widen
 from capskit.kernels.rendering.reference import Background, Mixing, Scene, log_normaliser
 from capskit.nn.autoencoders import rendering
-from capskit.nn.autoencoders.affine import GENTLE, to_pose
+from capskit.nn.autoencoders.affine import gentle, to_pose
 from capskit.nn.autoencoders.part_encoder import EncoderConfig, PartEncoder
 from capskit.nn.autoencoders.presence import noisy
 
@@ -68,7 +68,7 @@ class PartAutoencoder(nn.Module):
     def forward(self, images: Tensor) -> Parts:
         config = self.config
         raw, logit, special = self.encoder(images).split([6, 1, config.special_features], 2)
-        raw = widen(raw) * raw.new_tensor(GENTLE) if config.start == "strokes" else widen(raw)
+        raw = gentle(widen(raw)) if config.start == "strokes" else widen(raw)
         logit = noisy(logit[..., 0], config.part_noise * self.training)
         return Parts(to_pose(raw), logit.sigmoid(), special)
 

@@ -48,7 +48,8 @@ class _Attention(nn.Module):
 
         All but the softmax is affine. So it is applied to a basis, and no token is ever widened.
         """
-        unit_vectors = torch.eye(narrow.shape[2] + 1, narrow.shape[2]).to(narrow)  # and a zero
+        few = narrow.shape[2]
+        unit_vectors = torch.eye(few + 1, few, device=narrow.device).to(narrow)  # and a zero
         coordinates = torch.cat([narrow, 1 - narrow.sum(2, keepdim=True)], 2)[:, None]
         key, value = self._keys_and_values(widen(unit_vectors)[None])
         logits = self._by_head(self.query(queries)[None]) @ key.mT / math.sqrt(key.shape[3])

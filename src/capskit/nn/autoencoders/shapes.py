@@ -1,4 +1,7 @@
-"""Rigid shapes among points. A point of the plane is a complex number here."""
+"""Rigid shapes among points.
+
+Points and turns multiply as complex numbers do, but are pairs `(..., 2)`, which ONNX can hold.
+"""
 
 import math
 
@@ -34,8 +37,9 @@ class ShapeFinder(nn.Module):
         self.decode = nn.Sequential(
             SeparateLinear(objects, width + 1, 64), nn.ReLU(), SeparateLinear(objects, 64, 6, 0.1)
         )
-        ring = torch.polar(torch.tensor(0.7), torch.arange(votes) * 2 * math.pi / votes)
-        self.shapes = nn.Parameter(torch.view_as_real(ring) + 0.3 * torch.randn(objects, votes, 2))
+        angles = torch.arange(votes) * 2 * math.pi / votes
+        ring = 0.7 * torch.stack([angles.cos(), angles.sin()], 1)
+        self.shapes = nn.Parameter(ring + 0.3 * torch.randn(objects, votes, 2))
 
     def forward(self, points: Tensor, presence: Tensor) -> Objects:
         """`points` are `(batch, point, 2)`, and zero where `presence` `(batch, point)` is."""
@@ -53,15 +57,14 @@ class ShapeFinder(nn.Module):
         codes = torch.cat([(weights * seen.relu()).sum(2), filled - votes / 2], 2)
         turn, shift, logit, raw_std = widen(self.decode(codes)).split([2, 2, 1, 1], 2)
 
-        turn = _complex(spread * turn) + spread[..., 0]
-        pose, logit = _pose(turn, _complex(centre + spread * shift)), logit + 2 * (filled - 1.5)
-        corners = _complex(widen(self.shapes))
+        pose = _pose(spread * (turn + _ones_like(turn)), centre + spread * shift)
+        logit, corners = logit + 2 * (filled - 1.5), widen(self.shapes)
         # Two points fit any shape exactly, so without this term objects would settle for pairs.
         half_filled = (filled * (filled - votes) / votes).square().sum((1, 2)).mean()
         return Objects(
             pose,
             logit[..., 0],
-            compose(pose[..., None], _pose(torch.ones_like(corners), corners).mT[None], 2),
+            compose(pose[..., None], _pose(_ones_like(corners), corners).mT[None], 2),
             F.logsigmoid(logit).expand(-1, -1, votes),
             (spread * F.softplus(raw_std) + _LEAST_STD).expand(-1, -1, votes),
             self.filling_weight * half_filled,
@@ -70,24 +73,24 @@ class ShapeFinder(nn.Module):
 
 def refine_shapes(objects: Objects, points: Tensor, presence: Tensor, steps: int) -> Objects:
     """Steps of EM, which turn, scale and shift each object onto its points and fit its std."""
-    targets = _complex(points)[:, None, None]
+    targets = points[:, None, None]
     for _ in range(steps):
         shares = point_shares(objects, points) * presence[:, None, None]
-        places = _complex(objects.votes[:, :, 2::3].mT)
-        weights = shares.sum(3) + _INERTIA
-        pulls = (shares * targets).sum(3) + _INERTIA * places
+        places = objects.votes[:, :, 2::3].mT  # (batch, object, vote, 2)
+        weights = shares.sum(3, keepdim=True) + _INERTIA
+        pulls = (shares[..., None] * targets).sum(3) + _INERTIA * places
         total = weights.sum(2, keepdim=True)
         middle = (weights * places).sum(2, keepdim=True) / total
         arms = places - middle
-        reach = (weights * _squares(arms)).sum(2, keepdim=True)
-        turn = ((arms.conj() * pulls).sum(2, keepdim=True) + 1e-8) / (reach + 1e-8)
-        shift = pulls.sum(2, keepdim=True) / total - turn * middle
-        misses = (shares * _squares((turn * places + shift)[..., None] - targets)).sum((2, 3))
+        reach = (weights * arms.square()).sum((2, 3), keepdim=True)
+        twist = _times(_conjugate(arms), pulls).sum(2, keepdim=True)
+        turn = (twist + 1e-8 * _ones_like(twist)) / (reach + 1e-8)
+        shift = pulls.sum(2, keepdim=True) / total - _times(turn, middle)
+        misses = ((_times(turn, places) + shift)[..., None, :] - targets).square().sum(4)
+        missed, count = ((shares * each).sum((2, 3))[..., None] for each in (misses, 2))
         # The last variance counts as half a point.
-        variance = (misses[..., None] + objects.std.square()) / (2 * shares.sum((2, 3)) + 1)[
-            ..., None
-        ]
-        correction = _pose(turn[..., 0], shift[..., 0])
+        variance = (missed + objects.std.square()) / (count + 1)
+        correction = _pose(turn[:, :, 0], shift[:, :, 0])
         objects = objects._replace(
             pose=compose(correction, objects.pose),
             votes=compose(correction[..., None], objects.votes, 2),
@@ -96,14 +99,20 @@ def refine_shapes(objects: Objects, points: Tensor, presence: Tensor, steps: int
     return objects
 
 
-def _complex(pairs: Tensor) -> Tensor:
-    return torch.complex(*pairs.unbind(-1))
+def _times(first: Tensor, second: Tensor) -> Tensor:
+    (a, b), (c, d) = first.unbind(-1), second.unbind(-1)
+    return torch.stack([a * c - b * d, a * d + b * c], -1)
 
 
-def _squares(numbers: Tensor) -> Tensor:
-    return numbers.real.square() + numbers.imag.square()
+def _conjugate(pairs: Tensor) -> Tensor:
+    return torch.stack([pairs[..., 0], -pairs[..., 1]], -1)
+
+
+def _ones_like(pairs: Tensor) -> Tensor:
+    return F.pad(torch.ones_like(pairs[..., :1]), (0, 1))
 
 
 def _pose(turn: Tensor, shift: Tensor) -> Tensor:
     """`(..., 6)`: the map from z to turn * z + shift."""
-    return torch.stack([turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag], -1)
+    (cos, sin), (across, down) = turn.unbind(-1), shift.unbind(-1)
+    return torch.stack([cos, -sin, across, sin, cos, down], -1)

@@ -1,0 +1,74 @@
+"""Trying the GPU kernels against their reference, on hardware that we may never have seen."""
+
+import torch
+
+from capskit.core.window import Window
+from capskit.kernels.clustering import reference
+from capskit.kernels.clustering.reference import Options
+
+_TOLERANCE = 1e-4  # of a result's range
+# Both of one tile size, so that each kernel is compiled once: a step of EM, and of dynamic routing.
+_CASES = (
+    Options(Window((4, 5), (2, 2), (1, 2), (1, 0)), matrix=True, score="distance"),
+    Options(Window((3, 1), (3, 1)), matrix=False, score="dot", leak=True),
+)
+
+
+def errors(
+    options: Options, sizes: tuple[int, ...], device: torch.device, shifted: bool = False
+) -> dict[str, float]:
+    """Of the values and each gradient, relative to their range, on random inputs.
+
+    `sizes` are the batch, the weight's slots, the types, in_dim, the parents and out_dim.
+    """
+    from capskit.kernels.clustering import gpu
+
+    batch, slots, types, in_dim, count, out_dim = sizes
+    (height, width), (down, across) = options.window.grid, options.window.parent_grid
+    generator = torch.Generator().manual_seed(0)  # the user's random state stays as it is
+
+    def drawn(*shape: int) -> torch.Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
+
+    inputs = {
+        "poses": 2 * drawn(batch, height * width, types, in_dim) - 1,
+        "activation": drawn(batch, height * width, types),
+        "weight": drawn(slots, types, count, *((4, 4) if options.matrix else (out_dim, in_dim)))
+        - 0.5,
+        "parents": drawn(batch * down * across, count, 1 + 2 * out_dim),
+    }
+    upstream = drawn(*inputs["parents"].shape) - 0.5
+    offsets = drawn(height * width, out_dim) if shifted else None
+    poses, activation, weight, parents = (each.requires_grad_() for each in inputs.values())
+    values = reference.step(poses, activation, weight, parents, offsets, options)
+    expected = (
+        values,
+        *torch.autograd.grad(values, [*inputs.values()], upstream, materialize_grads=True),
+    )
+    with torch.no_grad():
+        there = [each.float().to(device) for each in (*inputs.values(), upstream)]
+        given = (
+            there[0],
+            there[1],
+            there[2],
+            there[3],
+            None if offsets is None else offsets.float().to(device),
+        )
+        found = gpu.step(*given, options), *gpu.gradients(*given, there[4], options)
+        return {
+            name: float((ours.cpu() - theirs).abs().max() / theirs.abs().max().clamp_min(1e-6))
+            for name, ours, theirs in zip(["values", *inputs], found, expected, strict=True)
+        }
+
+
+def fault(device: torch.device) -> str | None:
+    """What is wrong with the kernels on that device, if anything."""
+    try:
+        for options in _CASES:
+            slots = options.window.kernel[0] * options.window.kernel[1]
+            for name, error in errors(options, (3, slots, 2, 16, 9, 16), device).items():
+                if not error <= _TOLERANCE:
+                    return f"their results for the {name} are off by {error:.1e}"
+    except Exception as error:  # Triton, its compiler and the driver raise all kinds
+        return f"they do not run: {' '.join(repr(error).split())[:200]}"
+    return None
