@@ -7,6 +7,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():  # before anything imports Triton, as PyTorch's compiler does
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 from samples import TINY, write_bars
 
 import capskit

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from capskit.models.registry import create_model
     from capskit.runs.checkpoint import load
     from capskit.runs.evaluate import evaluate
+    from capskit.runs.export import export
     from capskit.runs.predict import predict
     from capskit.runs.train import train
 
@@ -28,6 +29,7 @@ __all__ = [
     "compare",
     "create_model",
     "evaluate",
+    "export",
     "info",
     "load",
     "nn",
@@ -48,6 +50,7 @@ _HOMES = {
     "compare": "experiments.compare",
     "create_model": "models.registry",
     "evaluate": "runs.evaluate",
+    "export": "runs.export",
     "info": "experiments.info",
     "load": "runs.checkpoint",
     "predict": "runs.predict",

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import capskit
 from capskit.cli import comparisons, output, reproductions
 from capskit.cli.options import (
+    Backend,
     Data,
     Device,
     Encoding,
@@ -70,6 +71,8 @@ def train(
     settings: Settings = None,
     seed: Seed = None,
     device: Device = "auto",
+    backend: Backend = None,
+    precision: Annotated[str | None, Option(help="fp32, or bf16 for recent GPUs.")] = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
     resume: Resume = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
@@ -102,6 +105,8 @@ def train(
             set=by_key(settings),
             seed=seed,
             device=device,
+            backend=backend,
+            precision=precision,
             init=init,
             resume=resume,
             overwrite=overwrite,
@@ -120,6 +125,7 @@ def evaluate(
     header: Header = None,
     skip_bad: SkipBad = False,
     device: Device = "auto",
+    backend: Backend = None,
     as_json: Json = False,
 ) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
@@ -132,6 +138,7 @@ def evaluate(
         header=header,
         skip_bad=skip_bad,
         device=device,
+        backend=backend,
     )
     output.show(result, as_json, output.evaluation)
 
@@ -152,6 +159,7 @@ def predict(
     header: Header = None,
     skip_bad: SkipBad = False,
     device: Device = "auto",
+    backend: Backend = None,
     as_json: Json = False,
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
@@ -168,7 +176,8 @@ def predict(
     results = predictions(
         run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
     )
-    output.predictions(results, as_json)
+    with capskit.backend(backend):
+        output.predictions(results, as_json)
 
 
 @app.command()
@@ -201,6 +210,16 @@ def report(
 
 
 @app.command()
+def export(
+    run: Run,
+    out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Write a run's model as an ONNX file, checked in ONNX Runtime."""
+    output.show(capskit.export(run, out=out), as_json, output.exported)
+
+
+@app.command()
 def compare(
     data: Data,
     model: Model = None,
@@ -226,6 +245,7 @@ def compare(
     settings: Settings = None,
     seed: Seed = None,
     device: Device = "auto",
+    backend: Backend = None,
     resume: Resume = False,
     as_json: Json = False,
 ) -> None:
@@ -252,6 +272,7 @@ def compare(
             set=by_key(settings),
             seed=seed,
             device=device,
+            backend=backend,
             resume=resume,
             progress=progress,
         )
@@ -278,6 +299,7 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="Only show that the recipe works.")] = False,
     seed: Seed = None,
     device: Device = "auto",
+    backend: Backend = None,
     resume: Resume = False,
     as_json: Json = False,
 ) -> None:
@@ -293,6 +315,7 @@ def reproduce(
             quick=quick,
             seed=seed,
             device=device,
+            backend=backend,
             resume=resume,
             progress=progress,
         )
@@ -305,15 +328,22 @@ def bench(
         list[str] | None,
         Argument(
             metavar="[CASE]...",
-            help="routing, primary, capsnet, compact, renderer or scae. By default all.",
+            help="routing, primary, capsnet, compact, matrix-small, matrix, renderer or scae. "
+            "By default all.",
         ),
     ] = None,
-    batch_size: Annotated[int, Option(help="Examples in a pass.")] = 128,
+    batch_size: Annotated[int | None, Option(help="Examples in a pass. [128]")] = None,
     repeats: Annotated[int, Option(help="Timed passes, of which the median counts.")] = 5,
+    compiled: Annotated[
+        bool, Option("--compiled", help="Also torch.compile the reference.")
+    ] = False,
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Time the kernels beside their references, and measure their memory."""
-    result = capskit.bench(*(cases or []), batch_size=batch_size, repeats=repeats)
+    result = capskit.bench(
+        *(cases or []), batch_size=batch_size, repeats=repeats, compiled=compiled, device=device
+    )
     output.show(result, as_json, output.benchmarks)
 
 

@@ -1,6 +1,8 @@
 """The process around a command: its allocator, its signals and its exit status."""
 
 import ctypes
+import io
+import os
 import re
 import signal
 import sys
@@ -18,6 +20,8 @@ def main() -> None:
     _keep_freed_memory()
     # Unwinding, unlike the default, takes the progress bar down and gives the cursor back.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if "MASTER_ADDR" in os.environ and os.environ.get("RANK", "0") != "0":  # under torchrun
+        terminal.errors.quiet, sys.stdout = True, io.StringIO()
     run(sys.argv[1:])
 
 
@@ -36,6 +40,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _fail(message: str) -> None:
+    terminal.errors.quiet = False  # it may be this process alone that fails
     terminal.errors.print(f"Error: {printable(message)}", style="red")
     sys.exit(2)
 

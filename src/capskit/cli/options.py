@@ -21,7 +21,8 @@ Out = Annotated[
 Epochs = Annotated[int | None, Option(help="Passes over the data. Such runs repeat bit for bit.")]
 Minutes = Annotated[float | None, Option(help="Time to train and validate, across resumptions.")]
 Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or another PyTorch device.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, mps or another PyTorch device.")]
+Backend = Annotated[str | None, Option(help="auto, or reference to turn the kernels off.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
 LabelColumn = Annotated[
     str | None, Option(metavar="COLUMN", help="By name or number; or FIRST:LAST, one per class.")

@@ -64,15 +64,25 @@ def page(result: Result) -> None:
     print(f"Open {printable(result['path'])} in a browser.")
 
 
+def exported(result: Result) -> None:
+    print(
+        f"Wrote {printable(result['path'])}, from {' and '.join(result['inputs'])} to "
+        f"{' and '.join(result['outputs'])}. In ONNX Runtime, its scores are within "
+        f"{result['error']:.0e} of PyTorch's."
+    )
+
+
 def benchmarks(result: Result) -> None:
     rows = []
     for name, case in result["cases"].items():
-        sides = case["auto"], case["reference"]
-        times = [f"{side['ms']:,.0f}" for side in sides]
-        memory = ["-" if side["extra_mb"] is None else f"{side['extra_mb']:,.0f}" for side in sides]
-        rows.append((name, *times, f"{case['speedup']:.1f}x", *memory))
-    table(("case", "ms", "reference ms", "speed-up", "extra MB", "reference MB"), rows)
-    print(f"Forward and backward at batch {result['batch_size']}, on {machine(result)}.")
+        ours = case["auto"]["ms"]
+        for side in filter(case.__contains__, ("auto", "reference", "compiled")):
+            ms, memory = case[side]["ms"], case[side]["extra_mb"]
+            first = (name, str(case["batch_size"])) if side == "auto" else ("", "")
+            figures = f"{ms:,.1f}", f"{ms / ours:.1f}x", "-" if memory is None else f"{memory:,.0f}"
+            rows.append((*first, side, *figures))
+    table(("case", "batch", "backend", "ms", "as long", "extra MB"), rows)
+    print(f"Forward and backward, on {machine(result)}.")
 
 
 def installation(result: Result) -> None:
@@ -131,7 +141,7 @@ def _setting(value: object) -> str:
 
 
 def machine(facts: Result) -> str:
-    return f"{facts['cpu']}, {facts['threads']} threads, {facts['kernels']} kernels"
+    return f"{facts['gpu'] or facts['cpu']}, {facts['threads']} threads, {facts['kernels']} kernels"
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[str]], fold: bool = True) -> None:

@@ -79,6 +79,12 @@ class Examples:
             self, rows=rows, labels=self.labels[indices], names=names, views=views
         )
 
+    def to(self, device: torch.device) -> Self:
+        """For `batch` alone, with indices on that device."""
+        rows = None if self.rows is None else self.rows.to(device)
+        store, labels = self.store.to(device), self.labels.to(device)
+        return dataclasses.replace(self, store=store, rows=rows, labels=labels)
+
     def named(self, names: Sequence[str]) -> Self:
         return dataclasses.replace(self, names=np.array(names, object))
 

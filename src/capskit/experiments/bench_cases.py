@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from capskit.core import settings
 from capskit.core.task import Batch
@@ -14,16 +15,22 @@ from capskit.nn import CapsuleLinear, PrimaryCapsules
 from capskit.nn.autoencoders import rendering
 from capskit.nn.autoencoders.affine import to_pose
 
-Pass = Callable[[], None]
+
+class Pass(NamedTuple):
+    loss: Callable[[], Tensor]
+    backward: Callable[[Tensor], object]
+
+    def __call__(self) -> None:
+        self.backward(self.loss())
 
 
-def _layer_pass(layer: nn.Module, inputs: torch.Tensor) -> Pass:
+def _gradients(wanted: list[Tensor]) -> Callable[[Tensor], object]:
+    return lambda loss: torch.autograd.grad(loss, wanted)
+
+
+def _layer_pass(layer: nn.Module, inputs: Tensor) -> Pass:
     wanted = [inputs.requires_grad_(), *layer.parameters()]
-
-    def run() -> None:
-        torch.autograd.grad(layer(inputs).activation.sum(), wanted)
-
-    return run
+    return Pass(lambda: layer(inputs).activation.sum(), _gradients(wanted))
 
 
 def _routing(batch: int) -> Pass:
@@ -43,12 +50,8 @@ def _renderer(batch: int) -> Pass:
     )
     background, images = Background(torch.rand(1), torch.rand(())), torch.rand(batch, 1, 40, 40)
     wanted = [each.requires_grad_() for each in (*scene, *background)]
-
-    def run() -> None:
-        likelihood = rendering.log_likelihood(scene, background, images, 1.0, "everywhere")
-        torch.autograd.grad(likelihood.sum(), wanted)
-
-    return run
+    given = scene, background, images, 1.0
+    return Pass(lambda: rendering.log_likelihood(*given, "everywhere").sum(), _gradients(wanted))
 
 
 def _scae_step(batch: int) -> Pass:
@@ -57,22 +60,18 @@ def _scae_step(batch: int) -> Pass:
     [stage] = model.stages(settings.override(model.recipe, model.presets["paper"]))
     optimiser, images = stage.optimiser(), Batch(torch.rand(batch, 1, 28, 28), torch.zeros(batch))
 
-    def run() -> None:
+    def step(loss: Tensor) -> None:
         optimiser.zero_grad()
-        stage.loss(images).backward()
+        loss.backward()
         optimiser.step()
 
-    return run
+    return Pass(lambda: stage.loss(images), step)
 
 
 def _model(name: str, batch: int) -> Pass:
     model = create_model(name, input_shape=(1, 28, 28), num_classes=10)
     images, labels = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,))
-
-    def run() -> None:
-        torch.autograd.grad(model(images, target=labels).loss, list(model.parameters()))
-
-    return run
+    return Pass(lambda: model(images, target=labels).loss, _gradients([*model.parameters()]))
 
 
 # By name: what builds the pass for a batch size. The first two are layers of `capsnet`.
@@ -81,6 +80,8 @@ CASES: dict[str, Callable[[int], Pass]] = {
     "primary": _primary,
     "capsnet": partial(_model, "capsnet"),
     "compact": partial(_model, "compact"),
+    "matrix-small": partial(_model, "matrix-small"),
+    "matrix": partial(_model, "matrix"),
     "renderer": _renderer,
     "scae": _scae_step,
 }

@@ -26,11 +26,13 @@ from capskit.experiments.info import machine
 from capskit.experiments.plan import Plan, claim
 from capskit.experiments.robustness import robustness
 from capskit.experiments.trial import Trial
+from capskit.kernels import dispatch
 from capskit.models import registry
 from capskit.plot.results import comparison
 from capskit.plot.style import save
 from capskit.runs import files, folder, request, start
 from capskit.runs.budget import Budget
+from capskit.runs.devices import choose_device
 from capskit.runs.evaluate import admit
 from capskit.runs.loop import Progress
 from capskit.runs.scoring import score
@@ -65,6 +67,7 @@ def compare(
     set: Mapping[str, object] | None = None,
     seed: int | None = None,
     device: str = "auto",
+    backend: str | None = None,
     resume: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def compare(
     usual = {"seed": 0, "seeds": _SEEDS, "model": request.DEFAULT_MODELS[first.kind]}
     default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
 
-    with claim(out, stem, asked, default, resume) as (root, plan):
+    with claim(out, stem, asked, default, resume) as (root, plan), dispatch.backend(backend):
         chosen, network = plan.options, registry.model_named(plan.options["model"])
         rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
         splits = with_test(start.usable_splits(network, splits), chosen["seed"])
@@ -127,7 +130,10 @@ def compare(
         )
         result = _run_all(trial, rivals, chosen["seeds"], chosen["fractions"] or ())
         result = {"model": chosen["model"], "budget": str(plan.budget), **result}
-        result |= {"figure": save(comparison(result), root / "compare.png"), "machine": machine()}
+        result |= {
+            "figure": save(comparison(result), root / "compare.png"),
+            "machine": machine(choose_device(device)),
+        }
         files.write_atomically(root / "compare.json", json.dumps(result, indent=1).encode())
     return result
 

@@ -13,12 +13,13 @@ from capskit.data.store import cache_folder
 from capskit.kernels import dispatch, native
 from capskit.models import registry
 from capskit.routing.registry import PRESETS, ROUTINGS
+from capskit.runs.devices import choose_device
 
 
 def info() -> dict[str, Any]:
     """Versions, the machine, the kernels in use, and each model's default settings."""
     return {
-        **machine(),
+        **machine(choose_device("auto")),
         "instruction_sets": list(native.instruction_sets()),
         "cuda": torch.cuda.is_available(),
         "data": list(BUILT_IN),
@@ -34,16 +35,21 @@ def info() -> dict[str, Any]:
     }
 
 
-def machine() -> dict[str, Any]:
-    """What a timing depends on."""
-    compiled = dispatch.use_kernel(torch.zeros(1, dtype=torch.float32, device="cpu"))
+def machine(device: torch.device | None = None) -> dict[str, Any]:
+    """What a timing on `device`, by default the CPU, depends on."""
+    probe, kernels = torch.zeros(1, dtype=torch.float32, device=device or "cpu"), "reference"
+    if dispatch.use_triton(1, probe):
+        kernels = "triton"
+    elif dispatch.use_kernel(probe):
+        kernels = native.instruction_set()
     return {
         "capskit": metadata.version("capskit"),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
         "cpu": _cpu_name(),
+        "gpu": torch.cuda.get_device_name(device) if probe.is_cuda else None,
         "threads": torch.get_num_threads(),
-        "kernels": native.instruction_set() if compiled else "reference",
+        "kernels": kernels,
     }
 
 

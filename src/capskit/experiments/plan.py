@@ -10,7 +10,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError
 from capskit.data.sources import Source
-from capskit.runs import files, folder
+from capskit.runs import files, folder, processes
 from capskit.runs.budget import Budget
 
 _FILE = "experiment.json"
@@ -49,6 +49,8 @@ def claim(
     out: Source | None, stem: str, asked: Plan, default: Plan, resume: bool
 ) -> Iterator[tuple[Path, Plan]]:
     """An experiment's folder, and the plan that it keeps for all its runs."""
+    if processes.launched():
+        raise CapskitError("An experiment runs in one process; torchrun is for train and evaluate.")
     # Allowed to overwrite, only so that a run's folder gets the message below.
     with folder.claim(out or None, stem, resume, overwrite=not resume) as root:
         path = root / _FILE

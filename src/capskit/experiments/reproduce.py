@@ -22,7 +22,9 @@ from capskit.experiments import (
 from capskit.experiments.info import machine
 from capskit.experiments.plan import Plan, claim
 from capskit.experiments.trial import Trial
+from capskit.kernels import dispatch
 from capskit.runs.budget import Budget
+from capskit.runs.devices import choose_device
 from capskit.runs.loop import Progress
 from capskit.runs.start import checked_seed
 
@@ -54,6 +56,7 @@ def reproduce(
     quick: bool = False,
     seed: int | None = None,
     device: str = "auto",
+    backend: str | None = None,
     resume: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
@@ -75,7 +78,7 @@ def reproduce(
     source, started = experiment.data if data is None else data, time.monotonic()
     splits = read_training_data(source)
     given = None if test is None else split_to_score(read_data(test))[1]
-    with claim(out, name, asked, default, resume) as (root, plan):
+    with claim(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
         if quick:
             log.warning("This is the quick form, whose figures mean nothing.")
@@ -92,5 +95,5 @@ def reproduce(
         "seconds": round(time.monotonic() - started, 1),
         "published": {"data": experiment.data, **experiment.published},
         "departures": experiment.departures,
-        "machine": machine(),
+        "machine": machine(choose_device(device)),
     }

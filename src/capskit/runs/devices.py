@@ -1,5 +1,7 @@
 """Where a run computes."""
 
+import os
+
 import torch
 
 from capskit.core.errors import CapskitError
@@ -7,9 +9,13 @@ from capskit.core.errors import CapskitError
 
 def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+        name = next(filter(found.get, found))
     try:
         device = torch.device(name)
+        if device == torch.device("cuda"):  # under torchrun, each process has its own
+            index = os.environ.get("LOCAL_RANK") or torch.cuda.current_device()
+            device = torch.device("cuda", int(index))
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # by kind of device
         raise CapskitError(

@@ -12,8 +12,10 @@ from capskit.core.task import Task
 from capskit.data.examples import Examples, split_to_score
 from capskit.data.reading import Reading
 from capskit.data.sources import Data, Source, read_data
+from capskit.kernels import dispatch
 from capskit.models import registry
 from capskit.models.base import Model
+from capskit.runs import processes
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.metrics import assess, probe_sample
@@ -33,6 +35,7 @@ def evaluate(
     header: bool | None = None,
     skip_bad: bool = False,
     device: str = "auto",
+    backend: str | None = None,
 ) -> dict[str, Any]:
     """Scores a run on the test split of `data`, or on all of it if it has no splits.
 
@@ -40,8 +43,8 @@ def evaluate(
     Warns if the model was trained on any of those examples. The options for reading are those of
     `train`; by default, data is read as it was for training.
     """
-    checkpoint = Checkpoint.read(run)
-    checkpoint.model.to(choose_device(device))
+    checkpoint, where = Checkpoint.read(run), choose_device(device)
+    checkpoint.model.to(where)
     reading = Reading(
         label_column=label_column,
         input_column=input_column,
@@ -52,7 +55,8 @@ def evaluate(
     splits = read_data(data, checkpoint.reading(reading))
     split, examples = split_to_score(splits)
     training = splits.get("train") if split != "all" else None
-    return report(checkpoint, admit(checkpoint, examples, split), split, training)
+    with processes.joined(where), dispatch.backend(backend):
+        return report(checkpoint, admit(checkpoint, examples, split), split, training)
 
 
 def report(

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
+from capskit.runs import processes
 
 FORMAT_VERSION = 1
 _KEY = "capskit"  # one key, since safetensors orders several differently from run to run
@@ -21,6 +22,9 @@ _RESUME = "Any earlier checkpoint is intact; put that right, then go on with --r
 
 
 def write_atomically(path: Path, content: bytes, way_out: str = _RESUME) -> None:
+    """Of several processes, only the first writes."""
+    if processes.rank():
+        return
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with writing(path, way_out), partial.open("wb") as file:

@@ -12,7 +12,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError
 from capskit.data.sources import Source
-from capskit.runs import files
+from capskit.runs import files, processes
 
 MODEL = "model.safetensors"
 RESUME = "resume.safetensors"
@@ -27,6 +27,12 @@ def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Itera
 
     With no `out`, it is the next of runs/STEM, runs/STEM-2 and so on; to resume, the last.
     """
+    with contextlib.ExitStack() as held:
+        yield processes.from_first(lambda: held.enter_context(_claim(out, stem, resume, overwrite)))
+
+
+@contextlib.contextmanager
+def _claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Iterator[Path]:
     if resume and overwrite:
         raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
     run = _numbered(stem, 0 if resume else 1) if out is None else Path(out).expanduser()
@@ -108,6 +114,8 @@ def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def append_metrics(folder: Path, record: Mapping[str, Any]) -> None:
+    if processes.rank():
+        return
     with files.writing(folder / METRICS), (folder / METRICS).open("a") as file:
         file.write(_line(record))
 

@@ -5,7 +5,8 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +16,13 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from capskit.core.errors import CapskitError
-from capskit.core.task import Batch
-from capskit.data import augment, order
 from capskit.data.examples import Examples
-from capskit.models.base import Output, Stage
-from capskit.runs import folder
-from capskit.runs.features import FeatureCache
+from capskit.models.base import Stage
+from capskit.runs import folder, processes
+from capskit.runs.feeding import Feeder
 from capskit.runs.interrupts import deferred_interrupts
 from capskit.runs.sample import Sample
-from capskit.runs.scoring import Scored, Shortcut, score, scoring_batch
+from capskit.runs.scoring import Scored, Shortcut, score
 from capskit.runs.state import RunState
 from capskit.runs.thresholds import best_thresholds
 
@@ -58,12 +57,13 @@ class Loop:
     ) -> None:
         self.state, self.at, self.model = state, state.position, state.checkpoint.model.to(device)
         self.training, self.validation = training, validation
-        self.crop = state.checkpoint.preprocessing.crop
+        self.feeder = Feeder(state, training, device)
         self.run, self.device, self.report = run, device, report
-        self.steps_per_epoch = math.ceil(len(training) / state.recipe.batch_size)
+        self.steps_per_epoch = self.feeder.steps_per_epoch
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
-        self.warned_of_chance = False
+        self.unread: list[Tensor] = []  # losses that are still on the device
+        self.loss, self.warned_of_chance = math.nan, False
         self.shortcut: Shortcut | None = None
         self.momenta = {
             module: module.momentum
@@ -77,7 +77,7 @@ class Loop:
         totals = list(itertools.accumulate((stage.share for stage in stages), initial=0))
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
-        with deferred_interrupts() as self.interrupted, torch.random.fork_rng(gpus):
+        with deferred_interrupts() as self.signalled, torch.random.fork_rng(gpus):
             self.at.finished = False
             if self.at.step:
                 self.take_over()
@@ -94,15 +94,16 @@ class Loop:
             if not self.interrupted():
                 self.at.finished, self.at.progress = True, 1.0
             self.save()
-            if self.interrupted():
+            if not self.at.finished:
                 log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
+                if not self.signalled():  # but another process was
+                    raise KeyboardInterrupt
                 return
         if self.state.best:
             self.model.load_state_dict(self.state.best)
         self.model.eval()
         if self.model.fit_examples:
-            sample = order.shuffled(self.training, self.state.seed, self.model.fit_examples)
-            self.model.finish(self.plain_batches(sample))
+            self.model.finish(self.feeder.plain_batches(self.model.fit_examples))
         if self.model.learns != "classes":
             self.keep_validation(
                 score(self.model, self.validation.take(slice(self.at.validation_size)))
@@ -117,7 +118,12 @@ class Loop:
         at, optimiser = self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
-        batches, self.shortcut = self.batches(stage), self.shortcut_of(stage)
+        batches, self.shortcut = (
+            self.feeder.batches(stage),
+            self.feeder.shortcut(stage, self.validation),
+        )
+        loss_of = processes.averaging(self.model, stage.loss)
+        narrow = self.state.recipe.precision == "bf16"
         while True:
             if at.step % self.steps_per_epoch == 0 and self.validate() and self.worth_saving():
                 self.save()
@@ -126,20 +132,21 @@ class Loop:
             if at.step and self.elapsed() - self.saved_at >= SAVE_EVERY_SECONDS:
                 self.save()
 
-            batch, began = next(batches), self.elapsed()
+            (batch, weight), began = next(batches), self.elapsed()
             at.progress = self.spent(0.5)
             through_stage = min(1, (at.progress - start) / (end - start))
             factor = self.state.recipe.rate_factor(through_stage, at.step - at.stage_start)
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                 group["lr"] = peak * factor
-            torch.manual_seed(self.state.seed * 1_000_003 + at.step)  # dropout resumes alike
+            key = (self.state.seed * 1_000_003 + at.step) * processes.count() + processes.rank()
+            torch.manual_seed(key)  # dropout resumes alike
             # Or a short run's batch norm would still be near the statistics that it began with.
             for module, momentum in self.momenta.items():
                 module.momentum = max(momentum, 3 / (at.step + 3))
             self.model.set_progress(at.progress)
             self.model.train().zero_grad()
-            loss = stage.loss(batch)
-            self.require_finite(math.isfinite(value := loss.item()), "The loss is")
+            with torch.autocast(self.device.type, torch.bfloat16) if narrow else nullcontext():
+                loss = loss_of(batch) * weight
             loss.backward()
             if self.state.recipe.clip:
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.state.recipe.clip)
@@ -147,79 +154,44 @@ class Loop:
 
             self.state.optimiser = optimiser.state_dict()["state"]
             self.step_seconds += (self.elapsed() - began - self.step_seconds) / min(at.step + 1, 10)
-            self.finish_step(value, peaks[0] * factor)
+            self.finish_step(loss, peaks[0] * factor)
 
-    def batches(self, stage: Stage) -> Iterator[Batch]:
-        """Endless batches, from the current step on."""
-        recipe, seed, count = self.state.recipe, self.state.seed, len(self.training)
-        features = None
-        if stage.features is not None:
-            features = self.cache(stage.features, self.training)
-            # Rounding depends on the batch, so a run that is to repeat needs fixed ones.
-            if self.state.budget.minutes is None:
-                for indices in torch.arange(count).split(scoring_batch(self.model)):
-                    features(indices)
-        first_epoch, done = divmod(self.at.step, self.steps_per_epoch)
-        for epoch in itertools.count(first_epoch):
-            draws = order.epoch_draws(count, augment.DRAWS, seed, epoch)
-            # Batches of nearly equal size, as a last one of one or two would upset batch norm.
-            chosen = self.order_of(epoch).tensor_split(self.steps_per_epoch)
-            for indices in chosen[done if epoch == first_epoch else 0 :]:
-                target = self.training.labels[indices]
-                if features is None:
-                    x = self.training.batch(indices).x
-                    x = self.crop(augment.augment(x, draws[indices], recipe.augmentation))
-                else:
-                    x = features(indices)
-                yield Batch(x.to(self.device), target.to(self.device))
-
-    def order_of(self, epoch: int) -> Tensor:
-        if self.state.recipe.balance:
-            return order.balanced_order(self.training.strata(), self.state.seed, epoch)
-        return order.epoch_order(len(self.training), self.state.seed, epoch)
-
-    def cache(self, layers: Callable[[Tensor], Tensor], examples: Examples) -> FeatureCache:
-        @torch.no_grad()
-        def compute(indices: Tensor) -> Tensor:
-            self.model.eval()
-            return layers(self.crop(examples.batch(indices).x).to(self.device)).cpu()
-
-        return FeatureCache(compute, len(examples))
-
-    def shortcut_of(self, stage: Stage) -> Shortcut | None:
-        if stage.features is None or (head := stage.head) is None:
-            return None
-        features = self.cache(stage.features, self.validation)
-
-        def from_features(indices: Tensor, target: Tensor | None) -> Output:
-            return head(features(indices).to(self.device), target)
-
-        return from_features
-
-    def plain_batches(self, examples: Examples) -> Iterator[Batch]:
-        """Training examples once, in order and without augmentation."""
-        for x, target in examples.batches(scoring_batch(self.model), self.device):
-            yield Batch(self.crop(x), target)
-
-    def finish_step(self, loss: float, rate: float) -> None:
+    def finish_step(self, loss: Tensor, rate: float) -> None:
         at = self.at
         at.step += 1
-        at.recent_losses.append(loss)
+        self.unread.append(loss.detach().float())
         done = self.spent(0)
-        if at.step % _STEPS_PER_RECORD == 0 or at.step % self.steps_per_epoch == 0 or done == 1:
+        due = at.step % _STEPS_PER_RECORD == 0 or at.step % self.steps_per_epoch == 0 or done == 1
+        if due or at.step == 1 or self.device.type == "cpu":  # reading makes a GPU's host wait
+            self.read_losses()
+        if due:
             self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
             at.recent_losses.clear()
         if at.step == 1:  # not before: a run that cannot take a step must replace nothing
             self.take_over()
-            (self.run / folder.VALIDATION).unlink(missing_ok=True)
+            processes.from_first(lambda: (self.run / folder.VALIDATION).unlink(missing_ok=True))
         if self.report:
             epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
             self.report(
-                Progress(done, self.elapsed(), epoch, at.step, loss, best if best >= 0 else None)
+                Progress(
+                    done, self.elapsed(), epoch, at.step, self.loss, best if best >= 0 else None
+                )
             )
 
+    def read_losses(self) -> None:
+        losses = processes.mean(torch.stack(self.unread)).tolist() if self.unread else []
+        self.unread.clear()
+        for step, loss in enumerate(losses, self.at.step - len(losses) + 1):
+            self.require_finite(math.isfinite(loss), "The loss is", step)
+            self.loss = loss
+        self.at.recent_losses += losses
+
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        """The same in all processes, as is `interrupted`, since they must decide alike."""
+        return processes.highest(time.monotonic() - self.started)
+
+    def interrupted(self) -> bool:
+        return bool(processes.highest(self.signalled()))
 
     def spent(self, steps_ahead: float) -> float:
         """The share of the budget that is used. It never falls, though estimates may."""
@@ -248,10 +220,11 @@ class Loop:
         # A short run cuts its first validation short; the later ones use the same examples.
         deadline = began + (self.longest_validation() if at.validation_size is None else math.inf)
         examples = self.validation.take(slice(at.validation_size))
+        processes.share_buffers(self.model)
         scored = score(
             self.model,
             examples,
-            lambda: self.interrupted() or self.elapsed() > deadline,
+            lambda: self.signalled() or time.monotonic() - self.started > deadline,
             self.shortcut,
         )
         if self.interrupted():
@@ -276,7 +249,8 @@ class Loop:
             return True
         balanced = self.state.recipe.balance and not self.model.task.several
         accuracy = scored.balanced_accuracy if balanced else accuracy
-        if accuracy >= at.best_accuracy:  # of equals, the later has trained for longer
+        # Of equals, the later has trained for longer.
+        if accuracy >= at.best_accuracy or self.state.recipe.keep == "last":
             at.best_accuracy = accuracy
             self.state.best = {name: t.clone() for name, t in self.model.state_dict().items()}
             self.keep_validation(scored)
@@ -300,11 +274,11 @@ class Loop:
                 *(100 * self.at.best_accuracy, count, 100 * chance),
             )
 
-    def require_finite(self, finite: bool, subject: str) -> None:
+    def require_finite(self, finite: bool, subject: str, step: int | None = None) -> None:
         if not finite:
             raise CapskitError(
-                f"{subject} not finite at step {self.at.step + 1}, so training stopped. The last "
-                f"checkpoint in {self.run} is intact. Start again with an --lr below "
+                f"{subject} not finite at step {step or self.at.step}, so training stopped. The "
+                f"last checkpoint in {self.run} is intact. Start again with an --lr below "
                 f"{self.state.recipe.lr:g}."
             )
 
@@ -325,6 +299,7 @@ class Loop:
         return self.save_seconds <= max(_SLOW_SAVE_SECONDS, allowed)
 
     def save(self) -> None:
+        self.read_losses()
         self.at.seconds = began = self.elapsed()
         weights = self.model.state_dict().values()
         self.require_finite(all(t.isfinite().all() for t in weights), "The weights are")

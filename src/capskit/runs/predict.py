@@ -13,6 +13,7 @@ from capskit.core.errors import CapskitError
 from capskit.data import streams
 from capskit.data.reading import Reading
 from capskit.data.sources import Data, Source
+from capskit.kernels import dispatch
 from capskit.models.base import Model, Output
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
@@ -35,6 +36,7 @@ def predict(
     header: bool | None = None,
     skip_bad: bool = False,
     device: str = "auto",
+    backend: str | None = None,
 ) -> list[dict[str, Any]]:
     """Labels images, folders, tables and arrays in the order given, and then each `text`.
 
@@ -49,7 +51,10 @@ def predict(
         header=header,
         skip_bad=skip_bad,
     )
-    return list(predictions(run, inputs, text, reading, poses=poses, parts=parts, device=device))
+    with dispatch.backend(backend):
+        return list(
+            predictions(run, inputs, text, reading, poses=poses, parts=parts, device=device)
+        )
 
 
 def predictions(

@@ -1,5 +1,6 @@
 """Running a model over examples."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
 from capskit.models.base import Model, Output
+from capskit.runs import processes
 
 SCORING_BATCH = 128
 _VALUES_PER_BATCH = 2**21
@@ -78,11 +80,16 @@ def score(
     enough: Callable[[], bool] = lambda: False,
     shortcut: Shortcut | None = None,
 ) -> Scored:
-    """Scores `examples` in eval mode and in order, until they end or `enough` says so."""
+    """Scores `examples` in eval mode and in order, until they end or `enough` says so.
+
+    Several processes take the batches in turn, and all get the whole result.
+    """
     model.eval()
     labelled = model.learns == "classes" and bool((examples.labels.long() != UNKNOWN).all())
-    pieces, losses, device = [], [], next(model.parameters()).device
-    for indices in torch.arange(len(examples)).split(scoring_batch(model)):
+    own, device = {}, next(model.parameters()).device
+    batches = torch.arange(len(examples)).split(scoring_batch(model))
+    for number in range(processes.rank(), len(batches), processes.count()):
+        indices = batches[number]
         target = examples.labels[indices].to(device) if labelled else None
         if shortcut:
             output, found = shortcut(indices, target), {}
@@ -90,15 +97,18 @@ def score(
             output = model(x := examples.batch(indices).x.to(device), target=target)
             found = model.measure(x, output)
         found |= {name: getattr(output, name) for name in ("scores", "features", "owners")}
-        pieces.append({name: each.cpu() for name, each in found.items() if each is not None})
-        losses += [] if output.loss is None else [float(output.loss) * len(indices)]
+        found |= {} if output.loss is None else {"loss": output.loss.expand(len(indices))}
+        own[number] = {name: each.cpu() for name, each in found.items() if each is not None}
         if enough():
             break
+    done = {number: piece for each in processes.from_all(own) for number, piece in each.items()}
+    pieces = [done[number] for number in itertools.takewhile(done.__contains__, itertools.count())]
     joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+    loss = float(joined.pop("loss").double().mean()) if "loss" in joined else None
     scores, features, owners = (
         joined.pop("scores"),
         joined.pop("features", None),
         joined.pop("owners", None),
     )
-    loss, labels = sum(losses) / len(scores) if losses else None, examples.labels[: len(scores)]
+    labels = examples.labels[: len(scores)]
     return Scored(scores, model.decide(scores), labels, loss, joined, features, owners)

@@ -13,8 +13,9 @@ from capskit.data.examples import Examples, split_to_score
 from capskit.data.preprocessing import describe
 from capskit.data.reading import Kind, Reading, Size, parse_size
 from capskit.data.sources import Data, Source, read_data, read_training_data
+from capskit.kernels import dispatch
 from capskit.models import registry
-from capskit.runs import folder, memory, request, start
+from capskit.runs import folder, memory, processes, request, start
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
@@ -51,6 +52,8 @@ def train(
     set: Mapping[str, object] | None = None,
     seed: int | None = None,
     device: str = "auto",
+    precision: str | None = None,
+    backend: str | None = None,
     init: Source | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -86,6 +89,8 @@ def train(
         set: any settings of the model, its routing and its recipe, by name.
         seed: decides the initial weights, the validation split, order and augmentation.
         device: "auto" or a PyTorch device.
+        precision: "fp32", or "bf16" for training in bfloat16 with routing in float32.
+        backend: "reference" turns the kernels off.
         init: a run whose architecture and weights to start from; the classes may differ.
         resume: go on from the last checkpoint in `out`.
         overwrite: replace a run in `out`.
@@ -108,68 +113,71 @@ def train(
         routing=routing,
         batch_size=batch_size,
         lr=lr,
+        precision=precision,
         backbone=backbone,
         balance=balance or None,
     )
-    # A resumed run has its weights, and needs its parent only to work out its default name.
-    parent = None if init is None or (resume and out) else Checkpoint.read(init)
-    name, clusters = (
-        request.model_name(model, parent, options),
-        convert("clusters", clusters, int | None),
-    )
-    asked = Reading(
-        kind,
-        parse_size(size),
-        label_column,
-        input_column,
-        label_separator,
-        encoding,
-        header,
-        skip_bad,
-    )
-    reading = request.reading(
-        asked, name, parent, request.run_to_resume(data, name, out) if resume else None
-    )
-    splits = read_training_data(data, reading)
-    name = name or request.DEFAULT_MODELS[splits["train"].kind]
-
-    with folder.claim(out or None, request.stem(data, name), resume, overwrite) as run:
-        saved = RunState.read(run) if resume else None
-        network = type(saved.checkpoint.model) if saved else registry.model_named(name)
-        splits = start.usable_splits(network, splits)
-        if saved:
-            model = model and name
-            state = start.resumed(saved, run, model, options, splits, budget, seed, clusters)
-        else:
-            state = start.new_run(
-                name, options, splits, reading, budget, seed or 0, clusters, parent, where
+    with processes.joined(where), dispatch.backend(backend):
+        # A resumed run has its weights, and needs its parent only to work out its default name.
+        parent = None if init is None or (resume and out) else Checkpoint.read(init)
+        name, clusters = (
+            request.model_name(model, parent, options),
+            convert("clusters", clusters, int | None),
+        )
+        asked = Reading(
+            kind,
+            parse_size(size),
+            label_column,
+            input_column,
+            label_separator,
+            encoding,
+            header,
+            skip_bad,
+        )
+        reading = processes.from_first(
+            lambda: request.reading(
+                asked, name, parent, request.run_to_resume(data, name, out) if resume else None
             )
-        checkpoint, held_out = state.checkpoint, splits.get("test")
-        if test is not None:
-            alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))
-            held_out = split_to_score(read_data(test, alike))[1]
-        training, validation = start.training_and_validation(
-            network, splits, state.recipe, state.seed
         )
-        _announce(state, training, len(validation), run)
-        validation = admit(checkpoint, validation, "validation")
-        # Admitted now, so that unusable test data is refused before the time is spent.
-        held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
+        splits = read_training_data(data, reading)
+        name = name or request.DEFAULT_MODELS[splits["train"].kind]
 
-        shown = checkpoint.preprocessing.conform(training, crop=False), validation
-        if network.learns != "classes":
-            shown = shown[0].unlabelled(), validation.unlabelled()
-        batch = min(state.recipe.batch_size, len(training))
-        memory.require_room_for_steps(
-            checkpoint.model, memory.largest(shown[0], checkpoint.preprocessing), batch, where
-        )
-        Loop(state, *shown, run, where, progress).fit()
-        log.info("Saved %s.", run / folder.MODEL)
-        if held_out is None:
-            return report(checkpoint, validation, "validation", training)
-        result = report(checkpoint, held_out, "test", splits["train"])
-        folder.append_metrics(run, result)
-        return result
+        with folder.claim(out or None, request.stem(data, name), resume, overwrite) as run:
+            saved = processes.from_first(lambda: RunState.read(run)) if resume else None
+            network = type(saved.checkpoint.model) if saved else registry.model_named(name)
+            splits = start.usable_splits(network, splits)
+            if saved:
+                model = model and name
+                state = start.resumed(saved, run, model, options, splits, budget, seed, clusters)
+            else:
+                given = name, options, splits, reading, budget, seed or 0, clusters, parent, where
+                state = processes.from_first(lambda: start.new_run(*given))
+            checkpoint, held_out = state.checkpoint, splits.get("test")
+            if test is not None:
+                alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))
+                held_out = split_to_score(read_data(test, alike))[1]
+            training, validation = start.training_and_validation(
+                network, splits, state.recipe, state.seed
+            )
+            _announce(state, training, len(validation), run)
+            validation = admit(checkpoint, validation, "validation")
+            # Admitted now, so that unusable test data is refused before the time is spent.
+            held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
+
+            shown = checkpoint.preprocessing.conform(training, crop=False), validation
+            if network.learns != "classes":
+                shown = shown[0].unlabelled(), validation.unlabelled()
+            batch = min(state.recipe.batch_size, len(training))
+            memory.require_room_for_steps(
+                checkpoint.model, memory.largest(shown[0], checkpoint.preprocessing), batch, where
+            )
+            Loop(state, *shown, run, where, progress).fit()
+            log.info("Saved %s.", run / folder.MODEL)
+            if held_out is None:
+                return report(checkpoint, validation, "validation", training)
+            result = report(checkpoint, held_out, "test", splits["train"])
+            folder.append_metrics(run, result)
+            return result
 
 
 def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:

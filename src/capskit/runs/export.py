@@ -1,0 +1,152 @@
+"""A trained model as an ONNX file."""
+
+import contextlib
+import json
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError, require_extra
+from capskit.data.sources import Source
+from capskit.models.base import Model
+from capskit.runs import files
+from capskit.runs.checkpoint import Checkpoint
+
+TOLERANCE = 1e-4  # of scores; and of poses, relative to their range
+_TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of sequences
+
+
+class _Encoder(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.model.encode(*inputs)
+
+
+def export(run: Source, *, out: Source) -> dict[str, Any]:
+    """Writes an ONNX file, once ONNX Runtime gives the model's answers from it.
+
+    The graph takes `x` as the loaded model does, and `mask` for sequences, in batches of any size
+    and length. It gives `scores` and, if the model has capsules, `pose`.
+
+    Returns `path`, the names of the `inputs` and `outputs`, and the largest `error` of a score.
+    """
+    if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
+        raise CapskitError(f"--out takes the name of an .onnx file, but got {str(out)!r}.")
+    require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
+    checkpoint = Checkpoint.read(run)
+    model = checkpoint.model.requires_grad_(False)
+    inputs = _some_inputs(model, *_TRACED)
+    outputs = ["scores", "pose"][: len(model.encode(*inputs.values()))]
+    graph = _translate(model, inputs, outputs)
+    for key, value in _metadata(checkpoint).items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
+    error = _check(model, content := graph.SerializeToString())
+    files.write_atomically(path, content, "Choose another --out.")
+    return {"path": str(path), "inputs": list(inputs), "outputs": outputs, "error": error}
+
+
+def _some_inputs(model: Model, batch: int, steps: int) -> dict[str, Tensor]:
+    shape, generator = model.task.input_shape, torch.Generator().manual_seed(batch)
+    if "points" in model.takes:
+        points = 2 * torch.rand(batch, steps, 3, generator=generator) - 1
+        return {"x": torch.cat([points[..., :2], (points[..., 2:] > -0.7).float()], 2)}
+    if model.framed:
+        return {"x": torch.rand(batch, *shape, generator=generator)}
+    mask = torch.arange(steps) <= torch.linspace(steps, 0, batch)[:, None]
+    if len(shape) == 1:
+        return {"x": torch.randint(model.task.words, mask.shape, generator=generator), "mask": mask}
+    x = torch.randn(batch, steps, shape[1], generator=generator) * model.get_buffer("spread")
+    return {"x": (x + model.get_buffer("mean")).where(mask[..., None], torch.nan), "mask": mask}
+
+
+def _translate(model: Model, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
+    free = (
+        {0: "batch"} if model.framed and "points" not in model.takes else {0: "batch", 1: "steps"}
+    )
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Encoder(model).eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_shapes=((free,) * len(inputs),),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        causes = f"{error} {error.__cause__}"
+        lacking = re.search(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", causes)
+        reason = (
+            f"it has no operator for {lacking[1]}" if lacking else str(error.__cause__ or error)
+        )
+        raise CapskitError(
+            f"ONNX cannot express this model ({' '.join(reason.split())[:200]}). Full covariance "
+            "and refinements of scae need solvers that it lacks; torch.export takes those."
+        ) from error
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:  # they hold stack traces, with the paths of this machine
+        del node.metadata_props[:]
+    return graph
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own affairs; the check that follows is what counts."""
+    loggers = {
+        name: logging.getLogger(name).level for name in ("torch.onnx", "onnxscript", "onnx_ir")
+    }
+    try:
+        for name in loggers:
+            logging.getLogger(name).setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for name, level in loggers.items():
+            logging.getLogger(name).setLevel(level)
+
+
+def _metadata(checkpoint: Checkpoint) -> dict[str, object]:
+    model, header = checkpoint.model, checkpoint.header()
+    several = model.task.several and not model.task.answers
+    return {
+        **{key: header[key] for key in ("model", "task", "preprocessing")},
+        "labels": model.score_names,
+        "thresholds": model.thresholds.tolist() if several else None,
+    }
+
+
+def _check(model: Model, content: bytes) -> float:
+    import onnxruntime
+
+    worst = 0.0
+    for sizes in _CHECKED:
+        inputs = _some_inputs(model, *sizes)
+        try:
+            session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+            found = session.run(None, {name: each.numpy() for name, each in inputs.items()})
+        except Exception as error:  # its classes have no common base
+            reason = " ".join(str(error).split())[:300]
+            raise CapskitError(f"ONNX Runtime cannot run this model: {reason}") from error
+        errors = [
+            float((torch.from_numpy(ours) - theirs).abs().max() / theirs.abs().max().clamp_min(1))
+            for ours, theirs in zip(found, model.encode(*inputs.values()), strict=True)
+        ]
+        if not all(each <= TOLERANCE for each in errors):
+            raise CapskitError(
+                f"ONNX Runtime's answers are off by {max(errors):.1e}, so no file was written. "
+                "Hard assignments, as in k-means routing, can turn on rounding."
+            )
+        worst = max(worst, errors[0])
+    return worst

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from samples import TINY, TINY_PARTS, TINY_SCAE, TINY_SEQUENCE, draw_bars, draw_waves
+
+import capskit
+from capskit.core.task import Augmentation, Batch
+from capskit.data.augment import augment
+from capskit.routing.dynamic import DynamicRouter
+from capskit.runs import loop
+from capskit.runs.devices import choose_device
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+MODELS = {
+    "compact": TINY,
+    "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3"},
+    "sequence": TINY_SEQUENCE,
+    "scae": TINY_SCAE,
+    "parts": TINY_PARTS,
+}
+
+
+@pytest.mark.parametrize("name", ["capsnet", "compact", "cnn", "matrix-small", "scae"])
+def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
+    """The meta device has no values, and refuses to be mixed with the CPU."""
+    model = capskit.create_model(name, input_shape=(1, 20, 20), num_classes=3).to("meta")
+    with torch.device("meta"):
+        x, draws, target = torch.rand(2, 1, 20, 20), torch.rand(2, 41), torch.arange(2)
+    limits = Augmentation(0.1, 0.1, 10, 0.1, True, True, 0.1, 0.1, 0.2, True)
+    model.stages(model.recipe)[0].loss(Batch(augment(x, draws, limits), target)).backward()
+    assert any(each.grad is not None and each.grad.is_meta for each in model.parameters())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_bfloat16_trains_with_routing_in_float32(name, monkeypatch):
+    seen, forward = set(), DynamicRouter.forward
+
+    def spy(router, votes):
+        seen.add((votes.poses.dtype, torch.is_autocast_enabled(votes.poses.device.type)))
+        return forward(router, votes)
+
+    monkeypatch.setattr(DynamicRouter, "forward", spy)
+    data = draw_waves(60, 0) if name == "sequence" else draw_bars(60, 0)
+    results = [
+        capskit.train(data, model=name, epochs=2, precision=each, set=MODELS[name])["metrics"]
+        for each in ("fp32", "bf16")
+    ]
+    assert results[0]["loss"] != results[1]["loss"] == pytest.approx(results[0]["loss"], rel=0.3)
+    assert seen <= {(torch.float32, False)}
+
+
+def test_auto_prefers_cuda_and_then_apples_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto") == torch.device("mps" if torch.mps.is_available() else "cpu")
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: torch.ones(1))
+    assert choose_device("auto").type == "mps"
+
+
+def test_the_kernels_can_be_turned_off(trained, bars, command, kernel_calls):
+    for line in (("evaluate", trained, bars), ("train", "digits", "--epochs", 1)):
+        assert command(*line, "--backend", "reference", "--device", "cpu")[0] == 0
+    assert not kernel_calls
+    command("evaluate", trained, bars, "--device", "cpu")
+    assert kernel_calls
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", MODELS)
+def test_a_run_from_the_gpu_goes_on_where_there_is_none(name):
+    data = draw_waves(60, 0) if name == "sequence" else draw_bars(60, 0)
+    capskit.train(data, model=name, out="run", epochs=2, set=MODELS[name], device="cuda")
+    on_gpu, on_cpu = (capskit.evaluate("run", data, device=each) for each in ("cuda", "cpu"))
+    assert on_gpu["metrics"]["loss"] == pytest.approx(on_cpu["metrics"]["loss"], rel=0.02)
+    code = (
+        f"import capskit; assert capskit.load('run').task.classes == {capskit.load('run').classes}"
+    )
+    subprocess.run(["env", "CUDA_VISIBLE_DEVICES=", sys.executable, "-c", code], check=True)
+    capskit.train(data, out="run", epochs=3, resume=True, device="cpu")
+
+
+@needs_gpu
+def test_steps_do_not_wait_for_the_gpu(bars, monkeypatch):
+    def watch(progress):  # within the second epoch, which is steps 10 to 18
+        torch.cuda.set_sync_debug_mode("error" if 11 <= progress.step < 16 else "default")
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 1e9)
+    try:
+        result = capskit.train(bars, epochs=8, set=TINY, device="cuda", progress=watch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert result["accuracy"] > 0.9

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from samples import TINY, TINY_SEQUENCE, draw_bars, ramp
+
+import capskit
+from capskit.models.registry import MODELS
+from capskit.runs import export
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+def answers(path, **inputs):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return [*map(torch.from_numpy, session.run(None, {k: v.numpy() for k, v in inputs.items()}))]
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"matrix"}))
+def test_every_model_answers_alike_in_onnx_runtime(name, command):
+    status, out, err = command("export", GOLDEN / name, "--out", "model.onnx", "--json")
+    assert (status, err) == (0, "")
+    assert json.loads(out)["error"] < 1e-5
+    model = capskit.load(GOLDEN / name)
+    inputs = {"x": ramp(model.task.input_shape)}
+    inputs |= {} if model.framed else {"mask": torch.ones(inputs["x"].shape[:2], dtype=torch.bool)}
+    output = model(**inputs)
+    expected = [each for each in (output.scores, output.pose) if each is not None]
+    torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=0)
+    graph = onnx.load("model.onnx")
+    assert not any("decoder.layers" in each.name for each in graph.graph.initializer)
+    assert b"site-packages" not in Path("model.onnx").read_bytes()
+
+
+def test_text_with_its_labels_and_vocabulary():
+    texts = [f"a {['good', 'bad'][n % 2]} film no {n}" for n in range(40)]
+    capskit.train((texts, ["up", "=down"] * 20), out="run", epochs=2, set=TINY_SEQUENCE)
+    capskit.export("run", out="model.onnx")
+    facts = {each.key: json.loads(each.value) for each in onnx.load("model.onnx").metadata_props}
+    words = facts["preprocessing"]["vocabulary"]
+    x = torch.tensor([[words.index("bad"), words.index("film"), 1, 5, 5]])
+    scores, _ = answers("model.onnx", x=x, mask=torch.arange(5)[None] < 3)
+    [expected] = capskit.predict("run", text="Bad film indeed")
+    assert dict(zip(facts["labels"], scores[0].tolist(), strict=True)) == pytest.approx(
+        expected["scores"], abs=1e-5
+    )
+
+
+def test_what_onnx_cannot_express_is_refused(command):
+    settings = TINY | {"routing": "em", "variance": "full", "iterations": 1}
+    capskit.train(draw_bars(30, 0), out="run", epochs=1, set=settings)
+    status, _, err = command("export", "run", "--out", "model.onnx")
+    assert (status, "cannot express" in err, Path("model.onnx").exists()) == (2, True, False)
+    assert ".onnx file" in command("export", "run", "--out", "run/model.safetensors")[2]
+
+
+def test_a_file_that_answers_otherwise_is_not_written(monkeypatch, command):
+    def changed(model, *given):
+        graph = translate(model, *given)
+        model.classifier.bias[0] += 0.01
+        return graph
+
+    translate = export._translate
+    monkeypatch.setattr(export, "_translate", changed)
+    Path("model.onnx").write_text("an earlier file")
+    assert "off by" in command("export", GOLDEN / "cnn", "--out", "model.onnx")[2]
+    assert Path("model.onnx").read_text() == "an earlier file"
