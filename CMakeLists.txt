@@ -1,5 +1,17 @@
 cmake_minimum_required(VERSION 3.20)
-project(capskit LANGUAGES CXX)
+project(capskit LANGUAGES NONE)
+
+# The kernels are written in the vector extensions of GCC and Clang. Without those, capskit still
+# installs, and runs on its references.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER AND NOT WIN32)
+  enable_language(CXX)
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(WARNING "Found no GCC or Clang, so capskit is built without its CPU kernels.")
+  return()
+endif()
 
 option(CAPSKIT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 

@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/capskit/kernels/*/*.cpp src/capskit/kernels/*/*.h)
 
-.PHONY: install demo test lint sanitize screenshots
+.PHONY: install demo test lint sanitize screenshots gpu-check release-check
 
 install: $(VENV)/.built
 
@@ -40,6 +41,15 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For a machine with an NVIDIA GPU. It builds nothing: GPU_PYTHON needs PyTorch, pytest and capskit.
+gpu-check:
+	$(GPU_PYTHON) -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
+	$(GPU_PYTHON) -m pytest -q tests/gpu
+	$(GPU_PYTHON) -m capskit bench routing matrix --batch-size 64 --compiled --device cuda
+
+release-check: install
+	$(BIN)/python tests/release/check.py $(CHECKS)
 
 # Python is not built with the sanitizer, so its runtime is preloaded, and leaks are not ours.
 sanitize: install
