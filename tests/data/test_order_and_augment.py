@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from capskit import CapskitError
 from capskit.core.task import Augmentation
-from capskit.data.augment import DRAWS, augment
+from capskit.data.augment import DRAWS, augment, draws_for
 from capskit.data.examples import Examples
 from capskit.data.order import epoch_draws, epoch_order, hold_out
 
@@ -84,6 +84,15 @@ def test_an_erased_patch_gets_the_mean_colour():
     expected = image.clone()
     expected[..., :4, 6:] = image.mean((2, 3), keepdim=True)
     assert_close(augment(image, draws, Augmentation(erase=0.5)), expected)
+
+
+def test_a_warp_moves_each_part_of_an_image_by_its_own_draw():
+    limits, image = Augmentation(warp=0.2), torch.arange(10.0).expand(1, 1, 10, 10)
+    draws = torch.zeros(1, draws_for(limits))
+    draws[0, DRAWS + 5] = 1  # across, at the second of four knots on both axes
+    moved = (augment(image, draws, limits) - image)[0, 0]
+    assert_close(moved[3::3, 3::3], torch.tensor([[2.0, 0, 0], [0, 0, 0], [0, 0, 0]]))
+    assert 0 < moved[3, 5] < moved[3, 4] < 2
 
 
 def test_what_comes_into_view_may_mirror_the_image():

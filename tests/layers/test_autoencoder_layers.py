@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from capskit.kernels.rendering.reference import Background
 from capskit.models.slow_inference import descend
 from capskit.nn.autoencoders import rendering
-from capskit.nn.autoencoders.affine import GENTLE, compose, invert, to_pose
+from capskit.nn.autoencoders.affine import compose, gentle, invert, to_pose
 from capskit.nn.autoencoders.claims import claim_parts, claim_points, claim_whole, refine
 from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.nn.autoencoders.presence import Sparsity
@@ -59,9 +59,7 @@ def test_a_known_pose_is_recovered_from_a_rendered_image(either_backend):
     template = (-4 * places[:, None] ** 2 - 8 * (places - places[:, None] ** 2) ** 2).exp()
 
     def render(raw):
-        return rendering.stack(
-            one_part(template[None, None], to_pose(raw * torch.tensor(GENTLE))), (28, 28)
-        )
+        return rendering.stack(one_part(template[None, None], to_pose(gentle(raw))), (28, 28))
 
     def objective(raw):
         return 2 * [(render(raw) - image).square().sum((1, 2, 3))]

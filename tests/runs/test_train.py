@@ -61,7 +61,8 @@ def test_the_test_split_has_no_say_and_a_seed_repeats_bit_for_bit(bars, tmp_path
         assert_same_run(Path("first"), Path("third"))
 
 
-def test_validation_picks_the_model(bars, monkeypatch):
+@pytest.mark.parametrize("keep", ["best", "last"])
+def test_validation_picks_the_model(keep, bars, monkeypatch):
     seen, score = [], loop.score
 
     def best_in_the_middle(model, *arguments):
@@ -71,9 +72,9 @@ def test_validation_picks_the_model(bars, monkeypatch):
         return scored._replace(guesses=answers)
 
     monkeypatch.setattr(loop, "score", best_in_the_middle)
-    train(bars, epochs=3)
+    train(bars, epochs=3, set={**TINY, "keep": keep})
     weight = capskit.load("run").class_capsules.weight
-    assert [torch.equal(weight, each) for each in seen] == [False, True, False]
+    assert [torch.equal(weight, each) for each in seen] == [False, keep == "best", keep == "last"]
 
 
 def test_which_split_is_scored(bars, tmp_path):

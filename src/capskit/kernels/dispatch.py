@@ -22,6 +22,11 @@ _BACKENDS = ("auto", "reference")
 _BUILT = bool(native.instruction_sets())
 
 
+def _constant(function: Callable[..., bool]) -> Callable[..., bool]:
+    """torch.compile calls such a function once, and does not trace it."""
+    return torch.compiler.assume_constant_result(function)
+
+
 class _Choice(threading.local):  # not a ContextVar, which torch.compile cannot trace
     def __init__(self) -> None:
         self.backend = "auto"
@@ -62,7 +67,7 @@ def on_triton(tensor: Tensor) -> bool:
     return tensor.device.type == TRITON_DEVICE
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _say_not_built() -> bool:
     _warn_once(
         "capskit was built without its CPU kernels, and takes a path that is several times slower. "
@@ -76,7 +81,7 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _triton_works(device: str) -> bool:
     return _tried(device)
 

@@ -13,7 +13,7 @@ from capskit.core.task import Task
 from capskit.models.base import Model, Output
 from capskit.models.recipe import Recipe
 from capskit.nn.autoencoders.claims import claim_points
-from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder
+from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.nn.autoencoders.presence import Sparsity
 from capskit.nn.autoencoders.set_transformer import SetTransformer, TransformerConfig
 from capskit.nn.autoencoders.shapes import ShapeFinder, refine_shapes
@@ -69,15 +69,8 @@ class Constellation(Model):
 
         The scores are the objects' presences, and `owners` gives each point's object.
         """
-        if x.ndim != 3 or x.shape[2] != 3 or not x.is_floating_point():
-            raise CapskitError(
-                f"Expected points (batch, point, 3) as floats: x, y and presence; but got "
-                f"{tuple(x.shape)} of {x.dtype}."
-            )
-        config, presence = self.config, x[..., 2]
-        points = x[..., :2].where(presence[..., None] > 0, 0)
-        found = self.finder(points, presence)
-        objects = found if config.finder == "shapes" else self.decoder(found)
+        config, (points, presence) = self.config, _points(x)
+        objects = self.find(points, presence)
         if not self.training:
             objects = refine_shapes(objects, points, presence, config.refinements)
         claims = claim_points(objects, points, presence)
@@ -93,3 +86,22 @@ class Constellation(Model):
             - claims.log_likelihood.mean()
         )
         return Output(objects.prior_presence, objects.pose, loss=loss, owners=claims.owners)
+
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Without the refinements, which magnify rounding where points make no shape."""
+        objects = self.find(*_points(x))
+        return objects.prior_presence, objects.pose
+
+    def find(self, points: Tensor, presence: Tensor) -> Objects:
+        found = self.finder(points, presence)
+        return found if self.config.finder == "shapes" else self.decoder(found)
+
+
+def _points(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The points `(batch, point, 2)`, zero where absent, and their presence."""
+    if x.ndim != 3 or x.shape[2] != 3 or not x.is_floating_point():
+        raise CapskitError(
+            f"Expected points (batch, point, 3) as floats: x, y and presence; but got "
+            f"{tuple(x.shape)} of {x.dtype}."
+        )
+    return x[..., :2].where(x[..., 2:] > 0, 0), x[..., 2]
