@@ -43,21 +43,19 @@ using Vectors = std::vector<Vector>;
 
 // (count, parent, size) floats to (count, group, size) vectors; spare lanes stay as they are.
 void to_lanes(const Sizes& sizes, const float* values, Index count, Index size, Vector* vectors) {
-  for (Index n = 0; n < count; ++n, vectors += sizes.groups() * size)
-    for (Index j = 0; j < sizes.parents; ++j)
-      for (Index k = 0; k < size; ++k) vectors[j / kLanes * size + k][j % kLanes] = *values++;
+  for (Index n = 0; n < count; ++n)
+    for (Index j = 0; j < sizes.parents; j += kLanes, vectors += size)
+      transpose(values + (n * sizes.parents + j) * size, size,
+                std::min<Index>(kLanes, sizes.parents - j), size,
+                reinterpret_cast<float*>(vectors), kLanes);
 }
 
 void from_lanes(const Sizes& sizes, const Vector* vectors, Index count, Index size, float* values) {
-  for (Index n = 0; n < count; ++n, vectors += sizes.groups() * size)
-    for (Index j = 0; j < sizes.parents; ++j)
-      for (Index k = 0; k < size; ++k) *values++ = vectors[j / kLanes * size + k][j % kLanes];
-}
-
-CAPSKIT_INLINE float lane_max(Vector values) {
-  float top = values[0];
-  for (int lane = 1; lane < kLanes; ++lane) top = std::max(top, values[lane]);
-  return top;
+  for (Index n = 0; n < count; ++n)
+    for (Index j = 0; j < sizes.parents; j += kLanes, vectors += size)
+      transpose(reinterpret_cast<const float*>(vectors), kLanes, size,
+                std::min<Index>(kLanes, sizes.parents - j),
+                values + (n * sizes.parents + j) * size, size);
 }
 
 // One thread's work on one example at a time.
@@ -92,8 +90,10 @@ class Worker {
           transform_.backward(pose(c), weight_ + weight_at(target, c), deviations(target, c),
                               &pose_gradients_[c * dim], weight_gradient + weight_at(target, c));
       }
-      for (Index k = 0; k < count_ * dim; ++k)
-        out.poses[child_ * dim + k] = lane_sum(pose_gradients_[k]);
+      Index k = 0;
+      for (; k + kLanes <= count_ * dim; k += kLanes)
+        store(lane_sums(&pose_gradients_[k]), out.poses + child_ * dim + k);
+      for (; k < count_ * dim; ++k) out.poses[child_ * dim + k] = lane_sum(pose_gradients_[k]);
     });
     from_lanes(sizes_, totals_.data(), sizes_.parent_positions(), sizes_.record(),
                out.parents + first_record(example));
@@ -166,14 +166,14 @@ class Worker {
   void assign() {
     const Index dim = transform_.out_dim;
     centre_.resize(dim);
+    Integers numbers{};
+    CAPSKIT_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
     for (Index target = 0; target < targets(); ++target) {
       const Vector* parent = &parents_[targets_[target].record];
       const Vector* upstream = &upstream_[targets_[target].record];
       Vector* const centre = centre_.data();
       for (Index e = 0; e < dim; ++e) centre[e] = parent[1 + e] - offset_[e];
-      Integers is_parent{};
-      for (int lane = 0; lane < kLanes; ++lane)
-        is_parent[lane] = -(targets_[target].group * kLanes + lane < sizes_.parents);
+      const Integers is_parent = numbers < int(sizes_.parents - targets_[target].group * kLanes);
       for (Index c = 0; c < count_; ++c) {
         Vector* const stored = deviations(target, c);
         Vector scores[2] = {}, gradients[2] = {upstream[0]};  // two sums each, to hide latency

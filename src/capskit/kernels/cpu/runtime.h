@@ -4,7 +4,7 @@
 #include <atomic>
 #include <new>
 
-#include "cpu/simd.h"
+#include "cpu/lanes.h"
 
 #define CAPSKIT_EXPORT extern "C" __attribute__((visibility("default")))
 

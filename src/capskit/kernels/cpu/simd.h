@@ -32,11 +32,13 @@ CAPSKIT_INLINE Vector select(Integers condition, Vector yes, Vector no) {
   return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
 }
 
-CAPSKIT_INLINE float lane_sum(Vector values) {
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
-  return sum;
+CAPSKIT_INLINE Vector load(const float* from) {
+  Vector loaded;
+  std::memcpy(&loaded, from, sizeof loaded);
+  return loaded;
 }
+
+CAPSKIT_INLINE void store(Vector values, float* to) { std::memcpy(to, &values, sizeof values); }
 
 // e^x for x < 88, to about 2e-7: 2^n times the Taylor series of what is left over.
 CAPSKIT_INLINE Vector exponential(Vector x) {
@@ -74,17 +76,10 @@ struct Pack {
     return of([&](int) { return value - Vector{}; });
   }
   static CAPSKIT_INLINE Pack load(const float* from) {
-    return of([&](int n) {
-      Vector loaded;
-      std::memcpy(&loaded, from + n * kLanes, sizeof loaded);
-      return loaded;
-    });
+    return of([&](int n) { return capskit::load(from + n * kLanes); });
   }
   CAPSKIT_INLINE void store(float* to) const {
-    CAPSKIT_UNROLL for (int n = 0; n < N; ++n) {
-      const Vector stored = part[n];
-      std::memcpy(to + n * kLanes, &stored, sizeof stored);
-    }
+    CAPSKIT_UNROLL for (int n = 0; n < N; ++n) capskit::store(part[n], to + n * kLanes);
   }
   float* lanes() { return reinterpret_cast<float*>(part); }
   const float* lanes() const { return reinterpret_cast<const float*>(part); }

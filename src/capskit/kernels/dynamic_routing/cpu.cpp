@@ -36,15 +36,13 @@ void to_lanes(const float* values, Index stride, Index size, Index batch, Index 
   const Index first = tile * P::kWidth, count = std::min<Index>(P::kWidth, batch - first);
   if (count < P::kWidth) std::fill_n(packs, size, P::all(0));
   for (Index lane = 0; lane < count; ++lane) prefetch(values + (first + lane) * stride, size);
-  for (Index lane = 0; lane < count; ++lane)
-    for (Index k = 0; k < size; ++k) packs[k].lanes()[lane] = values[(first + lane) * stride + k];
+  transpose(values + first * stride, stride, count, size, packs->lanes(), P::kWidth);
 }
 
 template <class P>
 void from_lanes(const P* packs, Index stride, Index size, Index batch, Index tile, float* values) {
   const Index first = tile * P::kWidth, count = std::min<Index>(P::kWidth, batch - first);
-  for (Index lane = 0; lane < count; ++lane)
-    for (Index k = 0; k < size; ++k) values[(first + lane) * stride + k] = packs[k].lanes()[lane];
+  transpose(packs->lanes(), P::kWidth, size, count, values + first * stride, stride);
 }
 
 // A (batch, parent, out_dim) tensor, tile by tile.
