@@ -1,6 +1,7 @@
 """These tests run on a GPU where there is one, and else in Triton's interpreter."""
 
 import importlib.util
+import threading
 
 import pytest
 import torch
@@ -20,14 +21,14 @@ def device(monkeypatch):
 
 @pytest.fixture
 def launches(device, monkeypatch):
-    """The names of the Triton kernels that have run since they were first tried."""
+    """The names of the Triton kernels that have run, but for their trials."""
     from capskit.kernels.clustering import gpu
 
-    assert dispatch.use_triton(1, torch.zeros(1, device=device))
     names, launch = [], gpu._Votes._launch
 
     def spy(self, kernel, *arguments):
-        names.append(kernel.__name__)
+        if not threading.current_thread().name.startswith("ThreadPoolExecutor"):
+            names.append(kernel.__name__)
         launch(self, kernel, *arguments)
 
     monkeypatch.setattr(gpu._Votes, "_launch", spy)

@@ -92,3 +92,19 @@ def test_steps_do_not_wait_for_the_gpu(bars, monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert result["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        TypeError("Cannot convert a MPS Tensor to float64 dtype"),
+        NotImplementedError("The operator is not currently implemented for the MPS device"),
+    ],
+)
+def test_what_mps_lacks_names_the_way_out(error, command, monkeypatch):
+    def train(*_, **__):
+        raise error
+
+    monkeypatch.setattr(capskit, "train", train)
+    status, _, err = command("train", "digits")
+    assert (status, "--device cpu" in err) == (2, True)

@@ -42,9 +42,8 @@ LAYERS = {
 
 @pytest.mark.parametrize("programs", [1, 1024], ids=["loops", "partial sums"])
 @pytest.mark.parametrize(("options", "sizes", "shifted"), CASES, ids=range(len(CASES)))
-def test_values_and_gradients(options, sizes, shifted, programs, device, monkeypatch):
-    monkeypatch.setattr("capskit.kernels.clustering.gpu._PROGRAMS", programs)
-    errors = trial.errors(options, sizes, device, shifted)
+def test_values_and_gradients(options, sizes, shifted, programs, device):
+    errors = trial.errors(options, sizes, programs, device, shifted)
     assert all(error < 1e-5 for error in errors.values()), errors
 
 
@@ -96,7 +95,7 @@ def test_kernels_that_fail_their_trial_give_way_once(fault, device, launches, mo
     name = "moments" if fault == "values" else "gradients"
     sound = getattr(gpu._Votes, name)
     monkeypatch.setattr(gpu._Votes, name, broken)
-    monkeypatch.setattr(dispatch, "_tried", dispatch.functools.cache(dispatch._tried.__wrapped__))
+    monkeypatch.setattr(dispatch, "_trials", {})
     layer, poses = LAYERS["pairs"]().to(device), torch.randn(2, 12, 16, device=device)
     state = torch.get_rng_state()
     with torch.inference_mode():
@@ -109,6 +108,24 @@ def test_kernels_that_fail_their_trial_give_way_once(fault, device, launches, mo
     assert {"values": "values", "gradients": "weight", "compiler": "ptxas"}[fault] in warning
     with capskit.backend("reference"):
         assert torch.equal(ours, layer(poses).pose)
+
+
+def test_each_size_is_tried_as_it_is_first_used(device, launches, monkeypatch, caplog):
+    from capskit.kernels.clustering import gpu
+
+    def only_narrow(in_dim, *rest):
+        assert in_dim < 20, "out of shared memory"
+        return sound(in_dim, *rest)
+
+    sound = gpu.tile_sizes
+    monkeypatch.setattr(gpu, "tile_sizes", only_narrow)
+    monkeypatch.setattr(dispatch, "_trials", {})
+    for in_dim, fused in ((4, True), (20, False), (24, False)):
+        launches.clear()
+        CapsuleLinear(2, in_dim, 2, 4).to(device)(torch.randn(1, 2, in_dim, device=device))
+        assert bool(launches) == fused
+    [warning] = caplog.messages
+    assert "shared memory" in warning
 
 
 def test_each_kernel_compiles_for_ampere_and_hopper(device, tmp_path):

@@ -60,6 +60,14 @@ def test_what_onnx_cannot_express_is_refused(command):
     assert ".onnx file" in command("export", "run", "--out", "run/model.safetensors")[2]
 
 
+def test_an_unfinished_run_and_a_missing_folder_are_refused_at_once(monkeypatch, command):
+    monkeypatch.delattr(export, "_translate")
+    assert "no folder" in command("export", GOLDEN / "cnn", "--out", "nowhere/model.onnx")[2]
+    monkeypatch.setattr(MODELS["scae"], "unfinished", True)
+    status, _, err = command("export", GOLDEN / "scae", "--out", "model.onnx")
+    assert (status, "and then export" in " ".join(err.split())) == (2, True)
+
+
 def test_a_file_that_answers_otherwise_is_not_written(monkeypatch, command):
     def changed(model, *given):
         graph = translate(model, *given)

@@ -28,6 +28,11 @@ def finish_step(self, *given):
 Loop.finish_step = finish_step
 main()
 """
+FIRST_REPORTS = """
+import os, capskit
+progress = print if os.environ["RANK"] == "0" else None
+capskit.train("data", out="first", resume=True, minutes=0.05, device="cpu", progress=progress)
+"""
 
 
 def torchrun(*arguments):
@@ -73,8 +78,8 @@ def test_minutes_stop_all_at_one_step_of_a_run_that_one_began():
     settings = {"channels": "4", "strides": "2", "parts": 2, "template_side": 3, "batch_size": 1}
     capskit.train(draw_bars(12, 0), model="scae", out="first", epochs=1, clusters=2, set=settings)
     write_split(Path("data"), "train", *draw_bars(12, 0))
-    line = "train", "data", "--out", "first", "--resume", "--minutes", 0.05, "--device", "cpu"
-    done = torchrun("-m", "capskit", *line)
+    Path("resume.py").write_text(FIRST_REPORTS)
+    done = torchrun("resume.py")
     assert done.returncode == 0, done.stderr
     position = RunState.read(Path("first")).position
     assert (position.finished, position.step > 11) == (True, True)

@@ -32,11 +32,13 @@ def run(arguments: Sequence[str]) -> None:
             app(list(arguments), prog_name="capskit")
     except (CapskitError, OSError) as error:
         _fail(str(error))
-    except (MemoryError, RuntimeError) as error:
-        # PyTorch has no exception class for the CPU's allocator.
-        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
-            raise
-        _fail("Out of memory. Use a smaller --batch-size, smaller images or --model compact.")
+    except (MemoryError, RuntimeError, TypeError) as error:
+        # PyTorch has no exception class for the CPU's allocator, nor for the gaps in MPS.
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            _fail("Out of memory. Use a smaller --batch-size, smaller images or --model compact.")
+        if re.search(r"\bMPS\b", str(error)):
+            _fail(f"Apple's MPS cannot run this; use --device cpu. ({str(error)[:200]})")
+        raise
 
 
 def _fail(message: str) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from capskit.core.errors import CapskitError
 from capskit.kernels import native
@@ -20,6 +21,7 @@ TRITON_DEVICE = "cuda"  # tests make it the CPU, for Triton's interpreter
 WIDEST_ON_GPU = 64  # wider tiles would not fit the shared memory of every GPU
 _BACKENDS = ("auto", "reference")
 _BUILT = bool(native.instruction_sets())
+_trials: dict[str, dict[tuple[int, ...], bool]] = {}  # by device and sizes: whether it passed
 
 
 def _constant(function: Callable[..., bool]) -> Callable[..., bool]:
@@ -57,10 +59,10 @@ def use_kernel(*tensors: Tensor) -> bool:
     return _suits(tensors, "cpu") and (_BUILT or _say_not_built())
 
 
-def use_triton(widest: int, *tensors: Tensor) -> bool:
-    """Likewise for the GPU kernels, for votes of up to so many inputs or entries."""
-    fits = widest <= WIDEST_ON_GPU and _suits(tensors, TRITON_DEVICE)
-    return fits and _triton_works(str(tensors[0].device))
+def use_triton(sizes: tuple[int, int, int], *tensors: Tensor) -> bool:
+    """Likewise for the GPU kernels. `sizes` are a vote's inputs, the parents, and its entries."""
+    fits = max(sizes[0], sizes[2]) <= WIDEST_ON_GPU and _suits(tensors, TRITON_DEVICE)
+    return fits and _triton_works(str(tensors[0].device), *sizes)
 
 
 def on_triton(tensor: Tensor) -> bool:
@@ -82,18 +84,17 @@ def _warn_once(message: str) -> None:
 
 
 @_constant
-def _triton_works(device: str) -> bool:
-    return _tried(device)
-
-
-@functools.cache
-def _tried(device: str) -> bool:
-    # In a thread of its own, which has none of the caller's autocast, hooks or inference mode.
-    with ThreadPoolExecutor(1) as pool:
-        fault = pool.submit(trial.fault, torch.device(device)).result()
-    if fault:
-        log.warning("Using plain PyTorch in place of the GPU kernels on %s, as %s.", device, fault)
-    return not fault
+def _triton_works(device: str, *sizes: int) -> bool:
+    """Each size is compiled apart, so each is tried. One fault condemns them all."""
+    trials = _trials.setdefault(device, {})
+    if sizes not in trials and all(trials.values()):
+        # In a thread of its own, which has none of the caller's autocast, hooks or inference mode.
+        with ThreadPoolExecutor(1) as pool:
+            fault = pool.submit(trial.fault, torch.device(device), *sizes).result()
+        if fault:
+            log.warning("Using plain PyTorch in place of the kernels on %s, as %s.", device, fault)
+        trials[sizes] = not fault
+    return all(trials.values())
 
 
 def _suits(tensors: Sequence[Tensor], device: str) -> bool:
@@ -115,19 +116,21 @@ def needs_reference_backward() -> bool:
 
 
 def reference_gradients(
-    reference: Callable[..., Tensor],
+    reference: Callable[..., Tensor | Sequence[Tensor]],
     inputs: Sequence[Tensor | None],
     options: Sequence[object],
-    upstream: Tensor,
+    upstream: Tensor | Sequence[Tensor],
 ) -> list[Tensor | None]:
     """Differentiable gradients of `reference(*inputs, *options)`, one per input."""
     # Aliases make these partial derivatives, although one input may be computed from another.
     aliases = [None if value is None else value.view_as(value) for value in inputs]
     wanted = [value for value in aliases if value is not None and value.requires_grad]
-    with torch.autocast(upstream.device.type, enabled=False):
-        output = reference(*aliases, *options)
-    if not output.requires_grad:
+    with torch.autocast(wanted[0].device.type, enabled=False):
+        outputs = reference(*aliases, *options)
+    pairs = zip(tree_leaves(outputs), tree_leaves(upstream), strict=True)
+    if not (linked := [pair for pair in pairs if pair[0].requires_grad]):
         return [None] * len(inputs)
-    found = torch.autograd.grad(output, wanted, upstream, create_graph=True, allow_unused=True)
+    outputs, upstream = zip(*linked, strict=True)
+    found = torch.autograd.grad(outputs, wanted, upstream, create_graph=True, allow_unused=True)
     by_input = dict(zip(map(id, wanted), found, strict=True))
     return [by_input.get(id(value)) for value in aliases]

@@ -58,20 +58,22 @@ def instruction_set() -> str:
     return chosen
 
 
-def call(name: str, *arguments: Tensor | Sequence[int] | int | None) -> None:
-    """Run `capskit_<name>`. Tensors go as pointers, integers and sequences of them as int64."""
+def call(name: str, *arguments: Tensor | Sequence[int] | float | None) -> None:
+    """Run `capskit_<name>`. Tensors go as pointers, integers as int64 and floats as float32."""
     function = getattr(_library(instruction_set()), f"capskit_{name}")
     if function(*map(_to_c, arguments)):
         raise MemoryError(f"the {name} kernel could not allocate its working memory")
 
 
-def _to_c(argument: Tensor | Sequence[int] | int | None) -> object:
+def _to_c(argument: Tensor | Sequence[int] | float | None) -> object:
     if argument is None:
         return None
     if isinstance(argument, Tensor):
         return ctypes.c_void_p(argument.data_ptr())
     if isinstance(argument, int):
         return ctypes.c_int64(argument)
+    if isinstance(argument, float):
+        return ctypes.c_float(argument)
     return (ctypes.c_int64 * len(argument))(*argument)
 
 

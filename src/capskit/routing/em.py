@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import require_choices, require_counts, require_flags, require_range
+from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.votes import LEAST_MASS, Votes
+from capskit.routing.votes import Votes
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class _Clusters(NamedTuple):
 
     mass: Tensor
     mean: Tensor
-    spread: Tensor  # the variances, or the Cholesky factor of the covariance
+    spread: Tensor  # the precisions, or the Cholesky factor of the covariance
     log_sigma: Tensor  # half the log determinant
     entropy: Tensor
 
@@ -165,16 +166,16 @@ class EMRouter(nn.Module):
         options, gaussians = self.options, None
         if previous is not None:
             bias, last = previous
-            gaussians = bias, last.mean, self.tempering / last.spread
-        mass, mean, variance = votes._gaussian_step(gaussians, options.weigh_children)
+            gaussians = bias, last.mean, self.tempering * last.spread
         if options.variance == "diagonal":
-            variance = variance + options.variance_floor
-            log_sigma = 0.5 * variance.log().sum(2)
-            return _Clusters(mass, mean, variance, log_sigma, log_sigma)
+            fitted = votes._gaussian_step(gaussians, options.weigh_children, options.variance_floor)
+            return _Clusters(*fitted, fitted.log_sigma)
         # A fixed sigma cannot show agreement, so the entropy takes the votes' real spread.
-        fixed = torch.full_like(variance, options.fixed_variance)
-        log_sigma = 0.5 * fixed.log().sum(2)
-        return _Clusters(mass, mean, fixed, log_sigma, log_sigma + 0.5 * (variance / fixed).sum(2))
+        fixed = options.fixed_variance
+        mass, mean, precision, _ = votes._gaussian_step(gaussians, options.weigh_children, fixed)
+        log_sigma = torch.full_like(mass, 0.5 * mean.shape[2] * math.log(fixed))
+        entropy = log_sigma + 0.5 * (1 / (precision * fixed) - 1).sum(2)
+        return _Clusters(mass, mean, torch.full_like(mean, 1 / fixed), log_sigma, entropy)
 
     def _full_step(self, votes: Votes, previous: _Previous) -> _Clusters:
         logits = None

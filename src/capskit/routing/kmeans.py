@@ -9,8 +9,9 @@ from torch import nn
 from capskit.core.capsules import Capsules
 from capskit.core.settings import require_choices, require_counts
 from capskit.core.squash import length, squash
+from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.votes import LEAST_MASS, Votes
+from capskit.routing.votes import Votes
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
+from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.votes import LEAST_MASS, Votes
+from capskit.routing.votes import Votes
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from capskit.kernels import dispatch
 from capskit.kernels.clustering import fused as fused_clustering
 from capskit.kernels.clustering import reference
 from capskit.kernels.dynamic_routing.fused import FusedSteps
+from capskit.kernels.gaussians import fused as fused_gaussians
+from capskit.kernels.gaussians.reference import LEAST_MASS, Gaussians, fit, of_moments
 
 Step = Callable[[int, Tensor | None], Tensor]
-
-LEAST_MASS = 1e-7  # a parent with no children has the mean and the variance 0
 
 
 class Moments(NamedTuple):
@@ -146,8 +146,10 @@ class Votes:
             return False
         if not dispatch.on_triton(self._poses):
             return dispatch.use_kernel(self._poses, self._weight)
-        inputs = self._poses.shape[3] + (0 if self._offsets is None else self._offsets.shape[1])
-        return dispatch.use_triton(max(inputs, self._weight.shape[3]), self._poses, self._weight)
+        parents, *map_shape = self._weight.shape[2:]
+        out_dim, in_dim = (16, 16) if self._matrix else map_shape
+        inputs = in_dim + (0 if self._offsets is None else out_dim)
+        return dispatch.use_triton((inputs, parents, out_dim), self._poses, self._weight)
 
     def _dynamic_steps(self, iterations: int, leak: bool, through_couplings: bool) -> Step:
         """`step(iteration, query)` is `pool(normalise(dot(query)))`, fused where possible."""
@@ -159,7 +161,8 @@ class Votes:
         def fused(iteration: int, query: Tensor | None) -> Tensor:
             score: reference.Score = "none" if query is None else "dot"
             options = reference.Options(self._window, self._matrix, score, leak, through_couplings)
-            return self._cluster(self._presence(), None, None, query, options)[1]
+            sums = self._cluster(self._presence(), None, None, query, options)
+            return sums[..., 1 : 1 + sums.shape[2] // 2]
 
         if self._shared or not self._fusable():
             return plain
@@ -170,28 +173,23 @@ class Votes:
         return fused
 
     def _gaussian_step(
-        self, clusters: tuple[Tensor, Tensor, Tensor] | None, weigh_children: bool
-    ) -> Moments:
-        """The moments under the logits `bias - distance(mean, precision) / 2`, or under zeros."""
+        self, clusters: tuple[Tensor, Tensor, Tensor] | None, weigh_children: bool, floor: float
+    ) -> Gaussians:
+        """Fitted under the logits `bias - distance(mean, precision) / 2`, or under zeros."""
         bias, mean, precision = clusters or (None, None, None)
         if not self._fusable():
             logits = None
             if bias is not None and mean is not None:
                 logits = bias[:, None] - 0.5 * self.distance(mean, precision)
             couplings = self.normalise(logits)
-            return self.moments(
-                couplings * self.activation[..., None] if weigh_children else couplings
-            )
+            couplings = couplings * self.activation[..., None] if weigh_children else couplings
+            return of_moments(*self.moments(couplings), floor)
         options = reference.Options(self._window, self._matrix, "distance" if clusters else "none")
         weights = self._activation if weigh_children else self._presence()
         # The sums are about a point among the votes, so that the variance does not cancel.
         mean = self._heaviest_vote(weights) if mean is None else mean
-        mass, first, second = self._cluster(weights, bias, mean, precision, options)
-        divisor = mass.clamp_min(LEAST_MASS)[..., None]
-        shift, filled = first / divisor, mass[..., None] / divisor  # filled is 1 but for no mass
-        away = shift - (1 - filled) * mean
-        variance = second / divisor - away * (2 * shift - filled * away)
-        return Moments(mass, filled * mean + shift, variance.clamp_min(0))
+        sums = self._cluster(weights, bias, mean, precision, options)
+        return (fit if dispatch.on_triton(sums) else fused_gaussians.fit)(sums, mean, floor)
 
     def _heaviest_vote(self, weights: Tensor) -> Tensor:
         """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
@@ -199,15 +197,13 @@ class Votes:
         slot = unfold(weights).argmax(1)
         numbers = torch.arange(weights.numel(), device=weights.device)
         child = unfold(numbers.view_as(weights)).gather(1, slot[:, None])
-        pose, weight = (
-            self._poses.detach().flatten(0, 2)[child],
-            self._weight.detach().flatten(0, 1),
-        )
-        weight = weight[slot % len(weight)]
-        if self._matrix:
-            vote = (pose.unflatten(2, (4, 4)) @ weight).flatten(2)
+        pose, weight = self._poses.detach().flatten(0, 2)[child], self._weight.detach()
+        slot = slot % weight.shape[:2].numel()
+        if self._matrix:  # with the parents side by side, one product serves them all
+            wide = weight.transpose(2, 3).flatten(3).flatten(0, 1).index_select(0, slot)
+            vote = (pose.view(-1, 4, 4) @ wide).unflatten(2, (-1, 4)).transpose(1, 2).flatten(2)
         else:
-            vote = (weight @ pose[..., None])[..., 0]
+            vote = torch.einsum("bjed,bd->bje", weight.flatten(0, 1)[slot], pose[:, 0])
         return vote if self._offsets is None else vote + self._offsets[child // types % positions]
 
     def _cluster(
@@ -217,17 +213,14 @@ class Votes:
         centre: Tensor | None,
         scale: Tensor | None,
         options: reference.Options,
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> Tensor:
         """`clustering.reference.step` on the kernel, with None for zeros."""
         height, width = self._window.parent_grid
         dim = 16 if self._matrix else self._weight.shape[3]
-        zeros = self._poses.new_zeros(
-            self._poses.shape[0] * height * width, self._weight.shape[2], dim
-        )
+        rows, count = self._poses.shape[0] * height * width, self._weight.shape[2]
+        zeros = self._poses.new_zeros(dim).expand(rows, count, dim)
         fields = [zeros[..., :1] if bias is None else bias[..., None]]
         parents = torch.cat([*fields, *(zeros if t is None else t for t in (centre, scale))], 2)
-        sums = fused_clustering.step(
+        return fused_clustering.step(
             self._poses, weights, self._weight, parents, self._offsets, options
         )
-        mass, first, second = sums.split([1, dim, dim], 2)
-        return mass[..., 0], first, second

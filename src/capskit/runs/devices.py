@@ -5,11 +5,13 @@ import os
 import torch
 
 from capskit.core.errors import CapskitError
+from capskit.runs import processes
 
 
 def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+        apple = torch.mps.is_available() and not processes.launched()  # gloo cannot reach it
+        found = {"cuda": torch.cuda.is_available(), "mps": apple, "cpu": True}
         name = next(filter(found.get, found))
     try:
         device = torch.device(name)

@@ -41,9 +41,13 @@ def export(run: Source, *, out: Source) -> dict[str, Any]:
     """
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
         raise CapskitError(f"--out takes the name of an .onnx file, but got {str(out)!r}.")
+    if not path.parent.is_dir():
+        raise CapskitError(f"There is no folder {path.parent}. Choose another --out.")
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
     checkpoint = Checkpoint.read(run)
     model = checkpoint.model.requires_grad_(False)
+    if model.unfinished:
+        raise CapskitError("This run is unfinished. Add --resume to its command, and then export.")
     inputs = _some_inputs(model, *_TRACED)
     outputs = ["scores", "pose"][: len(model.encode(*inputs.values()))]
     graph = _translate(model, inputs, outputs)

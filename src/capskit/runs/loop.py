@@ -172,10 +172,9 @@ class Loop:
             processes.from_first(lambda: (self.run / folder.VALIDATION).unlink(missing_ok=True))
         if self.report:
             epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
+            seconds = time.monotonic() - self.started  # other processes may have no callback
             self.report(
-                Progress(
-                    done, self.elapsed(), epoch, at.step, self.loss, best if best >= 0 else None
-                )
+                Progress(done, seconds, epoch, at.step, self.loss, best if best >= 0 else None)
             )
 
     def read_losses(self) -> None:

@@ -166,14 +166,12 @@ class Worker {
   void assign() {
     const Index dim = transform_.out_dim;
     centre_.resize(dim);
-    Integers numbers{};
-    CAPSKIT_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
     for (Index target = 0; target < targets(); ++target) {
       const Vector* parent = &parents_[targets_[target].record];
       const Vector* upstream = &upstream_[targets_[target].record];
       Vector* const centre = centre_.data();
       for (Index e = 0; e < dim; ++e) centre[e] = parent[1 + e] - offset_[e];
-      const Integers is_parent = numbers < int(sizes_.parents - targets_[target].group * kLanes);
+      const Integers is_parent = first_lanes(sizes_.parents - targets_[target].group * kLanes);
       for (Index c = 0; c < count_; ++c) {
         Vector* const stored = deviations(target, c);
         Vector scores[2] = {}, gradients[2] = {upstream[0]};  // two sums each, to hide latency

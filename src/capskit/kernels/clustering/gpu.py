@@ -37,6 +37,7 @@ class _Votes:
         centre: Tensor,
         offsets: Tensor | None,
         options: Options,
+        programs: int,
     ) -> None:
         weight = weight.flatten(0, 1)
         if options.matrix:
@@ -55,7 +56,8 @@ class _Votes:
             triton.cdiv(len(self.poses), _ROWS),
             triton.cdiv(parents, self.tile["PARENTS"]),
         )
-        self.grid, self.chunk = _divided(self.blocks, self.poses.shape[1])
+        self.programs = programs
+        self.grid, self.chunk = self._divided(self.blocks, self.poses.shape[1])
 
     def quadratic(self, linear: Tensor, square: Tensor) -> Tensor:
         out = self.poses.new_empty(*self.poses.shape[:2], self.centre.shape[1])
@@ -73,7 +75,7 @@ class _Votes:
         of_poses = self.poses.new_empty(self.blocks[1], *self.poses.shape)
         of_votes = self.poses.new_empty(self.grid[2], *self.centre.shape)
         self._launch(gpu_kernels.pose_gradients, self.grid, self.chunk, *given, of_poses, of_votes)
-        grid, chunk = _divided((len(self.weight), self.blocks[1]), self.blocks[0])
+        grid, chunk = self._divided((len(self.weight), self.blocks[1]), self.blocks[0])
         of_weight = self.poses.new_empty(grid[2], *self.weight.shape)
         self._launch(gpu_kernels.weight_gradients, grid, chunk, *given, of_weight)
         return of_poses.sum(0), of_weight.sum(0), -of_votes.sum(0)
@@ -86,20 +88,24 @@ class _Votes:
             arguments = self.poses, self.weight, self.centre, *dense, *self.counts, chunk
             kernel[grid](*arguments, **self.tile, num_stages=1)
 
-
-def _divided(blocks: tuple[int, int], count: int) -> tuple[tuple[int, int, int], int]:
-    """A grid whose last axis divides a loop of `count`, and the share of each program."""
-    chunk = triton.cdiv(count, triton.cdiv(_PROGRAMS, math.prod(blocks)))
-    return (*blocks, triton.cdiv(count, chunk)), chunk
+    def _divided(self, blocks: tuple[int, int], count: int) -> tuple[tuple[int, int, int], int]:
+        """A grid whose last axis divides a loop of `count`, and the share of each program."""
+        chunk = triton.cdiv(count, triton.cdiv(self.programs, math.prod(blocks)))
+        return (*blocks, triton.cdiv(count, chunk)), chunk
 
 
 def _assign(
-    poses: Tensor, weight: Tensor, parents: Tensor, offsets: Tensor | None, options: Options
+    poses: Tensor,
+    weight: Tensor,
+    parents: Tensor,
+    offsets: Tensor | None,
+    options: Options,
+    programs: int,
 ) -> tuple[_Votes, Tensor, Tensor, Tensor]:
     """The votes, their assignments, and the logits' factors on a deviation and on its square."""
     dim = parents.shape[2] // 2
     bias, centre, scale = parents.split([1, dim, dim], 2)
-    votes = _Votes(poses, weight, centre, offsets, options)
+    votes = _Votes(poses, weight, centre, offsets, options, programs)
     linear, square = (
         scale * (options.score == "dot"),
         scale * (-0.5 * (options.score == "distance")),
@@ -117,8 +123,9 @@ def step(
     parents: Tensor,
     offsets: Tensor | None,
     options: Options,
+    programs: int = _PROGRAMS,
 ) -> Tensor:
-    votes, assigned, _, _ = _assign(poses, weight, parents, offsets, options)
+    votes, assigned, _, _ = _assign(poses, weight, parents, offsets, options, programs)
     return votes.moments(assigned * options.window.unfold(activation)[..., None])
 
 
@@ -130,10 +137,11 @@ def gradients(
     offsets: Tensor | None,
     upstream: Tensor,
     options: Options,
+    programs: int = _PROGRAMS,
 ) -> list[Tensor]:
     """Those of the first four arguments."""
     window, dim = options.window, parents.shape[2] // 2
-    votes, assigned, linear, square = _assign(poses, weight, parents, offsets, options)
+    votes, assigned, linear, square = _assign(poses, weight, parents, offsets, options, programs)
     of_mass, of_first, of_second = upstream.split([1, dim, dim], 2)
     shares = assigned * window.unfold(activation)[..., None]
     of_shares = of_mass.mT + votes.quadratic(of_first, of_second)

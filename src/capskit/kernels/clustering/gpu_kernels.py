@@ -9,6 +9,9 @@ Every program writes its own partial sums, so there are no atomics.
 import triton
 import triton.language as tl
 
+# Triton would compile anew for some values of these, and the trial would not cover that.
+COUNTS = ("rows", "children", "voters", "parents", "chunk")
+
 
 @triton.jit
 def _columns(block, parents, E: tl.constexpr, PARENTS: tl.constexpr, E_PADDED: tl.constexpr):
@@ -40,7 +43,7 @@ def _product(left, right):
     return tl.dot(left, right, input_precision="tf32x3")  # the default keeps only ten bits
 
 
-@triton.jit
+@triton.jit(do_not_specialize=COUNTS)
 def quadratic(
     poses, weight, centre, linear, square, out,
     rows, children, voters, parents, chunk,
@@ -73,7 +76,7 @@ def quadratic(
         )
 
 
-@triton.jit
+@triton.jit(do_not_specialize=COUNTS)
 def moments(
     poses, weight, centre, shares, firsts, seconds,
     rows, children, voters, parents, chunk,
@@ -109,7 +112,7 @@ def _factors(factors, start, size, place, live, real):
     )
 
 
-@triton.jit
+@triton.jit(do_not_specialize=COUNTS)
 def pose_gradients(
     poses, weight, centre, shares, pulls, factors, of_poses, of_votes,
     rows, children, voters, parents, chunk,
@@ -139,7 +142,7 @@ def pose_gradients(
     _store(of_votes, (tl.program_id(2) * rows + row) * parents * E, place, live, real, total)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=COUNTS)
 def weight_gradients(
     poses, weight, centre, shares, pulls, factors, of_weight,
     rows, children, voters, parents, chunk,

@@ -7,15 +7,20 @@ from capskit.kernels.clustering import reference
 from capskit.kernels.clustering.reference import Options
 
 _TOLERANCE = 1e-4  # of a result's range
-# Both of one tile size, so that each kernel is compiled once: a step of EM, and of dynamic routing.
+# A step of EM, and of dynamic routing, each with the slots of its weight and a number of programs.
+# With one program the kernels loop; with many they leave partial sums.
 _CASES = (
-    Options(Window((4, 5), (2, 2), (1, 2), (1, 0)), matrix=True, score="distance"),
-    Options(Window((3, 1), (3, 1)), matrix=False, score="dot", leak=True),
+    (Options(Window((3, 2), (2, 1), (1, 1), (1, 0)), matrix=False, score="distance"), 2, 1),
+    (Options(Window((2, 1), (2, 1)), matrix=False, score="dot", leak=True), 1, 64),
 )
 
 
 def errors(
-    options: Options, sizes: tuple[int, ...], device: torch.device, shifted: bool = False
+    options: Options,
+    sizes: tuple[int, ...],
+    programs: int,
+    device: torch.device,
+    shifted: bool = False,
 ) -> dict[str, float]:
     """Of the values and each gradient, relative to their range, on random inputs.
 
@@ -54,19 +59,22 @@ def errors(
             there[3],
             None if offsets is None else offsets.float().to(device),
         )
-        found = gpu.step(*given, options), *gpu.gradients(*given, there[4], options)
+        found = (
+            gpu.step(*given, options, programs),
+            *gpu.gradients(*given, there[4], options, programs),
+        )
         return {
             name: float((ours.cpu() - theirs).abs().max() / theirs.abs().max().clamp_min(1e-6))
             for name, ours, theirs in zip(["values", *inputs], found, expected, strict=True)
         }
 
 
-def fault(device: torch.device) -> str | None:
-    """What is wrong with the kernels on that device, if anything."""
+def fault(device: torch.device, in_dim: int, parents: int, out_dim: int) -> str | None:
+    """What is wrong with the kernels that are compiled for those sizes, if anything."""
     try:
-        for options in _CASES:
-            slots = options.window.kernel[0] * options.window.kernel[1]
-            for name, error in errors(options, (3, slots, 2, 16, 9, 16), device).items():
+        for options, slots, programs in _CASES:
+            sizes = 3, slots, 2, in_dim, parents, out_dim
+            for name, error in errors(options, sizes, programs, device).items():
                 if not error <= _TOLERANCE:
                     return f"their results for the {name} are off by {error:.1e}"
     except Exception as error:  # Triton, its compiler and the driver raise all kinds

@@ -40,6 +40,33 @@ CAPSKIT_INLINE Vector load(const float* from) {
 
 CAPSKIT_INLINE void store(Vector values, float* to) { std::memcpy(to, &values, sizeof values); }
 
+// The same for `count` lanes; the others are read as zero.
+CAPSKIT_INLINE Vector load_first(Index count, const float* from) {
+  Vector loaded{};
+  std::memcpy(&loaded, from, count * sizeof(float));
+  return loaded;
+}
+
+CAPSKIT_INLINE void store_first(Index count, Vector values, float* to) {
+  std::memcpy(to, &values, count * sizeof(float));
+}
+
+CAPSKIT_INLINE Integers first_lanes(Index count) {
+  Integers numbers{};
+  CAPSKIT_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers < int(count);
+}
+
+// ln x for normal x > 0, and not finite where x is not: n ln 2 plus the series of 2 artanh.
+CAPSKIT_INLINE Vector logarithm(Vector x) {
+  constexpr int kRootOfHalf = 0x3f3504f3;  // its bits; x / 2^n lies between it and its inverse
+  const Integers bits = (Integers)x & INT32_MAX, n = (bits - kRootOfHalf) >> 23;
+  const Vector rest = (Vector)(bits - n * (1 << 23));
+  const Vector z = (rest - 1) / (rest + 1), square = z * z;
+  const Vector series = 2 + square * (2.f / 3 + square * (0.4f + square * (2.f / 7)));
+  return __builtin_convertvector(n, Vector) * 0.693147181f + z * series + (x - x);
+}
+
 // e^x for x < 88, to about 2e-7: 2^n times the Taylor series of what is left over.
 CAPSKIT_INLINE Vector exponential(Vector x) {
   constexpr float kLowest = -87.f;         // 2^n stays a normal number
