@@ -21,11 +21,14 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_values_and_gradients_at_any_size(case, instruction_set, kernel_calls):
+def test_values_and_gradients_at_any_size(case, layout, instruction_set, kernel_calls):
     batch, in_channels, out_channels, size, kernel, stride, padding, tile = case
-    images = torch.randn(batch, in_channels, *size, requires_grad=True)
-    weight = torch.randn(out_channels, in_channels, *kernel, requires_grad=True)
+    images = torch.randn(batch, in_channels, *size).to(memory_format=layout).requires_grad_()
+    weight = (
+        torch.randn(out_channels, in_channels, *kernel).to(memory_format=layout).requires_grad_()
+    )
     inputs = {"images": images, "weight": weight}
     ours = value_and_gradients(
         lambda: fused.tiled_conv2d(images, weight, stride, padding, tile)[0], inputs

@@ -4,6 +4,7 @@
 operations, since expanding and collapsing are each other's adjoint.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,13 +45,16 @@ class _Tiling(NamedTuple):
         count, channels = images.shape[:2]
         planes = len(self.y.matrix) * len(self.x.matrix)
         result = images.new_empty(count * self.y.tiles * self.x.tiles, planes, channels)
-        self._run("tiles_expand", images.contiguous(memory_format=torch.channels_last), result)
+        if not images.is_contiguous():
+            images = images.contiguous(memory_format=torch.channels_last)
+        self._run("tiles_expand", images, result)
         return result
 
-    def collapse(self, planes: Tensor) -> Tensor:
-        """Planes to `(count, channel, H, W)`, stored channels last."""
+    def collapse(self, planes: Tensor, channels_last: bool = True) -> Tensor:
+        """Planes to `(count, channel, H, W)`."""
         count = len(planes) // (self.y.tiles * self.x.tiles)
-        result = _channels_last(planes, (count, planes.shape[2], self.y.size, self.x.size))
+        shape = count, planes.shape[2], self.y.size, self.x.size
+        result = _channels_last(planes, shape) if channels_last else planes.new_empty(shape)
         self._run("tiles_collapse", result, planes)
         return result
 
@@ -58,7 +62,8 @@ class _Tiling(NamedTuple):
         axes: list[Tensor | Sequence[int]] = []
         for size, tiles, step, padding, matrix in self:
             axes += [(size, tiles, matrix.shape[1], step, padding, matrix.shape[0]), matrix]
-        native.call(name, images, planes, *images.shape[:2], *axes)
+        channels_first = not images.is_contiguous(memory_format=torch.channels_last)
+        native.call(name, images, planes, *images.shape[:2], channels_first, *axes)
 
 
 class _Layout:
@@ -120,7 +125,7 @@ def tiled_conv2d_backward(
     sums, point, plane = layout.outputs.expand(gradient), layout.point, layout.plane
     jobs = [(layout.inputs, sums, filters), (layout.filters, sums.transpose(0, 2), inputs)]
     return [
-        tiling.collapse(_products(left, point, right, plane, plane))
+        tiling.collapse(_products(left, point, right, plane, plane), tiling is layout.inputs)
         for (tiling, left, right), is_wanted in zip(jobs, wanted, strict=True)
         if is_wanted
     ]
@@ -153,8 +158,9 @@ def _describe_backward(
     *rest: Any,
 ) -> list[Tensor]:
     channels, wanted = inputs.shape[2], rest[-1]
-    shapes = [(gradient.shape[0], channels, *size), (filters.shape[0], channels, *kernel)]
-    return [_channels_last(gradient, s) for s, keep in zip(shapes, wanted, strict=True) if keep]
+    of_images = _channels_last(gradient, (gradient.shape[0], channels, *size))
+    of_weight = gradient.new_empty(filters.shape[0], channels, *kernel)
+    return list(itertools.compress([of_images, of_weight], wanted))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

@@ -34,11 +34,16 @@ void pack(Matrix source, Index lines, Index depth, float* panels) {
     }
     return;
   }
-  for (Index line = 0; line < whole; line += Width)
-    for (Index k = 0; k < depth; ++k) {
-      CAPSKIT_UNROLL for (int w = 0; w < Width; ++w)
-        panels[line * depth + k * Width + w] = source(line + w, k);
+  for (Index line = 0; line < whole; line += Width) {
+    if constexpr (Width % kLanes == 0) {
+      transpose(&source(line, 0), source.row_stride, Width, depth, panels + line * depth, Width);
+    } else {
+      for (Index k = 0; k < depth; ++k) {
+        CAPSKIT_UNROLL for (int w = 0; w < Width; ++w)
+          panels[line * depth + k * Width + w] = source(line + w, k);
+      }
     }
+  }
   for (Index line = whole; line < lines; ++line)
     for (Index k = 0; k < depth; ++k)
       panels[whole * depth + k * Width + line - whole] = source(line, k);

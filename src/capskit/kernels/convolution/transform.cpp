@@ -92,12 +92,12 @@ class Transform {
   std::vector<std::vector<Term>> across_;
 };
 
-// Calls visit(window in the images, window in the planes) for each tile of one image.
+// Calls visit(window in the image, window in the planes) for each tile of one image.
 template <class Visit>
 void for_each_tile(const Axis& y, const Axis& x, Index channels, Index image, Visit visit) {
   for (Index row = 0; row < y.tiles; ++row)
     for (Index column = 0; column < x.tiles; ++column) {
-      const Index top = image * y.size + row * y.step - y.padding;
+      const Index top = row * y.step - y.padding;
       const Index tile = (image * y.tiles + row) * x.tiles + column;
       visit(Window{(top * x.size + column * x.step - x.padding) * channels, x.size * channels,
                    inside(y, row), inside(x, column)},
@@ -109,34 +109,44 @@ void for_each_tile(const Axis& y, const Axis& x, Index channels, Index image, Vi
 }  // namespace
 
 // images (count, height, width, channels) -> planes (count * tiles, P, Q, channels).
-// left is (P, extent) and right is (Q, extent).
+// left is (P, extent) and right is (Q, extent). Images with channels_first are turned one at a
+// time, while they are in the cache.
 CAPSKIT_EXPORT int capskit_tiles_expand(const float* images, float* planes, Index count,
-                                        Index channels, const Axis* y, const float* left,
-                                        const Axis* x, const float* right) {
+                                        Index channels, Index channels_first, const Axis* y,
+                                        const float* left, const Axis* x, const float* right) {
+  const Index area = y->size * x->size;
   return status_of([&] {
     parallel_for(count, [&](Index begin, Index end) {
       Transform transform({left, y->extent, 1}, {right, x->extent, 1}, channels);
-      for (Index image = begin; image < end; ++image)
-        for_each_tile(*y, *x, channels, image, [&](const Window& pixels, const Window& tile) {
-          transform.apply<false>(images, pixels, planes, tile);
+      std::vector<float> turned(channels_first ? area * channels : 0);
+      for (Index n = begin; n < end; ++n) {
+        const float* image = images + n * area * channels;
+        if (channels_first) transpose(image, area, channels, area, turned.data(), channels);
+        for_each_tile(*y, *x, channels, n, [&](const Window& pixels, const Window& tile) {
+          transform.apply<false>(channels_first ? turned.data() : image, pixels, planes, tile);
         });
+      }
     });
   });
 }
 
 // The adjoint of capskit_tiles_expand: reads planes, writes images. Overlapping tiles add up.
 CAPSKIT_EXPORT int capskit_tiles_collapse(float* images, const float* planes, Index count,
-                                          Index channels, const Axis* y, const float* left,
-                                          const Axis* x, const float* right) {
+                                          Index channels, Index channels_first, const Axis* y,
+                                          const float* left, const Axis* x, const float* right) {
+  const Index area = y->size * x->size;
   return status_of([&] {
     parallel_for(count, [&](Index begin, Index end) {
       Transform transform({left, 1, y->extent}, {right, 1, x->extent}, channels);
-      const Index size = y->size * x->size * channels;
-      for (Index image = begin; image < end; ++image) {
-        std::fill_n(images + image * size, size, 0.f);
-        for_each_tile(*y, *x, channels, image, [&](const Window& pixels, const Window& tile) {
-          transform.apply<true>(planes, tile, images, pixels);
+      std::vector<float> turned(channels_first ? area * channels : 0);
+      for (Index n = begin; n < end; ++n) {
+        float* const image = images + n * area * channels;
+        float* const sums = channels_first ? turned.data() : image;
+        std::fill_n(sums, area * channels, 0.f);
+        for_each_tile(*y, *x, channels, n, [&](const Window& pixels, const Window& tile) {
+          transform.apply<true>(planes, tile, sums, pixels);
         });
+        if (channels_first) transpose(sums, channels, area, channels, image, area);
       }
     });
   });
