@@ -9,6 +9,7 @@ from samples import TINY_FLAGS
 
 import capskit
 from capskit.cli import commands, terminal
+from capskit.experiments.bench_cases import CASES
 from capskit.kernels import native
 from capskit.runs.loop import Progress
 
@@ -21,7 +22,9 @@ def test_help_does_not_import_pytorch():
     assert "torch" not in child.stderr
 
 
-@pytest.mark.parametrize("verb", ["train", "evaluate", "predict", "reproduce", "bench", "info"])
+@pytest.mark.parametrize(
+    "verb", [each.callback.__name__ for each in commands.app.registered_commands]
+)
 def test_each_command_is_a_function_with_the_same_options(verb):
     flags, keywords = (
         set(inspect.signature(getattr(m, verb)).parameters) for m in (commands, capskit)
@@ -113,9 +116,28 @@ def test_info_names_the_path_in_use(command):
 def test_bench_runs_both_backends(command, kernel_calls):
     status, out, _ = command("bench", "routing", "--batch-size", 32, "--repeats", 1, "--json")
     result = json.loads(out)
-    assert (status, kernel_calls.count("routing_layer_gradients")) == (0, 2)
+    # Two rounds each of the usual size, twice, and of three larger ones.
+    assert (status, kernel_calls.count("routing_layer_gradients")) == (0, 10)
     case = result["cases"]["routing"]
     assert case["speedup"] == pytest.approx(case["reference"]["ms"] / case["auto"]["ms"], rel=0.05)
+    gflops = 2 * 32 * 1152 * 160 * (8 * 8 + 20) / case["auto"]["ms"] / 1e6
+    assert case["share"] == pytest.approx(gflops / result["product_gflops"], abs=0.01, rel=0.02)
+    assert case["growth"].keys() == {"children", "parents", "batch"}
     if sys.platform == "linux":
         votes = 32 * 1152 * 10 * 16 * 4 / 1e6
         assert case["auto"]["extra_mb"] < votes < case["reference"]["extra_mb"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_benchmark_trains_infers_and_is_shown(name, monkeypatch, command):
+    monkeypatch.setattr("capskit.experiments.bench.extra_megabytes", lambda *_: 12.0)
+    monkeypatch.setattr("capskit.experiments.bench.product_gflops", lambda _: 0.5)
+    status, out, _ = command("bench", name, "--batch-size", 2, "--repeats", 1)
+    ours, reference = (line.split() for line in out.splitlines()[1:3])
+    assert (status, ours[:3], ours[5:7], reference[0]) == (
+        0,
+        [name, "2", "auto"],
+        ["1.0x", "12"],
+        "reference",
+    )
+    assert ("GFLOP/s" in out) == (name in ("routing", "em", "primary", "renderer"))

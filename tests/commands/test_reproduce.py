@@ -20,6 +20,7 @@ from capskit.nn import CapsuleLinear
 from capskit.nn.autoencoders.part_encoder import EncoderConfig
 from capskit.routing import DynamicRouting
 from capskit.runs.budget import Budget
+from capskit.runs.state import RunState
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +40,10 @@ def turntable():
     ("name", "model", "figure"),
     [
         ("capsnet-mnist", "capsnet", "99.75%"),
-        ("compact-mnist", "compact", "99.75%"),
+        ("compact-mnist", "compact", "99.83%"),
         ("matrix-mnist", "matrix-small", "99.56%"),
+        ("matrix-ablation", "matrix-small", "99.56%"),
+        ("scae-mnist", "scae", "98.70%"),
     ],
 )
 def test_a_result_stands_beside_the_published_one(name, model, figure, bars, command):
@@ -51,9 +54,34 @@ def test_a_result_stands_beside_the_published_one(name, model, figure, bars, com
     assert f"{capskit.evaluate(f'out/{model}', bars)['accuracy']:.2%}" in ours
     assert published.split()[:3] == ["published", "mnist", figure]
     assert "do not compare" in err
-    if name == "matrix-mnist":
+    if name == "matrix-ablation":
         assert f"{capskit.evaluate('out/one-iteration', bars)['accuracy']:.2%}" in control
         assert capskit.load("out/one-iteration").config.routing.iterations == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "setting", "value"),
+    [
+        ("capsnet-mnist", "capsnet", "schedule", "exponential"),
+        ("compact-mnist", "compact", "batch_size", 128),
+        ("matrix-mnist", "matrix", "batch_size", 64),
+        ("scae-mnist", "scae", "optimiser", "rmsprop"),
+    ],
+)
+def test_the_full_form_has_the_papers_settings_and_resumes_as_itself(
+    name, model, setting, value, bars, command
+):
+    line = "reproduce", name, "--data", bars, "--out", "out", "--json"
+    status, out, err = command(*line, "--full", "--quick")
+    assert (status, "which we have not run" in " ".join(err.split())) == (0, True)
+    assert getattr(RunState.read(Path("out", model)).recipe, setting) == value
+    again = json.loads(command(*line, "--resume")[1])
+    assert (again["full"], again["departures"]) == (True, json.loads(out)["departures"])
+
+
+def test_a_recipe_without_a_full_form_says_which_have_one(command):
+    status, _, err = command("reproduce", "constellations", "--full")
+    assert (status, "scae-mnist" in err) == (2, True)
 
 
 def test_entropy_is_a_share_of_that_of_uniform_couplings():

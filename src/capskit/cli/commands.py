@@ -285,8 +285,9 @@ def reproduce(
         str,
         Argument(
             metavar="NAME",
-            help="capsnet-mnist, compact-mnist, matrix-mnist, capsnet-ablation, multimnist, "
-            "affine, adversarial, viewpoints, constellations or fast-slow.",
+            help="capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, "
+            "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations or "
+            "fast-slow.",
         ),
     ],
     data: Annotated[
@@ -297,6 +298,9 @@ def reproduce(
     epochs: Epochs = None,
     minutes: Minutes = None,
     quick: Annotated[bool, Option("--quick", help="Only show that the recipe works.")] = False,
+    full: Annotated[
+        bool, Option("--full", help="The paper's full-length form, for a GPU. Not run by us.")
+    ] = False,
     seed: Seed = None,
     device: Device = "auto",
     backend: Backend = None,
@@ -313,6 +317,7 @@ def reproduce(
             epochs=epochs,
             minutes=minutes,
             quick=quick,
+            full=full,
             seed=seed,
             device=device,
             backend=backend,
@@ -328,14 +333,14 @@ def bench(
         list[str] | None,
         Argument(
             metavar="[CASE]...",
-            help="routing, primary, capsnet, compact, matrix-small, matrix, renderer or scae. "
+            help="routing, em, primary, renderer, capsnet, compact, matrix-small, matrix or scae. "
             "By default all.",
         ),
     ] = None,
-    batch_size: Annotated[int | None, Option(help="Examples in a pass. [128]")] = None,
+    batch_size: Annotated[int | None, Option(help="Examples in a pass. [by case]")] = None,
     repeats: Annotated[int, Option(help="Timed passes, of which the median counts.")] = 5,
     compiled: Annotated[
-        bool, Option("--compiled", help="Also torch.compile the reference.")
+        bool, Option("--compiled", help="Also torch.compile the reference, which takes minutes.")
     ] = False,
     device: Device = "auto",
     as_json: Json = False,

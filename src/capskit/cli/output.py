@@ -16,6 +16,7 @@ Result = Mapping[str, Any]
 
 _SHARES = ("accuracy", "segmentation_error")
 _MOST_CLASSES = 20
+_GROWN = ("children", "parents", "batch")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -73,16 +74,29 @@ def exported(result: Result) -> None:
 
 
 def benchmarks(result: Result) -> None:
-    rows = []
+    def cell(value: float | None, spelling: str) -> str:
+        return "-" if value is None else format(value, spelling)
+
+    rows, kernels = [], []
     for name, case in result["cases"].items():
-        ours = case["auto"]["ms"]
         for side in filter(case.__contains__, ("auto", "reference", "compiled")):
-            ms, memory = case[side]["ms"], case[side]["extra_mb"]
+            found = case[side]
             first = (name, str(case["batch_size"])) if side == "auto" else ("", "")
-            figures = f"{ms:,.1f}", f"{ms / ours:.1f}x", "-" if memory is None else f"{memory:,.0f}"
-            rows.append((*first, side, *figures))
-    table(("case", "batch", "backend", "ms", "as long", "extra MB"), rows)
-    print(f"Forward and backward, on {machine(result)}.")
+            times = f"{found['ms']:,.1f}", "-".join(f"{end:,.0f}" for end in found["spread"])
+            rest = cell(found["extra_mb"], ",.0f"), cell(found["inference_ms"], ".2f")
+            rows.append((*first, side, *times, f"{found['ms'] / case['auto']['ms']:.1f}x", *rest))
+        if case["share"]:
+            growth = (cell(case.get("growth", {}).get(key), ".1f") for key in _GROWN)
+            kernels.append((name, f"{case['share']:.0%}", *growth))
+    table(("case", "batch", "backend", "ms", "spread", "as long", "MB", "infer ms"), rows)
+    print(f"Forward and backward, and inference on one example, on {machine(result)}.")
+    if kernels:
+        print()
+        table(("kernel", "share", *(f"10x {key}" for key in _GROWN)), kernels)
+        print(
+            f"The share of {result['product_gflops']:,.0f} GFLOP/s, the speed of matrix products "
+            "here; and how many times as long ten times the work takes."
+        )
 
 
 def installation(result: Result) -> None:

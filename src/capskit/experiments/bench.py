@@ -1,23 +1,26 @@
 """Timing the kernels beside their references, on this machine."""
 
 import logging
-import statistics
-import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
-from capskit.core.errors import unknown_name
+from capskit.core.errors import CapskitError, unknown_name
 from capskit.core.settings import require_counts
-from capskit.experiments.bench_cases import CASES, Pass
+from capskit.experiments.bench_cases import CASES, Case
 from capskit.experiments.info import machine
-from capskit.experiments.peak_memory import extra_megabytes
+from capskit.experiments.peak_memory import extra_gpu_megabytes, extra_megabytes
+from capskit.experiments.timing import in_turns, product_gflops
 from capskit.kernels.dispatch import backend
 from capskit.runs.devices import choose_device
 
 log = logging.getLogger(__name__)
 
-_MATRIX_BATCH = 8  # on the CPU, where the reference needs gigabytes for more
+_GPU_BATCH, _GROWTH = 128, 10
+_INFERENCES = 5  # for each timed pass, as they are short
 
 
 def bench(
@@ -29,47 +32,71 @@ def bench(
 ) -> dict[str, Any]:
     """Times a forward and backward pass of each case, or of all, on both backends.
 
-    With `compiled`, torch.compile of the reference takes part too. The sides take turns, so that a
-    busy machine slows all. Each gets the median time and the extra peak memory. The batch is by
-    default 128, but 8 for matrix capsules on the CPU.
+    With `compiled`, torch.compile of the reference takes part too. Each gets its median `ms` and
+    their `spread`, its `extra_mb` of peak memory, and the `inference_ms` of one example. A kernel
+    also gets its `share` of `product_gflops`, and a routing its `growth`: how many times as long it
+    takes with ten times the children, the parents or the batch.
     """
-    require_counts(batch_size=128 if batch_size is None else batch_size, repeats=repeats)
+    require_counts(batch_size=1 if batch_size is None else batch_size, repeats=repeats)
     for name in cases:
         if name not in CASES:
             raise unknown_name("benchmark", name, CASES)
     results, where = {}, choose_device(device)
+    speed = product_gflops(where)
     for name in cases or CASES:
         log.info("Measuring %s.", name)
-        batch = batch_size or (_MATRIX_BATCH if "matrix" in name and where.type == "cpu" else 128)
-        with torch.random.fork_rng(devices=[where] if where.type == "cuda" else []), where:
-            run = CASES[name](batch)
-        sides = {"auto": run, "reference": run}
-        if compiled:
-            sides["compiled"] = run._replace(loss=torch.compile(run.loss))
-        rounds = [
-            [_milliseconds(*each, where) for each in sides.items()] for _ in range(1 + repeats)
-        ]
-        medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-        results[name] = {"batch_size": batch, "speedup": round(medians[1] / medians[0], 2)} | {
-            side: {"ms": round(median, 2), "extra_mb": _megabytes(side, each, name, batch, where)}
-            for (side, each), median in zip(sides.items(), medians, strict=True)
+        batch = batch_size or (CASES[name].batch if where.type == "cpu" else _GPU_BATCH)
+        with torch.random.fork_rng([where] if where.type == "cuda" else []):
+            try:
+                results[name] = _compare(name, batch, repeats, compiled, where, speed)
+            except TorchDynamoException as error:
+                reason = " ".join(str(error).split())[:200]
+                raise CapskitError(f"Leave out --compiled: it fails here. ({reason})") from error
+            if CASES[name].grows:
+                results[name]["growth"] = _growth(CASES[name], batch, repeats, where)
+    return {**machine(where), "product_gflops": round(speed, 1), "cases": results}
+
+
+def _compare(
+    name: str, batch: int, repeats: int, compiled: bool, device: torch.device, speed: float
+) -> dict[str, Any]:
+    with device:
+        run, single = CASES[name].build(batch), CASES[name].build(1)
+    runs = {side: partial(_on, side, run) for side in ("auto", "reference")}
+    infer = {side: partial(_on, side, single.infer) for side in runs}
+    if compiled:
+        runs["compiled"] = partial(_on, "reference", run._replace(loss=torch.compile(run.loss)))
+    timings = in_turns(runs, repeats, device)
+    with torch.inference_mode():
+        inferences = in_turns(infer, _INFERENCES * repeats, device)
+    ours = timings["auto"].median
+    result: dict[str, Any] = {
+        "batch_size": batch,
+        "speedup": round(timings["reference"].median / ours, 2),
+        "share": round(2e-6 * run.multiplications / ours / speed, 3) or None,
+    }
+    for side, (median, *spread) in timings.items():
+        memory = extra_gpu_megabytes(runs[side], device) if device.type == "cuda" else None
+        if device.type == "cpu" and side != "compiled":
+            memory = extra_megabytes(name, batch, side)
+        result[side] = {
+            "ms": round(median, 2),
+            "spread": [round(each, 2) for each in spread],
+            "extra_mb": memory,
+            "inference_ms": round(inferences[side].median, 3) if side in inferences else None,
         }
-    return {**machine(where), "cases": results}
+    return result
 
 
-def _milliseconds(side: str, run: Pass, device: torch.device) -> float:
-    with backend("auto" if side == "auto" else "reference"):
-        start = time.perf_counter()
+def _growth(case: Case, batch: int, repeats: int, device: torch.device) -> dict[str, float]:
+    usual = {"batch": batch, "children": 1, "parents": 1}
+    sizes = {"usual": usual} | {key: usual | {key: _GROWTH * usual[key]} for key in usual}
+    with device:
+        runs = {key: partial(_on, "auto", case.build(**each)) for key, each in sizes.items()}
+    timings = in_turns(runs, repeats, device)
+    return {key: round(timings[key].median / timings["usual"].median, 1) for key in usual}
+
+
+def _on(backend_name: str, run: Callable[[], object]) -> None:
+    with backend(backend_name):
         run()
-        torch.get_device_module(device).synchronize()
-        return 1000 * (time.perf_counter() - start)
-
-
-def _megabytes(side: str, run: Pass, case: str, batch: int, device: torch.device) -> float | None:
-    if device.type != "cuda":
-        on_cpu = device.type == "cpu" and side != "compiled"
-        return extra_megabytes(case, batch, side) if on_cpu else None
-    torch.cuda.reset_peak_memory_stats(device)
-    before = torch.cuda.memory_allocated(device)
-    _milliseconds(side, run, device)
-    return round((torch.cuda.max_memory_allocated(device) - before) / 1e6, 1)

@@ -9,16 +9,20 @@ from torch import Tensor, nn
 
 from capskit.core import settings
 from capskit.core.task import Batch
+from capskit.kernels.convolution import plan
 from capskit.kernels.rendering.reference import Background
 from capskit.models.registry import create_model
-from capskit.nn import CapsuleLinear, PrimaryCapsules
+from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryCapsules
 from capskit.nn.autoencoders import rendering
 from capskit.nn.autoencoders.affine import to_pose
+from capskit.routing import EMRouting
 
 
 class Pass(NamedTuple):
     loss: Callable[[], Tensor]
     backward: Callable[[Tensor], object]
+    infer: Callable[[], object]
+    multiplications: float = 0  # of a kernel: those that it does in a pass, not the definition's
 
     def __call__(self) -> None:
         self.backward(self.loss())
@@ -28,30 +32,48 @@ def _gradients(wanted: list[Tensor]) -> Callable[[Tensor], object]:
     return lambda loss: torch.autograd.grad(loss, wanted)
 
 
-def _layer_pass(layer: nn.Module, inputs: Tensor) -> Pass:
-    wanted = [inputs.requires_grad_(), *layer.parameters()]
-    return Pass(lambda: layer(inputs).activation.sum(), _gradients(wanted))
+def _layer_pass(layer: nn.Module, inputs: Tensor, multiplications: float) -> Pass:
+    backward = _gradients([inputs.requires_grad_(), *layer.parameters()])
+    infer = partial(layer, inputs)
+    return Pass(lambda: infer().activation.sum(), backward, infer, multiplications)
 
 
-def _routing(batch: int) -> Pass:
-    return _layer_pass(CapsuleLinear(1152, 8, 10, 16), torch.randn(batch, 1152, 8).mul_(0.2))
+def _routing(batch: int, children: int = 1, parents: int = 1) -> Pass:
+    """The class layer of `capsnet`, with so many times its children and its parents."""
+    layer = CapsuleLinear(1152 * children, 8, 10 * parents, 16)
+    # Each weight serves six formings of the votes and two gradients; each vote 20 dots and sums.
+    count = batch * layer.weight.numel() * (8 + 20 / 8)
+    return _layer_pass(layer, torch.randn(batch, 1152 * children, 8).mul_(0.2), count)
+
+
+def _em(batch: int, children: int = 1, parents: int = 1) -> Pass:
+    """The first routed layer of `matrix-small`, likewise."""
+    types = 8 * children, 16, 16 * parents, 16
+    layer = CapsuleConv2d(*types, 3, 2, routing=EMRouting(), transform="matrix")
+    # For each entry of a vote, a step takes 8 forward and 21 backward; the first takes 7 fewer.
+    count = batch * 6 * 6 * layer.weight.numel() * (3 * 29 - 7)
+    return _layer_pass(layer, torch.randn(batch, 14, 14, types[0], 16), count)
 
 
 def _primary(batch: int) -> Pass:
+    """The primary layer of `capsnet`."""
     features = torch.rand(batch, 20, 20, 256).permute(0, 3, 1, 2)
-    return _layer_pass(PrimaryCapsules(256, 32, 8, kernel_size=9, stride=2), features)
+    tiled = features.is_cpu and plan.choose_tiles(batch, (256, 256), (6, 6), (9, 9), (2, 2))
+    per_axis = plan.plane_count(9, 2, 6) if tiled else 9 * 6
+    layer = PrimaryCapsules(256, 32, 8, kernel_size=9, stride=2)
+    return _layer_pass(layer, features, 3 * batch * (256 * per_axis) ** 2)
 
 
 def _renderer(batch: int) -> Pass:
     """The paper's 40 parts on 40x40, at about the half size at which they start."""
-    templates, raw = torch.rand(40, 2, 11, 11), 0.1 * torch.randn(batch, 40, 6)
-    scene = rendering.scene_of(
-        templates, to_pose(raw), torch.rand(batch, 40), torch.rand(batch, 40, 1)
-    )
+    templates, pose = torch.rand(40, 2, 11, 11), to_pose(0.1 * torch.randn(batch, 40, 6))
+    scene = rendering.scene_of(templates, pose, torch.rand(batch, 40), torch.rand(batch, 40, 1))
     background, images = Background(torch.rand(1), torch.rand(())), torch.rand(batch, 1, 40, 40)
-    wanted = [each.requires_grad_() for each in (*scene, *background)]
-    given = scene, background, images, 1.0
-    return Pass(lambda: rendering.log_likelihood(*given, "everywhere").sum(), _gradients(wanted))
+    backward = _gradients([each.requires_grad_() for each in (*scene, *background)])
+    infer = partial(rendering.log_likelihood, scene, background, images, 1.0, "everywhere")
+    covered = 40 * 40 * float((pose[..., 0] * pose[..., 4] - pose[..., 1] * pose[..., 3]).sum())
+    # Sampling a pixel takes 8, twice over, and its gradients 20. Exponentials are not counted.
+    return Pass(lambda: infer().sum(), backward, infer, 36 * covered)
 
 
 def _scae_step(batch: int) -> Pass:
@@ -65,23 +87,30 @@ def _scae_step(batch: int) -> Pass:
         loss.backward()
         optimiser.step()
 
-    return Pass(lambda: stage.loss(images), step)
+    return Pass(lambda: stage.loss(images), step, lambda: model.eval().encode(images.x))
 
 
 def _model(name: str, batch: int) -> Pass:
     model = create_model(name, input_shape=(1, 28, 28), num_classes=10)
     images, labels = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,))
-    return Pass(lambda: model(images, target=labels).loss, _gradients([*model.parameters()]))
+    backward = _gradients([*model.parameters()])
+    return Pass(lambda: model(images, labels).loss, backward, lambda: model.eval().encode(images))
 
 
-# By name: what builds the pass for a batch size. The first two are layers of `capsnet`.
-CASES: dict[str, Callable[[int], Pass]] = {
-    "routing": _routing,
-    "primary": _primary,
-    "capsnet": partial(_model, "capsnet"),
-    "compact": partial(_model, "compact"),
-    "matrix-small": partial(_model, "matrix-small"),
-    "matrix": partial(_model, "matrix"),
-    "renderer": _renderer,
-    "scae": _scae_step,
+class Case(NamedTuple):
+    build: Callable[..., Pass]  # from a batch size
+    batch: int = 128  # on the CPU, where the references of EM routing need gigabytes
+    grows: bool = False  # whether `build` also takes factors on the children and the parents
+
+
+CASES = {
+    "routing": Case(_routing, grows=True),
+    "em": Case(_em, 32, grows=True),
+    "primary": Case(_primary),
+    "renderer": Case(_renderer),
+    "capsnet": Case(partial(_model, "capsnet")),
+    "compact": Case(partial(_model, "compact")),
+    "matrix-small": Case(partial(_model, "matrix-small"), 32),
+    "matrix": Case(partial(_model, "matrix"), 8),
+    "scae": Case(_scae_step),
 }

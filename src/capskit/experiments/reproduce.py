@@ -21,7 +21,7 @@ from capskit.experiments import (
 )
 from capskit.experiments.info import machine
 from capskit.experiments.plan import Plan, claim
-from capskit.experiments.trial import Trial
+from capskit.experiments.trial import Experiment, Trial
 from capskit.kernels import dispatch
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
@@ -35,7 +35,9 @@ EXPERIMENTS = {
     "capsnet-mnist": mnist.CAPSNET,
     "compact-mnist": mnist.COMPACT,
     "matrix-mnist": mnist.MATRIX,
+    "scae-mnist": mnist.SCAE,
     "capsnet-ablation": ablation.ABLATION,
+    "matrix-ablation": mnist.MATRIX_ABLATION,
     "multimnist": multimnist.MULTIMNIST,
     "affine": affine.AFFINE,
     "adversarial": adversarial.ADVERSARIAL,
@@ -54,6 +56,7 @@ def reproduce(
     epochs: int | None = None,
     minutes: float | None = None,
     quick: bool = False,
+    full: bool = False,
     seed: int | None = None,
     device: str = "auto",
     backend: str | None = None,
@@ -64,22 +67,28 @@ def reproduce(
 
     `data` replaces the recipe's data, and `epochs` or `minutes` the budget of each of its runs.
     They get a folder each in `out`. `test` gives "affine" the real affNIST. `quick` only shows that
-    a recipe works: tiny models get one epoch on a few hundred examples.
+    a recipe works: tiny models get one epoch on a few hundred examples. `full` takes the paper's
+    own settings and length, which need a GPU and which we have not run.
     """
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
-    experiment, options = EXPERIMENTS[name], {"seed": checked_seed(seed), "quick": quick or None}
-    if test is not None and not experiment.takes_test:
+    if test is not None and not EXPERIMENTS[name].takes_test:
         raise CapskitError(f"{name} takes no --test; it scores the test split of its --data.")
-    asked = Plan(name, Budget.of(epochs, minutes), options)
-    default = Plan(
-        name, Budget(epochs=1) if quick else experiment.budget, {"seed": 0, "quick": False}
-    )
+    if full and not EXPERIMENTS[name].full:
+        having = ", ".join(key for key, each in EXPERIMENTS.items() if each.full)
+        raise CapskitError(f"--full is for {having}. Give {name} more --epochs or --minutes.")
+    options = {"seed": checked_seed(seed), "quick": quick or None, "full": full or None}
+    asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
+    usual = Budget(epochs=1) if quick else experiment.budget
+    default = Plan(name, usual, {"seed": 0, "quick": False, "full": False})
     source, started = experiment.data if data is None else data, time.monotonic()
     splits = read_training_data(source)
     given = None if test is None else split_to_score(read_data(test))[1]
     with claim(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
+        experiment = _form(name, full := plan.options["full"])
+        if full:
+            log.warning("This is the full-length form, which we have not run. It needs a GPU.")
         if quick:
             log.warning("This is the quick form, whose figures mean nothing.")
             splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
@@ -91,9 +100,14 @@ def reproduce(
         "data": str(source),
         "budget": str(budget),
         "quick": quick,
+        "full": full,
         **result,
         "seconds": round(time.monotonic() - started, 1),
         "published": {"data": experiment.data, **experiment.published},
         "departures": experiment.departures,
         "machine": machine(choose_device(device)),
     }
+
+
+def _form(name: str, full: bool) -> Experiment:
+    return (full and EXPERIMENTS[name].full) or EXPERIMENTS[name]

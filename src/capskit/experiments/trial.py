@@ -26,6 +26,8 @@ _QUICK: dict[str, dict[str, object]] = {
     "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
     "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": (3,)},
     "paper-cnn": {"channels": (4,), "hidden": (16,)},
+    "matrix": {"channels": 4, "primary_types": 2, "conv_types": (3,)},
+    "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
     "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
 }
 
@@ -100,3 +102,4 @@ class Experiment:
     published: Mapping[str, Any]
     departures: str
     takes_test: bool = False
+    full: "Experiment | None" = None  # at the length of the paper
