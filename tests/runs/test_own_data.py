@@ -22,7 +22,7 @@ from samples import (
 
 import capskit
 from capskit import CapskitError
-from capskit.models import pretrained
+from capskit.models import backbone
 from capskit.runs import memory
 from capskit.runs.state import RunState
 from capskit.runs.thresholds import best_thresholds
@@ -229,5 +229,5 @@ def test_a_backbone_run_resumes_and_its_mistakes_are_named(bars):
 @pytest.mark.parametrize(("seconds", "side"), [(np.inf, 224), (2, 128), (1e-9, 32)])
 def test_the_backbone_gets_the_largest_images_that_fit_the_budget(seconds, side, monkeypatch):
     clock = iter(range(0, 100, 8))  # a second for each image of 96x96
-    monkeypatch.setattr(pretrained, "perf_counter", lambda: next(clock))
-    assert pretrained._largest_side(lambda images, side: None, seconds) == side
+    monkeypatch.setattr(backbone, "perf_counter", lambda: next(clock))
+    assert backbone.largest_side_within(lambda images, side: None, seconds) == side

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 import capskit
-from capskit.cli import comparisons, output, reproductions
+from capskit.cli import benchmarks, comparisons, output, predictions, reproductions
 from capskit.cli.options import (
     Backend,
     Data,
@@ -164,7 +164,7 @@ def predict(
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
     from capskit.data.reading import Reading
-    from capskit.runs.predict import predictions
+    from capskit.runs.predict import stream
 
     reading = Reading(
         label_column=label_column,
@@ -173,11 +173,11 @@ def predict(
         header=header,
         skip_bad=skip_bad,
     )
-    results = predictions(
+    results = stream(
         run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
     )
     with capskit.backend(backend):
-        output.predictions(results, as_json)
+        predictions.show(results, as_json)
 
 
 @app.command()
@@ -349,7 +349,7 @@ def bench(
     result = capskit.bench(
         *(cases or []), batch_size=batch_size, repeats=repeats, compiled=compiled, device=device
     )
-    output.show(result, as_json, output.benchmarks)
+    output.show(result, as_json, benchmarks.show)
 
 
 @app.command()

@@ -1,9 +1,6 @@
 """Results, on standard output."""
 
-import csv
 import json
-import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,8 +13,6 @@ Result = Mapping[str, Any]
 
 _SHARES = ("accuracy", "segmentation_error")
 _MOST_CLASSES = 20
-_GROWN = ("children", "parents", "batch")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def show(result: Result, as_json: bool, as_text: Callable[[Result], None]) -> None:
@@ -73,32 +68,6 @@ def exported(result: Result) -> None:
     )
 
 
-def benchmarks(result: Result) -> None:
-    def cell(value: float | None, spelling: str) -> str:
-        return "-" if value is None else format(value, spelling)
-
-    rows, kernels = [], []
-    for name, case in result["cases"].items():
-        for side in filter(case.__contains__, ("auto", "reference", "compiled")):
-            found = case[side]
-            first = (name, str(case["batch_size"])) if side == "auto" else ("", "")
-            times = f"{found['ms']:,.1f}", "-".join(f"{end:,.0f}" for end in found["spread"])
-            rest = cell(found["extra_mb"], ",.0f"), cell(found["inference_ms"], ".2f")
-            rows.append((*first, side, *times, f"{found['ms'] / case['auto']['ms']:.1f}x", *rest))
-        if case["share"]:
-            growth = (cell(case.get("growth", {}).get(key), ".1f") for key in _GROWN)
-            kernels.append((name, f"{case['share']:.0%}", *growth))
-    table(("case", "batch", "backend", "ms", "spread", "as long", "MB", "infer ms"), rows)
-    print(f"Forward and backward, and inference on one example, on {machine(result)}.")
-    if kernels:
-        print()
-        table(("kernel", "share", *(f"10x {key}" for key in _GROWN)), kernels)
-        print(
-            f"The share of {result['product_gflops']:,.0f} GFLOP/s, the speed of matrix products "
-            "here; and how many times as long ten times the work takes."
-        )
-
-
 def installation(result: Result) -> None:
     for key, value in result.items():
         if key != "models":
@@ -109,43 +78,6 @@ def installation(result: Result) -> None:
     for name, settings in result["models"].items():
         pairs = " ".join(f"{key}={_setting(value)}" for key, value in settings.items())
         Console(markup=False, highlight=False).print(f"\n{name}: {pairs}")
-
-
-def predictions(results: Iterable[Result], as_json: bool) -> None:
-    """JSON Lines, or CSV with a column for each score and each pose entry."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for index, result in enumerate(results):
-        if as_json:
-            print(json.dumps(result))
-            continue
-        numbers = {f"score_{label}": value for label, value in result["scores"].items()}
-        for name, pose in result.get("poses", {}).items():
-            numbers |= {f"pose_{name}_{entry}": value for entry, value in enumerate(pose)}
-        for at, part in enumerate(result.get("parts", [])):
-            numbers[f"part_{at}_presence"] = part["presence"]
-            numbers |= {
-                f"part_{at}_pose_{entry}": value for entry, value in enumerate(part["pose"])
-            }
-            numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
-        if index == 0:
-            writer.writerow(map(_cell, ["input", "label", *numbers]))
-        label = result["label"] or ""
-        texts = _cell(result["input"]), _cell(label if isinstance(label, str) else "|".join(label))
-        writer.writerow(
-            [
-                *texts,
-                *(
-                    value if isinstance(value, int) else f"{value:.6f}"
-                    for value in numbers.values()
-                ),
-            ]
-        )
-
-
-def _cell(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return printable(f"'{text}" if is_formula else text)
 
 
 def _setting(value: object) -> str:

@@ -99,11 +99,9 @@ def read_alike(tree: Tree, names: dict[str, str], reading: Reading) -> Splits:
 
 class Table:
     def __init__(self, tree: Tree, name: str, reading: Reading) -> None:
-        self.tree, self.reading, self.sheet = (
-            tree,
-            reading,
-            Sheet(tree, name, reading.encoding, reading.table.encoding),
-        )
+        self.tree = tree
+        self.reading = reading
+        self.sheet = Sheet(tree, name, reading.encoding, reading.table.encoding)
         self.columns = find_columns(self.sheet, reading)
 
     def rows(self) -> Iterator[Row]:
@@ -217,10 +215,8 @@ class Table:
                     f"several files are called {cell!r}" if found else f"there is no {cell[:200]!r}"
                 )
                 self.refuse(Row(line, []), reason)
-        examples, lines = (
-            image_files.read_files(self.tree, [*names.values()], self.reading),
-            [*names],
-        )
+        examples = image_files.read_files(self.tree, [*names.values()], self.reading)
+        lines = [*names]
         assert examples.rows is not None
         return [lines[row] for row in examples.rows.tolist()], examples
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -65,7 +66,7 @@ def _compare(
     runs = {side: partial(_on, side, run) for side in ("auto", "reference")}
     infer = {side: partial(_on, side, single.infer) for side in runs}
     if compiled:
-        runs["compiled"] = partial(_on, "reference", run._replace(loss=torch.compile(run.loss)))
+        runs["compiled"] = partial(_on, "reference", replace(run, loss=torch.compile(run.loss)))
     timings = in_turns(runs, repeats, device)
     with torch.inference_mode():
         inferences = in_turns(infer, _INFERENCES * repeats, device)

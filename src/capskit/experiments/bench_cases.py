@@ -1,6 +1,7 @@
 """What `bench` measures: one forward and backward pass, in float32."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from capskit.nn.autoencoders.affine import to_pose
 from capskit.routing import EMRouting
 
 
-class Pass(NamedTuple):
+@dataclass(frozen=True)
+class Pass:
     loss: Callable[[], Tensor]
     backward: Callable[[Tensor], object]
     infer: Callable[[], object]

@@ -12,10 +12,8 @@ from capskit.runs.metrics import segmentation_accuracy
 
 
 def _run(trial: Trial) -> dict[str, Any]:
-    result, scenes = (
-        trial.train("constellation", "constellation", {}),
-        split_to_score(trial.splits)[1],
-    )
+    result = trial.train("constellation", "constellation", {})
+    scenes = split_to_score(trial.splits)[1]
     accuracy = segmentation_accuracy(by_nearness(scenes), scenes.labels)
     return {**result, "control": {"name": "nearest points", "accuracy": accuracy}}
 

@@ -8,7 +8,7 @@ from capskit.core.errors import CapskitError
 from capskit.models import registry
 from capskit.routing import AttentionRouting, EMRouting, KMeansRouting
 from capskit.routing import registry as routings
-from capskit.runs.start import apply_settings
+from capskit.runs.request import apply_settings
 
 _SAME_STEM = ("compact", "sequence")
 # These differ from UniformRouting in more than their couplings.
@@ -33,11 +33,9 @@ def contestants(
 
     Each gets those of `options` that it has.
     """
-    kind, typed, options = (
-        registry.model_named(model),
-        options,
-        registry.with_preset(model, options),
-    )
+    kind = registry.model_named(model)
+    typed = options
+    options = registry.with_preset(model, options)
     if not hasattr(kind.default_config, "routing") or model == "pretrained":
         raise CapskitError(
             f"compare needs a capsule classifier, which {model} is not: compact, capsnet, matrix, "

@@ -5,7 +5,7 @@ from capskit.data.examples import Splits
 from capskit.data.order import hold_out
 from capskit.experiments.trial import Trial
 from capskit.models.cnn import Cnn
-from capskit.runs.start import training_and_validation, usable_splits
+from capskit.runs.splits import training_and_validation, usable_splits
 
 _TEST_SHARE, _MOST_TESTS = 0.2, 10_000
 _DIGIT_SIDE = 28

@@ -31,10 +31,8 @@ _INKS = torch.tensor([[1, 0.25, 0.15], [0, 0.75, 0.85]])  # they add up to white
 
 def overlaid(singles: Examples, shifts: Augmentation, seed: int) -> Examples:
     """A fixed set: each image once, under another of a different class, each shifted on its own."""
-    moved, generator = (
-        distortions.moved(order.shuffled(singles, seed), shifts, seed),
-        torch.Generator(),
-    )
+    moved = distortions.moved(order.shuffled(singles, seed), shifts, seed)
+    generator = torch.Generator()
     generator.manual_seed(seed)
     pools = torch.arange(len(moved)).tensor_split(max(1, len(moved) // _POOL))
     pairs = [pairs_within(moved.batch(each), generator) for each in pools]

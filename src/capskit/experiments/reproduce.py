@@ -26,7 +26,7 @@ from capskit.kernels import dispatch
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.loop import Progress
-from capskit.runs.start import checked_seed
+from capskit.runs.request import checked_seed
 
 log = logging.getLogger(__name__)
 

@@ -31,10 +31,8 @@ def robustness(checkpoint: Checkpoint, admitted: Examples) -> dict[str, float]:
         copies["scaled"] = distortions.stretched(examples, SCALE)
     copies["shuffled"] = distortions.scrambled(examples, 0)
     scored = {name: score(checkpoint.model, each) for name, each in copies.items()}
-    whole, shuffled = (
-        _true_score(score(checkpoint.model, examples)),
-        _true_score(scored["shuffled"]),
-    )
+    whole = _true_score(score(checkpoint.model, examples))
+    shuffled = _true_score(scored["shuffled"])
     accuracies = {name: each.accuracy for name, each in scored.items()}
     return {**accuracies, "score_fall": 1 - shuffled / whole if whole else 0.0}
 

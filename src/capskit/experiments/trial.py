@@ -14,7 +14,7 @@ from capskit.runs.devices import choose_device
 from capskit.runs.evaluate import admit
 from capskit.runs.loop import Progress
 from capskit.runs.scoring import Scored, score
-from capskit.runs.start import training_and_validation
+from capskit.runs.splits import training_and_validation
 from capskit.runs.state import RunState
 from capskit.runs.train import train
 

@@ -45,7 +45,7 @@ class Evidence:
         if whole and (self.folder / folder.METRICS).is_file():
             self.records = folder.read_metrics(self.folder)
         with contextlib.suppress(CapskitError):
-            if whole and not RunState.read(self.folder).position.finished:
+            if whole and not RunState.outline(self.folder).position.finished:
                 self.notes.append("This run is unfinished: add --resume to its command to go on.")
         if data is not None:
             splits = read_data(data, checkpoint.reading(reading or Reading()))

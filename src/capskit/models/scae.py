@@ -99,11 +99,9 @@ class Scae(Model):
 
     def __init__(self, config: ScaeConfig, task: Task) -> None:
         super().__init__(config, task)
-        part, objects, channels = (
-            config.part,
-            config.decoder.objects or len(task.classes),
-            task.input_shape[0],
-        )
+        part = config.part
+        objects = config.decoder.objects or len(task.classes)
+        channels = task.input_shape[0]
         height, width = (side + 2 * config.margin for side in self.working_size)
         self.parts = PartAutoencoder(part, (channels, height, width))
         token, code = 7 + part.special_features, config.transformer.code_width

@@ -34,10 +34,8 @@ class Feeder:
             for indices in torch.arange(count).split(scoring_batch(self.model)):
                 features(indices)
         examples = self.training if features else self._near_the_model()
-        home, (first, done) = (
-            examples.labels.device,
-            divmod(self.state.position.step, self.steps_per_epoch),
-        )
+        home = examples.labels.device
+        first, done = divmod(self.state.position.step, self.steps_per_epoch)
         for epoch in itertools.count(first):
             width = augment.draws_for(recipe.augmentation)
             draws = order.epoch_draws(count, width, self.state.seed, epoch).to(home)

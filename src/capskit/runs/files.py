@@ -63,20 +63,35 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
     return value
 
 
+def read_header(path: Path, kind: str) -> dict[str, Any]:
+    with _opened(path, kind) as (_, header):
+        return header
+
+
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, on the CPU, and the header."""
-    way_out = "Copy it again" + (
-        ", or start from the model with --init." if kind == "resume" else "."
-    )
+    with _opened(path, kind) as (file, header):
+        # Copies, so that nothing stays mapped to a file that may be replaced.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if header.get("crc32") != _checksum(tensors):
+        raise CapskitError(
+            f"{path} is damaged: its tensors do not match its checksum. {_way_out(kind)}"
+        )
+    return tensors, header
+
+
+@contextlib.contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            text, names = (file.metadata() or {}).get(_KEY), file.keys()
-            # Copies, so that nothing stays mapped to a file that may be replaced.
-            tensors = {name: file.get_tensor(name).clone() for name in names} if text else {}
+            yield file, _checked_header(path, kind, (file.metadata() or {}).get(_KEY))
     except safetensors.SafetensorError as error:
         raise CapskitError(
-            f"{path} is truncated, damaged or no safetensors file ({error}). {way_out}"
+            f"{path} is truncated, damaged or no safetensors file ({error}). {_way_out(kind)}"
         ) from error
+
+
+def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
     if text is None:
         raise CapskitError(f"{path} was not written by capskit: it describes no model.")
     with understanding(path):
@@ -89,9 +104,11 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         )
     if found != kind:
         raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
-    if header.get("crc32") != _checksum(tensors):
-        raise CapskitError(f"{path} is damaged: its tensors do not match its checksum. {way_out}")
-    return tensors, header
+    return header
+
+
+def _way_out(kind: str) -> str:
+    return "Copy it again" + (", or start from the model with --init." if kind == "resume" else ".")
 
 
 @contextlib.contextmanager

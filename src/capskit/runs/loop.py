@@ -21,10 +21,9 @@ from capskit.models.base import Stage
 from capskit.runs import folder, processes
 from capskit.runs.feeding import Feeder
 from capskit.runs.interrupts import deferred_interrupts
-from capskit.runs.sample import Sample
-from capskit.runs.scoring import Scored, Shortcut, score
+from capskit.runs.judge import Judge
+from capskit.runs.scoring import Shortcut, score
 from capskit.runs.state import RunState
-from capskit.runs.thresholds import best_thresholds
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ class Loop:
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.unread: list[Tensor] = []  # losses that are still on the device
-        self.loss, self.warned_of_chance = math.nan, False
+        self.loss, self.judge = math.nan, Judge(state, validation, run)
         self.shortcut: Shortcut | None = None
         self.momenta = {
             module: module.momentum
@@ -105,7 +104,7 @@ class Loop:
         if self.model.fit_examples:
             self.model.finish(self.feeder.plain_batches(self.model.fit_examples))
         if self.model.learns != "classes":
-            self.keep_validation(
+            self.judge.keep_sample(
                 score(self.model, self.validation.take(slice(self.at.validation_size)))
             )
         self.state.checkpoint.write(self.run / folder.MODEL)
@@ -118,10 +117,8 @@ class Loop:
         at, optimiser = self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
-        batches, self.shortcut = (
-            self.feeder.batches(stage),
-            self.feeder.shortcut(stage, self.validation),
-        )
+        batches = self.feeder.batches(stage)
+        self.shortcut = self.feeder.shortcut(stage, self.validation)
         loss_of = processes.averaging(self.model, stage.loss)
         narrow = self.state.recipe.precision == "bf16"
         while True:
@@ -231,47 +228,8 @@ class Loop:
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
-        if self.model.task.several and not self.model.task.answers:
-            self.model.thresholds.copy_(best_thresholds(scored.scores, scored.labels))
-            scored = scored._replace(guesses=self.model.decide(scored.scores))
-        accuracy = scored.accuracy if self.model.learns == "classes" else None
-        measures = {name: float(each.double().mean()) for name, each in scored.measures.items()}
-        self.record(
-            "validation",
-            accuracy=accuracy,
-            loss=scored.loss,
-            examples=len(scored.labels),
-            **measures,
-        )
-        if accuracy is None:  # with no labels to choose by, the last weights count
-            self.keep_validation(scored)
-            return True
-        balanced = self.state.recipe.balance and not self.model.task.several
-        accuracy = scored.balanced_accuracy if balanced else accuracy
-        # Of equals, the later has trained for longer.
-        if accuracy >= at.best_accuracy or self.state.recipe.keep == "last":
-            at.best_accuracy = accuracy
-            self.state.best = {name: t.clone() for name, t in self.model.state_dict().items()}
-            self.keep_validation(scored)
-        self.warn_if_at_chance(scored, balanced)
+        self.record("validation", **self.judge.consider(scored, self.spent(0)))
         return True
-
-    def keep_validation(self, scored: Scored) -> None:
-        Sample.of(self.model, scored, self.validation).write(self.run / folder.VALIDATION)
-
-    def warn_if_at_chance(self, scored: Scored, balanced: bool) -> None:
-        count, sizes = len(scored.labels), scored.labels.unique(return_counts=True, dim=0)[1]
-        chance = 1 / len(sizes) if balanced else int(sizes.max()) / count
-        noise = 2 * math.sqrt(chance * (1 - chance) / count)
-        stuck = self.spent(0) >= 0.3 and self.at.best_accuracy <= chance + noise < 1
-        if stuck and not self.warned_of_chance:
-            self.warned_of_chance = True
-            log.warning(
-                "Validation accuracy is %.1f%%, which on %d examples may be chance (always "
-                "giving the commonest answer scores %.1f%%). Check the labels, train for longer, "
-                "or try another --lr.",
-                *(100 * self.at.best_accuracy, count, 100 * chance),
-            )
 
     def require_finite(self, finite: bool, subject: str, step: int | None = None) -> None:
         if not finite:

@@ -34,7 +34,7 @@ def assess(model: Model, examples: Examples, split: str, others: Examples | None
                 "linear_probe_accuracy": _probe(scored, probed),
             }
         metrics["clusters_used"] = len(clusters.unique())
-    metrics |= {name: float(values.double().mean()) for name, values in scored.measures.items()}
+    metrics |= scored.mean_measures
     metrics["loss"] = scored.loss
     return {"split": split, "accuracy": accuracy, "examples": len(examples), "metrics": metrics}
 

@@ -52,12 +52,10 @@ def predict(
         skip_bad=skip_bad,
     )
     with dispatch.backend(backend):
-        return list(
-            predictions(run, inputs, text, reading, poses=poses, parts=parts, device=device)
-        )
+        return list(stream(run, inputs, text, reading, poses=poses, parts=parts, device=device))
 
 
-def predictions(
+def stream(
     run: Source,
     inputs: Iterable[Data],
     text: str | Iterable[str],

@@ -1,14 +1,16 @@
-"""From the options of `train` to a model's name, its settings, and how to read the data."""
+"""From the options of `train` to a model's name, its settings, its seed, and how to read data."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from capskit.core import settings
 from capskit.core.errors import CapskitError
 from capskit.data.reading import Reading, parse_size
 from capskit.data.sources import Data, Source
 from capskit.models import registry
+from capskit.models.recipe import Recipe
 from capskit.runs import folder
 from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.state import RunState
@@ -64,8 +66,7 @@ def reading(
     """What was asked, over how a resumed run read its data, or what a parent needs."""
     before: dict[str, Any] = {}
     if resumed:
-        saved = RunState.read(resumed)
-        name, before = registry.name_of(saved.checkpoint.model), saved.reading
+        name, before, _ = RunState.outline(resumed)
     elif parent and asked.size:
         raise CapskitError("--init keeps that run's preprocessing; leave out --size.")
     elif parent and parent.preprocessing.kind == "image":
@@ -77,3 +78,21 @@ def reading(
         labels="needed" if network.learns == "classes" else "unneeded",
         largest_side=network.largest_side,
     )
+
+
+def checked_seed(seed: object) -> int | None:
+    number = settings.convert("seed", seed, int | None)
+    if number is not None and not 0 <= number < 2**32:
+        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {number}.")
+    return number
+
+
+def apply_settings(
+    name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
+) -> tuple[Any, Recipe]:
+    options = registry.with_preset(name, options)
+    config, recipe = registry.configure(config, options), settings.override(recipe, options)
+    known = [*registry.setting_names(config), *settings.flatten(recipe)]
+    settings.require_known(options, known, name)
+    registry.describe(config)  # refuses now what could not be saved later
+    return config, recipe

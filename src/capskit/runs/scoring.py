@@ -37,6 +37,10 @@ class Scored(NamedTuple):
     def wrong(self) -> int:
         return int((~self.right).sum())
 
+    @property
+    def mean_measures(self) -> dict[str, float]:
+        return {name: float(each.double().mean()) for name, each in self.measures.items()}
+
     def mistakes(self) -> Tensor:
         """The indices of a classifier's wrong answers, the most confident first."""
         confidence = self.scores
@@ -105,10 +109,7 @@ def score(
     pieces = [done[number] for number in itertools.takewhile(done.__contains__, itertools.count())]
     joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
     loss = float(joined.pop("loss").double().mean()) if "loss" in joined else None
-    scores, features, owners = (
-        joined.pop("scores"),
-        joined.pop("features", None),
-        joined.pop("owners", None),
-    )
+    scores = joined.pop("scores")
+    features, owners = joined.pop("features", None), joined.pop("owners", None)
     labels = examples.labels[: len(scores)]
     return Scored(scores, model.decide(scores), labels, loss, joined, features, owners)

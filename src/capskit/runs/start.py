@@ -1,12 +1,9 @@
-"""Where a run starts from: nothing, another run's weights, or its own saved state."""
+"""A new run: its recipe, its task and its first weights."""
 
-import dataclasses
-import hashlib
 import itertools
 import logging
+import math
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -14,7 +11,7 @@ from capskit.core import settings
 from capskit.core.errors import CapskitError, some
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples, Splits
-from capskit.data.order import hold_out, shuffled
+from capskit.data.order import shuffled
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.reading import Reading
 from capskit.models import registry
@@ -23,57 +20,15 @@ from capskit.models.recipe import Recipe
 from capskit.runs import memory
 from capskit.runs.budget import Budget
 from capskit.runs.checkpoint import Checkpoint
-from capskit.runs.evaluate import require_kind
+from capskit.runs.inheriting import inherit_weights, inherited_preprocessing
+from capskit.runs.request import apply_settings
+from capskit.runs.splits import digest_of, training_and_validation
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
 
 _INITIAL_EXAMPLES = 2000
 _LOPSIDED = 10
-
-
-def checked_seed(seed: object) -> int | None:
-    number = settings.convert("seed", seed, int | None)
-    if number is not None and not 0 <= number < 2**32:
-        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {number}.")
-    return number
-
-
-def apply_settings(
-    name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
-) -> tuple[Any, Recipe]:
-    options = registry.with_preset(name, options)
-    config, recipe = registry.configure(config, options), settings.override(recipe, options)
-    known = [*registry.setting_names(config), *settings.flatten(recipe)]
-    settings.require_known(options, known, name)
-    registry.describe(config)  # refuses now what could not be saved later
-    return config, recipe
-
-
-def usable_splits(kind: type[Model], splits: Splits) -> Splits:
-    """Those that a model can train and be scored on."""
-    require_kind(kind, splits["train"])
-    if kind.learns != "classes":
-        return splits
-    if not splits["train"].classes:
-        raise CapskitError(
-            "The data has no training labels. Put images in a folder for each class, list them "
-            "with their labels in a CSV file, or add an array or IDX file with `labels` in its "
-            "name; or use a model that needs none: --model scae or parts."
-        )
-    for name in (name for name, each in splits.items() if not each.classes):
-        log.warning("Skipped the %s split: it has no labels.", name)
-    return {name: each for name, each in splits.items() if each.classes}
-
-
-def training_and_validation(
-    kind: type[Model], splits: Splits, recipe: Recipe, seed: int
-) -> tuple[Examples, Examples]:
-    if "validation" in splits:
-        given = splits["validation"]  # shuffled, as a short run scores only the first examples
-        return splits["train"], shuffled(given, seed)
-    sizes = recipe.validation, recipe.max_validation
-    return hold_out(splits["train"], *sizes, seed, stratified=kind.learns == "classes")
 
 
 def _classes(kind: type[Model], training: Examples, clusters: int | None) -> tuple[str, ...]:
@@ -131,7 +86,7 @@ def new_run(
         recipe = settings.override(recipe, {**kind.photo_settings, **defaults, **options})
     trained_on = training.fingerprints()
     if parent:
-        preprocessing = _inherited(parent.preprocessing, preprocessing, options)
+        preprocessing = inherited_preprocessing(parent.preprocessing, preprocessing, options)
         trained_on = torch.cat([trained_on, parent.trained_on])
     if budget == Budget():
         budget = Budget(kind.default_epochs, kind.default_minutes)
@@ -141,24 +96,24 @@ def new_run(
             "overlay needs a classifier, training images with one label each, and a validation "
             "split of overlaid ones. `capskit reproduce multimnist` makes those."
         )
-    several, words = (
-        labelled and (training.several or recipe.overlay),
-        len(preprocessing.vocabulary),
-    )
+    several = labelled and (training.several or recipe.overlay)
+    words = len(preprocessing.vocabulary)
     task = Task(preprocessing.shape, classes, several, words, answers=2 * recipe.overlay)
     with torch.random.fork_rng(devices=[]):
         if not parent:
-            config = kind.resolve(config, task, budget.seconds / (len(training) + len(validation)))
+            # A backbone is timed on the CPU, which says nothing of a GPU.
+            seconds = budget.seconds if device.type == "cpu" else math.inf
+            config = kind.resolve(config, task, seconds / (len(training) + len(validation)))
         with torch.device("meta"):
             memory.require_room_for_weights(kind(config, task), device)
         torch.default_generator.manual_seed(seed)
         model = kind(config, task)
         if parent:
-            _inherit(model, parent.model)
+            inherit_weights(model, parent.model)
         else:
             model.initialise(_some_batches(training, preprocessing, seed))
     checkpoint = Checkpoint(model, preprocessing, trained_on.unique())
-    return RunState(checkpoint, recipe, budget, seed, _digest(kind, splits), reading.options())
+    return RunState(checkpoint, recipe, budget, seed, digest_of(kind, splits), reading.options())
 
 
 def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -> Iterator[Batch]:
@@ -183,84 +138,3 @@ def _warn_of_small_classes(training: Examples, validation: Examples) -> None:
             "Classes with too few examples to validate on (%d): %s.",
             *(len(absent), some(map(repr, absent))),
         )
-
-
-def _inherited(
-    old: Preprocessing, new: Preprocessing, options: Mapping[str, object]
-) -> Preprocessing:
-    for key in options.keys() & {"crop", "standardise"}:
-        raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
-    if options.get("preset") == "default":
-        raise CapskitError("--init keeps that run's settings; leave out --set preset=default.")
-    if old.kind != new.kind:
-        raise CapskitError(f"The --init run takes {old.kind} data, but this is {new.kind} data.")
-    background = None if old.standardise else new.background
-    return dataclasses.replace(old, background=background, table=new.table)
-
-
-def resumed(
-    state: RunState,
-    run: Path,
-    name: str | None,
-    options: Mapping[str, object],
-    splits: Splits,
-    budget: Budget,
-    seed: int | None,
-    clusters: int | None,
-) -> RunState:
-    """Options may repeat what the run began with; only the budget may change."""
-    model = state.checkpoint.model
-    saved_name = registry.name_of(model)
-
-    def flat(config: Any, recipe: Recipe) -> dict[str, object]:
-        return registry.describe(config) | settings.flatten(recipe)
-
-    saved = {"model": saved_name, "seed": state.seed, **flat(model.config, state.recipe)}
-    saved["clusters"] = len(model.classes) if model.learns == "clusters" else None
-    asked: dict[str, object] = {"model": name, "seed": seed, "clusters": clusters}
-    if name in (None, saved_name):
-        asked |= flat(*apply_settings(saved_name, model.config, state.recipe, options))
-    for key, value in asked.items():
-        if value is not None and value != saved.get(key, value):
-            raise CapskitError(
-                f"{run} began with {key} {saved[key]}, and cannot be resumed with {value}. Leave "
-                f"that option out, or start from its weights with --init {run} and a new --out."
-            )
-    if _digest(type(model), splits) != state.data_digest:
-        raise CapskitError(
-            f"{run} began on other training data. Give that data, or start from its weights with "
-            f"--init {run} and a new --out."
-        )
-    if budget not in (Budget(), state.budget):
-        log.info("The budget was %s; the schedule now fits the new one.", state.budget)
-        state.budget, state.position.progress = budget, 0.0
-    return state
-
-
-def _inherit(model: Model, parent: Model) -> None:
-    """Copies every weight that fits, except those of other classes and what `finish` fits."""
-    own = {name: t for name, t in model.state_dict().items() if not name.startswith(model.fitted)}
-    other_classes = model.classes != parent.classes
-    fitting = {
-        name: tensor
-        for name, tensor in parent.state_dict().items()
-        if name in own
-        and own[name].shape == tensor.shape
-        and not (other_classes and name.startswith(model.class_weights))
-    }
-    model.load_state_dict(fitting, strict=False)
-    if fresh := sorted({name.rpartition(".")[0] for name in own.keys() - fitting.keys()}):
-        cause = "classes" if other_classes else "settings"
-        log.info("The %s differ, so these layers start anew: %s.", cause, ", ".join(fresh))
-
-
-def _digest(kind: type[Model], splits: Splits) -> str:
-    digest = hashlib.sha256()
-    for examples in (splits[name] for name in ("train", "validation") if name in splits):
-        examples = examples if kind.learns == "classes" else examples.unlabelled()
-        digest.update(repr((examples.classes, (len(examples), *examples.shape))).encode())
-        digest.update("\n".join(examples.words).encode(errors="replace"))
-        for piece in examples.pieces():
-            digest.update(piece.contiguous().numpy().data)
-        digest.update(examples.labels.contiguous().numpy().data)
-    return digest.hexdigest()

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from torch import Tensor
 
@@ -31,6 +31,14 @@ class Position:
     best_accuracy: float = -1.0
     recent_losses: list[float] = field(default_factory=list)  # not yet in the metrics
     metrics: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Outline(NamedTuple):
+    """What a saved state tells without its weights being read."""
+
+    model: str
+    reading: dict[str, Any]
+    position: Position
 
 
 @dataclass
@@ -63,15 +71,15 @@ class RunState:
         files.write_tensors(run / folder.RESUME, "resume", tensors, header)
         self.checkpoint.write(run / folder.MODEL, self.best)
 
+    @staticmethod
+    def outline(run: Path) -> Outline:
+        header = files.read_header(path := _saved_in(run), "resume")
+        with files.understanding(path):
+            return Outline(header["model"], dict(header["reading"]), Position(**header["position"]))
+
     @classmethod
     def read(cls, run: Path) -> Self:
-        path = run / folder.RESUME
-        if not path.is_file():
-            raise CapskitError(
-                f"There is nothing to resume: {path} is missing. Leave out --resume to start anew, "
-                "or give the run's folder as --out."
-            )
-        tensors, header = files.read_tensors(path, "resume")
+        tensors, header = files.read_tensors(path := _saved_in(run), "resume")
         with files.understanding(path):
             checkpoint = Checkpoint.restore(files.under_prefix("current.", tensors), header)
             optimiser: dict[int, dict[str, Tensor]] = {}
@@ -84,8 +92,17 @@ class RunState:
                 Budget(**header["budget"]),
                 header["seed"],
                 header["data_digest"],
-                header.get("reading", {}),
+                header["reading"],
                 Position(**header["position"]),
                 optimiser,
                 files.under_prefix("best.", tensors),
             )
+
+
+def _saved_in(run: Path) -> Path:
+    if not (path := run / folder.RESUME).is_file():
+        raise CapskitError(
+            f"There is nothing to resume: {path} is missing. Leave out --resume to start anew, "
+            "or give the run's folder as --out."
+        )
+    return path

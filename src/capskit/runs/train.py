@@ -21,6 +21,8 @@ from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.evaluate import admit, report
 from capskit.runs.loop import Loop, Progress
+from capskit.runs.resuming import resumed
+from capskit.runs.splits import training_and_validation, usable_splits
 from capskit.runs.state import RunState
 
 log = logging.getLogger(__name__)
@@ -102,11 +104,9 @@ def train(
     """
     if test is not None and no_test:
         raise CapskitError("--test names data to score and --no-test forbids it; give only one.")
-    budget, where, seed = (
-        Budget.of(epochs, minutes),
-        choose_device(device),
-        start.checked_seed(seed),
-    )
+    budget = Budget.of(epochs, minutes)
+    where = choose_device(device)
+    seed = request.checked_seed(seed)
     backbone = None if backbone is None else os.fspath(backbone)
     options = request.merge(
         set or {},
@@ -120,10 +120,8 @@ def train(
     with processes.joined(where), dispatch.backend(backend):
         # A resumed run has its weights, and needs its parent only to work out its default name.
         parent = None if init is None or (resume and out) else Checkpoint.read(init)
-        name, clusters = (
-            request.model_name(model, parent, options),
-            convert("clusters", clusters, int | None),
-        )
+        name = request.model_name(model, parent, options)
+        clusters = convert("clusters", clusters, int | None)
         asked = Reading(
             kind,
             parse_size(size),
@@ -145,10 +143,10 @@ def train(
         with folder.claim(out or None, request.stem(data, name), resume, overwrite) as run:
             saved = processes.from_first(lambda: RunState.read(run)) if resume else None
             network = type(saved.checkpoint.model) if saved else registry.model_named(name)
-            splits = start.usable_splits(network, splits)
+            splits = usable_splits(network, splits)
             if saved:
                 model = model and name
-                state = start.resumed(saved, run, model, options, splits, budget, seed, clusters)
+                state = resumed(saved, run, model, options, splits, budget, seed, clusters)
             else:
                 given = name, options, splits, reading, budget, seed or 0, clusters, parent, where
                 state = processes.from_first(lambda: start.new_run(*given))
@@ -156,7 +154,7 @@ def train(
             if test is not None:
                 alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))
                 held_out = split_to_score(read_data(test, alike))[1]
-            training, validation = start.training_and_validation(
+            training, validation = training_and_validation(
                 network, splits, state.recipe, state.seed
             )
             _announce(state, training, len(validation), run)

@@ -106,10 +106,8 @@ def _assign(
     dim = parents.shape[2] // 2
     bias, centre, scale = parents.split([1, dim, dim], 2)
     votes = _Votes(poses, weight, centre, offsets, options, programs)
-    linear, square = (
-        scale * (options.score == "dot"),
-        scale * (-0.5 * (options.score == "distance")),
-    )
+    linear = scale * (options.score == "dot")
+    square = scale * (-0.5 * (options.score == "distance"))
     logits = bias.mT.expand(-1, votes.poses.shape[1], -1)
     if options.score != "none":
         logits = logits + votes.quadratic(linear, square)

@@ -53,11 +53,9 @@ def quadratic(
     """`out` `(row, child, parent)` is `linear . deviation + square . deviation²`."""
     row, d = _rows(tl.program_id(0), ROWS), tl.arange(0, D_PADDED)
     _, place, real = _columns(tl.program_id(1), parents, E, PARENTS, E_PADDED)
-    parent, live, start = (
-        tl.program_id(1) * PARENTS + tl.arange(0, PARENTS),
-        row < rows,
-        row * parents * E,
-    )
+    parent = tl.program_id(1) * PARENTS + tl.arange(0, PARENTS)
+    live = row < rows
+    start = row * parents * E
     middle = _tile(centre, start, place, live, real)
     first, second = _tile(linear, start, place, live, real), _tile(square, start, place, live, real)
     begin = tl.program_id(2) * chunk
