@@ -188,9 +188,9 @@ def test_what_will_not_fit_is_refused_with_an_estimate(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "frozen"), [("resnet", True), ("vit", True), ("resnet", False)])
 def test_a_backbone(kind, frozen, bars, monkeypatch):
-    seen, forward = [], pretrained.Backbone.forward
+    seen, forward = [], backbone.Backbone.forward
     monkeypatch.setattr(
-        pretrained.Backbone, "forward", lambda *call: seen.append(len(call[1])) or forward(*call)
+        backbone.Backbone, "forward", lambda *call: seen.append(len(call[1])) or forward(*call)
     )
     settings = {"frozen": frozen, "backbone_side": 24, "batch_size": 16, "lr": 0.01}
     result = capskit.train(
