@@ -5,7 +5,7 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/capskit/kernels/*/*.cpp src/capskit/kernels/*/*.h)
 
-.PHONY: install demo test lint sanitize screenshots gpu-check release-check
+.PHONY: install demo test lint sanitize screenshots figures gpu-check release-check
 
 install: $(VENV)/.built
 
@@ -32,6 +32,9 @@ screenshots: runs/screenshots/capsnet/report.html runs/screenshots/matrix-small/
 runs/screenshots/%/report.html: | install
 	test -f $(@D)/model.safetensors || $(BIN)/capskit train $(MNIST) --model $* --epochs 1 --out $(@D)
 	$(BIN)/capskit report $(@D)
+
+figures: install
+	$(BIN)/python docs/figures.py
 
 test: install
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
