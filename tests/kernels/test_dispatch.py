@@ -16,6 +16,7 @@ from capskit.kernels.clustering import fused as clustering
 from capskit.kernels.clustering.reference import Options
 from capskit.kernels.convolution import fused as convolution
 from capskit.kernels.dynamic_routing import fused as routing
+from capskit.kernels.gaussians import fused as gaussians
 from capskit.nn import CapsuleLinear, PrimaryCapsules
 from capskit.routing import DynamicRouting
 
@@ -186,3 +187,19 @@ def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
     monkeypatch.setenv("CAPSKIT_ISA", "mmx")
     with pytest.raises(capskit.CapskitError, match=r"'mmx'.*baseline"):
         CapsuleLinear(7, 4, 3, 5)(torch.randn(2, 7, 4))
+
+
+def test_one_example_is_inferred_on_the_reference_and_two_on_the_kernel(kernel_calls):
+    layer, poses = CapsuleLinear(12, 8, 3, 5), torch.randn(2, 12, 8)
+    with torch.no_grad():
+        alone = layer(poses[:1]).pose
+        assert not kernel_calls
+        assert_near(alone, layer(poses).pose[:1])
+    assert kernel_calls == ["routing_step"] * 3
+
+
+def test_opcheck_of_fitting_gaussians():
+    sums, centre = torch.rand(3, 2, 9, requires_grad=True), torch.rand(3, 2, 4, requires_grad=True)
+    opcheck(gaussians.forward, (sums, centre, 0.1))
+    upstream = [each.detach() for each in gaussians.forward(sums, centre, 0.1)]
+    opcheck(gaussians.backward, (sums.detach(), centre.detach(), 0.1, upstream))

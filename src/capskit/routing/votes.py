@@ -167,6 +167,8 @@ class Votes:
         if self._shared or not self._fusable():
             return plain
         if self._plain and self._window.grid == (1, 1) and not dispatch.on_triton(self._poses):
+            if self._poses.shape[0] == 1 and not torch.is_grad_enabled():
+                return plain  # one example would leave the kernel's lanes idle
             return FusedSteps(
                 self.poses, self._weight.squeeze(0), iterations, leak, through_couplings
             )

@@ -120,6 +120,9 @@ class Loop:
         batches = self.feeder.batches(stage)
         self.shortcut = self.feeder.shortcut(stage, self.validation)
         loss_of = processes.averaging(self.model, stage.loss)
+        # The general function asks after every kind of device, which takes a millisecond.
+        on_cpu = self.device.type == "cpu"
+        reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
         narrow = self.state.recipe.precision == "bf16"
         while True:
             if at.step % self.steps_per_epoch == 0 and self.validate() and self.worth_saving():
@@ -136,7 +139,7 @@ class Loop:
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                 group["lr"] = peak * factor
             key = (self.state.seed * 1_000_003 + at.step) * processes.count() + processes.rank()
-            torch.manual_seed(key)  # dropout resumes alike
+            reseed(key)  # dropout resumes alike
             # Or a short run's batch norm would still be near the statistics that it began with.
             for module, momentum in self.momenta.items():
                 module.momentum = max(momentum, 3 / (at.step + 3))

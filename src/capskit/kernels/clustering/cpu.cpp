@@ -175,8 +175,8 @@ class Worker {
       for (Index c = 0; c < count_; ++c) {
         Vector* const stored = deviations(target, c);
         Vector scores[2] = {}, gradients[2] = {upstream[0]};  // two sums each, to hide latency
-        transform_.vote(pose(c), weight_ + weight_at(target, c), [&](Index e, Vector vote) {
-          const Vector deviation = stored[e] = vote - centre[e];
+        transform_.vote(pose(c), weight_ + weight_at(target, c), centre, [&](Index e, Vector deviation) {
+          stored[e] = deviation;
           if (kScore == kDistance) scores[e % 2] += parent[1 + dim + e] * deviation * deviation;
           if (kScore == kDot) scores[e % 2] += parent[1 + dim + e] * deviation;
           if (Backward)
@@ -187,17 +187,26 @@ class Worker {
         if (Backward) share_gradients_[target * kBlock + c] = gradients[0] + gradients[1];
       }
     }
-    for (Index c = 0; c < count_; ++c) softmax(c);
+    in_blocks<4>(0, count_, [&](auto size, Index first) { softmax<decltype(size)::value>(first); });
   }
 
-  void softmax(Index c) {
-    const Index end = targets() * kBlock;
-    Vector tops = (sizes_.leak ? 0 : -FLT_MAX) - Vector{}, sums{};
-    for (Index k = c; k < end; k += kBlock) tops = select(shares_[k] > tops, shares_[k], tops);
-    const float top = lane_max(tops);
-    for (Index k = c; k < end; k += kBlock) sums += shares_[k] = exponential(shares_[k] - top);
-    const float scale = 1 / (lane_sum(sums) + (sizes_.leak ? exponential(Vector{} - top)[0] : 0));
-    for (Index k = c; k < end; k += kBlock) shares_[k] *= scale;
+  // For Count children side by side: one alone would wait for each of its own results.
+  template <int Count>
+  void softmax(Index first) {
+    using P = Pack<Count>;
+    float* const shares = reinterpret_cast<float*>(shares_.data());
+    const Index begin = first * kLanes, step = kBlock * kLanes, end = targets() * step;
+    P tops = P::all(sizes_.leak ? 0 : -FLT_MAX), sums = P::all(0);
+    for (Index k = begin; k < end; k += step) tops = max(P::load(shares + k), tops);
+    tops = P::of([&](int c) { return lane_max(tops.part[c]) - Vector{}; });
+    for (Index k = begin; k < end; k += step) {
+      const P odds = exponential(P::load(shares + k) - tops);
+      odds.store(shares + k);
+      sums += odds;
+    }
+    sums = P::of([&](int c) { return lane_sum(sums.part[c]) - Vector{}; });
+    const P scales = P::all(1) / (sizes_.leak ? sums + exponential(P::all(0) - tops) : sums);
+    for (Index k = begin; k < end; k += step) (P::load(shares + k) * scales).store(shares + k);
   }
 
   // The votes' weights: assignment times activation.

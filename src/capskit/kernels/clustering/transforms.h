@@ -11,12 +11,14 @@ struct MatrixTransform {
 
   MatrixTransform(Index, Index) {}
 
-  // Calls emit(entry, vote) for every entry.
+  // Calls emit(entry, vote - centre) for every entry.
   template <class Emit>
-  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, Emit emit) const {
+  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, const Vector* centre,
+                           Emit emit) const {
     CAPSKIT_UNROLL for (int x = 0; x < 4; ++x) {
       Vector row[4];
-      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) row[z] = pose[4 * x] * weight[z];
+      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z)
+        row[z] = pose[4 * x] * weight[z] - centre[4 * x + z];
       CAPSKIT_UNROLL for (int y = 1; y < 4; ++y) {
         CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) row[z] += pose[4 * x + y] * weight[4 * y + z];
       }
@@ -55,9 +57,10 @@ struct LinearTransform {
   LinearTransform(Index in, Index out) : in_dim(in), out_dim(out), weights(in * out) {}
 
   template <class Emit>
-  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, Emit emit) const {
+  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, const Vector* centre,
+                           Emit emit) const {
     for (Index e = 0; e < out_dim; ++e, weight += in_dim) {
-      Vector sum{};
+      Vector sum = -centre[e];
       for (Index d = 0; d < in_dim; ++d) sum += pose[d] * weight[d];
       emit(e, sum);
     }
