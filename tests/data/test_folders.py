@@ -166,3 +166,14 @@ def test_a_copy_of_the_classes_among_them_gets_a_warning(caplog):
     write_pictures("flowers/flowers")
     assert "flowers" in read_data("flowers")["train"].classes
     assert "'flowers' counts as a class, but seems to hold the others again" in caplog.text
+
+
+def test_photos_in_a_format_that_is_not_read_are_named_as_such(caplog):
+    Path("phone/cats").mkdir(parents=True)
+    Path("phone/cats/IMG_1.HEIC").write_bytes(b"")
+    with pytest.raises(CapskitError, match=r"IMG_1\.HEIC, to JPEG"):
+        read_data("phone")
+    write_pictures("phone")
+    read_data("phone")
+    [warning] = (each.message for each in caplog.records if each.levelname == "WARNING")
+    assert warning.endswith("does not read (1): cats/IMG_1.HEIC. Convert them to JPEG.")

@@ -40,6 +40,7 @@ SAVERS = {
     "colour.bmp": PICTURE.convert("RGB").save,
     "palette.gif": PICTURE.convert("RGB").quantize(256).save,
     "opaque.webp": lambda path: PICTURE.convert("RGBA").save(path, lossless=True),
+    "modern.avif": lambda path: PICTURE.convert("RGB").save(path, quality=100),
     "cmyk.jpg": lambda path: PICTURE.convert("CMYK").save(path, quality=98),
     "deep.png": Image.fromarray(GREY.astype(np.uint16) * 257).save,
     "deep.tif": Image.fromarray(GREY.astype(np.uint16) * 257).save,
@@ -73,7 +74,7 @@ def test_colours_keep_their_order_and_their_brightness():
     assert grey.item() == pytest.approx(0.299 + 0.2 * 0.587)
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "gif", "tif", "bmp", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "gif", "tif", "bmp", "webp", "avif"])
 def test_any_damage_gives_an_image_or_an_error_that_names_the_file(suffix):
     PICTURE.save(path := Path(f"picture.{suffix}"))
     intact, rng, errors = path.read_bytes(), np.random.default_rng(0), []

@@ -20,12 +20,12 @@ def show(result: Result) -> None:
         if case["share"]:
             growth = (cell(case.get("growth", {}).get(key), ".1f") for key in _GROWN)
             kernels.append((name, f"{case['share']:.0%}", *growth))
-    table(("case", "batch", "backend", "ms", "spread", "as long", "MB", "infer ms"), rows)
+    table(("case", "batch", "backend", "ms", "spread", "ratio", "MB", "infer ms"), rows)
     print(f"Forward and backward, and inference on one example, on {machine(result)}.")
     if kernels:
         print()
         table(("kernel", "share", *(f"10x {key}" for key in _GROWN)), kernels)
         print(
             f"The share of {result['product_gflops']:,.0f} GFLOP/s, the speed of matrix products "
-            "here; and how many times as long ten times the work takes."
+            "here. A routing's time should grow no more than ten times with ten times the work."
         )

@@ -87,7 +87,8 @@ def _setting(value: object) -> str:
 
 
 def machine(facts: Result) -> str:
-    return f"{facts['gpu'] or facts['cpu']}, {facts['threads']} threads, {facts['kernels']} kernels"
+    threads = f"{facts['threads']} thread{'s' * (facts['threads'] != 1)}"
+    return f"{facts['gpu'] or facts['cpu']}, {threads}, {facts['kernels']} kernels"
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[str]], fold: bool = True) -> None:

@@ -36,11 +36,19 @@ def read_tree(path: Path, reading: Reading) -> Splits | None:
             log.warning(
                 "The folders give the classes. To use %s, give --label-column.", listings[0]
             )
+        if not pictures and (photo := next(filter(image_files.is_unread_photo, tree.names), None)):
+            raise CapskitError(f"Convert the photos in {path}, such as {photo}, to JPEG first.")
         return _read_pictures(tree, pictures, roles, reading) if pictures else None
 
 
 def warn_of_others(tree: Tree) -> None:
-    if others := [name for name in tree.names if not image_files.is_image_name(name)]:
+    others = [name for name in tree.names if not image_files.is_image_name(name)]
+    if photos := list(filter(image_files.is_unread_photo, others)):
+        log.warning(
+            "Skipped photos in formats that capskit does not read (%d): %s. Convert them to JPEG.",
+            *(len(photos), some(photos, 3)),
+        )
+    if others := [name for name in others if not image_files.is_unread_photo(name)]:
         log.warning("Skipped what is not named as an image (%d): %s", len(others), some(others, 3))
 
 
@@ -60,7 +68,9 @@ def _read_pictures(
             splits[split] = examples.take(torch.tensor(members))
             if names := [name for index in members if (name := found[index][1]) is not None]:
                 splits[split] = labels.with_names(splits[split], names, tree.root)
-    sizes = ", ".join(f"{len(each):,} {split}" for split, each in splits.items())
+    sizes = ", ".join(
+        f"{len(each):,}" + f" {split}" * (len(splits) > 1) for split, each in splits.items()
+    )
     log.info("Read the images in %s: %s.", tree.root, sizes or "none")
     return splits
 

@@ -22,11 +22,12 @@ from capskit.data.reading import Reading
 from capskit.data.tree import DAMAGE, Tree
 
 # Pillow opens more, but some of those start other programs (EPS) or are no pictures (HDF5).
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
+_UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _UNREADABLE = (*DAMAGE, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
 _SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
 
@@ -36,6 +37,10 @@ Opener = Callable[[int], contextlib.AbstractContextManager[Image.Image]]
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
+
+
+def is_unread_photo(name: str) -> bool:
+    return name.lower().endswith(_UNREAD_SUFFIXES)
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:

@@ -131,7 +131,10 @@ def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
     classes, spellings = tuple(sorted(distinct, key=_order)), dict[str, str]()
     for name in classes:
         if (first := spellings.setdefault(likeness(name), name)) != name:
-            log.warning("%s has the labels %r and %r, which count as two.", source, first, name)
+            log.warning(
+                "%s has the labels %r and %r, which count as two; respell one to join them.",
+                *(source, first, name),
+            )
     for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"}:
         log.warning("%s has the label %r, which counts as a class like any other.", source, name)
     return classes

@@ -30,7 +30,9 @@ def pieces(
         raise CapskitError("There is nothing to label. Give files or folders, or --text.")
     for each in given:
         if isinstance(each, str) and not os.path.exists(each):
-            hint = " For a sentence, use --text." * (reading.expected_kind == "text")
+            hint = " For a sentence, use --text, or text= in Python." * (
+                reading.expected_kind == "text"
+            )
             raise CapskitError(f"There is no file or folder {each!r}.{hint}")
     # Loose pictures share batches.
     for loose, group in itertools.groupby(given, _is_loose_picture):

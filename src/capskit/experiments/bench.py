@@ -67,8 +67,9 @@ def _compare(
     infer = {side: partial(_on, side, single.infer) for side in runs}
     if compiled:
         runs["compiled"] = partial(_on, "reference", replace(run, loss=torch.compile(run.loss)))
+        infer["compiled"] = partial(_on, "reference", torch.compile(single.infer))
     timings = in_turns(runs, repeats, device)
-    with torch.inference_mode():
+    with torch.no_grad():
         inferences = in_turns(infer, _INFERENCES * repeats, device)
     ours = timings["auto"].median
     result: dict[str, Any] = {
@@ -84,7 +85,7 @@ def _compare(
             "ms": round(median, 2),
             "spread": [round(each, 2) for each in spread],
             "extra_mb": memory,
-            "inference_ms": round(inferences[side].median, 3) if side in inferences else None,
+            "inference_ms": round(inferences[side].median, 3),
         }
     return result
 

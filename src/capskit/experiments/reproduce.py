@@ -68,7 +68,7 @@ def reproduce(
     `data` replaces the recipe's data, and `epochs` or `minutes` the budget of each of its runs.
     They get a folder each in `out`. `test` gives "affine" the real affNIST. `quick` only shows that
     a recipe works: tiny models get one epoch on a few hundred examples. `full` takes the paper's
-    own settings and length, which need a GPU and which we have not run.
+    length, with fewer departures; that needs a GPU, and we have not run it.
     """
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
@@ -88,7 +88,8 @@ def reproduce(
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
         experiment = _form(name, full := plan.options["full"])
         if full:
-            log.warning("This is the full-length form, which we have not run. It needs a GPU.")
+            slow = " On the CPU it will take many hours." * (choose_device(device).type == "cpu")
+            log.warning("This is the full-length form, which we have not run.%s", slow)
         if quick:
             log.warning("This is the quick form, whose figures mean nothing.")
             splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
