@@ -18,7 +18,8 @@ _TEST_EXAMPLES = 10_000
 _ENTROPY_EXAMPLES = 128
 # The rate ends near zero, so the last weights count, and few images need to be held out.
 _ALL_DATA = {"keep": "last", "max_validation": 500}
-_DISTORTED = {"shift": 0.07, "whole_pixels": False, "zoom": 0.1, "rotate": 12, "warp": 0.03}
+_DISTORTED = {"shift": 0.07, "whole_pixels": False, "zoom": 0.1, "rotate": 10}
+_WARPED = {**_DISTORTED, "warp": 0.03}
 
 
 def _train(model: str, settings: Settings, trial: Trial) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def _with_full(
 
 CAPSNET = _with_full(
     Experiment(
-        partial(_train, "capsnet", {**_ALL_DATA, **_DISTORTED, "batch_size": 128}),
+        partial(_train, "capsnet", {**_ALL_DATA, **_WARPED, "batch_size": 128}),
         "mnist",
         Budget(minutes=60),
         published={
@@ -69,7 +70,7 @@ CAPSNET = _with_full(
 _WIDE_STEM = {"channels": (32, 48, 64, 96, 128), "strides": (1, 2, 1, 2, 1), "batch_size": 128}
 COMPACT = _with_full(
     Experiment(
-        partial(_train, "compact", {**_ALL_DATA, **_DISTORTED, **_WIDE_STEM}),
+        partial(_train, "compact", {**_ALL_DATA, **_WARPED, **_WIDE_STEM}),
         "mnist",
         Budget(minutes=30),
         published={
@@ -80,7 +81,7 @@ COMPACT = _with_full(
         "far shorter run; 500 training images held out",
     ),
     "compact",
-    {**_DISTORTED, **_WIDE_STEM},
+    {**_WARPED, **_WIDE_STEM},
     epochs=300,
     departures="our own, far smaller network, with dynamic routing where theirs has none",
 )
@@ -100,7 +101,7 @@ MATRIX = _with_full(
         Budget(minutes=45),
         _MATRIX_PUBLISHED,
         departures=f"the small network; two iterations; a far shorter run; {_TEMPERED}; smaller "
-        "batches; zoom, rotation and warps as well as shifts; 500 training images held out",
+        "batches; zoom and rotation as well as shifts; 500 training images held out",
     ),
     "matrix",
     {"batch_size": 64, "lr": 0.003},
@@ -116,10 +117,13 @@ MATRIX_ABLATION = Experiment(
     "training images held out",
 )
 
+# Objects that start softer and settle slowly split and merge fewer digits. Large batches steady
+# the term that balances them.
+_SLOW_OBJECTS = {"part_share": 0.5, "object_share": 0.5, "first_sharpness": 0.005}
 _OWN_CLUSTERS = "k-means is fitted on training images, not on the test images"
 SCAE = _with_full(
     Experiment(
-        partial(_train, "scae", {}),
+        partial(_train, "scae", {**_SLOW_OBJECTS, "batch_size": 256}),
         "mnist",
         Budget(minutes=45),
         published={
