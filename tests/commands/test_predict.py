@@ -9,7 +9,7 @@ from PIL import Image
 from samples import draw_bars
 
 import capskit
-from capskit.cli import output
+from capskit.cli import predictions
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_csv_has_a_column_for_each_score_and_pose_entry(trained, photos, command
     ],
 )
 def test_text_stays_text_in_csv(text, cell, capsys):
-    output.predictions([{"input": text, "label": text, "scores": {"a": 1}}], as_json=False)
+    predictions.show([{"input": text, "label": text, "scores": {"a": 1}}], as_json=False)
     assert list(csv.reader(io.StringIO(capsys.readouterr().out)))[1][:2] == [cell, cell]
 
 
