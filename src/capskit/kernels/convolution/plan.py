@@ -15,18 +15,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from capskit.kernels import native
-
 # n points serve a phase of n inputs. Beyond six real ones the rounding error grows fast, so
 # longer phases also use +-i, which count as two points and cost three real products.
 _POINTS = (0, math.inf, 1, -1, 2, -0.5, -2, 0.5)
 _MOST_REAL_POINTS = 6
 LONGEST_PHASE = len(_POINTS) + 2
 
-# In multiply-adds of direct convolution, which gains more from wide vectors than the transforms do:
-# they wait for memory.
-_COST_PER_VALUE = 100 if "avx512" in native.instruction_sets() else 50
-_COST_PER_CALL = 16_000_000
+# In multiply-adds of direct convolution. Measured on AVX2, then doubled: wider vectors speed up
+# direct convolution more than the transforms, which wait for memory.
+_COST_PER_VALUE, _COST_PER_CALL = 50, 16_000_000
 
 
 class AxisPlan(NamedTuple):
