@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -28,8 +27,6 @@ from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.loop import Progress
 from capskit.runs.splits import usable_splits
-
-log = logging.getLogger(__name__)
 
 _AN_OBJECT = "(given in Python)"
 _SEEDS, _MINUTES = 3, 1

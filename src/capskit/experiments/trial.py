@@ -20,13 +20,14 @@ from capskit.runs.train import train
 
 _NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
 _NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
+_NARROW_MATRIX: dict[str, object] = {"channels": 4, "primary_types": 2, "conv_types": (3,)}
 _QUICK: dict[str, dict[str, object]] = {
     "capsnet": {**_NARROW_CAPSULES, "channels": 8},
     "cnn": {**_NARROW_STEM, "hidden": 16},
     "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
-    "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": (3,)},
+    "matrix": _NARROW_MATRIX,
+    "matrix-small": _NARROW_MATRIX,
     "paper-cnn": {"channels": (4,), "hidden": (16,)},
-    "matrix": {"channels": 4, "primary_types": 2, "conv_types": (3,)},
     "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
     "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
 }
