@@ -103,7 +103,7 @@ def test_a_mistake_gets_one_message_and_status_two(arguments, message, bars, tra
 def test_progress_gives_the_time_left(capsys):
     with terminal.progress_bar() as show:
         show(Progress(done=0.25, seconds=30, epoch=2, step=9, loss=0.5, accuracy=0.9))
-    assert capsys.readouterr().err == " 25%, 1:30 left, epoch 2, loss 0.5000, best 90.00%\n"
+    assert capsys.readouterr().err == " 25%, 1:30 left, epoch 2, loss 0.5000, validation 90.00%\n"
 
 
 def test_info_names_the_path_in_use(command):

@@ -50,7 +50,7 @@ def showing_messages() -> Iterator[None]:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     """A bar on a terminal; elsewhere a line now and then."""
-    columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+    columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
     bar = Bar(*columns, console=errors, refresh_per_second=2, redirect_stdout=False, transient=True)
     task, last_line = bar.add_task("", total=1), -math.inf
 
@@ -73,8 +73,8 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
 
 def _status(progress: "Progress") -> str:
     minutes, seconds = divmod(round(progress.seconds * (1 / progress.done - 1)), 60)
-    best = "" if progress.accuracy is None else f", best {progress.accuracy:.2%}"
+    kept = "" if progress.accuracy is None else f", validation {progress.accuracy:.2%}"
     return (
         f"{progress.done:4.0%}, {minutes}:{seconds:02} left, "
-        f"epoch {progress.epoch}, loss {progress.loss:.4f}{best}"
+        f"epoch {progress.epoch}, loss {progress.loss:.4f}{kept}"
     )

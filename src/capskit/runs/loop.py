@@ -41,7 +41,7 @@ class Progress(NamedTuple):
     epoch: int  # from 1
     step: int
     loss: float
-    accuracy: float | None  # the best on the validation split so far
+    accuracy: float | None  # on the validation split, of the weights that are kept so far
 
 
 class Loop:
