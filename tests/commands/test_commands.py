@@ -140,4 +140,6 @@ def test_every_benchmark_trains_infers_and_is_shown(name, monkeypatch, command):
         ["1.0x", "12"],
         "reference",
     )
-    assert ("GFLOP/s" in out) == (name in ("routing", "em", "primary", "renderer"))
+    # So small a batch of `primary` takes no kernel.
+    assert ("GFLOP/s" in out) == (name in ("routing", "em", "renderer"))
+    assert name in "".join(command("bench", "--help")[1].split())

@@ -9,9 +9,11 @@ from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
 from capskit.data import constellations
+from capskit.data.builtin import BUILT_IN
 from capskit.data.examples import unlabelled
 from capskit.data.sources import read_data
 from capskit.experiments import viewpoints
+from capskit.experiments.reproduce import EXPERIMENTS
 from capskit.experiments.trial import Trial
 from capskit.inspection.couplings import coupling_entropy
 from capskit.models.matrix import MatrixConfig, MatrixSmall
@@ -71,12 +73,43 @@ def test_a_result_stands_beside_the_published_one(name, model, figure, bars, com
 def test_the_full_form_has_the_papers_settings_and_resumes_as_itself(
     name, model, setting, value, bars, command
 ):
-    line = "reproduce", name, "--data", bars, "--out", "out", "--json"
-    status, out, err = command(*line, "--full", "--quick")
+    line = "reproduce", name, "--out", "out", "--json"
+    status, out, err = command(*line, "--data", bars, "--full", "--quick")
     assert (status, "which we have not run" in " ".join(err.split())) == (0, True)
+    assert "hours" not in err
     assert getattr(RunState.read(Path("out", model)).recipe, setting) == value
-    again = json.loads(command(*line, "--resume")[1])
+    again = json.loads(command(*line, "--data", bars, "--resume")[1])
     assert (again["full"], again["departures"]) == (True, json.loads(out)["departures"])
+
+
+def test_a_recipe_resumes_on_its_own_data_from_anywhere(bars, monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "mnist", lambda: pytest.fail("MNIST was fetched"))
+    Path("bars").symlink_to(bars)
+    first = capskit.reproduce("compact-mnist", data="bars", out="out", quick=True, seed=3)
+    monkeypatch.chdir("out")
+    again = capskit.reproduce("compact-mnist", out=".", resume=True)
+    assert (again["accuracy"], again["seed"]) == (first["accuracy"], 3)
+    assert again["budget"] == {"epochs": 1, "minutes": None}
+    assert again["departures"].startswith("tiny models")
+    assert "; 1 epoch in place of 30 minutes; " in again["departures"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "warns"),
+    [([980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009], False), ([1000] * 10, True)],
+)
+def test_mnist_is_told_from_other_data_of_its_size(counts, warns, caplog):
+    labels, images = np.repeat(np.arange(10), counts), np.zeros((10_000, 8, 8), np.uint8)
+    np.savez(
+        "x.npz", x_train=images[::100] + 9, y_train=labels[::100], x_test=images, y_test=labels
+    )
+    capskit.reproduce("compact-mnist", data="x.npz", epochs=1)
+    assert ("do not compare" in caplog.text) == warns
+
+
+def test_the_help_names_every_recipe(command):
+    unwrapped = "".join(command("reproduce", "--help")[1].split())
+    assert [name for name in EXPERIMENTS if name not in unwrapped] == []
 
 
 def test_a_recipe_without_a_full_form_says_which_have_one(command):

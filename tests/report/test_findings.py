@@ -22,8 +22,9 @@ from capskit.nn import CapsuleConv2d
 from capskit.routing import DynamicRouting
 
 FIGURES = {
-    "compact": "learning_curves confusion_matrix class_figures reconstructions pose_sweep routing",
-    "compact 200 classes": "confusion_matrix class_figures mistakes capsule_activity",
+    "compact": "learning_curves confusion_matrix recall_and_precision reconstructions pose_sweep "
+    "routing",
+    "compact 200 classes": "confusion_matrix recall_and_precision mistakes capsule_activity",
     "matrix-small": "parse_tree capsule_activity",
     "sequence": "routing mistakes",
     "sequence text": "routing mistakes",

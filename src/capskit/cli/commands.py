@@ -291,7 +291,7 @@ def reproduce(
         ),
     ],
     data: Annotated[
-        str | None, Option(metavar="PATH", help="In place of the paper's data.")
+        str | None, Option("--data", metavar="DATA", help="In place of the paper's data.")
     ] = None,
     test: Annotated[str | None, Option(metavar="PATH", help="For affine: affNIST's files.")] = None,
     out: Folder = None,
@@ -299,7 +299,7 @@ def reproduce(
     minutes: Minutes = None,
     quick: Annotated[bool, Option("--quick", help="Only show that the recipe works.")] = False,
     full: Annotated[
-        bool, Option("--full", help="The paper's full-length form, for a GPU. Not run by us.")
+        bool, Option("--full", help="The form of full length, for a GPU. Not run by us.")
     ] = False,
     seed: Seed = None,
     device: Device = "auto",

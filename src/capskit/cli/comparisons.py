@@ -5,6 +5,7 @@ from typing import Any
 
 from capskit.cli.output import Result, table
 from capskit.core.errors import printable
+from capskit.runs.budget import Budget
 
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
@@ -38,7 +39,7 @@ def show(result: Result) -> None:
     table((result["model"], *result["models"]), rows, fold=False)
     print(
         f"Means of {len(result['seeds'])} seeds, with {result['training_examples']['1']:,} "
-        f"training and {result['examples']:,} test examples, and {result['budget']}."
+        f"training and {result['examples']:,} test examples, and {Budget(**result['budget'])}."
     )
     print(f"The plot is {printable(result['figure'])}.")
     print(result["verdict"])

@@ -5,6 +5,7 @@ from typing import Any
 
 from capskit.cli.output import Result, machine, table
 from capskit.core.errors import printable
+from capskit.runs.budget import Budget
 
 
 def _percent(share: float) -> str:
@@ -32,7 +33,7 @@ def show(result: Result) -> None:
     print(f"Published: {result['published']['source']}.")
     print(f"Departures: {result['departures']}.")
     print(
-        f"Each run had {result['budget']}. This took {result['seconds']:.0f} s on "
+        f"Each run had {Budget(**result['budget'])}. This took {result['seconds']:.0f} s on "
         f"{machine(result['machine'])}."
     )
 

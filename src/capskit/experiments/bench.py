@@ -34,9 +34,9 @@ def bench(
     """Times a forward and backward pass of each case, or of all, on both backends.
 
     With `compiled`, torch.compile of the reference takes part too. Each gets its median `ms` and
-    their `spread`, its `extra_mb` of peak memory, and the `inference_ms` of one example. A kernel
-    also gets its `share` of `product_gflops`, and a routing its `growth`: how many times as long it
-    takes with ten times the children, the parents or the batch.
+    their `spread`, the `inference_ms` of one example, and its `extra_mb` of peak memory where that
+    can be measured. A kernel also gets its `share` of `product_gflops`, and a routing its `growth`:
+    how many times as long it takes with ten times the children, the parents or the batch.
     """
     require_counts(batch_size=1 if batch_size is None else batch_size, repeats=repeats)
     for name in cases:
@@ -55,7 +55,7 @@ def bench(
                 raise CapskitError(f"Leave out --compiled: it fails here. ({reason})") from error
             if CASES[name].grows:
                 results[name]["growth"] = _growth(CASES[name], batch, repeats, where)
-    return {**machine(where), "product_gflops": round(speed, 1), "cases": results}
+    return {"cases": results, "product_gflops": round(speed, 1), "machine": machine(where)}
 
 
 def _compare(

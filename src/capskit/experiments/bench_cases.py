@@ -24,7 +24,7 @@ class Pass:
     loss: Callable[[], Tensor]
     backward: Callable[[Tensor], object]
     infer: Callable[[], object]
-    multiplications: float = 0  # of a kernel: those that it does in a pass, not the definition's
+    multiplications: float = 0  # those that a kernel does in a pass, if one runs
 
     def __call__(self) -> None:
         self.backward(self.loss())
@@ -61,9 +61,8 @@ def _primary(batch: int) -> Pass:
     """The primary layer of `capsnet`."""
     features = torch.rand(batch, 20, 20, 256).permute(0, 3, 1, 2)
     tiled = features.is_cpu and plan.choose_tiles(batch, (256, 256), (6, 6), (9, 9), (2, 2))
-    per_axis = plan.plane_count(9, 2, 6) if tiled else 9 * 6
-    layer = PrimaryCapsules(256, 32, 8, kernel_size=9, stride=2)
-    return _layer_pass(layer, features, 3 * batch * (256 * per_axis) ** 2)
+    count = 3 * batch * (256 * plan.plane_count(9, 2, 6)) ** 2 if tiled else 0
+    return _layer_pass(PrimaryCapsules(256, 32, 8, kernel_size=9, stride=2), features, count)
 
 
 def _renderer(batch: int) -> Pass:

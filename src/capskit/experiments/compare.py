@@ -115,7 +115,7 @@ def compare(
             "", splits, root, plan.budget, chosen["seed"], device, progress, size=reading.size
         )
         result = run_contest(trial, rivals, chosen["seeds"], chosen["fractions"] or ())
-        result = {"model": chosen["model"], "budget": str(plan.budget), **result}
+        result = {"model": chosen["model"], "budget": dataclasses.asdict(plan.budget), **result}
         result |= {
             "figure": save(comparison(result), root / "compare.png"),
             "machine": machine(choose_device(device)),

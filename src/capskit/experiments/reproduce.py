@@ -1,8 +1,10 @@
 """Named recipes whose results stand beside published ones."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError, unknown_name
@@ -67,8 +69,8 @@ def reproduce(
 
     `data` replaces the recipe's data, and `epochs` or `minutes` the budget of each of its runs.
     They get a folder each in `out`. `test` gives "affine" the real affNIST. `quick` only shows that
-    a recipe works: tiny models get one epoch on a few hundred examples. `full` takes the paper's
-    length, with fewer departures; that needs a GPU, and we have not run it.
+    a recipe works: tiny models get one epoch on a few hundred examples. `full` takes the form of
+    full length, with fewer departures; that needs a GPU, and we have not run it.
     """
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
@@ -80,16 +82,20 @@ def reproduce(
     options = {"seed": checked_seed(seed), "quick": quick or None, "full": full or None}
     asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
     usual = Budget(epochs=1) if quick else experiment.budget
-    default = Plan(name, usual, {"seed": 0, "quick": False, "full": False})
-    source, started = experiment.data if data is None else data, time.monotonic()
-    splits = read_training_data(source)
-    given = None if test is None else split_to_score(read_data(test))[1]
+    # These are not held against a resumed run, whose data may have moved; its digest is.
+    sources = {"data": _findable(data or experiment.data), "test": test and _findable(test)}
+    default = Plan(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
+    started = time.monotonic()
     with claim(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
         experiment = _form(name, full := plan.options["full"])
+        source, test = plan.options["data"] if data is None else data, test or plan.options["test"]
+        splits = read_training_data(source)
+        given = None if test is None else split_to_score(read_data(test))[1]
         if full:
-            slow = " On the CPU it will take many hours." * (choose_device(device).type == "cpu")
-            log.warning("This is the full-length form, which we have not run.%s", slow)
+            slow = budget == experiment.budget and choose_device(device).type == "cpu"
+            ending = " On the CPU it will take many hours." * slow
+            log.warning("This is the full-length form, which we have not run.%s", ending)
         if quick:
             log.warning("This is the quick form, whose figures mean nothing.")
             splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
@@ -99,15 +105,29 @@ def reproduce(
     return {
         "name": name,
         "data": str(source),
-        "budget": str(budget),
+        "budget": dataclasses.asdict(budget),
+        "seed": seed,
         "quick": quick,
         "full": full,
         **result,
         "seconds": round(time.monotonic() - started, 1),
         "published": {"data": experiment.data, **experiment.published},
-        "departures": experiment.departures,
+        "departures": _departures(experiment, budget, quick),
         "machine": machine(choose_device(device)),
     }
+
+
+def _findable(source: Source) -> str:
+    """From any working directory. A built-in name stays as it is."""
+    path = Path(source).expanduser()
+    return str(path.absolute() if source and path.exists() else source)
+
+
+def _departures(experiment: Experiment, budget: Budget, quick: bool) -> str:
+    """The user's own, and then the recipe's."""
+    tiny = [f"tiny models on {_QUICK_EXAMPLES} examples, whose figures mean nothing"] * quick
+    length = [f"{budget} in place of {experiment.budget}"] * (budget != experiment.budget)
+    return "; ".join([*tiny, *length, experiment.departures])
 
 
 def _form(name: str, full: bool) -> Experiment:

@@ -2,7 +2,6 @@
 
 from capskit.plot.figures import (
     capsule_activity,
-    class_figures,
     clusters,
     confusion_matrix,
     fast_and_slow,
@@ -13,6 +12,7 @@ from capskit.plot.figures import (
     part_by_part,
     pose_sweep,
     prior_samples,
+    recall_and_precision,
     reconstructions,
     routing,
     templates,
@@ -20,7 +20,6 @@ from capskit.plot.figures import (
 
 __all__ = [
     "capsule_activity",
-    "class_figures",
     "clusters",
     "confusion_matrix",
     "fast_and_slow",
@@ -31,6 +30,7 @@ __all__ = [
     "part_by_part",
     "pose_sweep",
     "prior_samples",
+    "recall_and_precision",
     "reconstructions",
     "routing",
     "templates",

@@ -24,11 +24,12 @@ def learning_curves(run: Source) -> Figure:
 
 
 def confusion_matrix(run: Source, data: Data = None) -> Figure:
+    """How often each class is taken for each other; of many classes, the worst."""
     return charts.confusion(classes.confusion(Evidence.read(run, data)))
 
 
-def class_figures(run: Source, data: Data = None) -> Figure:
-    """Recall and precision; of many classes, the worst."""
+def recall_and_precision(run: Source, data: Data = None) -> Figure:
+    """By class; of many classes, the worst."""
     return charts.by_class(classes.class_figures(Evidence.read(run, data)))
 
 
@@ -72,6 +73,7 @@ def capsule_activity(run: Source, data: Data = None) -> Figure:
 
 
 def templates(run: Source, data: Data = None) -> Figure:
+    """The picture that each part has learned."""
     return gallery(parts.templates(Evidence.read(run, data)))
 
 
@@ -86,10 +88,12 @@ def objects(run: Source, data: Data = None) -> Figure:
 
 
 def clusters(run: Source, data: Data = None) -> Figure:
+    """Members of each cluster, with its commonest class if `data` has labels."""
     return gallery(parts.clusters(Evidence.read(run, data)))
 
 
 def prior_samples(run: Source, data: Data = None) -> Figure:
+    """Images that a `parts` model draws from its prior."""
     return gallery(parts.prior_samples(Evidence.read(run, data)))
 
 

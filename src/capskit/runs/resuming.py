@@ -49,7 +49,7 @@ def resumed(
     if digest_of(type(model), splits) != state.data_digest:
         raise CapskitError(
             f"{run} began on other training data. Give that data, or start from its weights with "
-            f"--init {run} and a new --out."
+            f"train --init {run} and a new --out."
         )
     if budget not in (Budget(), state.budget):
         log.info("The budget was %s; the schedule now fits the new one.", state.budget)
