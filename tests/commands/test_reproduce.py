@@ -107,6 +107,12 @@ def test_mnist_is_told_from_other_data_of_its_size(counts, warns, caplog):
     assert ("do not compare" in caplog.text) == warns
 
 
+def test_a_recipes_data_is_not_taken_for_a_folder_of_that_name(bars, monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "mnist", lambda: read_data(bars))
+    Path("mnist").mkdir()
+    assert capskit.reproduce("compact-mnist", quick=True)["data"] == "mnist"
+
+
 def test_the_help_names_every_recipe(command):
     unwrapped = "".join(command("reproduce", "--help")[1].split())
     assert [name for name in EXPERIMENTS if name not in unwrapped] == []

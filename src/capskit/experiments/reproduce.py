@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError, unknown_name
+from capskit.data.builtin import BUILT_IN
 from capskit.data.examples import split_to_score
 from capskit.data.order import shuffled
 from capskit.data.sources import Source, read_data, read_training_data
@@ -119,8 +120,7 @@ def reproduce(
 
 def _findable(source: Source) -> str:
     """From any working directory. A built-in name stays as it is."""
-    path = Path(source).expanduser()
-    return str(path.absolute() if source and path.exists() else source)
+    return str(source if source in BUILT_IN else Path(source).expanduser().absolute())
 
 
 def _departures(experiment: Experiment, budget: Budget, quick: bool) -> str:
