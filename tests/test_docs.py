@@ -12,6 +12,10 @@ from capskit.data.sources import read_data
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BRIEFLY = {
+    **{name: ["--epochs", 1] for name in ("train", "compare", "reproduce")},
+    "bench": ["--batch-size", 2, "--repeats", 1],
+}
 
 
 def snippets(language):
@@ -42,7 +46,7 @@ def test_every_command_runs(code, bars, command, monkeypatch):
             assert re.search(f"^{words[1]}:", (ROOT / "Makefile").read_text(), re.M)
             continue
         line = words[words.index("capskit") + 1 :]
-        status, _, err = command(*line, *["--epochs", 1] * (line[0] in ("train", "compare")))
+        status, _, err = command(*line, *BRIEFLY.get(line[0], []))
         assert status == 0, err
 
 
