@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from capskit.nn import CapsuleLinear, squash
-from capskit.plot.style import BLUE, GREY, ORANGE
+from capskit.reporting.figures.style import BLUE, GREY, ORANGE
 from capskit.routing import DynamicRouting
 
 IMAGES = Path(__file__).parent / "images"

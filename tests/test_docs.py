@@ -7,7 +7,7 @@ from PIL import Image
 from samples import draw_bars, write_pictures
 
 import capskit
-from capskit.data.builtin import BUILT_IN
+from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.sources import read_data
 
 ROOT = Path(__file__).parents[1]

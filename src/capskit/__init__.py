@@ -7,17 +7,17 @@ if TYPE_CHECKING:
     from capskit import nn, plot, routing
     from capskit.core.capsules import Capsules
     from capskit.core.errors import CapskitError
-    from capskit.experiments.bench import bench
-    from capskit.experiments.compare import compare
+    from capskit.experiments.bench.bench import bench
+    from capskit.experiments.compare.compare import compare
     from capskit.experiments.info import info
-    from capskit.experiments.reproduce import reproduce
-    from capskit.explorer.page import report
+    from capskit.experiments.papers.reproduce import reproduce
     from capskit.kernels.dispatch import backend
     from capskit.models.registry import create_model
-    from capskit.runs.checkpoint import load
+    from capskit.reporting.page.report import report
     from capskit.runs.evaluate import evaluate
     from capskit.runs.export import export
     from capskit.runs.predict import predict
+    from capskit.runs.storage.checkpoint import load
     from capskit.runs.train import train
 
 __version__ = "0.1.0"
@@ -46,16 +46,16 @@ _HOMES = {
     "CapskitError": "core.errors",
     "Capsules": "core.capsules",
     "backend": "kernels.dispatch",
-    "bench": "experiments.bench",
-    "compare": "experiments.compare",
+    "bench": "experiments.bench.bench",
+    "compare": "experiments.compare.compare",
     "create_model": "models.registry",
     "evaluate": "runs.evaluate",
     "export": "runs.export",
     "info": "experiments.info",
-    "load": "runs.checkpoint",
+    "load": "runs.storage.checkpoint",
     "predict": "runs.predict",
-    "report": "explorer.page",
-    "reproduce": "experiments.reproduce",
+    "report": "reporting.page.report",
+    "reproduce": "experiments.papers.reproduce",
     "train": "runs.train",
 }
 

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 import capskit
 from capskit.core.task import Augmentation, Batch
-from capskit.data import constellations
+from capskit.data.datasets import constellations
 from capskit.data.sources import read_data
-from capskit.experiments import adversarial, multimnist
-from capskit.experiments.reproduce import EXPERIMENTS
+from capskit.experiments.papers import adversarial, multimnist
+from capskit.experiments.papers.reproduce import EXPERIMENTS
 from capskit.experiments.trial import Trial
 from capskit.models.overlay import pairs_within
 from capskit.nn import margin_loss

@@ -9,9 +9,9 @@ from samples import TINY_FLAGS
 
 import capskit
 from capskit.cli import commands, terminal
-from capskit.experiments.bench_cases import CASES
+from capskit.experiments.bench.cases import CASES
 from capskit.kernels import native
-from capskit.runs.loop import Progress
+from capskit.runs.training.loop import Progress
 
 
 def test_help_does_not_import_pytorch():
@@ -45,7 +45,7 @@ def test_train_prints_what_evaluate_does(bars, command):
 def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
     flags = ["--set", "leak=true", "--set", "class-dim=3", "--set", "rotate=0", "--lr", "0.02"]
     assert command("train", bars, "--epochs", 1, "--out", "run", *flags)[0] == 0
-    state = capskit.runs.state.RunState.read(Path("run"))
+    state = capskit.runs.storage.state.RunState.read(Path("run"))
     assert state.checkpoint.model.class_capsules.routing.leak
     assert state.checkpoint.model.class_capsules.weight.shape[2] == 3
     assert (state.recipe.augmentation.rotate, state.recipe.lr) == (0, 0.02)
@@ -130,8 +130,8 @@ def test_bench_runs_both_backends(command, kernel_calls):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_benchmark_trains_infers_and_is_shown(name, monkeypatch, command):
-    monkeypatch.setattr("capskit.experiments.bench.extra_megabytes", lambda *_: 12.0)
-    monkeypatch.setattr("capskit.experiments.bench.product_gflops", lambda _: 0.5)
+    monkeypatch.setattr("capskit.experiments.bench.bench.extra_megabytes", lambda *_: 12.0)
+    monkeypatch.setattr("capskit.experiments.bench.bench.product_gflops", lambda _: 0.5)
     status, out, _ = command("bench", name, "--batch-size", 2, "--repeats", 1)
     ours, reference = (line.split() for line in out.splitlines()[1:3])
     assert (status, ours[:3], ours[5:7], reference[0]) == (

@@ -7,9 +7,9 @@ from PIL import Image
 from samples import TINY, TINY_FLAGS, TINY_SEQUENCE, draw_bars, draw_waves, write_pictures
 
 import capskit
-from capskit.experiments.contestants import contestants
+from capskit.experiments.compare.contestants import contestants
 from capskit.routing import DynamicRouting, UniformRouting
-from capskit.runs.state import RunState
+from capskit.runs.storage.state import RunState
 
 
 def untimed(result):

@@ -8,21 +8,21 @@ import torch
 from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
-from capskit.data import constellations
-from capskit.data.builtin import BUILT_IN
+from capskit.data.datasets import constellations
+from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import unlabelled
 from capskit.data.sources import read_data
-from capskit.experiments import viewpoints
-from capskit.experiments.reproduce import EXPERIMENTS
+from capskit.experiments.papers import viewpoints
+from capskit.experiments.papers.reproduce import EXPERIMENTS
 from capskit.experiments.trial import Trial
-from capskit.inspection.couplings import coupling_entropy
-from capskit.models.matrix import MatrixConfig, MatrixSmall
-from capskit.models.parts import Parts, PartsConfig
+from capskit.models.autoencoders.layers.part_encoder import EncoderConfig
+from capskit.models.autoencoders.parts import Parts, PartsConfig
+from capskit.models.classifiers.matrix import MatrixConfig, MatrixSmall
 from capskit.nn import CapsuleLinear
-from capskit.nn.autoencoders.part_encoder import EncoderConfig
+from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.routing import DynamicRouting
 from capskit.runs.budget import Budget
-from capskit.runs.state import RunState
+from capskit.runs.storage.state import RunState
 
 
 @pytest.fixture(autouse=True)

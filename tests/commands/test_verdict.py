@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from capskit.experiments import verdict
+from capskit.experiments.compare import verdict
 
 TRIALS = 300
 

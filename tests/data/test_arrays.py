@@ -9,7 +9,7 @@ from torch.utils.data import IterableDataset, TensorDataset
 
 from capskit import CapskitError
 from capskit.data.order import balanced_order, hold_out
-from capskit.data.reading import Reading
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_data
 
 X, Y = draw_bars(9, 0)

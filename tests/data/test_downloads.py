@@ -10,8 +10,8 @@ import pytest
 from samples import write_bars, write_norb
 
 from capskit import CapskitError
-from capskit.data import builtin
-from capskit.data.downloads import Download, cache_folder
+from capskit.data.datasets import builtin
+from capskit.data.datasets.downloads import Download, cache_folder
 from capskit.data.sources import read_data
 
 

@@ -11,7 +11,7 @@ from samples import damaged_copies, draw_bars, write_pictures
 
 from capskit import CapskitError
 from capskit.data import limits, store
-from capskit.data.reading import Reading
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_data
 
 CLASSES = ("=slanted", "flat", "upright")

@@ -8,7 +8,7 @@ from PIL import Image
 from capskit import CapskitError
 from capskit.data import streams
 from capskit.data.preprocessing import Preprocessing
-from capskit.data.reading import Reading
+from capskit.data.readers.reading import Reading
 
 GREY = np.add.outer(np.arange(12) * 15, np.arange(16) * 5).astype(np.uint8)
 PICTURE = Image.fromarray(GREY)

@@ -9,10 +9,12 @@ from samples import TINY, damaged_copies, norb_bytes, write_norb
 
 import capskit
 from capskit import CapskitError
-from capskit.data import augment, builtin, norb, order
+from capskit.data import augment, order
+from capskit.data.datasets import builtin
 from capskit.data.preprocessing import Preprocessing
+from capskit.data.readers import norb
 from capskit.data.sources import read_data
-from capskit.runs.state import RunState
+from capskit.runs.storage.state import RunState
 
 
 def write_split(folder, pairs=None, labels=(4, 0), info=((4, 8, 34, 5), (6, 0, 2, 0))):

@@ -25,7 +25,7 @@ from samples import (
 )
 
 import capskit
-from capskit.data.constellations import generate
+from capskit.data.datasets.constellations import generate
 from capskit.models.registry import MODELS
 
 SETTINGS = {

@@ -9,8 +9,8 @@ import capskit
 from capskit.core.task import Augmentation, Batch
 from capskit.data.augment import augment
 from capskit.routing.dynamic import DynamicRouter
-from capskit.runs import loop
 from capskit.runs.devices import choose_device
+from capskit.runs.training import loop
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 MODELS = {

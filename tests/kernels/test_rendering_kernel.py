@@ -5,8 +5,8 @@ from samples import assert_all_near, assert_near, value_and_gradients
 import capskit
 from capskit.kernels.rendering import fused, reference
 from capskit.kernels.rendering.reference import Background, Scene
-from capskit.nn.autoencoders import rendering
-from capskit.nn.autoencoders.affine import invert, to_pose
+from capskit.models.autoencoders.layers import rendering
+from capskit.models.autoencoders.layers.affine import invert, to_pose
 
 # batch, parts, channels, template, canvas
 CASES = [(3, 5, 1, (11, 11), (40, 40)), (2, 3, 3, (4, 7), (9, 21)), (1, 1, 2, (2, 2), (33, 3))]

@@ -9,14 +9,14 @@ from torch.distributions import Normal
 from torch.testing import assert_close
 
 from capskit.kernels.rendering.reference import Background
-from capskit.models.slow_inference import descend
-from capskit.nn.autoencoders import rendering
-from capskit.nn.autoencoders.affine import compose, gentle, invert, to_pose
-from capskit.nn.autoencoders.claims import claim_parts, claim_points, claim_whole, refine
-from capskit.nn.autoencoders.object_decoder import ObjectConfig, ObjectDecoder, Objects
-from capskit.nn.autoencoders.presence import Sparsity
-from capskit.nn.autoencoders.set_transformer import SetTransformer, TransformerConfig
-from capskit.nn.autoencoders.shapes import refine_shapes
+from capskit.models.autoencoders.layers import rendering
+from capskit.models.autoencoders.layers.affine import compose, gentle, invert, to_pose
+from capskit.models.autoencoders.layers.claims import claim_parts, claim_points, claim_whole, refine
+from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
+from capskit.models.autoencoders.layers.presence import Sparsity
+from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
+from capskit.models.autoencoders.layers.shapes import refine_shapes
+from capskit.models.autoencoders.slow_inference import descend
 
 
 def matrix(pose):

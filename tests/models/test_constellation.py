@@ -4,8 +4,8 @@ from samples import TINY_CONSTELLATION
 from torch.testing import assert_close
 
 import capskit
-from capskit.data.constellations import generate
-from capskit.experiments.constellations import by_nearness
+from capskit.data.datasets.constellations import generate
+from capskit.experiments.papers.constellations import by_nearness
 from capskit.runs.metrics import segmentation_accuracy
 
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 import capskit
-from capskit.data.builtin import digits
+from capskit.data.datasets.builtin import digits
 from capskit.nn import spread_loss
 from capskit.routing import EMRouting
 

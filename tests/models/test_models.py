@@ -7,7 +7,7 @@ from torch.utils import _pytree as pytree
 
 import capskit
 from capskit import CapskitError
-from capskit.data.builtin import digits
+from capskit.data.datasets.builtin import digits
 from capskit.models import registry
 from capskit.nn import margin_loss
 from capskit.routing import DynamicRouting, UniformRouting

@@ -14,7 +14,7 @@ from samples import (
 )
 
 import capskit
-from capskit.data.constellations import generate
+from capskit.data.datasets.constellations import generate
 
 BARS = draw_bars(90, 0)
 COLOURED = BARS[0][..., None] // np.array([1, 2, 3], "u1"), BARS[1]

@@ -15,10 +15,10 @@ from torch.testing import assert_close
 
 import capskit
 from capskit import CapskitError, Capsules
-from capskit.inspection import activity, classes, routes
-from capskit.inspection.couplings import coupling_entropy, trace
-from capskit.inspection.evidence import Evidence
 from capskit.nn import CapsuleConv2d
+from capskit.reporting.findings import activity, classes, routes
+from capskit.reporting.findings.couplings import coupling_entropy, trace
+from capskit.reporting.report_data import Evidence
 from capskit.routing import DynamicRouting
 
 FIGURES = {

@@ -6,9 +6,9 @@ import torch
 from samples import TINY, TINY_SEQUENCE, draw_bars, write_pictures
 
 import capskit
-from capskit.explorer import decoder
-from capskit.inspection import parts, routes
-from capskit.inspection.evidence import Evidence
+from capskit.reporting.findings import parts, routes
+from capskit.reporting.page import decoder
+from capskit.reporting.report_data import Evidence
 
 CLASSIFIER = "learning classes mistakes"
 ROUTED, DECODED = f"{CLASSIFIER} routing capsules", f"{CLASSIFIER} decoder poses routing capsules"

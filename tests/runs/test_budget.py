@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from samples import TINY, draw_bars, metrics_of, write_bars, write_split
 
 import capskit
-from capskit.models.compact import Compact
-from capskit.runs import loop
-from capskit.runs.state import RunState
+from capskit.models.classifiers.compact import Compact
+from capskit.runs.storage.state import RunState
+from capskit.runs.training import loop
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from samples import TINY, assert_same_run
 
 import capskit
 from capskit import CapskitError
-from capskit.runs import folder
+from capskit.runs.storage import folder
 
 
 def test_runs_that_start_together_get_folders_of_their_own():
@@ -52,7 +52,7 @@ def test_an_overwrite_that_cannot_take_a_step_loses_nothing(bars, trained, monke
         raise MemoryError
 
     shutil.copytree(trained, "run")
-    monkeypatch.setattr("capskit.models.compact.Compact.forward", too_large)
+    monkeypatch.setattr("capskit.models.classifiers.compact.Compact.forward", too_large)
     with pytest.raises(MemoryError):
         capskit.train(bars, out="run", overwrite=True, epochs=1)
     assert_same_run(Path("run"), trained)

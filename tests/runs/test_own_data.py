@@ -22,10 +22,10 @@ from samples import (
 
 import capskit
 from capskit import CapskitError
-from capskit.models import backbone
-from capskit.runs import memory
-from capskit.runs.state import RunState
+from capskit.models.classifiers import backbone
+from capskit.runs.storage.state import RunState
 from capskit.runs.thresholds import best_thresholds
+from capskit.runs.training import memory
 
 
 def write_table(name, rows):

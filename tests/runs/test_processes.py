@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from samples import TINY_FLAGS, assert_near, draw_bars, metrics_of, write_split
 
 import capskit
-from capskit.runs.state import RunState
+from capskit.runs.storage.state import RunState
 
 PLAIN = {"channels": 8, "primary_types": 2, "decoder_hidden": 8, "batch_size": 15, "lr": 0.002}
 DYING = """

@@ -10,15 +10,15 @@ from samples import TINY, TINY_FLAGS, assert_same_run, draw_bars, metrics_of, wr
 
 import capskit
 from capskit import CapskitError
-from capskit.runs import loop
-from capskit.runs.state import RunState
+from capskit.runs.storage.state import RunState
+from capskit.runs.training import loop
 
 RUN = Path("run")
 # The command, made to send itself a signal from within its 13th step.
 SIGNALLED = """
 import os, sys
 from capskit.cli.main import main
-from capskit.models.compact import Compact
+from capskit.models.classifiers.compact import Compact
 number, steps = int(sys.argv.pop(1)), iter(range(1000))
 Compact.set_progress = lambda *_: next(steps) == 12 and os.kill(os.getpid(), number)
 import signal; signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,8 +13,8 @@ import capskit
 from capskit.models import registry
 from capskit.models.base import Model, Output, Stage
 from capskit.models.recipe import Recipe
-from capskit.runs import loop
-from capskit.runs.features import FeatureCache
+from capskit.runs.training import loop
+from capskit.runs.training.features import FeatureCache
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,9 +10,9 @@ from samples import TINY, assert_same_run, draw_bars, metrics_of, write_bars, wr
 
 import capskit
 from capskit import CapskitError
-from capskit.data.builtin import BUILT_IN
+from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.sources import read_data
-from capskit.runs import loop
+from capskit.runs.training import loop
 
 
 def train(data, out="run", **options):
@@ -158,7 +158,7 @@ def test_init_keeps_all_but_what_belongs_to_other_classes(labels, trained, tmp_p
 
 def test_small_images_are_scaled_up_and_the_default_budget_is_announced(bars, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "capskit")
-    monkeypatch.setattr("capskit.models.capsnet.CapsNet.default_epochs", 1)
+    monkeypatch.setattr("capskit.models.classifiers.capsnet.CapsNet.default_epochs", 1)
     train(bars, model="capsnet", epochs=None, set={"channels": 4, "decoder": False})
     assert "scaled up to 28x28" in caplog.text
     assert "default budget is 1 epoch or 3 minutes" in caplog.text

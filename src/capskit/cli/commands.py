@@ -163,7 +163,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
-    from capskit.data.reading import Reading
+    from capskit.data.readers.reading import Reading
     from capskit.runs.predict import stream
 
     reading = Reading(

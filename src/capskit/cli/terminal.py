@@ -13,7 +13,7 @@ from rich.progress import Progress as Bar
 from capskit.core.errors import printable
 
 if TYPE_CHECKING:
-    from capskit.runs.loop import Progress
+    from capskit.runs.training.loop import Progress
 
 _SECONDS_PER_LINE = 15
 

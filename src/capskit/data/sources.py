@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
-from capskit.data import affnist, folders, idx, norb, npz, objects, tables
-from capskit.data.builtin import BUILT_IN
+from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
-from capskit.data.reading import Reading
+from capskit.data.readers import affnist, folders, idx, in_memory, norb, npz
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables import tables
 
 log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
-Data = Any  # a Source, or what `objects.read_object` takes
+Data = Any  # a Source, or what `in_memory.read_object` takes
 
 # Each reader gives None for a path that is not of its kind.
 READERS: dict[str, Callable[[Path, Reading], Splits | None]] = {
@@ -38,7 +39,7 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
         splits = BUILT_IN[data]()
     elif isinstance(data, str | os.PathLike):
         splits = _read_path(data, reading)
-    elif (found := objects.read_object(data, reading)) is not None:
+    elif (found := in_memory.read_object(data, reading)) is not None:
         splits = found
     else:
         raise CapskitError(

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from capskit.core.errors import CapskitError
-from capskit.data import folders, image_files, sheets, text
+from capskit.data import text
 from capskit.data.examples import Examples
-from capskit.data.reading import Reading
+from capskit.data.readers import folders, image_files
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables import sheets
+from capskit.data.readers.tables.tables import Table
+from capskit.data.readers.tree import Tree, is_tree, open_tree
 from capskit.data.sources import read_data
-from capskit.data.tables import Table
-from capskit.data.tree import Tree, is_tree, open_tree
 
 Piece = tuple[list[str], Examples]  # with what to call each example
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from capskit.core import settings
-from capskit.data.builtin import BUILT_IN
+from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.store import cache_folder
 from capskit.kernels import dispatch, native
 from capskit.models import registry

@@ -10,8 +10,9 @@ from typing import Any
 
 from capskit.core.errors import CapskitError
 from capskit.data.sources import Source
-from capskit.runs import files, folder, processes
+from capskit.runs import processes
 from capskit.runs.budget import Budget
+from capskit.runs.storage import files, folder
 
 _FILE = "experiment.json"
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.models.base import Model
-from capskit.runs import folder
 from capskit.runs.budget import Budget
-from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.evaluate import admit
-from capskit.runs.loop import Progress
 from capskit.runs.scoring import Scored, score
-from capskit.runs.splits import training_and_validation
-from capskit.runs.state import RunState
+from capskit.runs.storage import folder
+from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage.state import RunState
 from capskit.runs.train import train
+from capskit.runs.training.loop import Progress
+from capskit.runs.training.splits import training_and_validation
 
 _NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
 _NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}

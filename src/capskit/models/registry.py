@@ -8,17 +8,17 @@ from typing import Any
 from capskit.core import settings
 from capskit.core.errors import CapskitError, unknown_name
 from capskit.core.task import Task
+from capskit.models.autoencoders.constellation import Constellation
+from capskit.models.autoencoders.parts import Parts
+from capskit.models.autoencoders.scae import Scae
 from capskit.models.base import Model
-from capskit.models.capsnet import CapsNet
-from capskit.models.cnn import Cnn
-from capskit.models.compact import Compact
-from capskit.models.constellation import Constellation
-from capskit.models.matrix import Matrix, MatrixSmall
-from capskit.models.paper_cnn import PaperCnn
-from capskit.models.parts import Parts
-from capskit.models.pretrained import Pretrained
-from capskit.models.scae import Scae
-from capskit.models.sequence import SequenceModel
+from capskit.models.classifiers.capsnet import CapsNet
+from capskit.models.classifiers.cnn import Cnn
+from capskit.models.classifiers.compact import Compact
+from capskit.models.classifiers.matrix import Matrix, MatrixSmall
+from capskit.models.classifiers.paper_cnn import PaperCnn
+from capskit.models.classifiers.pretrained import Pretrained
+from capskit.models.classifiers.sequence import SequenceModel
 from capskit.routing import Routing
 from capskit.routing import registry as routings
 

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from capskit.core.errors import CapskitError
 from capskit.data.sources import Data, Source
-from capskit.inspection import activity, classes, decoding, parts, routes
-from capskit.inspection.evidence import Evidence
-from capskit.inspection.tiles import example_tile
-from capskit.plot import charts, explanations
-from capskit.plot.galleries import gallery
+from capskit.reporting.figures import charts, explanations
+from capskit.reporting.figures.galleries import gallery
+from capskit.reporting.findings import activity, classes, decoding, parts, routes
+from capskit.reporting.findings.tiles import example_tile
+from capskit.reporting.report_data import Evidence
 
 
 def learning_curves(run: Source) -> Figure:

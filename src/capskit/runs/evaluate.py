@@ -10,15 +10,15 @@ import torch
 from capskit.core.errors import CapskitError, some
 from capskit.core.task import Task
 from capskit.data.examples import Examples, split_to_score
-from capskit.data.reading import Reading
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import Data, Source, read_data
 from capskit.kernels import dispatch
 from capskit.models import registry
 from capskit.models.base import Model
 from capskit.runs import processes
-from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.metrics import assess, probe_sample
+from capskit.runs.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

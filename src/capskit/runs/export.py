@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError, require_extra
 from capskit.data.sources import Source
 from capskit.models.base import Model
-from capskit.runs import files
-from capskit.runs.checkpoint import Checkpoint
+from capskit.runs.storage import files
+from capskit.runs.storage.checkpoint import Checkpoint
 
 TOLERANCE = 1e-4  # of scores; and of poses, relative to their range
 _TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of sequences

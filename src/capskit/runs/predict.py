@@ -11,13 +11,13 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data import streams
-from capskit.data.reading import Reading
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import Data, Source
 from capskit.kernels import dispatch
 from capskit.models.base import Model, Output
-from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import scoring_batch
+from capskit.runs.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -11,19 +11,21 @@ from capskit.core.errors import CapskitError, some
 from capskit.core.settings import convert
 from capskit.data.examples import Examples, split_to_score
 from capskit.data.preprocessing import describe
-from capskit.data.reading import Kind, Reading, Size, parse_size
+from capskit.data.readers.reading import Kind, Reading, Size, parse_size
 from capskit.data.sources import Data, Source, read_data, read_training_data
 from capskit.kernels import dispatch
 from capskit.models import registry
-from capskit.runs import folder, memory, processes, request, start
+from capskit.runs import processes
 from capskit.runs.budget import Budget
-from capskit.runs.checkpoint import Checkpoint
 from capskit.runs.devices import choose_device
 from capskit.runs.evaluate import admit, report
-from capskit.runs.loop import Loop, Progress
-from capskit.runs.resuming import resumed
-from capskit.runs.splits import training_and_validation, usable_splits
-from capskit.runs.state import RunState
+from capskit.runs.storage import folder
+from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage.state import RunState
+from capskit.runs.training import memory, new_run, request
+from capskit.runs.training.loop import Loop, Progress
+from capskit.runs.training.resuming import resumed
+from capskit.runs.training.splits import training_and_validation, usable_splits
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +151,7 @@ def train(
                 state = resumed(saved, run, model, options, splits, budget, seed, clusters)
             else:
                 given = name, options, splits, reading, budget, seed or 0, clusters, parent, where
-                state = processes.from_first(lambda: start.new_run(*given))
+                state = processes.from_first(lambda: new_run.new_run(*given))
             checkpoint, held_out = state.checkpoint, splits.get("test")
             if test is not None:
                 alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))

@@ -1,0 +1,163 @@
+"""Data that a program hands over: arrays, tensors, lists and PyTorch's data sets."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset
+
+from capskit.core.errors import CapskitError
+from capskit.data import store
+from capskit.data.examples import Examples, Splits, unlabelled
+from capskit.data.readers import image_files, labels, named_arrays
+from capskit.data.readers.names import SPLIT_WORDS, split_of
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tree import Tree
+
+_SOURCE = "the data"
+
+
+def read_object(data: object, reading: Reading) -> Splits | None:
+    """Inputs, a pair of inputs and labels, or a Dataset; those by split; or arrays by name."""
+    if not isinstance(data, Mapping):
+        examples = _read_one(data, reading)
+        return None if examples is None else {"train": examples}
+    keys = list(map(str, data))
+    if not (keys and all(any(key in words for words in SPLIT_WORDS.values()) for key in keys)):
+        by_name = dict(zip(keys, data.values(), strict=True))
+        return named_arrays.read(keys, lambda key: _array(by_name[key]), _SOURCE, reading)
+    splits = {split_of(key): _read_one(each, reading) for key, each in data.items()}
+    return (
+        None if None in splits.values() else {name: each for name, each in splits.items() if each}
+    )
+
+
+def _read_one(data: object, reading: Reading) -> Examples | None:
+    if isinstance(data, Examples):
+        return data
+    if isinstance(data, Dataset):
+        return _named_classes(_read_dataset(data, reading), getattr(data, "classes", None))
+    if isinstance(data, list) and data and all(isinstance(item, tuple) for item in data):
+        return _read_dataset(data, reading)
+    if isinstance(data, tuple) and len(data) == 2:
+        return _read_pair(data[0], lambda: data[1], reading)
+    return _read_pair(data, lambda: None, reading) if _is_listing(data) else None
+
+
+def _is_listing(data: object) -> bool:
+    return isinstance(data, list) or hasattr(data, "__array__")
+
+
+class _Inputs(Sequence[Any]):
+    """A data set's inputs, fetched one at a time. It notes their labels on the way."""
+
+    def __init__(self, items: Any) -> None:
+        self.items, self.labels = items, dict[int, object]()
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = self.items[index]
+        if isinstance(item, Mapping):
+            raise CapskitError("A Dataset should give inputs, or pairs of an input and a label.")
+        if isinstance(item, tuple) and len(item) > 1:
+            self.labels[index] = item[1]
+        return item[0] if isinstance(item, tuple) else item
+
+
+def _read_dataset(data: Dataset[Any] | list[Any], reading: Reading) -> Examples:
+    if not isinstance(data, Sized | IterableDataset):
+        raise CapskitError("A Dataset needs a length, or must be an IterableDataset.")
+    inputs = _Inputs(list(data) if isinstance(data, IterableDataset) else data)
+    return _read_pair(
+        inputs, lambda: [each for _, each in sorted(inputs.labels.items())] or None, reading
+    )
+
+
+def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> Examples:
+    listed = isinstance(inputs, list | _Inputs)
+    if not (listed or _is_listing(inputs)) or (listed and not len(inputs)):
+        raise CapskitError("The inputs should be an array or a list, with an entry per example.")
+    first = inputs[0] if listed else None
+    if isinstance(first, str | os.PathLike) and image_files.is_image_name(os.fspath(first)):
+        names = [os.fspath(inputs[index]) for index in range(len(inputs))]
+        pictures = image_files.read_files(Tree(Path()), names, reading)
+    elif isinstance(first, Image.Image):
+        pictures = _decode(inputs, reading)
+    else:
+        arrays = {"x": _array(inputs)}
+        if (given := get_labels()) is not None:
+            arrays["y"] = _array(given)
+        return named_arrays.read(list(arrays), arrays.__getitem__, _SOURCE, reading)["train"]
+    if (given := get_labels()) is None or reading.labels == "ignored":
+        return pictures
+    assert pictures.rows is not None
+    everything = labels.with_array(unlabelled(pictures.store), _array(given), "x", "y")
+    return dataclasses.replace(everything.take(pictures.rows), names=pictures.names)
+
+
+def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:
+    lock = threading.Lock()  # a Dataset need not be safe for threads
+
+    @contextlib.contextmanager
+    def opener(index: int) -> Iterator[Image.Image]:
+        with lock:
+            picture = inputs[index].copy()
+        yield picture
+
+    return image_files.decode_all(opener, len(inputs), reading)
+
+
+def _named_classes(examples: Examples, names: object) -> Examples:
+    """As torchvision's data sets name theirs."""
+    if isinstance(names, list | tuple) and set(examples.classes) <= {*map(str, range(len(names)))}:
+        classes = tuple(str(names[int(index)]) for index in examples.classes)
+        return (
+            dataclasses.replace(examples, classes=classes)
+            if len({*classes}) == len(classes)
+            else examples
+        )
+    return examples
+
+
+def _array(values: Any) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() else values).numpy()
+    if isinstance(values, list | _Inputs) and len(values):
+        return _stack([_array(values[index]) for index in range(len(values))])
+    array = np.asarray(values)
+    if array.dtype == object and array.ndim == 1:  # such as a column of pandas
+        return _array(array.tolist())
+    return array
+
+
+def _stack(items: list[NDArray[Any]]) -> NDArray[Any]:
+    """Signals `(steps, ...)` of different lengths are padded with NaN."""
+    worded = [item.dtype.kind in "SUO" for item in items]
+    if any(worded) and (not all(worded) or any(item.ndim for item in items)):
+        raise CapskitError(
+            "Texts and labels should be one string each, with none missing. For several labels, "
+            "give rows of zeros and ones."
+        )
+    if len({item.shape for item in items}) == 1:
+        return np.stack(items)
+    if len({item.shape[1:] for item in items}) > 1 or {item.ndim for item in items} - {1, 2}:
+        raise CapskitError(
+            "The examples differ in shape. Only PIL images may, and signals of (steps, channels) "
+            "in their steps."
+        )
+    shape = len(items), max(map(len, items)), *items[0].shape[1:]
+    padded = store.allocate(shape, torch.float32).fill_(torch.nan).numpy()
+    for row, item in zip(padded, items, strict=True):
+        row[: len(item)] = item
+    return padded

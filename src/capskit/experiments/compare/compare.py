@@ -1,0 +1,134 @@
+"""Do capsules help on this data?"""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.data.examples import split_to_score
+from capskit.data.readers.reading import Kind, Reading, Size, parse_size
+from capskit.data.sources import Data, Source, read_data, read_training_data
+from capskit.experiments.compare.contest import run_contest
+from capskit.experiments.compare.contestants import contestants
+from capskit.experiments.info import machine
+from capskit.experiments.plan import Plan, claim
+from capskit.experiments.splits import with_test
+from capskit.experiments.trial import Trial
+from capskit.kernels import dispatch
+from capskit.models import registry
+from capskit.reporting.figures.results import comparison
+from capskit.reporting.figures.style import save
+from capskit.runs.budget import Budget
+from capskit.runs.devices import choose_device
+from capskit.runs.storage import files, folder
+from capskit.runs.training import request
+from capskit.runs.training.loop import Progress
+from capskit.runs.training.splits import usable_splits
+
+_AN_OBJECT = "(given in Python)"
+_SEEDS, _MINUTES = 3, 1
+_FEWEST_EPOCHS, _MOST_EPOCHS, _EXAMPLES_SEEN = 8, 60, 10_000
+
+
+def compare(
+    data: Data,
+    *,
+    model: str | None = None,
+    routing: str | Sequence[str] | None = None,
+    out: Source | None = None,
+    test: Data | None = None,
+    seeds: int | None = None,
+    fractions: str | Sequence[float] | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    kind: Kind | None = None,
+    size: Size | None = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    label_separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_bad: bool = False,
+    set: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    backend: str | None = None,
+    resume: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> dict[str, Any]:
+    """Trains a capsule model, the same with uniform routing, and a CNN, and gives a `verdict`.
+
+    All get the same splits, seeds, augmentation and budget. Options that are not listed here are
+    those of `train`; the budget is that of each run.
+
+    Args:
+        routing: names of routings to compare. The verdict is on the first.
+        out: gets a folder for each run, compare.json and compare.png.
+        seeds: how many runs of each model, from `seed` on; by default 3.
+        fractions: also train on these shares of the training data, for as many steps.
+        set: settings, each for those models that have it.
+
+    Returns:
+        `models`, with each one's figures; the first one's `differences` from the others; the
+        `verdict` as a sentence; and the path of the `figure`.
+    """
+    columns = label_column, input_column, label_separator, encoding, header, skip_bad
+    named = isinstance(test, str | os.PathLike)
+    options: dict[str, Any] = {
+        "seed": request.checked_seed(seed),
+        "seeds": settings.convert("seeds", seeds, int | None),
+        "model": model,
+        "routing": settings.convert("routing", routing, tuple[str, ...] | None),
+        "fractions": settings.convert("fractions", fractions, tuple[float, ...] | None),
+        "set": dict(set) if set else None,
+        "test": str(test) if named else None if test is None else _AN_OBJECT,
+        "reading": Reading(kind, parse_size(size), *columns).options() or None,
+    }
+    asked = Plan("compare", Budget.of(epochs, minutes), options)
+    stem = request.stem(data, "compare")
+    _require_sensible(options["seeds"], options["fractions"])
+    if resume:  # the data must be read as it was
+        options = dict(asked.over(Plan.read(folder.given(out or folder.newest(stem)))).options)
+        if test is None and options["test"] == _AN_OBJECT:
+            raise CapskitError("This comparison began with test data; give that again.")
+        test = options["test"] if test is None else test
+    reading = request.reading(Reading(**options["reading"] or {}), options["model"], None, None)
+    splits = read_training_data(data, reading)
+    first = splits["train"]
+    if test is not None:
+        alike = dataclasses.replace(reading, label_column=None).after(first.table, first.classes)
+        splits["test"] = split_to_score(read_data(test, alike))[1]
+        if not splits["test"].classes:
+            raise CapskitError("The --test data has no labels.")
+    passes = min(max(math.ceil(_EXAMPLES_SEEN / len(first)), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    usual = {"seed": 0, "seeds": _SEEDS, "model": request.DEFAULT_MODELS[first.kind]}
+    default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
+
+    with claim(out, stem, asked, default, resume) as (root, plan), dispatch.backend(backend):
+        chosen, network = plan.options, registry.model_named(plan.options["model"])
+        rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
+        splits = with_test(usable_splits(network, splits), chosen["seed"])
+        trial = Trial(
+            "", splits, root, plan.budget, chosen["seed"], device, progress, size=reading.size
+        )
+        result = run_contest(trial, rivals, chosen["seeds"], chosen["fractions"] or ())
+        result = {"model": chosen["model"], "budget": dataclasses.asdict(plan.budget), **result}
+        result |= {
+            "figure": save(comparison(result), root / "compare.png"),
+            "machine": machine(choose_device(device)),
+        }
+        files.write_atomically(root / "compare.json", json.dumps(result, indent=1).encode())
+    return result
+
+
+def _require_sensible(seeds: Any, fractions: Any) -> None:
+    if seeds is not None and seeds < 2:
+        raise CapskitError(
+            "--seeds must be 2 or more: one cannot show how much of a result is luck."
+        )
+    if not all(0 < each < 1 for each in fractions or ()):
+        raise CapskitError("--fractions takes shares between 0 and 1, such as 0.1,0.3.")

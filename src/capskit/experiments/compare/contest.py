@@ -1,0 +1,116 @@
+"""The runs of a comparison, and the figures that come of them."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capskit.core import settings
+from capskit.data.examples import Examples
+from capskit.data.order import hold_out
+from capskit.experiments.compare import verdict
+from capskit.experiments.compare.contestants import Contestant
+from capskit.experiments.compare.robustness import robustness
+from capskit.experiments.trial import Trial
+from capskit.models import registry
+from capskit.runs.budget import Budget
+from capskit.runs.evaluate import admit
+from capskit.runs.scoring import score
+from capskit.runs.storage.state import RunState
+from capskit.runs.training.splits import training_and_validation
+
+log = logging.getLogger(__name__)
+
+
+def run_contest(
+    trial: Trial, rivals: list[Contestant], count: int, fractions: Sequence[float]
+) -> dict[str, Any]:
+    seeds, shares = trial.seeds(count), [1, *sorted({*fractions})]
+    total, test = len(shares) * len(seeds) * len(rivals), trial.splits["test"]
+    log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
+    runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
+    augmentation: dict[str, object] = {}
+    sizes = {}
+    for share in shares:
+        for seed in seeds:
+            own = _trial_for(trial, rivals[0], seed, share)
+            sizes[f"{share:g}"] = len(own.splits["train"])
+            for rival in rivals:
+                run = f"{rival.name}-seed{seed}" + f"-share{share:g}" * (share < 1)
+                log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
+                with _warnings_only():
+                    own.train(run, rival.model, augmentation | rival.settings)
+                    runs.setdefault((rival.name, share), []).append(_test(own, run, test, share))
+                # Another model's own augmentation would decide the rows on rotation and scale.
+                if not augmentation:
+                    recipe = RunState.read(own.out / run).recipe
+                    augmentation = settings.flatten(recipe.augmentation)
+
+    right = {key: torch.stack([each for each, _ in found]) for key, found in runs.items()}
+    models = {}
+    for name in (rival.name for rival in rivals):
+        figures = [each for _, each in runs[name, 1]]
+        means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
+        less = {f"{share:g}": _accuracy(right[name, share]) for share in shares[1:]}
+        models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
+        models[name]["parameters"] = round(means["parameters"])
+    found = verdict.differences({name: right[name, 1] for name in models})
+    return {
+        "seeds": seeds,
+        "examples": len(test),
+        "training_examples": sizes,
+        "models": models,
+        "differences": {
+            name: {**each._asdict(), "word": each.word} for name, each in found.items()
+        },
+        "verdict": verdict.sentence(
+            f"{rivals[0].model} with {rivals[0].title}",
+            {rival.title: found[rival.name].word for rival in rivals[1:]},
+        ),
+    }
+
+
+def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Trial:
+    """One seed's splits, for every model. Less training data gets more epochs."""
+    network = registry.model_named(first.model)
+    recipe = settings.override(network.recipe, first.settings)
+    training, validation = training_and_validation(network, trial.splits, recipe, seed)
+    budget = trial.budget
+    if share < 1:
+        whole, training = training, hold_out(training, 1 - share, len(training), seed)[0]
+        steps, fewer = (math.ceil(len(each) / recipe.batch_size) for each in (whole, training))
+        budget = Budget(budget.epochs and round(budget.epochs * steps / fewer), budget.minutes)
+    splits = {"train": training, "validation": validation}
+    return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
+
+
+def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor, dict[str, float]]:
+    """Which answers are right; and of a run on all the data, its other figures."""
+    checkpoint = trial.load(run)
+    admitted = admit(checkpoint, test, "test")
+    right = score(checkpoint.model, admitted).right
+    return right, trial.cost(run) | robustness(checkpoint, admitted) if share == 1 else {}
+
+
+def _accuracy(right: Tensor) -> dict[str, Any]:
+    by_seed = right.double().mean(1).tolist()
+    interval = verdict.accuracy_interval(by_seed, right.shape[1])
+    return {"accuracy": statistics.fmean(by_seed), "interval": interval, "by_seed": by_seed}
+
+
+@contextlib.contextmanager
+def _warnings_only() -> Iterator[None]:
+    """Every run would say the same of itself."""
+    logger = logging.getLogger("capskit.runs")
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,89 @@
+"""Can a model name two digits that overlap, and redraw each? Sabour et al. 2017, section 6."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.core.task import Augmentation
+from capskit.data import distortions, order
+from capskit.data.examples import Examples
+from capskit.experiments.splits import digit_splits, margin_for
+from capskit.experiments.trial import Experiment, Trial
+from capskit.models.classifiers.capsule_classifier import CapsuleClassifier
+from capskit.models.overlay import pairs_within
+from capskit.reporting.figures.galleries import gallery
+from capskit.reporting.figures.style import save
+from capskit.reporting.findings.tiles import Gallery, Group, grid_tile
+from capskit.runs.budget import Budget
+
+_SHIFT = 4
+_STEM = {"channels": (32, 48, 96, 96, 96), "strides": (2, 1, 2, 1, 1), "overlay": True}
+MODELS: dict[str, dict[str, object]] = {
+    "compact": {**_STEM, "primary_types": 16, "decoder_hidden": (256, 512), "decoder_side": 36},
+    "cnn": {**_STEM, "hidden": 512},
+}
+_POOL, _SHOWN = 500, 12  # images among which partners are drawn; and pairs in the figure
+_INKS = torch.tensor([[1, 0.25, 0.15], [0, 0.75, 0.85]])  # they add up to white
+
+
+def overlaid(singles: Examples, shifts: Augmentation, seed: int) -> Examples:
+    """A fixed set: each image once, under another of a different class, each shifted on its own."""
+    moved = distortions.moved(order.shuffled(singles, seed), shifts, seed)
+    generator = torch.Generator()
+    generator.manual_seed(seed)
+    pools = torch.arange(len(moved)).tensor_split(max(1, len(moved) // _POOL))
+    pairs = [pairs_within(moved.batch(each), generator) for each in pools]
+    flags = torch.cat([each.flags(len(singles.classes)) for each in pairs])
+    if (flags.sum(1) != 2).any():
+        raise CapskitError("To be overlaid, the images of each split need two classes or more.")
+    return Examples(torch.cat([each.x for each in pairs]), flags, singles.classes)
+
+
+def _run(trial: Trial) -> dict[str, Any]:
+    margin = margin_for(splits := digit_splits(trial), _SHIFT)
+    splits = {name: distortions.padded(each, margin) for name, each in splits.items()}
+    shifts = Augmentation(shift=margin / min(splits["train"].shape[1:]), whole_pixels=True)
+    splits |= {name: overlaid(splits[name], shifts, 0) for name in ("validation", "test")}
+    trial, models = dataclasses.replace(trial, splits=splits), {}
+    for name, own in MODELS.items():
+        result = trial.train(name, name, own | settings.flatten(shifts))
+        models[name] = {"both_right": result["accuracy"], **trial.cost(name)}
+    figure = save(gallery(_redrawn(trial)), trial.out / "multimnist.png")
+    return {"shift": margin, "examples": len(splits["test"]), "models": models, "figure": figure}
+
+
+@torch.no_grad()
+def _redrawn(trial: Trial) -> Gallery:
+    """The first test images, each beside what its two longest capsules draw."""
+    model, examples = trial.held_out("compact")
+    assert isinstance(model, CapsuleClassifier)
+    assert model.decoder is not None
+    x, flags = examples.batch(slice(_SHOWN))
+    output = model.cpu()(x)
+    longest = output.scores.topk(2).indices
+    drawn = torch.stack([model.decoder(output.pose, each).mean(1) for each in longest.T])
+    coloured = torch.einsum("kbyx,kc->bcyx", drawn, _INKS)
+
+    groups = Gallery()
+    for image, true, both, given in zip(x, flags, coloured, longest.tolist(), strict=True):
+        truth = " and ".join(model.classes[at] for at in true.nonzero()[:, 0])
+        red, blue = (model.classes[at] for at in given)
+        tiles = [grid_tile(image, f"true {truth}"), grid_tile(both, f"red {red}, blue {blue}")]
+        groups.append(Group("", tiles))
+    return groups
+
+
+MULTIMNIST = Experiment(
+    _run,
+    "mnist",
+    Budget(minutes=12),
+    published={
+        "models": {"capsnet": {"both_right": 0.948}, "cnn": {"both_right": 0.919}},
+        "source": "Sabour, Frosst and Hinton 2017, with shifts of up to 4",
+    },
+    departures="a wider compact in place of capsnet, and a cnn on the same stem; a far shorter "
+    "run; partners come from the same batch; one test pair for each test digit, and not 1,000",
+)

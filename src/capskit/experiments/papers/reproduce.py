@@ -1,0 +1,134 @@
+"""Named recipes whose results stand beside published ones."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from capskit.core.errors import CapskitError, unknown_name
+from capskit.data.datasets.builtin import BUILT_IN
+from capskit.data.examples import split_to_score
+from capskit.data.order import shuffled
+from capskit.data.sources import Source, read_data, read_training_data
+from capskit.experiments.info import machine
+from capskit.experiments.papers import (
+    ablation,
+    adversarial,
+    affine,
+    constellations,
+    fast_slow,
+    mnist,
+    multimnist,
+    viewpoints,
+)
+from capskit.experiments.plan import Plan, claim
+from capskit.experiments.trial import Experiment, Trial
+from capskit.kernels import dispatch
+from capskit.runs.budget import Budget
+from capskit.runs.devices import choose_device
+from capskit.runs.training.loop import Progress
+from capskit.runs.training.request import checked_seed
+
+log = logging.getLogger(__name__)
+
+_QUICK_EXAMPLES = 400
+EXPERIMENTS = {
+    "capsnet-mnist": mnist.CAPSNET,
+    "compact-mnist": mnist.COMPACT,
+    "matrix-mnist": mnist.MATRIX,
+    "scae-mnist": mnist.SCAE,
+    "capsnet-ablation": ablation.ABLATION,
+    "matrix-ablation": mnist.MATRIX_ABLATION,
+    "multimnist": multimnist.MULTIMNIST,
+    "affine": affine.AFFINE,
+    "adversarial": adversarial.ADVERSARIAL,
+    "viewpoints": viewpoints.VIEWPOINTS,
+    "constellations": constellations.CONSTELLATIONS,
+    "fast-slow": fast_slow.FAST_SLOW,
+}
+
+
+def reproduce(
+    name: str,
+    *,
+    data: Source | None = None,
+    test: Source | None = None,
+    out: Source | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    quick: bool = False,
+    full: bool = False,
+    seed: int | None = None,
+    device: str = "auto",
+    backend: str | None = None,
+    resume: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> dict[str, Any]:
+    """Runs a named recipe, and gives its results with the `published` ones and the `departures`.
+
+    `data` replaces the recipe's data, and `epochs` or `minutes` the budget of each of its runs.
+    They get a folder each in `out`. `test` gives "affine" the real affNIST. `quick` only shows that
+    a recipe works: tiny models get one epoch on a few hundred examples. `full` takes the form of
+    full length, with fewer departures; that needs a GPU, and we have not run it.
+    """
+    if name not in EXPERIMENTS:
+        raise unknown_name("recipe", name, EXPERIMENTS)
+    if test is not None and not EXPERIMENTS[name].takes_test:
+        raise CapskitError(f"{name} takes no --test; it scores the test split of its --data.")
+    if full and not EXPERIMENTS[name].full:
+        having = ", ".join(key for key, each in EXPERIMENTS.items() if each.full)
+        raise CapskitError(f"--full is for {having}. Give {name} more --epochs or --minutes.")
+    options = {"seed": checked_seed(seed), "quick": quick or None, "full": full or None}
+    asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
+    usual = Budget(epochs=1) if quick else experiment.budget
+    # These are not held against a resumed run, whose data may have moved; its digest is.
+    sources = {"data": _findable(data or experiment.data), "test": test and _findable(test)}
+    default = Plan(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
+    started = time.monotonic()
+    with claim(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
+        budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
+        experiment = _form(name, full := plan.options["full"])
+        source, test = plan.options["data"] if data is None else data, test or plan.options["test"]
+        splits = read_training_data(source)
+        given = None if test is None else split_to_score(read_data(test))[1]
+        if full:
+            slow = budget == experiment.budget and choose_device(device).type == "cpu"
+            ending = " On the CPU it will take many hours." * slow
+            log.warning("This is the full-length form, which we have not run.%s", ending)
+        if quick:
+            log.warning("This is the quick form, whose figures mean nothing.")
+            splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
+            given = given and shuffled(given, 0, _QUICK_EXAMPLES)
+        trial = Trial(str(source), splits, root, budget, seed, device, progress, quick, test=given)
+        result = experiment.run(trial)
+    return {
+        "name": name,
+        "data": str(source),
+        "budget": dataclasses.asdict(budget),
+        "seed": seed,
+        "quick": quick,
+        "full": full,
+        **result,
+        "seconds": round(time.monotonic() - started, 1),
+        "published": {"data": experiment.data, **experiment.published},
+        "departures": _departures(experiment, budget, quick),
+        "machine": machine(choose_device(device)),
+    }
+
+
+def _findable(source: Source) -> str:
+    """From any working directory. A built-in name stays as it is."""
+    return str(source if source in BUILT_IN else Path(source).expanduser().absolute())
+
+
+def _departures(experiment: Experiment, budget: Budget, quick: bool) -> str:
+    """The user's own, and then the recipe's."""
+    tiny = [f"tiny models on {_QUICK_EXAMPLES} examples, whose figures mean nothing"] * quick
+    length = [f"{budget} in place of {experiment.budget}"] * (budget != experiment.budget)
+    return "; ".join([*tiny, *length, experiment.departures])
+
+
+def _form(name: str, full: bool) -> Experiment:
+    return (full and EXPERIMENTS[name].full) or EXPERIMENTS[name]

@@ -1,0 +1,107 @@
+"""The constellation autoencoder of Kosiorek et al. 2019: which points make one shape?"""
+
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Task
+from capskit.models.autoencoders.layers.claims import claim_points
+from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
+from capskit.models.autoencoders.layers.presence import Sparsity
+from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
+from capskit.models.autoencoders.layers.shapes import ShapeFinder, refine_shapes
+from capskit.models.base import Model, Output
+from capskit.models.recipe import Recipe
+
+_ONE_IN = 2  # a given shape is in one of so many scenes
+
+PAPER: dict[str, object] = {
+    **{"finder": "codes", "blocks": 4, "heads": 4, "width": 128, "activity_weight": 10},
+    **{"prior_within": 1, "prior_between": 1 / 16, "posterior_within": 0, "posterior_between": 0},
+    **{"refinements": 0, "optimiser": "rmsprop", "lr": 1e-4, "batch_size": 32, "clip": 0},
+    **{"schedule": "constant", "warmup": 0},
+}
+
+
+@dataclass(frozen=True)
+class ConstellationConfig:
+    finder: Literal["shapes", "codes"] = "shapes"  # the latter is the paper's
+    transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(3, 2, 32, 32))
+    decoder: ObjectConfig = field(default_factory=lambda: ObjectConfig(objects=3))
+    votes: int = 4
+    sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 3.0, 0.0))
+    filling_weight: float = 4.0  # an object should have a point for each vote, or none at all
+    activity_weight: float = 0.0  # an object is present if it wins two points, but not if just one
+    refinements: int = 8  # steps of EM, outside training
+
+    def __post_init__(self) -> None:
+        require_counts(votes=self.votes, objects=self.decoder.objects)
+        require_range(self, ("filling_weight", "activity_weight", "refinements"), 0, math.inf)
+
+
+class Constellation(Model):
+    default_config = ConstellationConfig()
+    recipe = Recipe(lr=0.003, batch_size=128, clip=5.0, max_validation=2000)
+    presets: ClassVar = {"paper": PAPER}
+    learns, takes = "structure", ("points",)
+
+    def __init__(self, config: ConstellationConfig, task: Task) -> None:
+        super().__init__(config, task)
+        transformer, objects, votes = config.transformer, config.decoder.objects, config.votes
+        self.finder: nn.Module
+        if config.finder == "shapes":
+            self.finder = ShapeFinder(transformer, objects, votes, config.filling_weight)
+        else:
+            self.finder = SetTransformer(transformer, 2, objects)
+            self.decoder = ObjectDecoder(config.decoder, transformer.code_width, votes, True)
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        return tuple(f"object{index}" for index in range(self.config.decoder.objects))
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """`(batch, point, 3)`: x and y from -1 to 1, and 1 if present. `target` is never read.
+
+        The scores are the objects' presences, and `owners` gives each point's object.
+        """
+        config, (points, presence) = self.config, _points(x)
+        objects = self.find(points, presence)
+        if not self.training:
+            objects = refine_shapes(objects, points, presence, config.refinements)
+        claims = claim_points(objects, points, presence)
+        wins = (F.one_hot(claims.owners, config.decoder.objects) * presence[..., None]).sum(1)
+        surprise = F.binary_cross_entropy_with_logits(
+            objects.logit, (wins > 1).to(objects.logit), reduction="none"
+        )
+        loss = (
+            objects.penalty
+            + config.activity_weight * (surprise * (wins > 0)).sum(1).mean()
+            + config.sparsity.of_prior(objects.prior_presence, _ONE_IN)
+            + config.sparsity.of_posterior((claims.shares * presence[:, None]).sum(2))
+            - claims.log_likelihood.mean()
+        )
+        return Output(objects.prior_presence, objects.pose, loss=loss, owners=claims.owners)
+
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Without the refinements, which magnify rounding where points make no shape."""
+        objects = self.find(*_points(x))
+        return objects.prior_presence, objects.pose
+
+    def find(self, points: Tensor, presence: Tensor) -> Objects:
+        found = self.finder(points, presence)
+        return found if self.config.finder == "shapes" else self.decoder(found)
+
+
+def _points(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The points `(batch, point, 2)`, zero where absent, and their presence."""
+    if x.ndim != 3 or x.shape[2] != 3 or not x.is_floating_point():
+        raise CapskitError(
+            f"Expected points (batch, point, 3) as floats: x, y and presence; but got "
+            f"{tuple(x.shape)} of {x.dtype}."
+        )
+    return x[..., :2].where(x[..., 2:] > 0, 0), x[..., 2]

@@ -1,0 +1,64 @@
+"""From an image to a few numbers for each part."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts
+from capskit.core.window import Window
+from capskit.models.autoencoders.layers.separate import SeparateLinear
+from capskit.nn.convolution import Conv2d
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    channels: tuple[int, ...] = (32, 48, 48)  # of 3x3 convolutions
+    strides: tuple[int, ...] = (2, 2, 1)
+    padding: bool = True
+    batch_norm: bool = True
+
+    def __post_init__(self) -> None:
+        require_counts(channels=self.channels, strides=self.strides)
+        if not 0 < len(self.channels) == len(self.strides):
+            raise CapskitError(
+                f"channels {self.channels} and strides {self.strides} need one entry per layer."
+            )
+
+
+class PartEncoder(nn.Module):
+    """Convolutions, and then for each part a mean over positions under its own attention map."""
+
+    def __init__(
+        self, config: EncoderConfig, shape: tuple[int, int, int], parts: int, outputs: int
+    ) -> None:
+        super().__init__()
+        self.stem, width, grid, padding = nn.Sequential(), shape[0], shape[1:], int(config.padding)
+        for channels, stride in zip(config.channels, config.strides, strict=True):
+            self.stem.append(
+                Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)
+            )
+            self.stem.extend([nn.BatchNorm2d(channels)] if config.batch_norm else [])
+            self.stem.append(nn.ReLU(inplace=True))
+            width, grid = channels, Window(grid, (3, 3), (stride,) * 2, (padding,) * 2).parent_grid
+            if min(grid) < 1:
+                raise CapskitError("The images are too small for this encoder; set padding=true.")
+        self.position = nn.Parameter(torch.zeros(grid[0] * grid[1], width))
+        self.attention = nn.Linear(width, parts, bias=False)
+        self.values = SeparateLinear(parts, width, outputs)
+
+    @torch.no_grad()
+    def scatter(self) -> None:
+        """Starts each part at its own angle and place. The first six outputs are a gentle pose."""
+        bias = cast(Tensor, self.values.bias)
+        bias[:, 2].normal_()
+        bias[:, 4:6].uniform_(-0.4, 0.4)
+        self.values.weight.mul_(0.3)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """`(batch, *shape)` to `(batch, parts, outputs)`."""
+        features = self.stem(images).flatten(2).mT + self.position
+        # Attention sums to one, so pooling before the linear map changes only the cost.
+        return self.values(self.attention(features).mT.softmax(2) @ features)

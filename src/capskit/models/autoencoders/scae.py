@@ -1,0 +1,261 @@
+"""Kosiorek, Sabour, Teh and Hinton 2019, "Stacked Capsule Autoencoders"."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_range
+from capskit.core.task import Augmentation, Batch, Task
+from capskit.models.autoencoders.centroids import Centroids
+from capskit.models.autoencoders.layers.claims import (
+    Claim,
+    Claims,
+    claim_parts,
+    claim_whole,
+    refine,
+)
+from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
+from capskit.models.autoencoders.layers.part_autoencoder import PartAutoencoder, PartConfig, Parts
+from capskit.models.autoencoders.layers.presence import Sparsity
+from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
+from capskit.models.base import Model, Output, Stage
+from capskit.models.recipe import Recipe
+from capskit.nn.row_norm import RowNorm
+
+# The authors' code for MNIST. What it leaves to its defaults is written out.
+PAPER: dict[str, object] = {
+    **{"margin": 6, "channels": (128,) * 4, "strides": (2, 2, 1, 1), "padding": False},
+    **{"batch_norm": False, "parts": 40, "template_side": 11, "special_features": 16},
+    **{"start": "noise", "part_noise": 2, "mixing": "everywhere", "pixel_std": 1},
+    **{"object_encoder": "transformer", "blocks": 3, "heads": 1, "width": 16, "code_width": 256},
+    **{"soft_mask": False, "objects": 32, "object_hidden": (128, 32, 128), "object_noise": 2},
+    **{
+        "vote_std": 0.01,
+        "learn_std": True,
+        "deformation_weight": 10,
+        "prior_within": 2,
+        "prior_between": 0.35,
+    },
+    **{"posterior_within": 0.7, "posterior_between": 0.2, "weigh_mass": False},
+    **{"claims": "each", "start_alike": False, "first_stiffness": 1, "object_rate": 1},
+    **{"part_share": 0, "object_share": 0, "template_rate": 1, "optimiser": "rmsprop", "lr": 3e-5},
+    **{"batch_size": 128, "schedule": "constant", "warmup": 0, "clip": 0},
+    **{"shift": 0, "zoom": 0, "rotate": 0},
+}
+
+
+@dataclass(frozen=True)
+class ScaeConfig:
+    margin: int = 0  # black pixels around the image, within which it moves in training
+    part: PartConfig = field(default_factory=PartConfig)
+    object_encoder: Literal["mlp", "transformer"] = "mlp"
+    transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(code_width=16))
+    decoder: ObjectConfig = field(
+        default_factory=lambda: ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
+    )
+    sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
+    claims: Literal["whole", "each"] = "whole"  # an object claims all parts at once, or one by one
+    # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
+    first_sharpness: float = 0.02
+    last_sharpness: float = 0.5
+    first_stiffness: float = 40.0
+    weigh_mass: bool = True  # an object's mass counts each part by its presence
+    refinements: int = 0  # steps of EM after the amortised pass
+    # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
+    part_share: float = 0.85
+    object_share: float = 0.15
+    template_rate: float = 10.0  # a factor on the learning rate of templates and background
+    object_rate: float = 3.0  # and on that of the objects
+
+    def __post_init__(self) -> None:
+        require_range(self, ("margin", "refinements", "template_rate", "object_rate"), 0, math.inf)
+        require_range(
+            self, ("first_sharpness", "last_sharpness", "first_stiffness"), 1e-4, math.inf
+        )
+        require_range(self, ("part_share", "object_share"), 0, 1)
+        if self.part_share + self.object_share > 1 + 1e-9:
+            raise CapskitError(
+                f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
+                "to at most 1."
+            )
+
+
+class Scae(Model):
+    default_config = ScaeConfig()
+    recipe = Recipe(
+        lr=0.003,
+        batch_size=128,
+        max_validation=500,
+        augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=10.0),
+    )
+    presets: ClassVar = {"paper": PAPER}
+    learns = "clusters"
+    fit_examples = 10_000
+    default_epochs = 300
+    smallest_side, enlarged_side, largest_side = 16, 28, 32
+    fitted = ("centroids.",)
+
+    def __init__(self, config: ScaeConfig, task: Task) -> None:
+        super().__init__(config, task)
+        part = config.part
+        objects = config.decoder.objects or len(task.classes)
+        channels = task.input_shape[0]
+        height, width = (side + 2 * config.margin for side in self.working_size)
+        self.parts = PartAutoencoder(part, (channels, height, width))
+        token, code = 7 + part.special_features, config.transformer.code_width
+        self.object_encoder: nn.Module
+        if config.object_encoder == "transformer":
+            token += channels * part.template_side**2
+            self.object_encoder = SetTransformer(config.transformer, token, objects)
+        else:
+            layers = nn.Linear(part.parts * token, 256), nn.ReLU(), nn.Linear(256, code)
+            self.object_encoder = nn.Sequential(
+                nn.Flatten(), RowNorm(part.parts * token, eps=4e-4, affine=False), *layers
+            )
+        self.object_decoder = ObjectDecoder(
+            replace(config.decoder, objects=objects), code, part.parts, similarity=False
+        )
+        self.centroids = Centroids(len(task.classes), objects)
+        self.set_progress(1)
+
+    @property
+    def pose_names(self) -> tuple[str, ...]:
+        return tuple(f"object{index}" for index in range(self.object_decoder.config.objects))
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.centroids.variance == 0)
+
+    def set_progress(self, progress: float) -> None:
+        start = self.config.part_share
+        length = self.config.object_share or 1 - start
+        self.unsettled = min(1, max(0, 1 - (progress - start) / max(length, 1e-6)))
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]. `target` is never read.
+
+        The scores are by cluster, and the poses those of the objects.
+        """
+        canvas = self.canvas(x)
+        parts = self.parts(canvas)
+        objects, claims, mass = self.claim(parts)
+        loss = self.object_loss(objects, claims, mass) + self.parts.loss(parts, canvas)
+        return Output(
+            self.centroids(mass.detach()),
+            objects.pose,
+            reconstruction=None if self.training else self.parts.reconstruct(parts),
+            loss=loss,
+            parts=Capsules(parts.pose, parts.presence),
+            owners=claims.owners,
+            features=mass,
+        )
+
+    def encode(self, x: Tensor) -> tuple[Tensor, ...]:
+        objects, _, mass = self.claim(self.parts(self.canvas(x)))
+        return self.centroids(mass), objects.pose
+
+    def canvas(self, x: Tensor) -> Tensor:
+        """The images within their margin: in the middle, or in training anywhere."""
+        images, margin = self.prepare(x), self.config.margin
+        if not margin:
+            return images
+        if not self.training:
+            return F.pad(images, [margin] * 4)
+        canvas = F.pad(images, [2 * margin] * 4)
+        starts = torch.randint(2 * margin + 1, (2, len(images), 1), device=images.device)
+        rows, columns = (
+            start + torch.arange(side + 2 * margin, device=images.device)
+            for start, side in zip(starts, images.shape[2:], strict=True)
+        )
+        canvas = canvas.take_along_dim(rows[:, None, :, None], 2)
+        return canvas.take_along_dim(columns[:, None, None], 3)
+
+    def claim(self, parts: Parts) -> tuple[Objects, Claims, Tensor]:
+        """The objects, their claims, and their masses `(batch, object)`, which are clustered."""
+        # Poses could collapse to please the objects, so only the special features hear of them.
+        pose, presence = parts.pose.detach(), parts.presence.detach()
+        tokens = torch.cat([pose.to(presence.dtype), 1 - presence[..., None], parts.special], 2)
+        if self.config.object_encoder == "transformer":
+            templates = self.parts.coloured_templates(parts).detach().flatten(2)
+            codes = self.object_encoder(torch.cat([tokens, templates], 2), presence)
+        else:
+            code = self.object_encoder(tokens * presence[..., None])
+            codes = code[:, None].expand(-1, self.object_decoder.config.objects, -1)
+        objects = self.object_decoder(codes)
+        config, left = self.config, self.unsettled * self.training
+        objects = objects._replace(penalty=objects.penalty * config.first_stiffness**left)
+        sharpness = config.first_sharpness**left * config.last_sharpness ** (1 - left)
+        claim: Claim = claim_parts
+        if config.claims == "whole":
+            claim = partial(claim_whole, sharpness=sharpness)
+        if config.refinements:
+            objects = refine(objects, pose, presence, config.refinements, claim)
+        claims = claim(objects, pose, presence)
+        shares = claims.shares * presence[:, None] if self.config.weigh_mass else claims.shares
+        return objects, claims, shares.mean(2)
+
+    def object_loss(self, objects: Objects, claims: Claims, mass: Tensor) -> Tensor:
+        sparsity = self.config.sparsity
+        sparse = sparsity.of_prior(
+            objects.prior_presence, len(self.classes)
+        ) + sparsity.of_posterior(mass)
+        return objects.penalty + sparse - claims.log_likelihood.mean()
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        def parts_alone(batch: Batch) -> Tensor:
+            canvas = self.canvas(batch.x)
+            return self.parts.loss(self.parts(canvas), canvas)
+
+        def fixed_parts(x: Tensor) -> Tensor:
+            pose, presence, special = self.parts(self.canvas(x))
+            return torch.cat([pose, presence[..., None], special], 2)
+
+        def objects_alone(batch: Batch) -> Tensor:
+            parts = Parts(batch.x[..., :6], batch.x[..., 6], batch.x[..., 7:])
+            return self.object_loss(*self.claim(parts))
+
+        config, rates = self.config, self.rates()
+        [both] = super().stages(recipe)
+        stages = [
+            Stage(
+                parts_alone,
+                lambda: recipe.optimiser_for(self.parts.parameters(), rates),
+                config.part_share,
+            ),
+            Stage(
+                objects_alone,
+                lambda: recipe.optimiser_for(self._of_objects(), rates),
+                config.object_share,
+                fixed_parts,
+            ),
+            Stage(both.loss, both.optimiser, 1 - config.part_share - config.object_share),
+        ]
+        return [stage for stage in stages if stage.share > 1e-6]
+
+    def rates(self) -> dict[Tensor, float]:
+        rates: dict[Tensor, float] = dict.fromkeys(self._of_objects(), self.config.object_rate)
+        return rates | dict.fromkeys(self.parts.parameters(False), self.config.template_rate)
+
+    def _of_objects(self) -> list[Tensor]:
+        return [*self.object_encoder.parameters(), *self.object_decoder.parameters()]
+
+    @torch.no_grad()
+    def finish(self, batches: Iterable[Batch]) -> None:
+        self.centroids.fit(
+            torch.cat([self.claim(self.parts(self.canvas(x)))[2] for x, _ in batches])
+        )
+
+    def measure(self, x: Tensor, output: Output) -> dict[str, Tensor]:
+        assert output.reconstruction is not None
+        assert output.parts is not None
+        errors = output.reconstruction - self.parts.target(self.canvas(x))
+        present = (output.parts.activation > 0.5).sum(1)
+        return {"squared_error": errors.square().mean((1, 2, 3)), "parts_present": present}

@@ -1,0 +1,49 @@
+"""The network of Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Augmentation, Task
+from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from capskit.models.recipe import Recipe
+from capskit.nn import PrimaryCapsules
+
+_KERNEL = 9
+
+
+@dataclass(frozen=True)
+class CapsNetConfig(CapsuleConfig):
+    channels: int = 256
+    # Adam moves each of a primary filter's 20,736 weights by about the rate. At the rate that
+    # suits the other layers, every primary capsule saturates within a few steps.
+    primary_rate: float = 0.03
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(channels=self.channels)
+        require_range(self, ("primary_rate",), 0, math.inf)
+
+
+class CapsNet(CapsuleClassifier):
+    config: CapsNetConfig
+    default_config = CapsNetConfig()
+    recipe = Recipe(
+        lr=0.006, batch_size=32, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
+    )
+    smallest_side, enlarged_side, largest_side = 2 * _KERNEL - 1, 28, 32
+
+    def __init__(self, config: CapsNetConfig, task: Task) -> None:
+        super().__init__(config, task)
+        first = nn.Conv2d(task.input_shape[0], config.channels, _KERNEL)
+        nn.init.kaiming_normal_(first.weight, nonlinearity="relu")
+        self.stem = nn.Sequential(first, nn.ReLU(inplace=True))
+        self.primary = PrimaryCapsules(
+            config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2
+        )
+        self.add_head(math.prod((side - self.smallest_side) // 2 + 1 for side in self.working_size))
+
+    def rates(self) -> dict[Tensor, float]:
+        return {self.primary.conv.weight: self.config.primary_rate}

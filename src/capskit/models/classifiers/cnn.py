@@ -1,0 +1,56 @@
+"""The control: the stem of `compact` under an ordinary head as large as its capsules."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Task
+from capskit.models.base import Model, Output
+from capskit.models.classifiers.compact import Compact
+from capskit.models.classifiers.stem import StemConfig, conv_block
+
+
+@dataclass(frozen=True)
+class CnnConfig:
+    stem: StemConfig = field(default_factory=StemConfig)
+    hidden: int = 160
+    pooled: bool = False  # the head gets the mean over positions
+    label_smoothing: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_counts(hidden=self.hidden)
+        require_range(self, ("label_smoothing",), 0, 1)
+
+
+class _MeanOverPositions(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return features.flatten(2).mean(2)
+
+
+class Cnn(Model):
+    default_config = CnnConfig()
+    recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
+    class_weights = ("classifier.",)
+
+    def __init__(self, config: CnnConfig, task: Task) -> None:
+        super().__init__(config, task)
+        stem = config.stem.sized_for(self.working_size)
+        self.config = dataclasses.replace(config, stem=stem)
+        self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
+        width = stem.channels[-1]
+        positions = 1 if config.pooled else stem.positions(self.working_size)
+        self.head = nn.Sequential(
+            *conv_block(width, width, kernel=3, stride=2, axes=axes),
+            _MeanOverPositions() if config.pooled else nn.Flatten(),
+            nn.Linear(width * positions, config.hidden),
+            nn.ReLU(),
+        )
+        self.classifier = nn.Linear(config.hidden, len(task.classes))
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
+        logits = self.classifier(self.head(self.stem(self.prepare(x))))
+        scores, loss = self.from_logits(logits, target, self.config.label_smoothing)
+        return Output(scores, loss=loss)

@@ -1,0 +1,44 @@
+"""The default for images: a small convolutional stem, capsules and a light decoder."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from capskit.core.task import Augmentation, Task
+from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from capskit.models.classifiers.stem import StemConfig
+from capskit.models.recipe import Recipe
+from capskit.nn import PrimaryCapsules
+
+
+@dataclass(frozen=True)
+class CompactConfig(CapsuleConfig):
+    stem: StemConfig = field(default_factory=StemConfig)
+
+
+class Compact(CapsuleClassifier):
+    default_config = CompactConfig(primary_types=8, decoder_hidden=(128,), decoder_side=32)
+    recipe = Recipe(
+        lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
+    )
+    takes = ("image", "volume", "signal")
+    photo_settings: ClassVar = {
+        **{"flip": True, "shift": 0.1, "whole_pixels": True, "zoom": 0, "rotate": 0},
+        **{"reflect": True, "erase": 0.3, "weight_decay": 0.2},
+    }
+
+    def __init__(self, config: CompactConfig, task: Task) -> None:
+        super().__init__(config, task)
+        stem = config.stem.sized_for(self.working_size)
+        self.config = dataclasses.replace(config, stem=stem)
+        self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
+        self.primary = PrimaryCapsules(
+            stem.channels[-1],
+            config.primary_types,
+            config.primary_dim,
+            kernel_size=(3,) * axes,
+            stride=2,
+            padding=1,
+            batch_norm=True,
+        )
+        self.add_head(stem.positions(self.working_size))

@@ -1,0 +1,49 @@
+"""The convolutional baseline of Sabour, Frosst and Hinton 2017."""
+
+import dataclasses
+import itertools
+import math
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Task
+from capskit.models.base import Model, Output
+from capskit.models.classifiers.capsnet import CapsNet
+
+
+@dataclass(frozen=True)
+class PaperCnnConfig:
+    channels: tuple[int, ...] = (256, 256, 128)
+    hidden: tuple[int, ...] = (328, 192)
+    dropout: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_counts(channels=self.channels or 0, hidden=self.hidden or 0)
+        require_range(self, ("dropout",), 0, 0.95)
+
+
+class PaperCnn(Model):
+    """Padded 5x5 convolutions with no pooling, which gives the paper's 35.4 million weights."""
+
+    default_config = PaperCnnConfig()
+    recipe = dataclasses.replace(CapsNet.recipe, lr=0.002)
+    largest_side, class_weights = CapsNet.largest_side, ("classifier.",)
+
+    def __init__(self, config: PaperCnnConfig, task: Task) -> None:
+        super().__init__(config, task)
+        self.layers = nn.Sequential()
+        for inputs, outputs in itertools.pairwise([task.input_shape[0], *config.channels]):
+            self.layers.extend([nn.Conv2d(inputs, outputs, 5, padding=2), nn.ReLU(inplace=True)])
+        self.layers.append(nn.Flatten())
+        flat = config.channels[-1] * math.prod(self.working_size)
+        for inputs, outputs in itertools.pairwise([flat, *config.hidden]):
+            self.layers.extend([nn.Linear(inputs, outputs), nn.ReLU()])
+        self.layers.append(nn.Dropout(config.dropout))
+        self.classifier = nn.Linear(config.hidden[-1], len(task.classes))
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
+        scores, loss = self.from_logits(self.classifier(self.layers(self.prepare(x))), target)
+        return Output(scores, loss=loss)

@@ -1,0 +1,114 @@
+"""Capsules on a pretrained vision network from Hugging Face."""
+
+import dataclasses
+import json
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self, cast
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import require_counts, require_range
+from capskit.core.task import Augmentation, Batch, Task
+from capskit.models.base import Output, Stage
+from capskit.models.classifiers.backbone import Backbone, facts_of, largest_side_within, loading
+from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from capskit.models.recipe import Recipe
+from capskit.nn import PrimaryCapsules
+
+log = logging.getLogger(__name__)
+
+_FEATURE_SHARE = 0.75  # of a time budget, for passing every image through a frozen network
+_TUNING_PASSES = 10  # forward passes that three epochs cost, where the network learns
+
+
+@dataclass(frozen=True)
+class PretrainedConfig(CapsuleConfig):
+    backbone: str = ""  # a name on the Hugging Face hub, or a folder
+    frozen: bool = True
+    backbone_rate: float = 0.02  # a factor on its learning rate, unless it is frozen
+    backbone_side: int = 0  # 0 for the largest that fits the budget
+    grid: int = 2  # its feature map is pooled to this side
+    dropout: float = 0.7
+    architecture: str = ""  # filled in as JSON, so that a run needs no download
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(grid=self.grid)
+        require_range(self, ("backbone_rate", "backbone_side"), 0, math.inf)
+        require_range(self, ("dropout",), 0, 0.95)
+
+
+class Pretrained(CapsuleClassifier):
+    default_config = PretrainedConfig(primary_types=16, primary_dim=16, decoder=False)
+    recipe = Recipe(lr=0.002, weight_decay=0.05, augmentation=Augmentation(shift=0.07, flip=True))
+    takes, largest_side = ("image",), 224
+    config: PretrainedConfig
+
+    @classmethod
+    def resolve(cls, config: PretrainedConfig, task: Task, seconds_each: float) -> PretrainedConfig:
+        if not config.backbone:
+            raise CapskitError("This model needs a --backbone, such as microsoft/resnet-50.")
+        if task.input_shape[0] not in (1, 3):
+            raise CapskitError(f"A backbone takes 1 or 3 channels, not {task.input_shape[0]}.")
+        with loading(config.backbone):
+            facts = facts_of(config.backbone)
+            backbone = Backbone(json.dumps(facts)).eval()
+            allowed = seconds_each * (_FEATURE_SHARE if config.frozen else 1 / _TUNING_PASSES)
+            side = config.backbone_side or largest_side_within(backbone, allowed)
+            with torch.no_grad():
+                facts["width"] = backbone(torch.zeros(1, 3, side, side), side).shape[1]
+        log.info("%s sees the images at %dx%d.", config.backbone, side, side)
+        return dataclasses.replace(config, backbone_side=side, architecture=json.dumps(facts))
+
+    def __init__(self, config: PretrainedConfig, task: Task) -> None:
+        super().__init__(config, task)
+        self.backbone = Backbone(config.architecture).requires_grad_(not config.frozen)
+        width = self.backbone.facts["width"]
+        self.stem = nn.Sequential(nn.BatchNorm2d(width, affine=False), nn.Dropout(config.dropout))
+        self.primary = PrimaryCapsules(
+            width, config.primary_types, config.primary_dim, kernel_size=1, batch_norm=True
+        )
+        self.add_head(config.grid**2)
+        if config.frozen and config.decoder:
+            raise CapskitError("Cached features leave no image to redraw; set frozen=false too.")
+
+    def initialise(self, batches: Iterable[Batch]) -> None:
+        with loading(self.config.backbone):
+            self.backbone.load_pretrained(self.config.backbone)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.config.frozen)
+        return self
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.backbone(self.prepare(x), self.config.backbone_side, self.config.grid)
+
+    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
+        return self.classify(self.stem(self.features(x)), target, x)
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        if not self.config.frozen:
+            return super().stages(recipe)
+
+        def head(features: Tensor, target: Tensor | None) -> Output:
+            return self.classify(self.stem(features), target)
+
+        learning = [each for each in self.parameters() if each.requires_grad]
+        return [
+            Stage(
+                lambda batch: cast(Tensor, head(*batch).loss),
+                lambda: recipe.optimiser_for(learning),
+                features=self.features,
+                head=head,
+            )
+        ]
+
+    def rates(self) -> dict[Tensor, float]:
+        return dict.fromkeys(self.backbone.parameters(), self.config.backbone_rate)

@@ -1,0 +1,131 @@
+"""Charts of a run's numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+
+from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, plain
+from capskit.reporting.findings.activity import DEAD_BELOW, Activity
+from capskit.reporting.findings.classes import MOST_NAMED, ClassFigures, Confusion
+
+Records = Sequence[Mapping[str, Any]]
+
+_CURVES = ("loss", "accuracy", "squared_error", "parts_present")
+_MOST_POINTS, _MOST_CELLS = 2000, 500
+
+
+class _Decimals(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
+
+
+def curve_names(records: Records) -> list[str]:
+    return [name for name in _CURVES if any(_points(records, name).values())]
+
+
+def curves(records: Records, names: Sequence[str]) -> Figure:
+    figure, charts = chart(4.4, 2.8, len(names))
+    for axes, name in zip(charts, names, strict=True):
+        lines, values = _points(records, name), list[float]()
+        for (split, points), colour in zip(lines.items(), (BLUE, ORANGE), strict=True):
+            if points:
+                epochs, found = zip(*points[:: len(points) // _MOST_POINTS + 1], strict=True)
+                marker = "o" if len(points) < 40 else ""
+                axes.plot(epochs, found, color=colour, label=split, marker=marker, markersize=3)
+                values += found
+        if name == "accuracy":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
+        elif 0 < 10 * min(values) < max(values):
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(_Decimals())
+            axes.yaxis.set_minor_formatter(_Decimals(minor_thresholds=(2, 0.4)))
+            axes.tick_params(which="minor", labelsize=9)
+        axes.set(xlabel="epoch", xlim=(0, None))
+        axes.set_title(name.replace("_", " ").capitalize(), loc="left", fontsize=11)
+        axes.grid(axis="y", alpha=0.25)
+        axes.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]:
+    usable = [
+        each
+        for each in records
+        if all(isinstance(each.get(key), int | float) for key in ("epoch", name))
+    ]
+    return {
+        label: [(each["epoch"], each[name]) for each in usable if each["split"] == split]
+        for split, label in (("train", "training"), ("validation", "validation"))
+    }
+
+
+def confusion(found: Confusion) -> Figure:
+    """Names and counts are written only where the classes are few."""
+    count, shares = len(found.classes), found.shares(_MOST_CELLS)
+    side = 5.2 if count > MOST_NAMED else 2.6 + 0.3 * count
+    figure, [axes] = chart(side + 0.8, side)
+    extent = -0.5, count - 0.5, count - 0.5, -0.5
+    norm = PowerNorm(0.5, 0, 1)  # or rare errors would not show
+    image = axes.imshow(
+        shares.numpy(), cmap="Blues", norm=norm, extent=extent, interpolation="none"
+    )
+    figure.colorbar(image, format=PercentFormatter(1), shrink=0.7, label="of the true class")
+    if count > MOST_NAMED:
+        axes.set(xlabel="given class, by number", ylabel="true class, by number")
+        return figure
+    names = [plain(name, 16) for name in found.classes]
+    slanted = max(map(len, names)) > 3
+    axes.set(xlabel="given", ylabel="true")
+    axes.set_xticks(range(count), names, rotation=45 * slanted, ha="right" if slanted else "center")
+    axes.set_yticks(range(count), names)
+    for (true, given), number in found.counts.items():
+        colour = "white" if shares[true, given] > 0.35 else "black"
+        axes.text(given, true, str(number), ha="center", va="center", fontsize=8, color=colour)
+    return figure
+
+
+def by_class(figures: Sequence[ClassFigures]) -> Figure:
+    shown = figures[:MOST_NAMED]
+    figure, [axes] = chart(5.5, 1.2 + 0.3 * len(shown))
+    for name, offset, colour in (("recall", -0.19, BLUE), ("precision", 0.19, ORANGE)):
+        values = [getattr(each, name) or 0 for each in shown]
+        places = [at + offset for at in range(len(shown))]
+        drawn = axes.barh(places, values, 0.36, color=colour, label=name)
+        axes.bar_label(drawn, [f"{each:.1%}" for each in values], fontsize=7, padding=2)
+    axes.set_yticks(range(len(shown)), [plain(each.name) for each in shown])
+    axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    if len(shown) < len(figures):
+        axes.set_xlabel(f"the worst {len(shown)} of {len(figures):,} classes")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def activations(layers: Sequence[Activity]) -> Figure:
+    figure, charts = chart(4.4, 2.2, len(layers))
+    for axes, layer in zip(charts, layers, strict=True):
+        for values, label, colour in ((layer.peak, "peak", "#c3d6f5"), (layer.mean, "mean", BLUE)):
+            if len(values) <= 64:
+                axes.bar(range(len(values)), values.tolist(), color=colour, label=label)
+            else:
+                edges = [at - 0.5 for at in range(len(values) + 1)]
+                axes.stairs(values.tolist(), edges, color=colour, label=label, fill=True)
+        axes.axhline(DEAD_BELOW, color=GREY, linewidth=0.8, linestyle=":")
+        axes.set(ylim=(0, 1), xlabel="capsule type", ylabel="activation")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        # The page lists names as text, since the font here may lack their letters.
+        if (
+            len(layer.names) <= MOST_NAMED
+            and max(map(len, layer.names)) <= 3
+            and all(map(str.isascii, layer.names))
+        ):
+            axes.set_xticks(range(len(layer.names)), list(map(plain, layer.names)))
+        title = f"{layer.title.capitalize()}: {len(layer.dead)} dead"
+        axes.set_title(title, loc="left", fontsize=11)
+        where: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1.02, 0.96)}
+        axes.legend(**where, ncols=2, frameon=False, fontsize=9, handlelength=1, columnspacing=1)
+    return figure

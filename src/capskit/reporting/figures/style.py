@@ -1,0 +1,45 @@
+"""What all figures share."""
+
+import io
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from capskit.core.errors import printable
+from capskit.runs.storage import files
+
+BLUE, ORANGE, GREY = "#2563c9", "#e8650c", "#687385"
+
+
+def plain(text: str, most: int = 24) -> str:
+    """A user's words, safe from being read as a formula. Long ones lose their middle."""
+    text, half = printable(text), most // 2
+    return (text if len(text) <= most else f"{text[: half - 1]}…{text[-half:]}").replace("$", r"\$")
+
+
+def chart(width: float, height: float, count: int = 1) -> tuple[Figure, list[Axes]]:
+    """`count` charts of that size side by side, with little ink."""
+    figure = Figure((width * count, height), layout="constrained")
+    charts = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in charts:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(color=GREY, labelsize=9)
+        axes.set_axisbelow(True)
+    return figure, charts
+
+
+def save(figure: Figure, path: Path) -> str:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=130)
+    files.write_atomically(path, content.getvalue())
+    return str(path)
+
+
+def place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Bare axes, in inches from the top left corner."""
+    across, down = figure.get_size_inches()
+    bottom = 1 - (top + height) / down
+    axes = figure.add_axes((left / across, bottom, width / across, height / down))
+    axes.set(xticks=[], yticks=[], frame_on=False)
+    return axes

@@ -1,0 +1,92 @@
+"""`report`: one self-contained page about a run."""
+
+import importlib.resources
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from capskit.core.errors import CapskitError, printable
+from capskit.data.readers.reading import Reading
+from capskit.data.sources import Data, Source
+from capskit.models import registry
+from capskit.reporting.findings.tiles import PALETTE
+from capskit.reporting.page import embedding, sections
+from capskit.reporting.report_data import Evidence
+from capskit.runs.storage import files
+
+_PAGE = "report.html"
+_LONGEST_TEXT = 420
+
+
+def report(
+    run: Source,
+    *,
+    data: Data = None,
+    out: Source | None = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_bad: bool = False,
+) -> dict[str, Any]:
+    """Writes a web page that needs no other file and no network, and gives its `path`.
+
+    It shows the validation examples that the run kept; or, of `data`, what `evaluate` would score,
+    read with the same options. `out` is by default report.html beside the checkpoint.
+    """
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise CapskitError(f"--out takes the name of an .html file, but got {str(out)!r}.")
+    reading = Reading(
+        label_column=label_column,
+        input_column=input_column,
+        encoding=encoding,
+        header=header,
+        skip_bad=skip_bad,
+    )
+    evidence = Evidence.read(run, data, reading)
+    if evidence.found is None and not evidence.notes:
+        raise CapskitError(
+            f"{run} is a model alone, with no examples to show it on. Give some with --data."
+        )
+    path = evidence.folder / _PAGE if out is None else Path(out).expanduser()
+    page = _environment().get_template("page.html")
+    content = page.render(
+        name=evidence.folder.resolve().name,
+        model=registry.name_of(evidence.model),
+        settings=registry.describe(evidence.model.config),
+        notes=evidence.notes,
+        summary=sections.summary(evidence),
+        sections=sections.all_of(evidence),
+    )
+    files.write_atomically(path, content.encode(), "Choose another --out.")
+    return {"path": str(path)}
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_legible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.globals.update(static=_static, palette=PALETTE)
+    environment.filters.update(picture=embedding.picture, chart=embedding.chart)
+    return environment
+
+
+def _static(name: str) -> Markup:
+    return Markup((importlib.resources.files(__package__) / "static" / name).read_text("utf-8"))
+
+
+def _legible(value: object) -> object:
+    """Every string but our own markup may be the user's."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    text = re.sub(r"[\t\r\n]", " ", value)
+    return printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")

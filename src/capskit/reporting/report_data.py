@@ -1,0 +1,128 @@
+"""What there is to show of a run."""
+
+import contextlib
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+from capskit.data.examples import UNKNOWN, split_to_score
+from capskit.data.readers.reading import Reading
+from capskit.data.sources import Data, Source, read_data
+from capskit.models.base import Model
+from capskit.runs.evaluate import admit
+from capskit.runs.scoring import score
+from capskit.runs.storage import folder
+from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage.sample import Sample
+from capskit.runs.storage.state import RunState
+
+log = logging.getLogger(__name__)
+
+_CHECKED = 4  # kept examples that are scored again
+_DRIFT = 0.02  # by which another device may score them otherwise
+
+
+@dataclass(eq=False)
+class Evidence:
+    folder: Path
+    model: Model
+    records: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
+    split: str = "validation"
+    found: Sample | None = None
+    notes: list[str] = field(default_factory=list)  # what a reader of the report should know
+
+    @classmethod
+    def read(cls, run: Source, data: Data = None, reading: Reading | None = None) -> Self:
+        """With the examples that the run kept, or those of the test split of `data`."""
+        checkpoint, path = Checkpoint.read(run), Path(run).expanduser()
+        self = cls(path if path.is_dir() else path.parent, checkpoint.model.requires_grad_(False))
+        # A checkpoint under another name has nothing to do with the files beside it.
+        whole = path.is_dir() or path.name == folder.MODEL
+        if whole and (self.folder / folder.METRICS).is_file():
+            self.records = folder.read_metrics(self.folder)
+        with contextlib.suppress(CapskitError):
+            if whole and not RunState.outline(self.folder).position.finished:
+                self.notes.append("This run is unfinished: add --resume to its command to go on.")
+        if data is not None:
+            splits = read_data(data, checkpoint.reading(reading or Reading()))
+            self.split, examples = split_to_score(splits)
+            examples = admit(checkpoint, examples, self.split, self._warn)
+            self.found = Sample.of(self.model, score(self.model, examples), examples)
+        elif whole and (self.folder / folder.VALIDATION).is_file():
+            self._read_kept(checkpoint.preprocessing.vocabulary)
+        elif self.records or self.notes:
+            self.notes.append("The run has kept no examples. Give --data to see it at work.")
+        return self
+
+    @property
+    def sample(self) -> Sample:
+        if self.found is None:
+            raise CapskitError(
+                "This model comes with no examples to show it on. Give some as data."
+            )
+        return self.found
+
+    @property
+    def labelled(self) -> bool:
+        """Whether this is a classifier whose answers can be checked."""
+        classifies = self.model.learns == "classes"
+        return classifies and self.found is not None and bool(self.found.examples.classes)
+
+    def some(self, count: int, wrong: int) -> dict[int, bool]:
+        """The first examples, then up to `wrong` of the worst mistakes; and which are mistakes."""
+        kept = self.sample.indices.tolist()
+        mistakes = self.sample.scored.mistakes().tolist() if self.labelled else []
+        worst = [kept.index(each) for each in mistakes[:wrong] if each in kept]
+        others = [at for at in range(len(kept)) if at not in worst][: count - len(worst)]
+        return {at: kept[at] in mistakes for at in others + worst}
+
+    def input(self, example: int) -> Tensor:
+        """A batch of one, for the model."""
+        return self.sample.examples.batch(slice(example, example + 1)).x
+
+    def inputs(self, count: int) -> Tensor:
+        """A batch of the first examples, for the model."""
+        return self.sample.examples.batch(slice(count)).x
+
+    def scores(self, example: int) -> Tensor:
+        return self.sample.scored.scores[self.sample.indices[example]]
+
+    def truth(self, example: int) -> str:
+        return self.spelt(self.sample.examples.labels[example]) if self.labelled else ""
+
+    def guess(self, example: int) -> str:
+        return self.spelt(self.sample.scored.guesses[self.sample.indices[example]])
+
+    def spelt(self, label: Tensor) -> str:
+        """A class index, or a row of flags."""
+        names = self.model.score_names
+        if label.ndim:
+            return ", ".join(names[at] for at in label.nonzero().flatten()) or "(none)"
+        return "(another class)" if label == UNKNOWN else names[label]
+
+    def _warn(self, message: str) -> None:
+        log.warning("%s", message)
+        self.notes.append(message)
+
+    def _read_kept(self, words: tuple[str, ...]) -> None:
+        """A run that goes on, or was killed, may have kept the scores of other weights."""
+        try:
+            kept = Sample.read(self.folder / folder.VALIDATION, self.model, words)
+            again = score(self.model, kept.examples.take(slice(_CHECKED)).unlabelled()).scores
+        except CapskitError as error:
+            self.notes.append(f"{error} Or give --data.")
+            return
+        before = kept.scored.scores[kept.indices[:_CHECKED]]
+        if before.shape == again.shape and (before - again).abs().max() <= _DRIFT:
+            self.found = kept
+            return
+        self.notes.append(
+            "The run's validation scores are not those of its saved weights, and are left out. "
+            "Give --data to see the model scored."
+        )
+        examples = kept.examples.unlabelled()
+        self.found = Sample.of(self.model, score(self.model, examples), examples)

@@ -1,0 +1,69 @@
+"""`validation.safetensors`: a split's scores and a few of its inputs, for the report."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from capskit.data.examples import Examples
+from capskit.models.base import Model
+from capskit.runs.scoring import Scored
+from capskit.runs.storage import files
+
+_MOST, _FEWEST = 64, 8
+_VALUES = 2**22  # of large inputs, fewer are kept
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    scored: Scored  # the whole split
+    examples: Examples  # some of each class in turn, and then the most confident mistakes
+    indices: Tensor  # their places in `scored`
+
+    @classmethod
+    def of(cls, model: Model, scored: Scored, examples: Examples) -> Self:
+        """`scored` may cover only the first of `examples`."""
+        examples = examples.take(slice(len(scored.labels)))
+        count = min(_MOST, max(_FEWEST, _VALUES // math.prod(examples.shape)))
+        mistakes, groups = torch.empty(0, dtype=torch.long), torch.zeros(len(examples))
+        if model.learns == "classes" and examples.classes:
+            mistakes, groups = scored.mistakes()[: count // 4], examples.strata()
+        elif model.learns != "structure":
+            groups = scored.scores.argmax(1)
+        usual = _in_turn(groups)[: count - len(mistakes)]
+        indices = torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
+        return cls(scored, examples.take(indices), indices)
+
+    def write(self, path: Path) -> None:
+        examples, scored = self.examples, self.scored
+        tensors = {"scores": scored.scores, "labels": scored.labels, "indices": self.indices}
+        header = {
+            "inputs": examples.kind,
+            "classes": examples.classes,
+            "names": None if examples.names is None else examples.names.tolist(),
+        }
+        files.write_tensors(path, "validation", {**tensors, "examples": examples.inputs}, header)
+
+    @classmethod
+    def read(cls, path: Path, model: Model, words: tuple[str, ...]) -> Self:
+        tensors, header = files.read_tensors(path, "validation")
+        with files.understanding(path):
+            scores, labels, indices = (tensors[name] for name in ("scores", "labels", "indices"))
+            examples = Examples(
+                tensors["examples"], labels[indices], tuple(header["classes"]), header["inputs"]
+            )
+            examples = dataclasses.replace(examples, words=words)
+            examples = examples.named(header["names"]) if header["names"] else examples
+            return cls(Scored(scores, model.decide(scores), labels, None, {}), examples, indices)
+
+
+def _in_turn(groups: Tensor) -> Tensor:
+    """Indices: every group's first member, then every group's second, and so on."""
+    grouped = groups.argsort(stable=True)
+    sizes = groups.unique(return_counts=True)[1]
+    ranks = torch.arange(len(groups)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+    return grouped[ranks.argsort(stable=True)]

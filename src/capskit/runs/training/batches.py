@@ -1,0 +1,100 @@
+"""The batches that the loop trains on."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from capskit.core.task import Batch
+from capskit.data import augment, order
+from capskit.data.examples import Examples
+from capskit.models.base import Output, Stage
+from capskit.runs import processes
+from capskit.runs.scoring import Shortcut, scoring_batch
+from capskit.runs.storage.state import RunState
+from capskit.runs.training import memory
+from capskit.runs.training.features import FeatureCache
+
+_DEVICE_SHARE = 0.25  # of a GPU's memory, that the training data may take
+
+
+class Feeder:
+    def __init__(self, state: RunState, training: Examples, device: torch.device) -> None:
+        self.state, self.training, self.device = state, training, device
+        self.model, self.crop = state.checkpoint.model, state.checkpoint.preprocessing.crop
+        self.steps_per_epoch = math.ceil(len(training) / state.recipe.batch_size)
+
+    def batches(self, stage: Stage) -> Iterator[tuple[Batch, float]]:
+        """Endless, from the current step on: this process's part of each batch, and its weight."""
+        recipe, count = self.state.recipe, len(self.training)
+        features = stage.features and self._cache(stage.features, self.training)
+        # Rounding depends on the batch, so a run that is to repeat needs fixed ones.
+        if features and self.state.budget.minutes is None:
+            for indices in torch.arange(count).split(scoring_batch(self.model)):
+                features(indices)
+        examples = self.training if features else self._near_the_model()
+        home = examples.labels.device
+        first, done = divmod(self.state.position.step, self.steps_per_epoch)
+        for epoch in itertools.count(first):
+            width = augment.draws_for(recipe.augmentation)
+            draws = order.epoch_draws(count, width, self.state.seed, epoch).to(home)
+            # Batches of nearly equal size, as a last one of one or two would upset batch norm.
+            chosen = self._order_of(epoch).to(home).tensor_split(self.steps_per_epoch)
+            for everyones in chosen[done if epoch == first else 0 :]:
+                own = everyones.tensor_split(processes.count())[processes.rank()]
+                indices = own if len(own) else everyones[:1]  # every process must take the step
+                if features:
+                    x = self._sent(features(indices))
+                else:
+                    x = self._sent(examples.batch(indices).x)
+                    x = self.crop(
+                        augment.augment(x, self._sent(draws[indices]), recipe.augmentation)
+                    )
+                weight = processes.count() * len(own) / len(everyones)
+                yield Batch(x, self._sent(examples.labels[indices])), weight
+
+    def shortcut(self, stage: Stage, validation: Examples) -> Shortcut | None:
+        if stage.features is None or (head := stage.head) is None:
+            return None
+        features = self._cache(stage.features, validation)
+
+        def from_features(indices: Tensor, target: Tensor | None) -> Output:
+            return head(features(indices).to(self.device), target)
+
+        return from_features
+
+    def plain_batches(self, most: int) -> Iterator[Batch]:
+        """Some training examples once, without augmentation."""
+        examples = order.shuffled(self.training, self.state.seed, most)
+        for x, target in examples.batches(scoring_batch(self.model), self.device):
+            yield Batch(self.crop(x), target)
+
+    def _near_the_model(self) -> Examples:
+        """Sequences stay behind: cutting a batch to its longest would make the GPU wait."""
+        examples = self.training
+        small = examples.store.nbytes <= _DEVICE_SHARE * memory.available(self.device)
+        return (
+            examples.to(self.device)
+            if small and examples.kind not in ("text", "signal")
+            else examples
+        )
+
+    def _sent(self, values: Tensor) -> Tensor:
+        if self.device.type == "cuda" and values.is_cpu:  # only pinned memory is sent unawaited
+            return values.pin_memory().to(self.device, non_blocking=True)
+        return values.to(self.device)
+
+    def _order_of(self, epoch: int) -> Tensor:
+        if self.state.recipe.balance:
+            return order.balanced_order(self.training.strata(), self.state.seed, epoch)
+        return order.epoch_order(len(self.training), self.state.seed, epoch)
+
+    def _cache(self, layers: Callable[[Tensor], Tensor], examples: Examples) -> FeatureCache:
+        @torch.no_grad()
+        def compute(indices: Tensor) -> Tensor:
+            self.model.eval()
+            return layers(self.crop(examples.batch(indices).x).to(self.device)).cpu()
+
+        return FeatureCache(compute, len(examples))
