@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 # Compiled graphs on disk would outlive an edit to an operator's fake or backward.
 os.environ.setdefault("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "1")
@@ -16,6 +17,8 @@ from samples import TINY, write_bars
 import capskit
 from capskit.cli.main import run
 from capskit.kernels import native
+from capskit.models.registry import MODELS
+from capskit.routing.registry import ROUTINGS
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +27,8 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CAPSKIT_DATA", str(tmp_path / "cache"))
+    with mock.patch.dict(MODELS), mock.patch.dict(ROUTINGS):  # what a test registers ends with it
+        yield
 
 
 @pytest.fixture(params=native.instruction_sets())

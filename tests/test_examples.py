@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parents[1] / "examples"
-# What each one measures, and its bounds. Guessing gives 0.1, 0.1, 0.2 and 22.5.
+# What each one measures, and its bounds. Guessing gives 0.1 on digits, then 0.2 and 22.5.
 RESULTS = {
     "own_loop": ("accuracy", 0.85, 1),
     "own_routing": ("accuracy", 0.85, 1),
+    "plugin": ("accuracy", 0.85, 1),
     "interests": ("recall", 0.7, 1),
     "regression": ("error", 0, 6),
 }
@@ -16,4 +17,4 @@ RESULTS = {
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
 def test_every_example_learns(path):
     name, least, most = RESULTS[path.stem]
-    assert least <= runpy.run_path(str(path))[name] <= most
+    assert least <= runpy.run_path(str(path), run_name="__main__")[name] <= most

@@ -11,6 +11,7 @@ import capskit
 from capskit.cli import commands, terminal
 from capskit.experiments.bench.cases import CASES
 from capskit.kernels import native
+from capskit.runs.storage.state import RunState
 from capskit.runs.training.loop import Progress
 
 
@@ -29,7 +30,9 @@ def test_each_command_is_a_function_with_the_same_options(verb):
     flags, keywords = (
         set(inspect.signature(getattr(m, verb)).parameters) for m in (commands, capskit)
     )
-    assert {"set" if f == "settings" else f for f in flags - {"as_json"}} == keywords - {"progress"}
+    assert {
+        "set" if f == "settings" else f for f in flags - {"as_json", "context", "plugin"}
+    } == keywords - {"progress"}
 
 
 def test_train_prints_what_evaluate_does(bars, command):
@@ -45,9 +48,9 @@ def test_train_prints_what_evaluate_does(bars, command):
 def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
     flags = ["--set", "leak=true", "--set", "class-dim=3", "--set", "rotate=0", "--lr", "0.02"]
     assert command("train", bars, "--epochs", 1, "--out", "run", *flags)[0] == 0
-    state = capskit.runs.storage.state.RunState.read(Path("run"))
-    assert state.checkpoint.model.class_capsules.routing.leak
-    assert state.checkpoint.model.class_capsules.weight.shape[2] == 3
+    state = RunState.read(Path("run"))
+    assert state.model.class_capsules.routing.leak
+    assert state.model.class_capsules.weight.shape[2] == 3
     assert (state.recipe.augmentation.rotate, state.recipe.lr) == (0, 0.02)
 
 
@@ -56,21 +59,21 @@ def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
     [
         ("train absent", "no data at 'absent'"),
         ("train {bars} --model capsnt", "Did you mean 'capsnet'"),
-        ("train {bars} --epochs 0", "epochs must be"),
+        ("train {bars} --epochs 0", "--epochs must be"),
         ("train {bars} --minutes nan", "minutes must be a number"),
         ("train {bars} --minutes 0", "minutes must be above 0"),
         ("train {bars} --set squash=unit", "cannot tell classes apart"),
-        ("train {bars} --batch-size -3", "batch_size must be"),
-        ("train {bars} --lr 0", "lr must be above 0"),
+        ("train {bars} --batch-size -3", "--batch-size must be"),
+        ("train {bars} --lr 0", "--lr must be above 0"),
         ("train {bars} --lr 1 --set lr=2", "given twice"),
-        ("train {bars} --seed -1", "seed must be"),
+        ("train {bars} --seed -1", "--seed must be"),
         ("train {bars} --device abacus", "'abacus' is not available"),
         ("train {bars} --device cuda:99", "'cuda:99' is not available"),
         ("train {bars} --set iterations", "key=value"),
         ("train {bars} --set iterations=many", "iterations must be a whole number"),
         ("train {bars} --set class_dim=100000000000000", "GB to train"),
         ("train {bars} --set leak=maybe", "true or false"),
-        ("train {bars} --set shift=2", "from 0 to 0.9"),
+        ("train {bars} --set shift=2", "at most 0.9"),
         ("train {bars} --set routing=em2", "no routing 'em2'"),
         ("train {bars} --test absent", "no data at 'absent'"),
         ("train {bars} --test {bars} --no-test", "only one"),

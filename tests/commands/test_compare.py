@@ -34,10 +34,10 @@ def test_three_models_on_the_same_data_end_in_a_verdict(bars, command):
 
     states = {name: RunState.read(Path(f"out/{name}-seed1")) for name in result["models"]}
     assert len({(each.data_digest, each.recipe, each.budget) for each in states.values()}) == 1
-    routings = [states[name].checkpoint.model.config.routing for name in ("dynamic", "uniform")]
+    routings = [states[name].model.config.routing for name in ("dynamic", "uniform")]
     assert routings == [DynamicRouting(), UniformRouting()]
     half, whole = RunState.read(Path("out/cnn-seed1-share0.5")), states["cnn"]
-    assert set(half.checkpoint.trained_on.tolist()) < set(whole.checkpoint.trained_on.tolist())
+    assert set(half.model.trained_on.tolist()) < set(whole.model.trained_on.tolist())
     assert half.position.step == pytest.approx(whole.position.step, rel=0.2)
 
 
@@ -53,7 +53,7 @@ def test_a_small_share_gets_no_more_steps_and_resuming_keeps_the_test_data(bars,
 
 def test_each_control_differs_in_one_thing_only():
     attention, uniform, _ = contestants("compact", ["attention"], {})
-    assert uniform.settings == attention.settings | {"sharpness": 0}
+    assert uniform.settings == attention.settings | {"routing.sharpness": 0}
     cnn = contestants("sequence", [], {"preset": "classic", "window": 5})[-1]
     assert cnn.settings == {"window": 5, "head": "pooled", "encoder": "convolutions"}
 
@@ -95,8 +95,8 @@ def test_the_controls_of_matrix_capsules():
         (images, flags), model="matrix-small", out="out", seeds=2, epochs=1, set=settings
     )
     em, uniform, cnn = (RunState.read(Path(f"out/{n}-seed0")) for n in ("em", "uniform", "cnn"))
-    assert [each.checkpoint.model.config.routing.iterations for each in (em, uniform)] == [2, 1]
-    assert uniform.checkpoint.model.config.routing.batch_norm
+    assert [each.model.config.routing.iterations for each in (em, uniform)] == [2, 1]
+    assert uniform.model.config.routing.batch_norm
     assert cnn.recipe.augmentation == em.recipe.augmentation
 
 

@@ -99,7 +99,7 @@ def test_unreadable_pictures_are_listed_and_skipped_only_on_request(caplog):
     paths = write_pictures("data")
     paths[0].write_text("<html>")
     paths[4].write_bytes(paths[4].read_bytes()[:60])
-    with pytest.raises(CapskitError, match=r"2 unreadable examples.*--skip-bad"):
+    with pytest.raises(CapskitError, match=r"2 unreadable examples.*skip_bad=True"):
         read_data("data")
     assert all(str(paths[index]) in caplog.text for index in (0, 4))
     examples = read_data("data", Reading(skip_bad=True))["train"]
@@ -139,7 +139,7 @@ def test_a_large_set_lives_on_disk_and_its_splits_copy_nothing(monkeypatch):
 
 def test_limits_are_refused_by_name(monkeypatch):
     write_pictures("data")
-    with pytest.raises(CapskitError, match="--size gives over"):
+    with pytest.raises(CapskitError, match="`size` gives over"):
         read_data("data", Reading(size=(5000,)))
     with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/a.png", bytes(10**6))

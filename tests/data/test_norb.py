@@ -91,7 +91,7 @@ def test_the_papers_preprocessing_is_the_default_and_travels_with_the_run(tmp_pa
     result = capskit.train(data, out=run, epochs=1, set=TINY | {"shift": 0})
     assert result == capskit.evaluate(run, data)
     state = RunState.read(run)
-    assert state.checkpoint.preprocessing == Preprocessing((2, 32, 32), (48, 48), standardise=True)
+    assert state.model.preprocessing == Preprocessing((2, 32, 32), (48, 48), standardise=True)
     assert (state.recipe.augmentation.contrast, state.recipe.augmentation.shift) == (0.8, 0)
 
     pixels = np.random.default_rng(0).integers(0, 100, (48, 48), dtype=np.uint8)

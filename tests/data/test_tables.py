@@ -37,7 +37,7 @@ def read(content, name="t.csv", **options):
 
 
 def labels_of(examples):
-    if examples.several:
+    if examples.multi_label:
         return ["+".join(np.array(examples.classes)[row.numpy()]) for row in examples.labels]
     return [examples.classes[label] for label in examples.labels]
 
@@ -198,10 +198,10 @@ def test_a_column_may_give_the_split():
         ("", {}, "is empty"),
         ("text,label\n", {}, "no rows"),
         (b"PK\3\4", {}, "workbook"),
-        ("text,label,target\na,b,c\n", {}, "'label', 'target'.*--label-column"),
-        ("1,2,3\n4,5,6\n", {}, "which column.*--label-column"),
+        ("text,label,target\na,b,c\n", {}, "'label', 'target'.*label_column"),
+        ("1,2,3\n4,5,6\n", {}, "which column.*label_column"),
         ("text,label\na,b\n", {"label_column": "lable"}, "Did you mean 'label'"),
-        ("title,summary,label\na,b,c\n", {}, "'title', 'summary'.*--input-column"),
+        ("title,summary,label\na,b,c\n", {}, "'title', 'summary'.*input_column"),
         ('text,label\na,"Paris, France"\nb,"Lyon, France"\n', {}, "one label or several"),
         ('a,b,label\n"1,234",2,x\n', {}, "decimals or thousands"),
         ('text,label\na,b\n"c,d\ne,f\n', {}, "line 3 has a stray quotation mark"),
@@ -218,7 +218,7 @@ def test_a_column_may_give_the_split():
         (written([*NUMBERS, ["1", "", "3", "x"]]), {}, "line 6: a number is missing"),
         (written([*NUMBERS, ["1", "1e99", "3", "x"]]), {}, "line 6: '1e99'"),
         (written([[*[0.5] * 64, "x"]] * 2), {}, "images of 8x8 or signals"),
-        (written(NUMBERS), {"kind": "image", "size": (2,)}, "rescale|--size"),
+        (written(NUMBERS), {"kind": "image", "size": (2,)}, "rescale|`size`"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(content, options, message):
@@ -332,7 +332,7 @@ def test_a_column_for_each_class():
 
     names = [path.stem for path in write_pictures("images", 2)]
     pictures = read(f"image_id,healthy,rust\n{names[0]},0,1\n{names[1]},1,0\n")
-    assert (pictures.kind, pictures.several) == ("image", False)
+    assert (pictures.kind, pictures.multi_label) == ("image", False)
     assert labels_of(pictures) == ["rust", "healthy"]
 
 
@@ -346,7 +346,7 @@ def test_all_of_an_images_pixels_in_one_cell():
 
 def test_a_table_with_none_of_the_training_columns_is_refused():
     first = read(written(NUMBERS))
-    with pytest.raises(CapskitError, match=r"lacks columns.*'a', 'b', 'c'.*--input-column"):
+    with pytest.raises(CapskitError, match=r"lacks columns.*'a', 'b', 'c'.*input_column"):
         later("rating\n1\n2\n", first, kind="signal")
     assert later("x1,x2,x3\n1,2,3\n", first).shape == first.shape
 
@@ -366,7 +366,7 @@ def test_times_and_subjects_are_no_inputs(caplog):
     ("cells", "warning"),
     [
         (["0", "0.0", "1"], "'0' and '0.0', which count as two"),
-        (["clear", "clear water", "clear road", "road clear"], "--label-separator space"),
+        (["clear", "clear water", "clear road", "road clear"], "label_separator='space'"),
     ],
 )
 def test_labels_that_may_be_meant_otherwise(cells, warning, caplog):

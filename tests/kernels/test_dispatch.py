@@ -1,5 +1,6 @@
 """Which path runs, and that the kernels behave as PyTorch's own operators do."""
 
+import contextlib
 import copy
 import threading
 
@@ -8,6 +9,7 @@ import torch
 from samples import assert_all_near, assert_near, value_and_gradients
 from torch.autograd import forward_ad
 from torch.library import opcheck
+from torch.utils.checkpoint import checkpoint
 
 import capskit
 from capskit.core.window import Window
@@ -203,3 +205,16 @@ def test_opcheck_of_fitting_gaussians():
     opcheck(gaussians.forward, (sums, centre, 0.1))
     upstream = [each.detach() for each in gaussians.forward(sums, centre, 0.1)]
     opcheck(gaussians.backward, (sums.detach(), centre.detach(), 0.1, upstream))
+
+
+@pytest.mark.parametrize(("first", "later"), [("reference", "auto"), ("auto", "reference")])
+def test_a_checkpointed_pass_is_repeated_on_its_own_backend(first, later, kernel_calls):
+    layer, x = CapsuleLinear(6, 4, 3, 4), torch.randn(5, 6, 4, requires_grad=True)
+    with capskit.backend(first):
+        [expected] = torch.autograd.grad(layer(x).pose.sum(), x)
+        pose = checkpoint(lambda poses: layer(poses).pose, x, use_reentrant=False)
+    kernel_calls.clear()
+    with capskit.backend(later) if later == "reference" else contextlib.nullcontext():
+        pose.sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+    assert bool(kernel_calls) == (first == "auto")

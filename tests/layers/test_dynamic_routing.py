@@ -228,11 +228,11 @@ def test_a_routing_is_json_and_layers_share_none_of_its_parameters():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"iterations": 0}, "iterations must be a whole number of at least 1, got 0"),
+        ({"iterations": 0}, "iterations must be at least 1, got 0"),
         ({"iterations": 2.5}, "got 2.5"),
         ({"logits": "acumulate"}, "Did you mean 'accumulate'"),
         ({"gradients": False}, "stopped, through"),
-        ({"leak": "false"}, "True or False"),
+        ({"leak": "maybe"}, "true or false"),
         ({"squash": "relu"}, "exponential, half, standard, unit"),
     ],
 )

@@ -59,3 +59,12 @@ def test_they_learn_real_digits_and_are_saved(routing, command):
     assert command("train", "digits", "--routing", routing, "--epochs", 4, "--out", "run")[0] == 0
     assert capskit.evaluate("run", "digits")["accuracy"] > 0.85
     assert routing in type(capskit.load("run").config.routing).__name__.lower()
+
+
+@pytest.mark.parametrize(
+    "name", ["AttentionRouting", "DynamicRouting", "InterestRouting", "UniformRouting"]
+)
+def test_each_layer_has_its_own_copy_of_a_squash_module(name):
+    routing = getattr(capskit.routing, name)(squash=torch.nn.PReLU())
+    layers = torch.nn.ModuleList(CapsuleLinear(4, 4, 3, 4, routing=routing) for _ in range(2))
+    assert sum(isinstance(each, torch.nn.PReLU) for each in layers.modules()) == 2

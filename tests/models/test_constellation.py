@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import capskit
 from capskit.data.datasets.constellations import generate
 from capskit.experiments.papers.constellations import by_nearness
-from capskit.runs.metrics import segmentation_accuracy
+from capskit.objectives.structure import segmentation_accuracy
 
 
 def test_scenes_hold_two_squares_and_a_triangle():

@@ -142,3 +142,14 @@ def test_only_capsnets_primary_filters_get_the_lower_rate():
     rates = {p: group["lr"] for group in optimiser.param_groups for p in group["params"]}
     assert rates.pop(model.primary.conv.weight) == pytest.approx(0.1 * model.recipe.lr)
     assert list(rates.values()) == [model.recipe.lr] * (len(list(model.parameters())) - 1)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("name", sorted(set(registry.MODELS) - {"pretrained"}))
+def test_an_empty_batch_gives_empty_scores(name, training, either_backend):
+    shape = {"sequence": (9, 2), "constellation": (11, 3)}.get(name, (1, 18, 18))
+    model = capskit.create_model(name, input_shape=shape, num_classes=3).train(training)
+    output = model(torch.zeros(0, *shape))
+    assert output.scores.shape == (0, len(model.score_names))
+    assert len(model.eval().explain(torch.zeros(0, *shape)).scores) == 0
+    assert all(each.isfinite().all() for each in model.state_dict().values())

@@ -6,7 +6,7 @@ from samples import TINY_SCAE, assert_all_near
 
 import capskit
 from capskit.core import settings
-from capskit.models import registry
+from capskit.models import configs
 from capskit.models.autoencoders.scae import PAPER
 
 TINY_MODEL = {key: value for key, value in TINY_SCAE.items() if key != "batch_size"}
@@ -28,7 +28,7 @@ def test_the_papers_sizes(paper):
     assert size(paper.parts.encoder) == pytest.approx(0.57e6, rel=0.01)
     assert size(paper.object_decoder) == pytest.approx(2.67e6, rel=0.01)
     assert paper.parts.encoder.position.shape == (25, 128)
-    assert PAPER.keys() <= {*registry.setting_names(paper.config), *settings.flatten(paper.recipe)}
+    assert PAPER.keys() <= {*configs.describe(paper.config), *settings.flatten(paper.recipe)}
     assert len(create(preset="paper", parts=3).parts.alpha) == 3
 
 

@@ -18,7 +18,7 @@ from capskit import CapskitError, Capsules
 from capskit.nn import CapsuleConv2d
 from capskit.reporting.findings import activity, classes, routes
 from capskit.reporting.findings.couplings import coupling_entropy, trace
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 from capskit.routing import DynamicRouting
 
 FIGURES = {
@@ -50,7 +50,7 @@ def test_each_figure_is_drawn(kind, run_of):
         ("pose_sweep", "cnn", "no decoder"),
         ("routing", "cnn", "no routing"),
         ("parse_tree", "compact", "two routed layers"),
-        ("templates", "compact", "scae and parts"),
+        ("templates", "compact", "no templates"),
         ("confusion_matrix", "scae", "a classifier"),
     ],
 )
@@ -69,7 +69,7 @@ def test_a_label_is_no_formula():
 def test_confusions_and_mistakes_are_those_of_predict(trained):
     images, labels = draw_bars(200, 5)
     labels = np.where(np.arange(200) % 5, labels, np.roll(labels, 1))
-    evidence, answers = Evidence.read(trained, (images, labels)), capskit.predict(trained, images)
+    evidence, answers = ReportData.read(trained, (images, labels)), capskit.predict(trained, images)
     given = np.array([int(each["label"]) for each in answers])
     counts = classes.confusion(evidence).counts
     table = [[counts[true, other] for other in range(3)] for true in range(3)]
@@ -115,7 +115,7 @@ def test_a_cell_lies_at_the_centre_of_what_its_capsule_sees(name):
 
 
 def test_the_parse_tree_follows_the_strongest_children(run_of):
-    evidence = Evidence.read(run_of("matrix-small"))
+    evidence = ReportData.read(run_of("matrix-small"))
     root, last = routes.explain(evidence, 0).tree, trace(evidence.model, evidence.inputs(1))[-1]
     assert root.name == evidence.guess(0)
     sent = last.couplings[-1, 0, :, evidence.scores(0).argmax()] * last.children.flatten()
@@ -129,7 +129,7 @@ def test_the_parse_tree_follows_the_strongest_children(run_of):
 
 
 def test_a_silenced_capsule_is_dead(trained):
-    evidence = Evidence.read(trained)
+    evidence = ReportData.read(trained)
     assert not any(layer.dead for layer in activity.activity(evidence))
     evidence.model.primary.norm.weight[8:] = evidence.model.primary.norm.bias[8:] = 0
     assert activity.activity(evidence)[0].dead == ["1"]
@@ -169,7 +169,7 @@ def test_the_page_repeats_warnings_about_its_data(trained):
 
 
 def test_several_labels_count_what_was_missed(run_of):
-    evidence = Evidence.read(run_of("compact several labels"))
+    evidence = ReportData.read(run_of("compact several labels"))
     found, scored = classes.confusion(evidence), evidence.sample.scored
     for at in range(4):
         assert found.counts[at, 4] == (scored.labels & ~scored.guesses)[:, at].sum()
@@ -179,7 +179,7 @@ def test_several_labels_count_what_was_missed(run_of):
 def test_the_steps_of_a_long_signal_are_merged():
     data = np.random.default_rng(0).normal(size=(8, 5000)), np.arange(8) % 2
     capskit.train(data, out="run", epochs=1, set={"preset": "classic"})
-    [layer] = routes.explain(Evidence.read("run"), 0).layers
+    [layer] = routes.explain(ReportData.read("run"), 0).layers
     assert layer.parents[0].shares.shape == (3, 1, 500)
     assert layer.columns == pytest.approx(np.linspace(0, 1, 501))
 

@@ -7,8 +7,9 @@ from samples import TINY, TINY_SEQUENCE, draw_bars, write_pictures
 
 import capskit
 from capskit.reporting.findings import parts, routes
+from capskit.reporting.findings.tiles import colours_of
 from capskit.reporting.page import decoder
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 
 CLASSIFIER = "learning classes mistakes"
 ROUTED, DECODED = f"{CLASSIFIER} routing capsules", f"{CLASSIFIER} decoder poses routing capsules"
@@ -81,8 +82,8 @@ def test_a_moved_slider_draws_what_the_decoder_draws(
     page.get_by_label("Dimension 2").press("End")
     page.get_by_label("Dimension 0").fill("-0.2")
 
-    evidence = Evidence.read(run)
-    output = model(evidence.input([*evidence.some(14, 4)][1]))
+    report_data = ReportData.read(run)
+    output = model(report_data.input([*report_data.examples_to_show(14, 4)][1]))
     moved = output.pose + torch.tensor([-0.2, 0, 0.25, 0])
     expected = model.decoder(moved, output.scores.argmax(1))[0, :, ::stride, ::stride]
     assert (before - 255 * expected).abs().max() > levels
@@ -94,16 +95,16 @@ def test_a_moved_slider_draws_what_the_decoder_draws(
 
 @pytest.mark.parametrize("kind", ["scae", "scae everywhere", "parts"])
 def test_parts_are_drawn_as_the_renderer_draws_them(kind, run_of, visit):
-    page, drawing = visit(run_of(kind)), parts.drawing(Evidence.read(run_of(kind)), 1)
+    page, drawing = visit(run_of(kind)), parts.drawing(ReportData.read(run_of(kind)), 1)
     canvas, presence = page.locator("#parts .view canvas"), drawing.scene.presence
     page.get_by_label("Least presence").fill("0")
-    assert_shows(canvas, drawing.draw(tints=torch.arange(3)[None])[0], 1)
+    assert_shows(canvas, drawing.draw(tints=colours_of(torch.arange(3)[None]))[0], 1)
     if drawing.owners is not None:
         page.select_option("#parts select", "object")
-        assert_shows(canvas, drawing.draw(tints=drawing.owners)[0], 1)
+        assert_shows(canvas, drawing.draw(tints=colours_of(drawing.owners))[0], 1)
     page.select_option("#parts select", "none")
     model = capskit.load(run_of(kind))
-    assert_shows(canvas, model(Evidence.read(run_of(kind)).inputs(1)).reconstruction[0], 1)
+    assert_shows(canvas, model(ReportData.read(run_of(kind)).inputs(1)).reconstruction[0], 1)
     page.locator("[name=count]").press("ArrowLeft")
     assert_shows(
         canvas, drawing.draw(presence.argsort(descending=True, stable=True).argsort() < 2)[0], 1
@@ -122,10 +123,10 @@ def test_stepping_through_the_iterations_recolours_the_words(visit):
         colours = words.evaluate_all("all => all.map(word => word.style.background)")
         return torch.tensor([float(each.rstrip(")").split(",")[3]) for each in colours])
 
-    first = next(iter((evidence := Evidence.read("run")).some(14, 4)))
-    [layer] = routes.explain(evidence, first).layers
+    first = next(iter((report_data := ReportData.read("run")).examples_to_show(14, 4)))
+    [layer] = routes.explain(report_data, first).layers
     expected = 0.65 * (layer.parents[0].shares[-1, 0] - 1).abs() / layer.reach
-    assert words.all_inner_texts() == evidence.sample.examples.names[first].split()
+    assert words.all_inner_texts() == report_data.sample.examples.names[first].split()
     torch.testing.assert_close(opacities(), expected, atol=0.02, rtol=0)
     assert expected.max() > 0.05
     page.get_by_label("Iteration").press("Home")
@@ -133,9 +134,9 @@ def test_stepping_through_the_iterations_recolours_the_words(visit):
 
 
 def test_each_layer_lays_its_couplings_over_the_image_and_the_tree_is_drawn(run_of, visit):
-    page, evidence = visit(run_of("matrix-small")), Evidence.read(run_of("matrix-small"))
+    page, report_data = visit(run_of("matrix-small")), ReportData.read(run_of("matrix-small"))
     page.locator("#routing .picker label").last.click()
-    layers, tree = routes.explain(evidence, [*evidence.some(14, 4)][-1])
+    layers, tree = routes.explain(report_data, [*report_data.examples_to_show(14, 4)][-1])
     for index, layer in enumerate(layers):
         page.select_option("#routing select", str(index))
         assert page.locator(".parents bdi").all_inner_texts() == [p.name for p in layer.parents]

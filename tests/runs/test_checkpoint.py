@@ -52,7 +52,10 @@ def test_what_a_checkpoint_cannot_hold_is_refused_before_training(bars):
     class Own(DynamicRouting):
         pass
 
-    for setting, message in [({"squash": torch.tanh}, "by name"), ({"routing": Own()}, "not Own")]:
+    for setting, message in [
+        ({"squash": torch.tanh}, "by name"),
+        ({"routing": Own()}, "Own has none"),
+    ]:
         with pytest.raises(CapskitError, match=message):
             capskit.train(bars, out="run", set=TINY | setting)
     assert not Path("run").exists()

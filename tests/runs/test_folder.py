@@ -12,11 +12,14 @@ from capskit.runs.storage import folder
 
 
 def test_runs_that_start_together_get_folders_of_their_own():
-    with folder.claim(None, "a", False, False) as first:
-        with folder.claim(None, "a", False, False) as second:
+    with folder.reserve(None, "a", False, False) as first:
+        with folder.reserve(None, "a", False, False) as second:
             assert (first, second) == (Path("runs/a"), Path("runs/a-2"))
         for flags in [(False, False), (True, False), (False, True)]:
-            with pytest.raises(CapskitError, match="Another run"), folder.claim(first, "a", *flags):
+            with (
+                pytest.raises(CapskitError, match="Another run"),
+                folder.reserve(first, "a", *flags),
+            ):
                 pass
         assert first.is_dir()
     assert not Path("runs").exists()
@@ -26,7 +29,7 @@ def test_the_highest_number_is_the_newest_though_others_are_gone():
     for name in ("a-3", "a-small-7"):
         Path("runs", name).mkdir(parents=True)
     for resume, name in [(True, "a-3"), (False, "a-4")]:
-        with folder.claim(None, "a", resume, False) as run:
+        with folder.reserve(None, "a", resume, False) as run:
             assert run.name == name
 
 

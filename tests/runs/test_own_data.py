@@ -23,8 +23,8 @@ from samples import (
 import capskit
 from capskit import CapskitError
 from capskit.models.classifiers import backbone
+from capskit.objectives.multi_label import best_thresholds
 from capskit.runs.storage.state import RunState
-from capskit.runs.thresholds import best_thresholds
 from capskit.runs.training import memory
 
 
@@ -176,10 +176,10 @@ def test_balancing_and_recall_by_class(caplog):
 def test_what_will_not_fit_is_refused_with_an_estimate(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda device: 8e9)
     data = np.zeros((392, 3, 227, 227), "u1"), np.arange(392) % 196
-    with pytest.raises(CapskitError, match=r"need about [\d,.]+ GB.*8\.0 GB.*--size"):
+    with pytest.raises(CapskitError, match=r"need about [\d,.]+ GB.*8\.0 GB.*`size`"):
         capskit.train(data, model="capsnet", batch_size=128, out="run")
     monkeypatch.setattr(memory, "available", lambda device: 1e9)
-    with pytest.raises(CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*--batch-s"):
+    with pytest.raises(CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*batch_size="):
         capskit.train(data, batch_size=128, out="run")
     with pytest.raises(CapskitError, match=r"Batches of 300.*--batch-size \d+"):
         capskit.train((data[0], data[1] % 2), batch_size=300, out="run")
@@ -222,7 +222,7 @@ def test_a_backbone_run_resumes_and_its_mistakes_are_named(bars):
     assert_same_run(Path("run"), Path("unbroken"))
     with pytest.raises(CapskitError, match=r"Cannot use .* as a backbone"):
         capskit.train(bars, backbone=bars)
-    with pytest.raises(CapskitError, match="leave out --model cnn"):
+    with pytest.raises(CapskitError, match="leave out `model='cnn'`"):
         capskit.train(bars, backbone="net", model="cnn")
 
 

@@ -18,7 +18,7 @@ PLAIN = {"channels": 8, "primary_types": 2, "decoder_hidden": 8, "batch_size": 1
 DYING = """
 import os, signal, sys
 from capskit.cli.main import main
-from capskit.runs.loop import Loop
+from capskit.runs.training.loop import Loop
 
 step = Loop.finish_step
 def finish_step(self, *given):

@@ -91,7 +91,7 @@ def test_a_full_disk_at_any_write(writes, bars, trained, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        with pytest.raises(CapskitError, match=r"No space left.*--resume"):
+        with pytest.raises(CapskitError, match=r"No space left.*resume=True"):
             train(bars)
     assert not list(RUN.glob("*.part"))
     assert_resumes_to(trained, bars)

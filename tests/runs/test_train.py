@@ -69,7 +69,7 @@ def test_validation_picks_the_model(keep, bars, monkeypatch):
         seen.append(model.class_capsules.weight.detach().clone())
         scored = score(model, *arguments)
         answers = scored.labels if len(seen) == 2 else (scored.labels + 1) % 3
-        return scored._replace(guesses=answers)
+        return scored._replace(scores=torch.eye(3)[answers])
 
     monkeypatch.setattr(loop, "score", best_in_the_middle)
     train(bars, epochs=3, set={**TINY, "keep": keep})
@@ -173,7 +173,7 @@ def test_a_run_at_chance_gets_one_warning(bars, tmp_path, caplog):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(bars):
-    with pytest.raises(CapskitError, match=r"not finite at step \d+.*--lr"):
+    with pytest.raises(CapskitError, match=r"not finite at step \d+.*`lr`"):
         train(bars, lr=1e30)
     assert all(p.isfinite().all() for p in capskit.load("run").parameters())
 

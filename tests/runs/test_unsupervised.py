@@ -12,7 +12,7 @@ from samples import TINY, TINY_PARTS, TINY_SCAE, assert_same_run, draw_bars, met
 
 import capskit
 from capskit import CapskitError
-from capskit.runs.metrics import matched
+from capskit.objectives.clusters import matched
 from capskit.runs.training import loop
 
 X, Y = draw_bars(150, 0)

@@ -1,6 +1,6 @@
 """The commands. Each ends in the function of the same name."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -23,6 +23,7 @@ from capskit.cli.options import (
     Minutes,
     Model,
     Out,
+    Plugin,
     Resume,
     Run,
     Seed,
@@ -30,7 +31,7 @@ from capskit.cli.options import (
     Size,
     SkipBad,
     Test,
-    by_key,
+    arguments_in,
 )
 from capskit.cli.terminal import progress_bar
 
@@ -43,8 +44,14 @@ app = typer.Typer(
 )
 
 
+@app.callback()
+def before_any_command(plugin: Plugin = None) -> None:
+    pass
+
+
 @app.command()
 def train(
+    context: typer.Context,
     data: Data,
     model: Model = None,
     routing: Annotated[str | None, Option(help="One that `info` lists.")] = None,
@@ -76,47 +83,18 @@ def train(
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
     resume: Resume = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Train a model, and score it once on the test split."""
     with progress_bar() as progress:
-        result = capskit.train(
-            data,
-            model=model,
-            routing=routing,
-            out=out,
-            test=test,
-            no_test=no_test,
-            epochs=epochs,
-            minutes=minutes,
-            batch_size=batch_size,
-            lr=lr,
-            clusters=clusters,
-            backbone=backbone,
-            balance=balance,
-            kind=cast(Any, kind),
-            size=size,
-            label_column=label_column,
-            input_column=input_column,
-            label_separator=label_separator,
-            encoding=encoding,
-            header=header,
-            skip_bad=skip_bad,
-            set=by_key(settings),
-            seed=seed,
-            device=device,
-            backend=backend,
-            precision=precision,
-            init=init,
-            resume=resume,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = capskit.train(**arguments_in(context), progress=progress)
     output.show(result, as_json, output.evaluation)
 
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     run: Run,
     data: Data,
     label_column: LabelColumn = None,
@@ -126,21 +104,11 @@ def evaluate(
     skip_bad: SkipBad = False,
     device: Device = "auto",
     backend: Backend = None,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
-    result = capskit.evaluate(
-        run,
-        data,
-        label_column=label_column,
-        input_column=input_column,
-        encoding=encoding,
-        header=header,
-        skip_bad=skip_bad,
-        device=device,
-        backend=backend,
-    )
-    output.show(result, as_json, output.evaluation)
+    output.show(capskit.evaluate(**arguments_in(context)), as_json, output.evaluation)
 
 
 @app.command()
@@ -160,19 +128,14 @@ def predict(
     skip_bad: SkipBad = False,
     device: Device = "auto",
     backend: Backend = None,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
     from capskit.data.readers.reading import Reading
     from capskit.runs.predict import stream
 
-    reading = Reading(
-        label_column=label_column,
-        input_column=input_column,
-        encoding=encoding,
-        header=header,
-        skip_bad=skip_bad,
-    )
+    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
     results = stream(
         run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
     )
@@ -182,6 +145,7 @@ def predict(
 
 @app.command()
 def report(
+    context: typer.Context,
     run: Run,
     data: Annotated[
         str | None,
@@ -193,26 +157,18 @@ def report(
     encoding: Encoding = None,
     header: Header = None,
     skip_bad: SkipBad = False,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Write a web page that shows what a run has learned."""
-    result = capskit.report(
-        run,
-        data=data,
-        out=out,
-        label_column=label_column,
-        input_column=input_column,
-        encoding=encoding,
-        header=header,
-        skip_bad=skip_bad,
-    )
-    output.show(result, as_json, output.page)
+    output.show(capskit.report(**arguments_in(context)), as_json, output.page)
 
 
 @app.command()
 def export(
     run: Run,
     out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Write a run's model as an ONNX file, checked in ONNX Runtime."""
@@ -221,6 +177,7 @@ def export(
 
 @app.command()
 def compare(
+    context: typer.Context,
     data: Data,
     model: Model = None,
     routing: Annotated[
@@ -247,40 +204,18 @@ def compare(
     device: Device = "auto",
     backend: Backend = None,
     resume: Resume = False,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Do capsules help? Set them against uniform routing and a CNN. Budgets are per run."""
     with progress_bar() as progress:
-        result = capskit.compare(
-            data,
-            model=model,
-            routing=routing,
-            out=out,
-            test=test,
-            seeds=seeds,
-            fractions=fractions,
-            epochs=epochs,
-            minutes=minutes,
-            kind=cast(Any, kind),
-            size=size,
-            label_column=label_column,
-            input_column=input_column,
-            label_separator=label_separator,
-            encoding=encoding,
-            header=header,
-            skip_bad=skip_bad,
-            set=by_key(settings),
-            seed=seed,
-            device=device,
-            backend=backend,
-            resume=resume,
-            progress=progress,
-        )
+        result = capskit.compare(**arguments_in(context), progress=progress)
     output.show(result, as_json, comparisons.show)
 
 
 @app.command()
 def reproduce(
+    context: typer.Context,
     name: Annotated[
         str,
         Argument(
@@ -305,25 +240,12 @@ def reproduce(
     device: Device = "auto",
     backend: Backend = None,
     resume: Resume = False,
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Run a named recipe, and print its result beside the published one. Budgets are per run."""
     with progress_bar() as progress:
-        result = capskit.reproduce(
-            name,
-            data=data,
-            test=test,
-            out=out,
-            epochs=epochs,
-            minutes=minutes,
-            quick=quick,
-            full=full,
-            seed=seed,
-            device=device,
-            backend=backend,
-            resume=resume,
-            progress=progress,
-        )
+        result = capskit.reproduce(**arguments_in(context), progress=progress)
     output.show(result, as_json, reproductions.show)
 
 
@@ -343,6 +265,7 @@ def bench(
         bool, Option("--compiled", help="Also torch.compile the reference, which takes minutes.")
     ] = False,
     device: Device = "auto",
+    plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Time the kernels beside their references, and measure their memory."""
@@ -353,6 +276,6 @@ def bench(
 
 
 @app.command()
-def info(as_json: Json = False) -> None:
+def info(plugin: Plugin = None, as_json: Json = False) -> None:
     """Show versions, the kernels in use, and every model's settings."""
     output.show(capskit.info(), as_json, output.installation)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from capskit.cli import terminal
 from capskit.cli.commands import app
-from capskit.core.errors import CapskitError, printable
+from capskit.core.errors import CapskitError, naming_flags, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
@@ -28,7 +28,7 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> None:
     """Runs one command. Always ends in SystemExit."""
     try:
-        with terminal.showing_messages():
+        with terminal.showing_messages(), naming_flags():
             app(list(arguments), prog_name="capskit")
     except (CapskitError, OSError) as error:
         _fail(str(error))

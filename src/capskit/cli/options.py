@@ -1,9 +1,10 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from capskit.cli.plugins import import_plugins
 from capskit.core.errors import CapskitError
 
 Data = Annotated[
@@ -37,15 +38,29 @@ Test = Annotated[str | None, Option(metavar="DATA", help="Score this at the end.
 Folder = Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")]
 Kind = Annotated[str | None, Option(help="image, volume, signal or text.")]
 Size = Annotated[str | None, Option(help="Such as 64 or 48x64; for text, the most words.")]
-LabelSeparator = Annotated[str | None, Option(help="Parts several labels; or space, or none.")]
+LabelSeparator = Annotated[str | None, Option(help="The delimiter between labels in a cell.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
 ]
+Plugin = Annotated[
+    list[str] | None,
+    Option(
+        metavar="MODULE_OR_FILE",
+        callback=import_plugins,
+        help="Python code that registers routings or models. Repeatable.",
+    ),
+]
 
 
-def by_key(settings: list[str] | None) -> dict[str, str]:
-    return dict(map(_key_and_value, settings or []))
+def arguments_in(context: Context) -> dict[str, Any]:
+    """A command's options, as the arguments of the function that has its name."""
+    given = {
+        name: value for name, value in context.params.items() if name not in ("plugin", "as_json")
+    }
+    if "settings" in given:
+        given["set"] = dict(map(_key_and_value, given.pop("settings") or []))
+    return given
 
 
 def _key_and_value(setting: str) -> tuple[str, str]:

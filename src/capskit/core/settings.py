@@ -1,101 +1,135 @@
-"""Settings are frozen dataclasses. This sets their fields from text or JSON, and checks them."""
+"""Settings are frozen dataclasses. pydantic converts and checks their values."""
 
 import dataclasses
-import math
+import functools
 import numbers
+import os
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from capskit.core.errors import CapskitError, unknown_name
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from capskit.core.errors import CapskitError, on_command_line, option, unknown_name
 
 Settings = TypeVar("Settings")
 
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
-_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
+Count = Annotated[int, Field(ge=1)]
+Counts = tuple[Count, ...]
+CountOrZero = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, le=0.95)]
+
+_RULES = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+# By the start of pydantic's name for the error.
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a number",
+    "bool": "true or false",
+    "greater_than_equal": "at least {ge}",
+    "greater_than": "above {gt}",
+    "less_than_equal": "at most {le}",
+}
 
 
-def flatten(settings: Any) -> dict[str, Any]:
-    """Every field by its own name, those of nested settings included."""
-    found: dict[str, Any] = {}
-    for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        found |= flatten(value) if dataclasses.is_dataclass(value) else {field.name: value}
-    return found
+@typing.dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def checked(cls: Any) -> Any:
+    """Makes a frozen dataclass whose fields are converted to their types, or else refused."""
+    further_checks = getattr(cls, "__post_init__", lambda self: None)
 
+    def check(self: Any) -> None:
+        for field in dataclasses.fields(cls):
+            value = convert(field.name, getattr(self, field.name), field.type)
+            object.__setattr__(self, field.name, value)
+        further_checks(self)
 
-def override(settings: Settings, values: Mapping[str, object]) -> Settings:
-    """A copy with the fields that `values` names, at any depth. Other names are passed over."""
-    hints = typing.get_type_hints(type(settings))
-    changes = {}
-    for field in dataclasses.fields(typing.cast(Any, settings)):
-        current = getattr(settings, field.name)
-        if dataclasses.is_dataclass(current):
-            changes[field.name] = override(current, values)
-        elif field.name in values:
-            changes[field.name] = convert(field.name, values[field.name], hints[field.name])
-    return dataclasses.replace(typing.cast(Any, settings), **changes)
-
-
-def require_known(values: Iterable[str], known: Iterable[str], owner: str) -> None:
-    names = set(known)
-    for name in values:
-        if name not in names:
-            raise unknown_name(f"{owner} setting", name, names)
+    cls.__post_init__ = check
+    return dataclasses.dataclass(frozen=True)(cls)
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
     """`value` as the type `hint`. Text is read the way people type it after `--set name=`."""
-    origin, options = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        if type(None) in options and str(value).lower() in ("none", "null"):
-            return None
-        return value if callable(value) else convert(name, value, options[0])
-    if origin is Literal:
-        if value not in options:
-            raise unknown_name(name, value, options)
+    is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+    main, *alternatives = typing.get_args(hint) if is_union else [hint]
+    main = main.__origin__ if typing.get_origin(main) is Annotated else main
+    if type(None) in alternatives and str(value).lower() in ("none", "null"):
+        return None
+    if dataclasses.is_dataclass(main) and isinstance(value, typing.cast(type, main)):
         return value
-    if origin is tuple:
-        if isinstance(value, str):
-            value = value.strip("()[] ").replace(",", " ").split()
-        items = value if isinstance(value, Iterable) else [value]
-        return tuple(convert(name, item, options[0]) for item in items)
+    given = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if typing.get_origin(main) in (tuple, list):
+        given = given.strip("()[] ").replace(",", " ").split() if isinstance(given, str) else given
+        given = list(given) if isinstance(given, Iterable) else [given]
+    elif main in (int, float) and isinstance(value, bool):  # pydantic would take True for 1
+        given = str(value)
     try:
-        if hint is bool:
-            return _TRUTHS[str(value).lower()]
-        converted = hint(str(value))  # through text, so that 2.5 and True are no whole numbers
-        if hint is str or math.isfinite(converted):
-            return converted
-    except (KeyError, ValueError):
-        pass
-    raise CapskitError(f"{name} must be {_EXPECTED[hint]}, got {value!r}.")
+        return _adapter(hint).validate_python(given)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    if typing.get_origin(main) is typing.Literal:
+        raise unknown_name(name.lstrip("-"), value, map(str, typing.get_args(main)))
+    for start, expected in _EXPECTED.items():
+        if error["type"].startswith(start):
+            expected = expected.format(**error.get("ctx", {}))
+            raise CapskitError(f"{name} must be {expected}, got {error['input']!r}.")
+    raise CapskitError(f"{name} cannot be {value!r}: {error['msg']}.")
+
+
+def convert_option(name: str, value: Any, hint: Any) -> Any:
+    """`convert`, for an argument that is also a flag of the command line."""
+    return convert(option(name) if on_command_line() else name, value, hint)
+
+
+@functools.cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=None if dataclasses.is_dataclass(hint) else _RULES)
+
+
+def by_path(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """Every field at any depth, by a path such as `stem.channels`."""
+    found = {}
+    for field in (each for each in dataclasses.fields(settings) if each.init):
+        found[path := prefix + field.name] = value = getattr(settings, field.name)
+        if dataclasses.is_dataclass(value):
+            found |= by_path(value, f"{path}.")
+    return found
+
+
+def replace(settings: Any, values: Mapping[str, object], prefix: str = "") -> Any:
+    """A copy with the fields whose paths `values` names."""
+    hints, changes = typing.get_type_hints(type(settings), include_extras=True), {}
+    for field in dataclasses.fields(settings):
+        path, current = prefix + field.name, getattr(settings, field.name)
+        if path in values and repr(values[path]) != repr(current):
+            changes[field.name] = convert(field.name, values[path], hints[field.name])
+        elif dataclasses.is_dataclass(current):
+            changes[field.name] = replace(current, values, f"{path}.")
+    return dataclasses.replace(settings, **changes)
+
+
+def flatten(settings: Any) -> dict[str, Any]:
+    """Every value by its field's own name, for settings in which no two fields share one."""
+    found = by_path(settings).items()
+    return {name_in(path): value for path, value in found if not dataclasses.is_dataclass(value)}
+
+
+def override(settings: Settings, values: Mapping[str, object]) -> Settings:
+    """The way back from `flatten`. Names that are not fields are ignored."""
+    named = (path for path in by_path(settings) if name_in(path) in values)
+    return replace(settings, {path: values[name_in(path)] for path in named})
+
+
+def name_in(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
 def require_counts(**counts: object) -> None:
-    """Each value, or each item of a tuple, must be a whole number of at least 1."""
+    """For a layer's sizes: each, or each item of a tuple, must be a whole number of at least 1."""
     for name, value in counts.items():
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, bool) or not isinstance(item, numbers.Integral) or int(item) < 1:
                 raise CapskitError(f"{name} must be a whole number of at least 1, got {item!r}.")
-
-
-def require_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        if value not in (True, False):
-            raise CapskitError(f"{name} must be True or False, got {value!r}.")
-
-
-def require_range(settings: object, names: Iterable[str], low: float, high: float) -> None:
-    for name in names:
-        if not low <= (value := getattr(settings, name)) <= high:
-            bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-            raise CapskitError(f"{name} must be {bounds}, got {value!r}.")
-
-
-def require_choices(settings: object, *names: str) -> None:
-    """Each named field, annotated with a Literal, must hold one of its values."""
-    hints = typing.get_type_hints(type(settings))
-    for name in names:
-        convert(name, getattr(settings, name), hints[name])

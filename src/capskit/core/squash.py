@@ -1,9 +1,10 @@
 """Capsule lengths, and the non-linearities that rescale them."""
 
+import copy
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, unknown_name
 
@@ -49,6 +50,11 @@ def squash(pose: Tensor, kind: Squash = "standard") -> Tensor:
     check_squash(kind)
     wide = widen(pose)
     return (wide * _FACTORS[kind](length(wide).unsqueeze(-1))).to(pose.dtype)
+
+
+def own_copy(kind: Squash) -> Squash:
+    """A squash may be a module with parameters, of which each layer needs its own."""
+    return copy.deepcopy(kind) if isinstance(kind, nn.Module) else kind
 
 
 def check_squash(kind: Squash) -> None:

@@ -1,13 +1,15 @@
 """What models and data agree on, without knowing each other."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+from pydantic import Field
 from torch import Tensor
 
-from capskit.core.settings import require_range
+from capskit.core.settings import checked
 
 InputKind = Literal["image", "volume", "signal", "text", "points"]
+_Change = Annotated[float, Field(ge=0, le=0.9)]
 
 
 @dataclass(frozen=True)
@@ -16,9 +18,15 @@ class Task:
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]
-    several: bool = False  # whether an example may have several labels
+    objective: str = "classes"  # what is asked of the model; see `capskit.objectives`
     words: int = 0  # the size of a text's vocabulary
-    answers: int = 0  # of several labels, how many every example has; 0 if that varies
+    answers: int = 0  # how many labels every multi-label example has; 0 if that varies
+
+    @property
+    def multi_label(self) -> bool:
+        return self.objective == "multi_label"
+
+    several = multi_label  # its name in release 0.1.0, and in checkpoints
 
 
 class Batch(NamedTuple):
@@ -31,21 +39,17 @@ def real_steps(sequences: Tensor) -> Tensor:
     return sequences != 0 if sequences.ndim == 2 else ~sequences.isnan().all(2)
 
 
-@dataclass(frozen=True)
+@checked
 class Augmentation:
     """The largest random change of each kind, in either direction."""
 
-    shift: float = 0.0  # as a share of the image's side
-    zoom: float = 0.0  # as a share of its size
-    rotate: float = 0.0  # in degrees
-    warp: float = 0.0  # bends the image smoothly; as a share of its side
+    shift: _Change = 0.0  # as a share of the image's side
+    zoom: _Change = 0.0  # as a share of its size
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0  # in degrees
+    warp: _Change = 0.0  # bends the image smoothly; as a share of its side
     flip: bool = False  # mirror half the images, left to right
     whole_pixels: bool = False  # shift by whole pixels, which does not blur
-    brightness: float = 0.0  # added to every value
-    contrast: float = 0.0  # as a share of each value's distance from its image's mean
-    erase: float = 0.0  # the side of a patch that is blanked, as a share of the image's
+    brightness: _Change = 0.0  # added to every value
+    contrast: _Change = 0.0  # as a share of each value's distance from its image's mean
+    erase: _Change = 0.0  # the side of a patch that is blanked, as a share of the image's
     reflect: bool = False  # what comes into view mirrors the image, where otherwise it is black
-
-    def __post_init__(self) -> None:
-        require_range(self, ("shift", "zoom", "warp", "brightness", "contrast", "erase"), 0, 0.9)
-        require_range(self, ("rotate",), 0, 180)

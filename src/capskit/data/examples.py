@@ -63,7 +63,7 @@ class Examples:
         return self.store if self.rows is None else self.store[self.rows]
 
     @property
-    def several(self) -> bool:
+    def multi_label(self) -> bool:
         """Whether an example may have several labels."""
         return self.labels.dtype == torch.bool
 
@@ -113,21 +113,21 @@ class Examples:
             x, target = self.batch(slice(start, start + size))
             yield Batch(x.to(device), target.to(device))
 
-    def relabelled(self, classes: Sequence[str], several: bool = False) -> Self:
+    def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
         """The same examples with labels that index `classes`, matched by name."""
         index = {name: position for position, name in enumerate(classes)}
         table = torch.tensor([index.get(name, UNKNOWN) for name in self.classes] + [UNKNOWN])
-        if self.several:
+        if self.multi_label:
             labels, known = self.labels.new_zeros(len(self), len(classes)), table[:-1] != UNKNOWN
             labels[:, table[:-1][known]] = self.labels[:, known]
         else:
             labels = table[self.labels]
-            labels = labels[:, None] == torch.arange(len(classes)) if several else labels
+            labels = labels[:, None] == torch.arange(len(classes)) if multi_label else labels
         return dataclasses.replace(self, labels=labels, classes=tuple(classes))
 
     def strata(self) -> Tensor:
         """`(count,)`: the label or, of several, the rarest."""
-        if not self.several:
+        if not self.multi_label:
             return self.labels
         counts = self.labels.sum(0).expand_as(self.labels)
         return counts.where(self.labels, len(self) + 1).argmin(1).where(self.labels.any(1), UNKNOWN)

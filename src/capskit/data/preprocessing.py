@@ -38,6 +38,17 @@ class Preprocessing:
     table: TableLayout = field(default_factory=TableLayout)
 
     @classmethod
+    def of_shape(cls, shape: tuple[int, ...], takes: tuple[InputKind, ...], framed: bool) -> Self:
+        """For a model that has seen no data: inputs are only brought to its shape."""
+        if "points" in takes:
+            return cls(shape, (), kind="points")
+        if not framed:
+            return cls(shape, (), kind="text" if len(shape) == 1 else "signal")
+        if len(shape) == 2:
+            return cls(shape, shape[1:], kind="signal", lows=(0.0,), highs=(1.0,))
+        return cls(shape, shape[1:], kind="volume" if len(shape) == 4 else "image")
+
+    @classmethod
     def fitted_to(
         cls,
         examples: Examples,
@@ -102,6 +113,11 @@ class Preprocessing:
     def conform(self, examples: Examples, crop: bool = True, quiet: bool = False) -> Examples:
         """Training images are left uncropped, so that augmentation can bring their edges in."""
         if self.kind == "text":
+            if not self.vocabulary:
+                raise CapskitError(
+                    "This model has no vocabulary, as it was made for words that you number "
+                    "yourself. Call it on those numbers, or train it with capskit.train."
+                )
             index = {word: position for position, word in enumerate(self.vocabulary)}
             table = torch.tensor([index.get(word, 1) for word in examples.words], dtype=torch.int32)
             numbered = examples.mapped(lambda piece: table[piece[:, : self.shape[0]]])

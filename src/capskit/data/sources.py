@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
 from capskit.data.readers import affnist, folders, idx, in_memory, norb, npz
@@ -51,7 +51,9 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
         raise CapskitError("None of the examples could be read.")
     for kind in {each.kind for each in splits.values() if each} - {reading.kind}:
         if reading.kind:
-            raise CapskitError(f"This is {kind} data, and cannot be read as --kind {reading.kind}.")
+            raise CapskitError(
+                f"This is {kind} data, and cannot be read as {option('kind', reading.kind)}."
+            )
     return {name: each for name, each in splits.items() if each}
 
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 
 LARGEST_IN_MEMORY = 2**25  # bytes
 
@@ -18,7 +19,7 @@ LARGEST_IN_MEMORY = 2**25  # bytes
 def cache_folder() -> Path:
     if chosen := os.environ.get("CAPSKIT_DATA"):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "capskit"
+    return platformdirs.user_cache_path("capskit", appauthor=False)
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -37,6 +38,6 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     except OSError as error:
         raise CapskitError(
             f"The data needs {size / 1e9:,.2f} GB in {folder} ({error.strerror or error}). Give a "
-            "smaller --size, or set CAPSKIT_DATA to a folder with more room."
+            f"smaller {option('size')}, or set CAPSKIT_DATA to a folder with more room."
         ) from error
     return torch.from_numpy(mapped).view(dtype).view(*shape)

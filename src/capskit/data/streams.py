@@ -1,11 +1,16 @@
 """What `predict` is given, as unlabelled examples a few at a time."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from capskit.core.errors import CapskitError
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from capskit.core.errors import CapskitError, option
 from capskit.data import text
 from capskit.data.examples import Examples
 from capskit.data.readers import folders, image_files
@@ -23,17 +28,50 @@ class _AsGiven(Tree):
         return name
 
 
+def batches(
+    inputs: Iterable[object], text: str | Iterable[str], reading: Reading, size: int
+) -> Iterator[tuple[list[str], Tensor]]:
+    """Names, and inputs for the model whose preprocessing is `reading.like`."""
+    assert reading.like is not None
+    if reading.like.kind == "points":
+        raise CapskitError("No file format holds points. Call the model from capskit.load.")
+    reading = dataclasses.replace(reading, labels="ignored").for_model(like := reading.like)
+    for names, examples in pieces(
+        inputs, [text] if isinstance(text, str) else [*text], reading, size
+    ):
+        reading.settle()
+        if names:
+            yield names, like.conform(examples, quiet=True).batch(slice(None)).x
+
+
+def as_one_batch(inputs: Iterable[object], text: str | Iterable[str], reading: Reading) -> Tensor:
+    """Sequences are padded to the longest. For a text model, an input may be a sentence."""
+    given = [each for group in inputs for each in _members(group)]
+    if reading.expected_kind == "text" and not text and all(map(_is_sentence, given)):
+        given, text = [], list(map(str, given))
+    rows = [row for _, x in batches(given, text, reading, 128) for row in x]
+    padding = torch.nan if rows[0].is_floating_point() else 0
+    return pad_sequence(rows, batch_first=True, padding_value=padding)
+
+
+def _is_sentence(given: object) -> bool:
+    is_path = isinstance(given, str) and (os.path.isfile(given) or sheets.is_table_name(given))
+    return isinstance(given, str) and not is_path
+
+
 def pieces(
     inputs: Iterable[object], sentences: Sequence[str], reading: Reading, size: int
 ) -> Iterator[Piece]:
     """In order. An input is a path, a list of paths, or an array or Dataset of examples."""
     given = [each for group in inputs for each in _members(group)]
     if not given and not sentences:
-        raise CapskitError("There is nothing to label. Give files or folders, or --text.")
+        raise CapskitError(
+            f"There is nothing to label. Give files or folders, or {option('text')}."
+        )
     for each in given:
         if isinstance(each, str) and not os.path.exists(each):
-            hint = " For a sentence, use --text, or text= in Python." * (
-                reading.expected_kind == "text"
+            hint = (
+                f" For a sentence, use {option('text')}." if reading.expected_kind == "text" else ""
             )
             raise CapskitError(f"There is no file or folder {each!r}.{hint}")
     # Loose pictures share batches.
@@ -92,9 +130,11 @@ def _pictures(tree: Tree, names: list[str], reading: Reading, size: int) -> Iter
 
 def _sentences(sentences: Sequence[str], reading: Reading, size: int) -> Iterator[Piece]:
     if sentences and reading.expected_kind != "text":
-        raise CapskitError(f"This model takes {reading.expected_kind} data; leave out --text.")
+        raise CapskitError(
+            f"This model takes {reading.expected_kind} data; leave out {option('text')}."
+        )
     for start in range(0, len(sentences), size):
         some = list(sentences[start : start + size])
         if not all(each.strip() for each in some):
-            raise CapskitError("A --text is empty.")
+            raise CapskitError(f"A sentence in {option('text')} is empty.")
         yield some, text.as_examples(some, reading.most_words)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
+from capskit.core.errors import option
 from capskit.data import store
 from capskit.data.examples import Examples, unlabelled
 
@@ -44,7 +45,9 @@ def as_examples(sentences: Iterable[str], most_steps: int) -> Examples:
         numbers = [index.setdefault(word, len(index)) for word in words[:most_steps]]
         rows.append(np.array(numbers, np.int32))
     if cut:
-        log.warning("Read only the first %d words of %d texts; see --size.", most_steps, cut)
+        log.warning(
+            f"Read only the first %d words of %d texts; see {option('size')}.", most_steps, cut
+        )
     tokens = store.allocate((len(rows), max([1, *map(len, rows)])), torch.int32)
     for padded, row in zip(tokens.numpy(), rows, strict=True):
         padded[: len(row)] = row

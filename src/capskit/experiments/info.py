@@ -8,16 +8,19 @@ from typing import Any
 import torch
 
 from capskit.core import settings
+from capskit.core.registry import load_installed_plugins
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.store import cache_folder
 from capskit.kernels import dispatch, native
-from capskit.models import registry
+from capskit.models import configs
+from capskit.models.registry import MODELS
 from capskit.routing.registry import PRESETS, ROUTINGS
 from capskit.runs.devices import choose_device
 
 
 def info() -> dict[str, Any]:
     """Versions, the machine, the kernels in use, and each model's default settings."""
+    load_installed_plugins()
     return {
         **machine(choose_device("auto")),
         "instruction_sets": list(native.instruction_sets()),
@@ -25,12 +28,10 @@ def info() -> dict[str, Any]:
         "data": list(BUILT_IN),
         "data_cache": str(cache_folder()),
         "routings": [*ROUTINGS, *PRESETS],
-        "presets": [
-            f"{name}:{each}" for name, kind in registry.MODELS.items() for each in kind.presets
-        ],
+        "presets": [f"{name}:{each}" for name, model in MODELS.items() for each in model.presets],
         "models": {
-            name: registry.describe(kind.default_config) | settings.flatten(kind.recipe)
-            for name, kind in registry.MODELS.items()
+            name: configs.describe(model.default_config, False) | settings.flatten(model.recipe)
+            for name, model in MODELS.items()
         },
     }
 

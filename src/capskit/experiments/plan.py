@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.sources import Source
 from capskit.runs import processes
 from capskit.runs.budget import Budget
@@ -28,8 +28,8 @@ class Plan:
     @classmethod
     def read(cls, root: Path) -> "Plan":
         if not (path := root / _FILE).is_file():
-            raise CapskitError(f"There is nothing to resume in {root}. Leave out --resume.")
-        with files.understanding(path):
+            raise CapskitError(f"There is nothing to resume: {root} holds no experiment.")
+        with files.parsing(path):
             saved = json.loads(path.read_text())
             return cls(saved["name"], Budget(**saved["budget"]), dict(saved["options"]))
 
@@ -46,14 +46,14 @@ class Plan:
 
 
 @contextlib.contextmanager
-def claim(
-    out: Source | None, stem: str, asked: Plan, default: Plan, resume: bool
+def reserve(
+    out: Source | None, base_name: str, asked: Plan, default: Plan, resume: bool
 ) -> Iterator[tuple[Path, Plan]]:
     """An experiment's folder, and the plan that it keeps for all its runs."""
     if processes.launched():
         raise CapskitError("An experiment runs in one process; torchrun is for train and evaluate.")
     # Allowed to overwrite, only so that a run's folder gets the message below.
-    with folder.claim(out or None, stem, resume, overwrite=not resume) as root:
+    with folder.reserve(out or None, base_name, resume, overwrite=not resume) as root:
         path = root / _FILE
         if resume:
             began = Plan.read(root)
@@ -62,10 +62,12 @@ def claim(
             yield root, began
             return
         if any(root.glob(folder.MODEL)) or any(root.glob(f"*/{folder.RESUME}")):
-            raise CapskitError(
-                f"{root} already holds runs. Add --resume to go on with them, or choose another "
-                "--out."
+            go_on = (
+                f"Add {option('resume', True)} to go on with them, or choose"
+                if path.is_file()
+                else "Choose"
             )
+            raise CapskitError(f"{root} already holds runs. {go_on} another {option('out')}.")
         plan = asked.over(default)
         files.write_atomically(path, json.dumps(dataclasses.asdict(plan)).encode())
         try:

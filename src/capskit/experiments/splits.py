@@ -24,7 +24,7 @@ def with_test(splits: Splits, seed: int) -> Splits:
 def digit_splits(trial: Trial) -> Splits:
     """All three, for a recipe that needs images with one label each, in the same classes."""
     first = trial.splits["train"]
-    if first.kind != "image" or first.several:
+    if first.kind != "image" or first.multi_label:
         raise CapskitError(f"This recipe needs images with one label each, unlike {trial.source}.")
     splits = dict(with_test(usable_splits(Cnn, trial.splits), trial.seed))
     for name, examples in splits.items():

@@ -1,36 +1,22 @@
 """What a user asks of an experiment, and the runs that it makes of that."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.models.base import Model
+from capskit.objectives.scored import Scored
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import admit
-from capskit.runs.scoring import Scored, score
-from capskit.runs.storage import folder
-from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.evaluate import prepare_for_scoring
+from capskit.runs.scoring import score
+from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.state import RunState
 from capskit.runs.train import train
 from capskit.runs.training.loop import Progress
 from capskit.runs.training.splits import training_and_validation
-
-_NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
-_NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
-_NARROW_MATRIX: dict[str, object] = {"channels": 4, "primary_types": 2, "conv_types": (3,)}
-_QUICK: dict[str, dict[str, object]] = {
-    "capsnet": {**_NARROW_CAPSULES, "channels": 8},
-    "cnn": {**_NARROW_STEM, "hidden": 16},
-    "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
-    "matrix": _NARROW_MATRIX,
-    "matrix-small": _NARROW_MATRIX,
-    "paper-cnn": {"channels": (4,), "hidden": (16,)},
-    "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
-    "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
-}
 
 
 @dataclass(frozen=True)
@@ -42,7 +28,7 @@ class Trial:
     seed: int
     device: str
     progress: Callable[[Progress], None] | None
-    quick: bool = False  # with tiny models
+    tiny: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # settings, by model
     size: tuple[int, ...] | None = None
     test: Examples | None = None  # the user's, for a recipe that takes it
 
@@ -55,7 +41,7 @@ class Trial:
             epochs=self.budget.epochs,
             minutes=self.budget.minutes,
             size=self.size,
-            set={**settings, **(_QUICK.get(model, {}) if self.quick else {})},
+            set={**settings, **self.tiny.get(model, {})},
             seed=self.seed,
             device=self.device,
             resume=(self.out / run / folder.RESUME).is_file(),
@@ -66,31 +52,29 @@ class Trial:
     def seeds(self, count: int) -> list[int]:
         return [(self.seed + index) % 2**32 for index in range(count)]
 
-    def load(self, run: str | Path) -> Checkpoint:
-        """A run's, or a file's below `out`, on the device."""
-        checkpoint = Checkpoint.read(self.out / run)
-        checkpoint.model.to(choose_device(self.device))
-        return checkpoint
+    def load(self, run: str | Path) -> Model:
+        """A run's model, or that of a file below `out`, on the device."""
+        return checkpoint.load(self.out / run).to(choose_device(self.device))
 
     def score(self, run: str | Path, examples: Examples) -> Scored:
-        checkpoint = self.load(run)
-        return score(checkpoint.model, admit(checkpoint, examples, "test"))
+        model = self.load(run)
+        return score(model, prepare_for_scoring(model, examples, "test"))
 
     def cost(self, run: str) -> dict[str, float]:
         state = RunState.read(self.out / run)
         return {
-            "parameters": sum(each.numel() for each in state.checkpoint.model.parameters()),
+            "parameters": sum(each.numel() for each in state.model.parameters()),
             "epochs": state.position.metrics[-1]["epoch"],
             "seconds": round(state.position.seconds, 1),
         }
 
     def held_out(self, run: str) -> tuple[Model, Examples]:
         """A finished run's model, and examples for it that it was not trained on."""
-        checkpoint, (split, examples) = self.load(run), split_to_score(self.splits)
+        model, (split, examples) = self.load(run), split_to_score(self.splits)
         if split == "all":
-            recipe, kind = RunState.read(self.out / run).recipe, type(checkpoint.model)
-            examples = training_and_validation(kind, self.splits, recipe, self.seed)[1]
-        return checkpoint.model, admit(checkpoint, examples, split)
+            recipe = RunState.read(self.out / run).recipe
+            examples = training_and_validation(type(model), self.splits, recipe, self.seed)[1]
+        return model, prepare_for_scoring(model, examples, split)
 
 
 @dataclass(frozen=True)

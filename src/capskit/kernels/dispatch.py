@@ -1,11 +1,13 @@
 """The one place that chooses between a kernel and its reference."""
 
+import collections
 import contextlib
 import functools
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,9 +34,13 @@ def _constant(function: Callable[..., bool]) -> Callable[..., bool]:
 class _Choice(threading.local):  # not a ContextVar, which torch.compile cannot trace
     def __init__(self) -> None:
         self.backend = "auto"
+        self.made_in_backward = False
+        # Each change of backend, with the number of the first autograd node that it applies to.
+        self.history = collections.deque[tuple[int, str]](maxlen=10_000)
 
 
 _choice = _Choice()
+_first_threads_history = _choice.history
 
 
 @contextlib.contextmanager
@@ -44,14 +50,41 @@ def backend(name: str | None) -> Iterator[None]:
     A backward pass keeps the backend of its forward pass, wherever it is called. None keeps the
     backend that is in force.
     """
-    name = _choice.backend if name is None else name
+    name = _backend_in_force("cpu") if name is None else name
     if name not in _BACKENDS:
         raise CapskitError(f"There is no backend {name!r}; use 'auto' or 'reference'.")
-    previous, _choice.backend = _choice.backend, name
+    previous = _choice.backend, _choice.made_in_backward
+    _choose(name, in_backward=_running_node() is not None)
     try:
         yield
     finally:
-        _choice.backend = previous
+        _choose(*previous)
+
+
+def _choose(name: str, in_backward: bool) -> None:
+    changed = name != _choice.backend
+    _choice.backend, _choice.made_in_backward = name, in_backward
+    if changed and not torch.compiler.is_compiling() and _running_node() is None:
+        hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+        # A block inside a checkpointed function is entered again when that is recomputed.
+        if not (hooks and hooks[0].__module__ == "torch.utils.checkpoint"):
+            _choice.history.append((torch._C._autograd._get_sequence_nr(), name))
+
+
+def _running_node() -> Any:
+    """The autograd node whose backward pass is running, if any."""
+    return None if torch.compiler.is_compiling() else torch._C._current_autograd_node()
+
+
+def _backend_in_force(device: str) -> str:
+    """torch.utils.checkpoint repeats a forward pass during the backward one, by which time its
+    block may have ended. The repeat must take the same path as the first pass did."""
+    if (node := _running_node()) is None or _choice.made_in_backward:
+        return _choice.backend
+    # A GPU's backward pass runs in a thread of PyTorch's own.
+    history = _choice.history if device == "cpu" else _first_threads_history
+    earlier = (name for first, name in reversed(history) if first <= node._sequence_nr())
+    return next(earlier, "auto")
 
 
 def use_kernel(*tensors: Tensor) -> bool:
@@ -99,7 +132,7 @@ def _triton_works(device: str, *sizes: int) -> bool:
 
 def _suits(tensors: Sequence[Tensor], device: str) -> bool:
     return (
-        _choice.backend == "auto"
+        _backend_in_force(device) == "auto"
         and all(t.device.type == device and t.dtype == torch.float32 for t in tensors)
         and all(t.numel() > 0 for t in tensors)
         and not torch.compiler.is_exporting()

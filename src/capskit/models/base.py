@@ -1,5 +1,6 @@
 """What the training loop and the checkpoint know of a model."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,9 +13,13 @@ from torch import Tensor, nn
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, InputKind, Task
+from capskit.data import streams
+from capskit.data.preprocessing import Preprocessing
+from capskit.data.readers.reading import Reading
 from capskit.models.overlay import Pairs, pairs_within
 from capskit.models.recipe import Recipe
-from capskit.nn.losses import multi_hot
+from capskit.objectives.base import Objective
+from capskit.objectives.registry import OBJECTIVES
 from capskit.routing import EMRouting, Routing
 
 
@@ -69,11 +74,16 @@ class Stage:
     head: Callable[[Tensor, Tensor | None], Output] | None = None
 
 
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
 class Model(nn.Module):
     """A network built from a config and a task. Calling it on `(x, target=None)` gives `Output`."""
 
-    default_config: ClassVar[Any]  # a frozen dataclass
-    recipe: ClassVar[Recipe]
+    default_config: ClassVar[Any] = NoSettings()  # a dataclass, whose fields are the settings
+    recipe: ClassVar[Recipe] = Recipe()
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # named sets of settings
     takes: ClassVar[tuple[InputKind, ...]] = ("image",)
     framed: ClassVar[bool] = True  # its inputs are `(channels, *size)`, all of one size
@@ -91,7 +101,7 @@ class Model(nn.Module):
     # Prefixes of the weights that belong to particular classes.
     class_weights: ClassVar[tuple[str, ...]] = ()
     fitted: ClassVar[tuple[str, ...]] = ()  # and those of the buffers that `finish` fits
-    thresholds: Tensor  # (classes,), where an example may have several labels
+    comparable: ClassVar[bool] = True  # whether `compare` has a fair control for it
 
     @classmethod
     def resolve(cls, config: Any, task: Task, seconds_each: float) -> Any:
@@ -106,11 +116,17 @@ class Model(nn.Module):
         too_small = len(size) == 2 and min(size) < self.smallest_side
         scale = self.enlarged_side / min(size) if too_small else 1
         self.working_size: Any = tuple(round(side * scale) for side in size)
-        if task.several:
-            self.register_buffer("thresholds", torch.full((len(task.classes),), 0.5))
+        # A run or a checkpoint replaces these two.
+        self.preprocessing = Preprocessing.of_shape(task.input_shape, self.takes, self.framed)
+        self.trained_on = torch.empty(0, dtype=torch.long, device="cpu")  # examples' fingerprints
+        self.objective.add_buffers()
 
     def initialise(self, batches: Iterable[Batch]) -> None:
         """For a new model, may load weights or measure some of the training data, if it has any."""
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.task.objective](self.task, self)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -132,26 +148,33 @@ class Model(nn.Module):
 
     def decide(self, scores: Tensor) -> Tensor:
         """The class `(batch,)` or, with several labels, flags `(batch, classes)`."""
-        if self.task.answers:
-            highest = scores.topk(self.task.answers).indices
-            return torch.zeros_like(scores, dtype=torch.bool).scatter(1, highest, True)
-        return scores >= self.thresholds.to(scores) if self.task.several else scores.argmax(1)
+        return self.objective.decide(scores)
 
     def from_logits(
         self, logits: Tensor, target: Tensor | None, smoothing: float = 0
     ) -> tuple[Tensor, Tensor | None]:
         """The scores and the loss of an ordinary head."""
-        scores = logits.sigmoid() if self.task.several else logits.softmax(1)
-        if target is None:
-            return scores, None
-        flags = multi_hot(target, logits)
-        if self.task.several:
-            return scores, F.binary_cross_entropy_with_logits(logits, flags) * logits.shape[1]
-        return scores, F.cross_entropy(logits, flags, label_smoothing=smoothing)
+        return self.objective.from_logits(logits, target, smoothing)
 
     def encode(self, x: Tensor) -> tuple[Tensor, ...]:
         """The scores, and the poses if there are any: what `export` keeps."""
         return self(x).encoded
+
+    def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
+        """Random arguments for `encode`, by name. `steps` is for inputs of any length."""
+        if self.preprocessing.kind == "text":
+            return {"x": torch.randint(1, self.task.words, (batch, steps))}
+        shape = self.task.input_shape
+        return {"x": torch.rand(batch, *(shape if self.preprocessing.frame else (steps, shape[1])))}
+
+    def preprocess(self, *inputs: Any, text: str | Iterable[str] = ()) -> dict[str, Any]:
+        """The arguments with which `model(**arguments).scores` are those that `predict` gives.
+
+        `inputs` are files, folders and arrays, as for `predict`. A text model also takes sentences.
+        """
+        x = streams.as_one_batch(inputs, text, Reading(like=self.preprocessing))
+        first_argument = next(iter(inspect.signature(self.forward).parameters))
+        return {first_argument: x.to(next(self.parameters()).device)}
 
     def explain(self, x: Tensor) -> Output:
         """What `predict` gives, which may take more than one pass."""
@@ -205,15 +228,20 @@ class Model(nn.Module):
         """After the last stage, may fit buffers such as thresholds on the training data."""
 
 
+def reads_labels(model: type[Model]) -> bool:
+    return OBJECTIVES[model.learns].supervised
+
+
 def require_class_signal(routing: Routing) -> None:
     if getattr(routing, "squash", None) == "unit":
         raise CapskitError(
             "With squash=unit every class capsule has length 1, so the scores cannot tell "
             "classes apart. Choose another squash; agreement=unit works with any."
         )
-    if isinstance(routing, EMRouting) and (routing.activation, routing.iterations) == (
-        "proportion",
-        1,
+    if (
+        isinstance(routing, EMRouting)
+        and routing.iterations == 1
+        and routing.activation == "proportion"
     ):
         raise CapskitError(
             "With one iteration all class capsules have the same proportion, so the scores cannot "

@@ -1,46 +1,37 @@
 """How a model is trained, unless the user says otherwise."""
 
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import field
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import Count, NonNegative, Positive, checked
 from capskit.core.task import Augmentation
 from capskit.models.rmsprop import RMSProp
 
 
-@dataclass(frozen=True)
+@checked
 class Recipe:
-    lr: float
-    batch_size: int = 64
-    weight_decay: float = 0.0
-    clip: float = 0.0  # the largest norm of a step's gradient; 0 for any
+    lr: Positive = 0.003
+    batch_size: Count = 64
+    weight_decay: NonNegative = 0.0
+    clip: NonNegative = 0.0  # the largest norm of a step's gradient; 0 for any
     optimiser: Literal["adamw", "rmsprop"] = "adamw"
     precision: Literal["fp32", "bf16"] = "fp32"  # of training; routing stays in float32
     schedule: Literal["linear", "exponential", "constant"] = "linear"
-    warmup: float = 0.1  # the share of a stage over which the rate rises
-    validation: float = 0.1  # the share of the training data held out, within max_validation
-    max_validation: int = 5000
+    warmup: Annotated[float, Field(ge=0, le=0.9)] = 0.1  # the share of a stage spent rising
+    validation: Annotated[float, Field(ge=0.001, le=0.9)] = 0.1  # the share of the data held out
+    max_validation: Count = 5000
     keep: Literal["best", "last"] = "best"  # of a classifier's weights, by validation
     balance: bool = False  # show every class equally often, and choose weights by mean recall
     overlay: bool = False  # train on pairs of images laid over one another, and give two answers
-    crop: float = 1.0  # the share of each side that the model sees: the middle, after augmentation
+    # The share of each side that the model sees: the middle, after augmentation.
+    crop: Annotated[float, Field(ge=0.1, le=1)] = 1.0
     standardise: bool = False  # give every image one mean and one spread
     augmentation: Augmentation = field(default_factory=Augmentation)
-
-    def __post_init__(self) -> None:
-        require_counts(batch_size=self.batch_size, max_validation=self.max_validation)
-        require_range(self, ("weight_decay", "clip"), 0, math.inf)
-        require_range(self, ("warmup",), 0, 0.9)
-        require_range(self, ("crop",), 0.1, 1)
-        require_range(self, ("validation",), 0.001, 0.9)
-        if not self.lr > 0:
-            raise CapskitError(f"lr must be above 0, got {self.lr!r}.")
 
     def optimiser_for(
         self, parameters: Iterable[Tensor], rates: Mapping[Tensor, float] | None = None

@@ -1,6 +1,5 @@
 """What there is to show of a run."""
 
-import contextlib
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,17 +7,17 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.examples import UNKNOWN, split_to_score
 from capskit.data.readers.reading import Reading
-from capskit.data.sources import Data, Source, read_data
+from capskit.data.sources import Data
 from capskit.models.base import Model
-from capskit.runs.evaluate import admit
+from capskit.objectives.classes import Classes
+from capskit.runs.evaluate import prepare_for_scoring, read_for
 from capskit.runs.scoring import score
-from capskit.runs.storage import folder
-from capskit.runs.storage.checkpoint import Checkpoint
-from capskit.runs.storage.sample import Sample
-from capskit.runs.storage.state import RunState
+from capskit.runs.storage import checkpoint, folder
+from capskit.runs.storage.sample import ValidationSample
+from capskit.runs.storage.state import is_unfinished
 
 log = logging.getLogger(__name__)
 
@@ -27,39 +26,42 @@ _DRIFT = 0.02  # by which another device may score them otherwise
 
 
 @dataclass(eq=False)
-class Evidence:
+class ReportData:
     folder: Path
     model: Model
     records: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
     split: str = "validation"
-    found: Sample | None = None
+    found: ValidationSample | None = None
     notes: list[str] = field(default_factory=list)  # what a reader of the report should know
 
     @classmethod
-    def read(cls, run: Source, data: Data = None, reading: Reading | None = None) -> Self:
+    def read(cls, run: checkpoint.Run, data: Data = None, reading: Reading | None = None) -> Self:
         """With the examples that the run kept, or those of the test split of `data`."""
-        checkpoint, path = Checkpoint.read(run), Path(run).expanduser()
-        self = cls(path if path.is_dir() else path.parent, checkpoint.model.requires_grad_(False))
+        model = checkpoint.opened(run).requires_grad_(False)
+        path = Path() if isinstance(run, Model) else Path(run).expanduser()
+        self = cls(path if path.is_dir() else path.parent, model)
         # A checkpoint under another name has nothing to do with the files beside it.
-        whole = path.is_dir() or path.name == folder.MODEL
+        whole = not isinstance(run, Model) and (path.is_dir() or path.name == folder.MODEL)
         if whole and (self.folder / folder.METRICS).is_file():
             self.records = folder.read_metrics(self.folder)
-        with contextlib.suppress(CapskitError):
-            if whole and not RunState.outline(self.folder).position.finished:
-                self.notes.append("This run is unfinished: add --resume to its command to go on.")
+        if whole and is_unfinished(self.folder):
+            self.notes.append(
+                f"This run is unfinished: add {option('resume', True)} to its command to go on."
+            )
         if data is not None:
-            splits = read_data(data, checkpoint.reading(reading or Reading()))
-            self.split, examples = split_to_score(splits)
-            examples = admit(checkpoint, examples, self.split, self._warn)
-            self.found = Sample.of(self.model, score(self.model, examples), examples)
+            self.split, examples = split_to_score(read_for(model, data, reading or Reading()))
+            examples = prepare_for_scoring(model, examples, self.split, self._warn)
+            self.found = ValidationSample.of(model, score(model, examples), examples)
         elif whole and (self.folder / folder.VALIDATION).is_file():
-            self._read_kept(checkpoint.preprocessing.vocabulary)
+            self._read_kept()
         elif self.records or self.notes:
-            self.notes.append("The run has kept no examples. Give --data to see it at work.")
+            self.notes.append(
+                f"The run has kept no examples. Give {option('data')} to see it at work."
+            )
         return self
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> ValidationSample:
         if self.found is None:
             raise CapskitError(
                 "This model comes with no examples to show it on. Give some as data."
@@ -69,13 +71,15 @@ class Evidence:
     @property
     def labelled(self) -> bool:
         """Whether this is a classifier whose answers can be checked."""
-        classifies = self.model.learns == "classes"
+        classifies = isinstance(self.model.objective, Classes)
         return classifies and self.found is not None and bool(self.found.examples.classes)
 
-    def some(self, count: int, wrong: int) -> dict[int, bool]:
+    def examples_to_show(self, count: int, wrong: int) -> dict[int, bool]:
         """The first examples, then up to `wrong` of the worst mistakes; and which are mistakes."""
         kept = self.sample.indices.tolist()
-        mistakes = self.sample.scored.mistakes().tolist() if self.labelled else []
+        mistakes = (
+            self.model.objective.mistakes(self.sample.scored).tolist() if self.labelled else []
+        )
         worst = [kept.index(each) for each in mistakes[:wrong] if each in kept]
         others = [at for at in range(len(kept)) if at not in worst][: count - len(worst)]
         return {at: kept[at] in mistakes for at in others + worst}
@@ -92,12 +96,12 @@ class Evidence:
         return self.sample.scored.scores[self.sample.indices[example]]
 
     def truth(self, example: int) -> str:
-        return self.spelt(self.sample.examples.labels[example]) if self.labelled else ""
+        return self.label_text(self.sample.examples.labels[example]) if self.labelled else ""
 
     def guess(self, example: int) -> str:
-        return self.spelt(self.sample.scored.guesses[self.sample.indices[example]])
+        return self.label_text(self.sample.scored.guesses[self.sample.indices[example]])
 
-    def spelt(self, label: Tensor) -> str:
+    def label_text(self, label: Tensor) -> str:
         """A class index, or a row of flags."""
         names = self.model.score_names
         if label.ndim:
@@ -108,13 +112,13 @@ class Evidence:
         log.warning("%s", message)
         self.notes.append(message)
 
-    def _read_kept(self, words: tuple[str, ...]) -> None:
+    def _read_kept(self) -> None:
         """A run that goes on, or was killed, may have kept the scores of other weights."""
         try:
-            kept = Sample.read(self.folder / folder.VALIDATION, self.model, words)
+            kept = ValidationSample.read(self.folder / folder.VALIDATION, self.model)
             again = score(self.model, kept.examples.take(slice(_CHECKED)).unlabelled()).scores
         except CapskitError as error:
-            self.notes.append(f"{error} Or give --data.")
+            self.notes.append(f"{error} Or give {option('data')}.")
             return
         before = kept.scored.scores[kept.indices[:_CHECKED]]
         if before.shape == again.shape and (before - again).abs().max() <= _DRIFT:
@@ -122,7 +126,7 @@ class Evidence:
             return
         self.notes.append(
             "The run's validation scores are not those of its saved weights, and are left out. "
-            "Give --data to see the model scored."
+            f"Give {option('data')} to see the model scored."
         )
         examples = kept.examples.unlabelled()
-        self.found = Sample.of(self.model, score(self.model, examples), examples)
+        self.found = ValidationSample.of(self.model, score(self.model, examples), examples)

@@ -1,19 +1,21 @@
 """Self-attention routing: Mazzia, Salvetti and Chiaberge 2021, "Efficient-CapsNet"."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_range
-from capskit.core.squash import Squash, check_squash, length, squash
+from capskit.core.settings import (
+    NonNegative,
+    checked,
+)
+from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing
 from capskit.routing.votes import Votes
 
 
-@dataclass(frozen=True)
+@checked
 class AttentionRouting(Routing):
     """A child sends more where its vote agrees with all the other votes, in one pass.
 
@@ -23,11 +25,10 @@ class AttentionRouting(Routing):
     """
 
     squash: Squash = "exponential"
-    sharpness: float = 1.0
+    sharpness: NonNegative = 1.0
 
     def __post_init__(self) -> None:
         check_squash(self.squash)
-        require_range(self, ("sharpness",), 0, math.inf)
 
     def build(self, shape: LayerShape) -> nn.Module:
         return AttentionRouter(self, shape)
@@ -40,7 +41,8 @@ class AttentionRouting(Routing):
 class AttentionRouter(nn.Module):
     def __init__(self, options: AttentionRouting, shape: LayerShape) -> None:
         super().__init__()
-        self.squash, self.scale = options.squash, options.sharpness / math.sqrt(shape.out_dim)
+        self.squash = own_copy(options.squash)
+        self.scale = options.sharpness / math.sqrt(shape.out_dim)
         self.prior = nn.Parameter(torch.zeros(shape.children or 1, shape.parents))
 
     def forward(self, votes: Votes) -> Capsules:

@@ -1,20 +1,19 @@
 """Routing by agreement: Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
 
-import copy
-from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_choices, require_counts, require_flags
-from capskit.core.squash import Squash, check_squash, length, squash
+from capskit.core.settings import Count, checked
+from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, initial_std
+from capskit.routing.steps import dynamic_steps
 from capskit.routing.votes import Votes
 
 
-@dataclass(frozen=True)
+@checked
 class DynamicRouting(Routing):
     """Children send more to the parents that their votes agree with. The defaults are the paper's.
 
@@ -31,7 +30,7 @@ class DynamicRouting(Routing):
         bias: adds a learned `(parent, out_dim)` bias before every squash.
     """
 
-    iterations: int = 3
+    iterations: Count = 3
     logits: Literal["accumulate", "replace"] = "accumulate"
     leak: bool = False
     gradients: Literal["through", "stopped"] = "through"
@@ -41,9 +40,6 @@ class DynamicRouting(Routing):
     bias: bool = False
 
     def __post_init__(self) -> None:
-        require_counts(iterations=self.iterations)
-        require_choices(self, "logits", "gradients", "agreement", "reduce")
-        require_flags(leak=self.leak, bias=self.bias)
         check_squash(self.squash)
 
     def build(self, shape: LayerShape) -> nn.Module:
@@ -57,17 +53,15 @@ class DynamicRouter(nn.Module):
     def __init__(self, options: DynamicRouting, shape: LayerShape) -> None:
         super().__init__()
         self.options = options
-        # A squash may be a module with parameters, of which each layer needs its own.
-        is_module = isinstance(options.squash, nn.Module)
-        self.squash = copy.deepcopy(options.squash) if is_module else options.squash
+        self.squash = own_copy(options.squash)
         self.bias = (
             nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
         )
 
     def forward(self, votes: Votes) -> Capsules:
         options = self.options
-        step = votes._dynamic_steps(
-            options.iterations, options.leak, options.gradients == "through"
+        step = dynamic_steps(
+            votes, options.iterations, options.leak, options.gradients == "through"
         )
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None

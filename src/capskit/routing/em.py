@@ -5,21 +5,26 @@ The choices of variance and activation follow Su Jianlin's reading (kexue.fm/arc
 
 import dataclasses
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_choices, require_counts, require_flags, require_range
+from capskit.core.settings import (
+    Count,
+    NonNegative,
+    checked,
+)
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
+from capskit.routing.steps import gaussian_step
 from capskit.routing.votes import Votes
 
 
-@dataclass(frozen=True)
+@checked
 class EMRouting(Routing):
     """Each parent is a Gaussian over its votes, and is active if they lie close together.
 
@@ -41,25 +46,18 @@ class EMRouting(Routing):
         batch_norm: normalises the output poses and logits, per parent type.
     """
 
-    iterations: int = 3
+    iterations: Count = 3
     variance: Literal["diagonal", "full", "fixed"] = "diagonal"
-    variance_floor: float = 0.01
-    fixed_variance: float = 1.0
+    variance_floor: Annotated[float, Field(ge=1e-12)] = 0.01
+    fixed_variance: Annotated[float, Field(ge=1e-12)] = 1.0
     activation: Literal["description_length", "entropy", "proportion"] = "description_length"
     weigh_children: bool = True
     entries: Literal["mean", "sum"] = "mean"
-    sharpness: float = 1.0
+    sharpness: NonNegative = 1.0
     mass: Literal["relative", "absolute"] = "relative"
-    inverse_temperature: float = 1.0
+    inverse_temperature: NonNegative = 1.0
     annealing: Literal["constant", "iterations", "training"] = "constant"
     batch_norm: bool = False
-
-    def __post_init__(self) -> None:
-        require_counts(iterations=self.iterations)
-        require_choices(self, "variance", "activation", "entries", "mass", "annealing")
-        require_range(self, ("variance_floor", "fixed_variance"), 1e-12, math.inf)
-        require_flags(weigh_children=self.weigh_children, batch_norm=self.batch_norm)
-        require_range(self, ("sharpness", "inverse_temperature"), 0, math.inf)
 
     @classmethod
     def as_printed(cls, iterations: int = 3) -> Self:
@@ -143,7 +141,7 @@ class EMRouter(nn.Module):
                 logit = self._logit(clusters, iteration)
                 log_activation = F.logsigmoid(logit)
             previous = log_activation - self.tempering * clusters.log_sigma, clusters
-        masked = options.batch_norm and self.training and votes._mask is not None
+        masked = options.batch_norm and self.training and votes._children.mask is not None
         real = votes.count() > 0 if masked else None
         pose = _on_rows(self.pose_norm, clusters.mean, real)
         if options.activation == "proportion":
@@ -168,11 +166,11 @@ class EMRouter(nn.Module):
             bias, last = previous
             gaussians = bias, last.mean, self.tempering * last.spread
         if options.variance == "diagonal":
-            fitted = votes._gaussian_step(gaussians, options.weigh_children, options.variance_floor)
+            fitted = gaussian_step(votes, gaussians, options.weigh_children, options.variance_floor)
             return _Clusters(*fitted, fitted.log_sigma)
         # A fixed sigma cannot show agreement, so the entropy takes the votes' real spread.
         fixed = options.fixed_variance
-        mass, mean, precision, _ = votes._gaussian_step(gaussians, options.weigh_children, fixed)
+        mass, mean, precision, _ = gaussian_step(votes, gaussians, options.weigh_children, fixed)
         log_sigma = torch.full_like(mass, 0.5 * mean.shape[2] * math.log(fixed))
         entropy = log_sigma + 0.5 * (1 / (precision * fixed) - 1).sum(2)
         return _Clusters(mass, mean, torch.full_like(mean, 1 / fixed), log_sigma, entropy)

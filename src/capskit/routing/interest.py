@@ -1,19 +1,18 @@
 """Multi-interest routing, after Li et al. 2019 (MIND)."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_counts
-from capskit.core.squash import Squash, check_squash, length, squash
+from capskit.core.settings import Count, checked
+from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
 from capskit.routing.votes import Votes
 
 
-@dataclass(frozen=True)
+@checked
 class InterestRouting(Routing):
     """Dynamic routing from a fixed random query for each parent, in place of equal couplings.
 
@@ -21,12 +20,11 @@ class InterestRouting(Routing):
     MIND draws a logit for each position; a query does not care about order or length.
     """
 
-    iterations: int = 3
+    iterations: Count = 3
     squash: Squash = "standard"
     starts_apart: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        require_counts(iterations=self.iterations)
         check_squash(self.squash)
 
     def build(self, shape: LayerShape) -> nn.Module:
@@ -41,7 +39,7 @@ class InterestRouter(nn.Module):
 
     def __init__(self, options: InterestRouting, shape: LayerShape) -> None:
         super().__init__()
-        self.iterations, self.squash = options.iterations, options.squash
+        self.iterations, self.squash = options.iterations, own_copy(options.squash)
         self.register_buffer("query", torch.randn(shape.parents, shape.out_dim))
 
     def forward(self, votes: Votes) -> Capsules:

@@ -1,20 +1,19 @@
 """Routing as k-means: the limit of EM, and the soft cosine form of Ren and Lu 2018."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import require_choices, require_counts
+from capskit.core.settings import Count, checked
 from capskit.core.squash import length, squash
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
 from capskit.routing.votes import Votes
 
 
-@dataclass(frozen=True)
+@checked
 class KMeansRouting(Routing):
     """Parents are cluster centres.
 
@@ -27,12 +26,8 @@ class KMeansRouting(Routing):
             they are active.
     """
 
-    iterations: int = 3
+    iterations: Count = 3
     metric: Literal["euclidean", "cosine"] = "euclidean"
-
-    def __post_init__(self) -> None:
-        require_counts(iterations=self.iterations)
-        require_choices(self, "metric")
 
     def build(self, shape: LayerShape) -> nn.Module:
         if self.metric == "cosine":

@@ -1,6 +1,10 @@
 """Routings by the names that settings and checkpoints use."""
 
-from capskit.core.errors import CapskitError, unknown_name
+import dataclasses
+import inspect
+
+from capskit.core.errors import CapskitError
+from capskit.core.registry import Registry
 from capskit.routing.attention import AttentionRouting
 from capskit.routing.base import Routing
 from capskit.routing.dynamic import DynamicRouting
@@ -10,7 +14,7 @@ from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.self_routing import SelfRouting
 from capskit.routing.uniform import UniformRouting
 
-ROUTINGS: dict[str, type[Routing]] = {
+_BUILT_IN: dict[str, type[Routing]] = {
     "attention": AttentionRouting,
     "dynamic": DynamicRouting,
     "em": EMRouting,
@@ -20,21 +24,29 @@ ROUTINGS: dict[str, type[Routing]] = {
     "uniform": UniformRouting,
 }
 PRESETS: dict[str, Routing] = {"em-printed": EMRouting.as_printed()}
+ROUTINGS = Registry("routing", Routing, _BUILT_IN)
+ROUTINGS.reserved.update(PRESETS)
+
+
+def register_routing(name: str, routing: type[Routing]) -> None:
+    """Makes a `Routing` subclass known to every command, and to checkpoints, as `name`.
+
+    It must be a frozen dataclass whose fields all have defaults. Those fields are its settings.
+    """
+    ROUTINGS.require_suitable(name, routing)
+    fields = {each.name for each in dataclasses.fields(routing)}
+    annotated = inspect.get_annotations(routing).keys() - routing.__dataclass_fields__.keys()
+    if annotated or inspect.signature(routing).parameters.keys() - fields:
+        raise CapskitError(
+            f"A checkpoint could not hold the settings of {routing.__name__}. Make them fields, "
+            "and decorate the class with @dataclasses.dataclass(frozen=True)."
+        )
+    try:
+        routing()
+    except TypeError as error:
+        raise CapskitError(f"{routing.__name__}() must work with no arguments: {error}.") from error
+    ROUTINGS.add(name, routing)
 
 
 def routing_named(name: str) -> Routing:
-    if name in PRESETS:
-        return PRESETS[name]
-    if name not in ROUTINGS:
-        raise unknown_name("routing", name, [*ROUTINGS, *PRESETS])
-    return ROUTINGS[name]()
-
-
-def name_of(routing: Routing) -> str:
-    for name, kind in ROUTINGS.items():
-        if type(routing) is kind:
-            return name
-    raise CapskitError(
-        f"A checkpoint can only name a built-in routing ({', '.join(ROUTINGS)}), not "
-        f"{type(routing).__name__}. Train this model in a loop of your own."
-    )
+    return PRESETS[name] if name in PRESETS else ROUTINGS.named(name)()

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from capskit.core.errors import CapskitError
-from capskit.core.settings import convert, require_counts
+from capskit.core.settings import Count, Positive, convert_option
 
 
 @dataclass(frozen=True)
@@ -15,16 +14,13 @@ class Budget:
     epochs: int | None = None
     minutes: float | None = None
 
-    def __post_init__(self) -> None:
-        if self.epochs is not None:
-            require_counts(epochs=self.epochs)
-        if self.minutes is not None and not 0 < self.minutes < math.inf:
-            raise CapskitError(f"minutes must be above 0, got {self.minutes!r}.")
-
     @classmethod
     def of(cls, epochs: object, minutes: object) -> Self:
         """From any kind of number, as plain ones that JSON can hold."""
-        return cls(convert("epochs", epochs, int | None), convert("minutes", minutes, float | None))
+        return cls(
+            convert_option("epochs", epochs, Count | None),
+            convert_option("minutes", minutes, Positive | None),
+        )
 
     @property
     def seconds(self) -> float:

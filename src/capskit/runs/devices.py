@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.runs import processes
 
 
@@ -21,6 +21,6 @@ def choose_device(name: str | torch.device) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # by kind of device
         raise CapskitError(
-            f"The device {str(name)!r} is not available here; use --device cpu."
+            f"The device {str(name)!r} is not available here; use {option('device', 'cpu')}."
         ) from error
     return device

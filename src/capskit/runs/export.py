@@ -12,11 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capskit.core.errors import CapskitError, require_extra
+from capskit.core.errors import CapskitError, option, require_extra
 from capskit.data.sources import Source
 from capskit.models.base import Model
-from capskit.runs.storage import files
-from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage import checkpoint, files
 
 TOLERANCE = 1e-4  # of scores; and of poses, relative to their range
 _TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of sequences
@@ -31,7 +30,7 @@ class _Encoder(nn.Module):
         return self.model.encode(*inputs)
 
 
-def export(run: Source, *, out: Source) -> dict[str, Any]:
+def export(run: checkpoint.Run, *, out: Source) -> dict[str, Any]:
     """Writes an ONNX file, once ONNX Runtime gives the model's answers from it.
 
     The graph takes `x` as the loaded model does, and `mask` for sequences, in batches of any size
@@ -40,42 +39,35 @@ def export(run: Source, *, out: Source) -> dict[str, Any]:
     Returns `path`, the names of the `inputs` and `outputs`, and the largest `error` of a score.
     """
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
-        raise CapskitError(f"--out takes the name of an .onnx file, but got {str(out)!r}.")
+        raise CapskitError(
+            f"{option('out')} takes the name of an .onnx file, but got {str(out)!r}."
+        )
     if not path.parent.is_dir():
-        raise CapskitError(f"There is no folder {path.parent}. Choose another --out.")
+        raise CapskitError(f"There is no folder {path.parent}. Choose another {option('out')}.")
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
-    checkpoint = Checkpoint.read(run)
-    model = checkpoint.model.requires_grad_(False)
+    model = checkpoint.opened(run).requires_grad_(False)
     if model.unfinished:
-        raise CapskitError("This run is unfinished. Add --resume to its command, and then export.")
-    inputs = _some_inputs(model, *_TRACED)
+        raise CapskitError(
+            f"This run is unfinished. Add {option('resume', True)} to its command, and then export."
+        )
+    inputs = _example_inputs(model, *_TRACED)
     outputs = ["scores", "pose"][: len(model.encode(*inputs.values()))]
     graph = _translate(model, inputs, outputs)
-    for key, value in _metadata(checkpoint).items():
+    for key, value in _metadata(model).items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     error = _check(model, content := graph.SerializeToString())
-    files.write_atomically(path, content, "Choose another --out.")
+    files.write_atomically(path, content, f"Choose another {option('out')}.")
     return {"path": str(path), "inputs": list(inputs), "outputs": outputs, "error": error}
 
 
-def _some_inputs(model: Model, batch: int, steps: int) -> dict[str, Tensor]:
-    shape, generator = model.task.input_shape, torch.Generator().manual_seed(batch)
-    if "points" in model.takes:
-        points = 2 * torch.rand(batch, steps, 3, generator=generator) - 1
-        return {"x": torch.cat([points[..., :2], (points[..., 2:] > -0.7).float()], 2)}
-    if model.framed:
-        return {"x": torch.rand(batch, *shape, generator=generator)}
-    mask = torch.arange(steps) <= torch.linspace(steps, 0, batch)[:, None]
-    if len(shape) == 1:
-        return {"x": torch.randint(model.task.words, mask.shape, generator=generator), "mask": mask}
-    x = torch.randn(batch, steps, shape[1], generator=generator) * model.get_buffer("spread")
-    return {"x": (x + model.get_buffer("mean")).where(mask[..., None], torch.nan), "mask": mask}
+def _example_inputs(model: Model, batch: int, steps: int) -> dict[str, Tensor]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(batch)
+        return model.example_inputs(batch, steps)
 
 
 def _translate(model: Model, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
-    free = (
-        {0: "batch"} if model.framed and "points" not in model.takes else {0: "batch", 1: "steps"}
-    )
+    free = {0: "batch"} if model.preprocessing.frame else {0: "batch", 1: "steps"}
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -121,14 +113,10 @@ def _quietly() -> Iterator[None]:
             logging.getLogger(name).setLevel(level)
 
 
-def _metadata(checkpoint: Checkpoint) -> dict[str, object]:
-    model, header = checkpoint.model, checkpoint.header()
-    several = model.task.several and not model.task.answers
-    return {
-        **{key: header[key] for key in ("model", "task", "preprocessing")},
-        "labels": model.score_names,
-        "thresholds": model.thresholds.tolist() if several else None,
-    }
+def _metadata(model: Model) -> dict[str, object]:
+    header = checkpoint.header(model, names_required=False)
+    kept = {key: header[key] for key in ("model", "task", "preprocessing")}
+    return {**kept, "labels": model.score_names, **model.objective.fitted()}
 
 
 def _check(model: Model, content: bytes) -> float:
@@ -136,7 +124,7 @@ def _check(model: Model, content: bytes) -> float:
 
     worst = 0.0
     for sizes in _CHECKED:
-        inputs = _some_inputs(model, *sizes)
+        inputs = _example_inputs(model, *sizes)
         try:
             session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
             found = session.run(None, {name: each.numpy() for name, each in inputs.items()})

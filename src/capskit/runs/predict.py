@@ -1,23 +1,20 @@
 """Labelling files, sentences and arrays."""
 
-import dataclasses
-import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data import streams
 from capskit.data.readers.reading import Reading
-from capskit.data.sources import Data, Source
+from capskit.data.sources import Data
 from capskit.kernels import dispatch
-from capskit.models.base import Model, Output
+from capskit.models.base import Output
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import scoring_batch
-from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +22,7 @@ _MOST_WARNINGS = 3
 
 
 def predict(
-    run: Source,
+    run: checkpoint.Run,
     *inputs: Data,
     text: str | Iterable[str] = (),
     poses: bool = False,
@@ -44,19 +41,13 @@ def predict(
     With `parts`, an autoencoder adds a list of them, each with `presence`, `pose` and `object`.
     The options for reading are those of `train`. Labels in a table are ignored.
     """
-    reading = Reading(
-        label_column=label_column,
-        input_column=input_column,
-        encoding=encoding,
-        header=header,
-        skip_bad=skip_bad,
-    )
+    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
     with dispatch.backend(backend):
         return list(stream(run, inputs, text, reading, poses=poses, parts=parts, device=device))
 
 
 def stream(
-    run: Source,
+    run: checkpoint.Run,
     inputs: Iterable[Data],
     text: str | Iterable[str],
     reading: Reading,
@@ -66,23 +57,17 @@ def stream(
     device: str,
 ) -> Iterator[dict[str, Any]]:
     """`predict`, one batch in memory at a time."""
-    checkpoint, where = Checkpoint.read(run), choose_device(device)
-    model, preprocessing = checkpoint.model.to(where), checkpoint.preprocessing
-    if preprocessing.kind == "points":
-        raise CapskitError("No file format holds points. Call the model from capskit.load.")
-    reading = checkpoint.reading(dataclasses.replace(reading, labels="ignored"))
-    sentences, doubts = [text] if isinstance(text, str) else list(text), 0
-    for names, examples in streams.pieces(inputs, sentences, reading, scoring_batch(model)):
-        reading.settle()
-        if not names:
-            continue
-        x = preprocessing.conform(examples, quiet=True).batch(slice(None)).x
+    model = checkpoint.opened(run).to(where := choose_device(device))
+    reading, doubts = reading.for_model(preprocessing := model.preprocessing), 0
+    for names, x in streams.batches(inputs, text, reading, scoring_batch(model)):
         with torch.no_grad():
             output = model.explain(x.to(where))
         if poses and output.pose is None:
-            raise CapskitError("This model has no capsules, and so no poses; leave out --poses.")
+            raise CapskitError(
+                f"This model has no capsules, and so no poses; leave out {option('poses', True)}."
+            )
         if parts and output.parts is None:
-            raise CapskitError("Only scae and parts find parts; leave out --parts.")
+            raise CapskitError(f"This model finds no parts; leave out {option('parts', True)}.")
         for row, name in enumerate(names):
             if doubt := preprocessing.doubt_about(x[row]):
                 doubts += 1
@@ -90,7 +75,7 @@ def stream(
                     log.warning("%s %s.", name, doubt)
             result: dict[str, Any] = {
                 "input": name,
-                "label": _label(model, output.scores[row]),
+                **model.objective.answer(output.scores[row]),
                 "scores": dict(zip(model.score_names, output.scores[row].tolist(), strict=True)),
             }
             if poses and output.pose is not None:
@@ -102,13 +87,6 @@ def stream(
             yield result
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
-
-
-def _label(model: Model, scores: Tensor) -> str | list[str] | None:
-    [guess] = model.decide(scores[None]).tolist()
-    if model.task.several:
-        return list(itertools.compress(model.classes, guess))
-    return model.classes[guess] if model.classes else None
 
 
 def _parts(output: Output, row: int) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.core.task import Batch
 
 Value = TypeVar("Value")
@@ -49,8 +49,9 @@ def joined(device: torch.device) -> Iterator[None]:
         if not (isinstance(error, dist.DistError) or _LOST.search(str(error))):
             raise
         raise CapskitError(
-            "Lost touch with another process. The last checkpoint is intact; go on with --resume, "
-            f"on any number of processes. ({' '.join(str(error).split())[:200]})"
+            "Lost touch with another process. The last checkpoint is intact; go on with "
+            f"{option('resume', True)}, on any number of processes. "
+            f"({' '.join(str(error).split())[:200]})"
         ) from error
     finally:
         _joined = False

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
 from capskit.models.base import Model, Output
+from capskit.objectives.scored import Scored
 from capskit.runs import processes
 
 SCORING_BATCH = 128
@@ -17,59 +17,6 @@ _VALUES_PER_BATCH = 2**21
 
 # From the indices of some examples, and perhaps their targets.
 Shortcut = Callable[[Tensor, Tensor | None], Output]
-
-
-class Scored(NamedTuple):
-    scores: Tensor  # (examples, classes)
-    guesses: Tensor  # what the model decides from them, shaped as a classifier's labels
-    labels: Tensor  # (examples,), (examples, points) or bool (examples, classes)
-    loss: float | None  # None where a classifier lacks some label
-    measures: dict[str, Tensor]  # (examples,) each
-    features: Tensor | None = None
-    owners: Tensor | None = None
-
-    @property
-    def right(self) -> Tensor:
-        """Bool `(examples,)`. With several labels, an example is right only if all of them are."""
-        return (self.guesses == self.labels).view(len(self.labels), -1).all(1)
-
-    @property
-    def wrong(self) -> int:
-        return int((~self.right).sum())
-
-    @property
-    def mean_measures(self) -> dict[str, float]:
-        return {name: float(each.double().mean()) for name, each in self.measures.items()}
-
-    def mistakes(self) -> Tensor:
-        """The indices of a classifier's wrong answers, the most confident first."""
-        confidence = self.scores
-        if self.labels.ndim == 2:
-            wrong = self.guesses != self.labels
-            confidence = self.scores.where(self.guesses, 1 - self.scores) * wrong
-        order = confidence.amax(1).argsort(descending=True, stable=True)
-        return order[~self.right[order]]
-
-    @property
-    def accuracy(self) -> float:
-        """That of a classifier."""
-        return (len(self.labels) - self.wrong) / len(self.labels)
-
-    def counts(self) -> tuple[Tensor, Tensor, Tensor]:
-        """By class: the examples rightly given it, those that have it, and all given it."""
-        if self.labels.ndim == 2:
-            return (self.guesses & self.labels).sum(0), self.labels.sum(0), self.guesses.sum(0)
-        groups = self.labels[self.guesses == self.labels], self.labels[self.labels != UNKNOWN]
-        right, there, given = (
-            each.bincount(minlength=self.scores.shape[1]) for each in (*groups, self.guesses)
-        )
-        return right, there, given
-
-    @property
-    def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that occur."""
-        right, there, _ = self.counts()
-        return float((right / there.double())[there > 0].mean().nan_to_num())
 
 
 def scoring_batch(model: Model) -> int:
@@ -89,7 +36,7 @@ def score(
     Several processes take the batches in turn, and all get the whole result.
     """
     model.eval()
-    labelled = model.learns == "classes" and bool((examples.labels.long() != UNKNOWN).all())
+    labelled = model.objective.supervised and bool((examples.labels.long() != UNKNOWN).all())
     own, device = {}, next(model.parameters()).device
     batches = torch.arange(len(examples)).split(scoring_batch(model))
     for number in range(processes.rank(), len(batches), processes.count()):

@@ -2,28 +2,31 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError, some
-from capskit.core.settings import convert
-from capskit.data.examples import Examples, split_to_score
+import torch
+
+from capskit.core.errors import CapskitError, first_few, option
+from capskit.core.settings import convert_option
+from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.preprocessing import describe
 from capskit.data.readers.reading import Kind, Reading, Size, parse_size
-from capskit.data.sources import Data, Source, read_data, read_training_data
+from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
-from capskit.models import registry
+from capskit.models.registry import DEFAULT_MODELS, MODELS
+from capskit.routing import Routing
 from capskit.runs import processes
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import admit, report
-from capskit.runs.storage import folder
-from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.evaluate import prepare_for_scoring, read_for, score_split
+from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.state import RunState
-from capskit.runs.training import memory, new_run, request
+from capskit.runs.training import memory, request
 from capskit.runs.training.loop import Loop, Progress
+from capskit.runs.training.new_run import new_run
+from capskit.runs.training.request import Request, Seed
 from capskit.runs.training.resuming import resumed
 from capskit.runs.training.splits import training_and_validation, usable_splits
 
@@ -34,7 +37,7 @@ def train(
     data: Data,
     *,
     model: str | None = None,
-    routing: str | None = None,
+    routing: str | Routing | None = None,
     out: Source | None = None,
     test: Data | None = None,
     no_test: bool = False,
@@ -58,7 +61,7 @@ def train(
     device: str = "auto",
     precision: str | None = None,
     backend: str | None = None,
-    init: Source | None = None,
+    init: checkpoint.Run | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
@@ -71,7 +74,7 @@ def train(
         data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
             those by split.
         model: a model's name; by default "compact", or "sequence" for text and signals.
-        routing: a routing's name, in place of the model's own.
+        routing: a routing or its name, in place of the model's own.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
         no_test: score the validation split instead, as one should while tuning.
@@ -86,7 +89,7 @@ def train(
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
         label_column: in a table, by name or by number from 1; or a range with one per class.
         input_column: the column of texts or of image paths, or a range such as "t1:t90".
-        label_separator: what parts several labels in a cell; also "space" or "none".
+        label_separator: the delimiter between labels in a cell; also "space" or "none".
         encoding: that of a table.
         header: whether a table's first row names its columns.
         skip_bad: go on without the examples that cannot be read.
@@ -95,7 +98,7 @@ def train(
         device: "auto" or a PyTorch device.
         precision: "fp32", or "bf16" for training in bfloat16 with routing in float32.
         backend: "reference" turns the kernels off.
-        init: a run whose architecture and weights to start from; the classes may differ.
+        init: a run or model whose architecture and weights to start from; classes may differ.
         resume: go on from the last checkpoint in `out`.
         overwrite: replace a run in `out`.
         progress: called after every step, with `done` (0 to 1), `seconds`, `epoch`, `step`,
@@ -105,11 +108,10 @@ def train(
         What `evaluate` gives; its `split` says which was scored.
     """
     if test is not None and no_test:
-        raise CapskitError("--test names data to score and --no-test forbids it; give only one.")
-    budget = Budget.of(epochs, minutes)
-    where = choose_device(device)
-    seed = request.checked_seed(seed)
-    backbone = None if backbone is None else os.fspath(backbone)
+        raise CapskitError(
+            f"{option('test')} names data to score and {option('no_test', True)} forbids it; give "
+            "only one."
+        )
     options = request.merge(
         set or {},
         routing=routing,
@@ -119,86 +121,77 @@ def train(
         backbone=backbone,
         balance=balance or None,
     )
-    with processes.joined(where), dispatch.backend(backend):
-        # A resumed run has its weights, and needs its parent only to work out its default name.
-        parent = None if init is None or (resume and out) else Checkpoint.read(init)
-        name = request.model_name(model, parent, options)
-        clusters = convert("clusters", clusters, int | None)
-        asked = Reading(
-            kind,
-            parse_size(size),
-            label_column,
-            input_column,
-            label_separator,
-            encoding,
-            header,
-            skip_bad,
-        )
-        reading = processes.from_first(
-            lambda: request.reading(
-                asked, name, parent, request.run_to_resume(data, name, out) if resume else None
-            )
-        )
+    # A resumed run has its weights, and needs its parent only to work out its default name.
+    parent = None if init is None or (resume and out) else checkpoint.opened(init)
+    asked = Request(
+        model=request.model_name(model, parent, options),
+        settings=options,
+        budget=Budget.of(epochs, minutes),
+        seed=convert_option("seed", seed, Seed | None),
+        clusters=convert_option("clusters", clusters, int | None),
+        parent=parent,
+        device=choose_device(device),
+    )
+    columns = label_column, input_column, label_separator, encoding, header, skip_bad
+    reading = Reading(kind, parse_size(size), *columns)
+    with processes.joined(asked.device), dispatch.backend(backend):
+        last = request.run_to_resume(data, asked.model, out) if resume else None
+        reading = processes.from_first(lambda: request.reading(reading, asked.model, parent, last))
         splits = read_training_data(data, reading)
-        name = name or request.DEFAULT_MODELS[splits["train"].kind]
-
-        with folder.claim(out or None, request.stem(data, name), resume, overwrite) as run:
+        name = asked.model or DEFAULT_MODELS[splits["train"].kind]
+        with folder.reserve(out or None, request.base_name(data, name), resume, overwrite) as run:
             saved = processes.from_first(lambda: RunState.read(run)) if resume else None
-            network = type(saved.checkpoint.model) if saved else registry.model_named(name)
-            splits = usable_splits(network, splits)
+            splits = usable_splits(type(saved.model) if saved else MODELS.named(name), splits)
             if saved:
-                model = model and name
-                state = resumed(saved, run, model, options, splits, budget, seed, clusters)
+                state = resumed(saved, run, asked, splits)
             else:
-                given = name, options, splits, reading, budget, seed or 0, clusters, parent, where
-                state = processes.from_first(lambda: new_run.new_run(*given))
-            checkpoint, held_out = state.checkpoint, splits.get("test")
+                state = processes.from_first(lambda: new_run(name, asked, splits, reading))
             if test is not None:
-                alike = checkpoint.reading(dataclasses.replace(reading, label_column=None))
-                held_out = split_to_score(read_data(test, alike))[1]
-            training, validation = training_and_validation(
-                network, splits, state.recipe, state.seed
-            )
-            _announce(state, training, len(validation), run)
-            validation = admit(checkpoint, validation, "validation")
-            # Admitted now, so that unusable test data is refused before the time is spent.
-            held_out = None if held_out is None or no_test else admit(checkpoint, held_out, "test")
+                alike = dataclasses.replace(reading, label_column=None)
+                splits = {**splits, "test": split_to_score(read_for(state.model, test, alike))[1]}
+            return _fit_and_score(state, splits, not no_test, run, asked.device, progress)
 
-            shown = checkpoint.preprocessing.conform(training, crop=False), validation
-            if network.learns != "classes":
-                shown = shown[0].unlabelled(), validation.unlabelled()
-            batch = min(state.recipe.batch_size, len(training))
-            memory.require_room_for_steps(
-                checkpoint.model, memory.largest(shown[0], checkpoint.preprocessing), batch, where
-            )
-            Loop(state, *shown, run, where, progress).fit()
-            log.info("Saved %s.", run / folder.MODEL)
-            if held_out is None:
-                return report(checkpoint, validation, "validation", training)
-            result = report(checkpoint, held_out, "test", splits["train"])
-            folder.append_metrics(run, result)
-            return result
+
+def _fit_and_score(
+    state: RunState,
+    splits: Splits,
+    score_test: bool,
+    run: Path,
+    device: torch.device,
+    progress: Callable[[Progress], None] | None,
+) -> dict[str, Any]:
+    model, test = state.model, splits.get("test") if score_test else None
+    training, validation = training_and_validation(type(model), splits, state.recipe, state.seed)
+    _announce(state, training, len(validation), run)
+    validation = prepare_for_scoring(model, validation, "validation")
+    # Prepared now, so that unusable test data is refused before the time is spent.
+    test = test and prepare_for_scoring(model, test, "test")
+
+    shown = model.preprocessing.conform(training, crop=False), validation
+    if not model.objective.supervised:
+        shown = shown[0].unlabelled(), validation.unlabelled()
+    batch_size = min(state.recipe.batch_size, len(training))
+    memory.require_room_for_steps(model, shown[0], batch_size, device)
+    Loop(state, *shown, run, device, progress).fit()
+    log.info("Saved %s.", run / folder.MODEL)
+    if test is None:
+        return score_split(model, validation, "validation", training)
+    result = score_split(model, test, "test", splits["train"])
+    folder.append_metrics(run, result)
+    return result
 
 
 def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
-    model, kind = state.checkpoint.model, training.kind
-    shape, parameters = model.task.input_shape, sum(p.numel() for p in model.parameters())
-    noun, count = "scenes" if kind == "points" else f"{kind}s", f"{len(model.classes):,}"
-    aim = {
-        "classes": f"in {count} classes ({some(map(repr, model.classes), 4)})",
-        "clusters": f"for {count} clusters",
-    }.get(model.learns, "with no labels read")
-    lines = [
-        f"Data: {len(training):,} training and {validation:,} validation {noun}, "
-        f"{describe(training.shape, kind)}, {aim}{', several for each' * model.task.several}."
-    ]
-    if kind == "image" and model.working_size != shape[1:]:
-        height, width = model.working_size
-        lines.append(f"They are too small for this model, and are scaled up to {height}x{width}.")
+    model, kind = state.model, training.kind
+    noun = "scenes" if kind == "points" else f"{kind}s"
+    names = first_few(map(repr, model.classes), 4)
+    aim = model.objective.description.format(count=f"{len(model.classes):,}", names=names)
+    sizes = f"{len(training):,} training and {validation:,} validation {noun}"
+    log.info("Data: %s, %s, %s.", sizes, describe(training.shape, kind), aim)
+    if kind == "image" and model.working_size != model.task.input_shape[1:]:
+        log.info(
+            "They are too small for this model, and are scaled up to %dx%d.", *model.working_size
+        )
     doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"
-    lines.append(
-        f"{doing} {registry.name_of(model)} ({parameters:,} parameters) in {run} "
-        f"for {state.budget}."
-    )
-    for line in lines:
-        log.info("%s", line)
+    size = f"{sum(each.numel() for each in model.parameters()):,} parameters"
+    log.info("%s %s (%s) in %s for %s.", doing, MODELS.name_of(model), size, run, state.budget)

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data import limits, text
 from capskit.data.examples import Examples, unlabelled
 from capskit.data.readers.reading import Reading
@@ -69,7 +69,7 @@ def as_images(arrays: Arrays, axes: int = 2) -> list[Tensor]:
             raise CapskitError(
                 f"{name} has values from {low} to {high}; rescale them to 0..255 or to 0..1, and "
                 "do not standardise them."
-                + " For signals, give --kind signal."
+                + f" For signals, give {option('kind', 'signal')}."
                 * (array.shape[1] == 1 and axes == 2)
             )
         if low < 0 or high > white:
@@ -100,8 +100,8 @@ def _kind_of(array: NDArray[Any], name: str) -> str:
     if whole or sides == (784,):
         return "image"
     raise CapskitError(
-        f"{name} may hold images of {size[0]}x{size[1]} or signals. Give --kind image or --kind "
-        "signal."
+        f"{name} may hold images of {size[0]}x{size[1]} or signals. Give {option('kind', 'image')} "
+        f"or {option('kind')} signal."
     )
 
 
@@ -119,8 +119,8 @@ def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> NDArray[Any]
     size = next((each for each in sizes if each and count / math.prod(each) in (1, 3)), None)
     if size is None:
         raise CapskitError(
-            f"{name} has rows of {count:,} numbers, which make no square image. Give their --size "
-            "as HEIGHTxWIDTH."
+            f"{name} has rows of {count:,} numbers, which make no square image. Give their "
+            f"{option('size')} as HEIGHTxWIDTH."
         )
     planar = array.reshape(len(array), -1, *size)
     interleaved = array.reshape(len(array), *size, -1).transpose(0, 3, 1, 2)

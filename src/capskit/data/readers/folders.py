@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import torch
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
 from capskit.data.readers import image_files, labels
 from capskit.data.readers.names import SPLIT_WORDS, named_split
@@ -35,7 +35,8 @@ def read_tree(path: Path, reading: Reading) -> Splits | None:
             return _read_listings(tree, listings, reading)
         if listings and has_classes:
             log.warning(
-                "The folders give the classes. To use %s, give --label-column.", listings[0]
+                f"The folders give the classes. To use %s, give {option('label_column')}.",
+                listings[0],
             )
         if not pictures and (photo := next(filter(image_files.is_unread_photo, tree.names), None)):
             raise CapskitError(f"Convert the photos in {path}, such as {photo}, to JPEG first.")
@@ -47,10 +48,12 @@ def warn_of_others(tree: Tree) -> None:
     if photos := list(filter(image_files.is_unread_photo, others)):
         log.warning(
             "Skipped photos in formats that capskit does not read (%d): %s. Convert them to JPEG.",
-            *(len(photos), some(photos, 3)),
+            *(len(photos), first_few(photos, 3)),
         )
     if others := [name for name in others if not image_files.is_unread_photo(name)]:
-        log.warning("Skipped what is not named as an image (%d): %s", len(others), some(others, 3))
+        log.warning(
+            "Skipped what is not named as an image (%d): %s", len(others), first_few(others, 3)
+        )
 
 
 def _read_pictures(
@@ -58,7 +61,9 @@ def _read_pictures(
 ) -> Splits:
     warn_of_others(tree)
     if outside := [name for name in pictures if _place(name) not in roles]:
-        log.warning("Skipped images in no split or class (%d): %s", len(outside), some(outside, 3))
+        log.warning(
+            "Skipped images in no split or class (%d): %s", len(outside), first_few(outside, 3)
+        )
     pictures = [name for name in pictures if _place(name) in roles]
     examples = image_files.read_files(tree, pictures, reading)
     assert examples.rows is not None
@@ -88,12 +93,12 @@ def _read_listings(tree: Tree, listings: list[str], reading: Reading) -> Splits:
         return tables.read_in(tree, listings[0], reading)
     if "train" not in by_split or any(len(by_split.get(split, ())) > 1 for split in SPLIT_WORDS):
         raise CapskitError(
-            f"{tree.root} has several tables: {some(listings)}. "
+            f"{tree.root} has several tables: {first_few(listings)}. "
             + "Unzip it. " * tree.root.is_file()
-            + "Give one, and another with --test."
+            + f"Give one, and another with {option('test')}."
         )
     if unused := by_split.pop(None, None):
-        log.info("Not used from %s: %s.", tree.root, some(unused))
+        log.info("Not used from %s: %s.", tree.root, first_few(unused))
     return tables.read_alike(
         tree, {str(split): name for split, [name] in by_split.items()}, reading
     )
@@ -124,14 +129,16 @@ def _roles(places: set[Place], known: set[str], source: Path) -> dict[Place, Rol
         if len(seconds) > 1 and len(tops) > 1 and len(pairs) == len(tops) * len(seconds):
             log.warning(
                 "Taking %s as the classes, though each has the same folders: %s.",
-                *(some(sorted(tops), 3), some(sorted(seconds), 3)),
+                *(first_few(sorted(tops), 3), first_few(sorted(seconds), 3)),
             )
         return {place: ("train", label) for place, label in _classes(below, known).items()}
     roles: dict[Place, Role] = {}
     for split in SPLIT_WORDS:
         folders = sorted(top for top in tops if named_split(top) == split)
         if len(folders) > 1:
-            raise CapskitError(f"{source} has several {split} folders: {some(folders)}. Keep one.")
+            raise CapskitError(
+                f"{source} has several {split} folders: {first_few(folders)}. Keep one."
+            )
         inside = {
             place: rest[1:] for place, rest in below.items() if list(rest[:1]) == folders != []
         }

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data import limits
 from capskit.data.examples import Examples
 
@@ -71,13 +71,14 @@ def separator_in(
         if joined and (shared or separator == ";"):
             raise CapskitError(
                 f"In {source}, {joined[0]!r} may be one label or several. Give "
-                f"--label-separator '{separator}' or --label-separator none."
+                f"{option('label_separator')} '{separator}' or {option('label_separator', 'none')}."
             )
     words = {cell for cell in distinct if " " not in cell}
     tags = [cell for cell in distinct if " " in cell and words & set(cell.split())]
     if len(tags) > 2:
         log.warning(
-            "In %s, %r counts as one label. If it is several, give --label-separator space.",
+            "In %s, %r counts as one label. If it is several, give "
+            f"{option('label_separator', 'space')}.",
             *(source, tags[0]),
         )
     return ""

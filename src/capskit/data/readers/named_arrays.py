@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few
 from capskit.data.examples import Splits, unlabelled
 from capskit.data.readers import arrays, labels
 from capskit.data.readers.names import SPLIT_WORDS, split_of
@@ -63,9 +63,9 @@ def read(
         )
         usable = everything if readable.rows is None else everything.take(readable.rows)
         splits[split] = dataclasses.replace(usable, names=readable.names)
-    if any(each.several for each in splits.values()):  # a small split may have one label apiece
+    if any(each.multi_label for each in splits.values()):  # a small split may have one label apiece
         splits = {
-            split: each.relabelled(each.classes, several=True) if each.classes else each
+            split: each.relabelled(each.classes, multi_label=True) if each.classes else each
             for split, each in splits.items()
         }
     return splits
@@ -84,9 +84,9 @@ def _arrange(keys: Sequence[str], source: object) -> dict[str, dict[str, str]]:
                 )
     for split, roles in (found or {"train": {}}).items():
         if "inputs" not in roles:
-            holds = some(map(repr, keys)) or "nothing"
+            holds = first_few(map(repr, keys)) or "nothing"
             raise CapskitError(f"{source} has no {split} inputs; it holds {holds}. {HOW}")
     used = {key for roles in found.values() for key in roles.values()}
     if others := [repr(key) for key in keys if key not in used]:
-        log.info("Not used from %s: %s.", source, some(others))
+        log.info("Not used from %s: %s.", source, first_few(others))
     return dict(sorted(found.items(), key=lambda item: item[0] != "train"))

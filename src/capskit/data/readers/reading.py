@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert
 from capskit.data import limits
 from capskit.data.examples import TableLayout
@@ -53,6 +53,11 @@ class Reading:
         except LookupError as error:
             raise CapskitError(f"There is no text encoding {self.encoding!r}.") from error
 
+    @classmethod
+    def for_scoring(cls, label_column: Any, input_column: Any, *options: Any) -> Self:
+        """The further `options` are `encoding`, `header` and `skip_bad`. The run knows the rest."""
+        return cls(None, None, label_column, input_column, None, *options)
+
     @property
     def expected_kind(self) -> str | None:
         return self.kind or (self.like.kind if self.like else None)
@@ -60,7 +65,7 @@ class Reading:
     @property
     def most_words(self) -> int:
         steps = self.like.shape[0] if self.like else (self.sides(1) or [DEFAULT_STEPS])[0]
-        limits.require_few_steps("--size", steps)
+        limits.require_few_steps(f"{option('size')}", steps)
         return steps
 
     def sides(self, axes: int) -> tuple[int, ...] | None:
@@ -68,10 +73,14 @@ class Reading:
         if self.size is None:
             return None
         if len(self.size) not in (1, axes):
-            raise CapskitError(f"--size has {len(self.size)} numbers, but this data takes {axes}.")
+            raise CapskitError(
+                f"{option('size')} has {len(self.size)} numbers, but this data takes {axes}."
+            )
         sides = self.size * (axes // len(self.size))
         if math.prod(sides) > limits.WORKING_VALUES:
-            raise CapskitError(f"--size gives over {limits.WORKING_VALUES:,} values per example.")
+            raise CapskitError(
+                f"{option('size')} gives over {limits.WORKING_VALUES:,} values per example."
+            )
         return sides
 
     def options(self) -> dict[str, Any]:
@@ -79,6 +88,9 @@ class Reading:
         given = {name: getattr(self, name) for name in _OPTIONS.split()}
         given["skip_bad"] = self.skip_bad or None
         return {name: value for name, value in given.items() if value is not None}
+
+    def for_model(self, like: Preprocessing, classes: tuple[str, ...] = ()) -> Self:
+        return replace(self.after(like.table, classes), like=like)
 
     def after(self, table: TableLayout, classes: tuple[str, ...]) -> Self:
         """For data that follows the training data, and may lack its labels."""
@@ -93,8 +105,8 @@ class Reading:
         count = f"{len(faults):,} unreadable example{'s' * (len(faults) != 1)}"
         if faults and not self.skip_bad:
             raise CapskitError(
-                f"The data has {count}: {some([each.rstrip('.') for each in faults], 3)}. "
-                "Put that right, or add --skip-bad."
+                f"The data has {count}: {first_few([each.rstrip('.') for each in faults], 3)}. "
+                f"Put that right, or add {option('skip_bad', True)}."
             )
         if faults:
             log.warning("Skipped %s.", count)
@@ -106,5 +118,7 @@ def parse_size(size: Size | None) -> tuple[int, ...] | None:
         return None
     sides = re.split(r"\s*[xX,]\s*", str(size).strip("()[], "))
     if not all(re.fullmatch("[0-9]{1,9}", side) and int(side) for side in sides):
-        raise CapskitError(f"--size takes whole numbers, such as 64 or 48x64, but got {size!r}.")
+        raise CapskitError(
+            f"{option('size')} takes whole numbers, such as 64 or 48x64, but got {size!r}."
+        )
     return tuple(map(int, sides))

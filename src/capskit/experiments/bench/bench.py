@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
-from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.core.settings import require_counts
 from capskit.experiments.bench.cases import CASES, Case
 from capskit.experiments.bench.peak_memory import extra_gpu_megabytes, extra_megabytes
@@ -52,7 +52,9 @@ def bench(
                 results[name] = _compare(name, batch, repeats, compiled, where, speed)
             except TorchDynamoException as error:
                 reason = " ".join(str(error).split())[:200]
-                raise CapskitError(f"Leave out --compiled: it fails here. ({reason})") from error
+                raise CapskitError(
+                    f"Leave out {option('compiled', True)}: it fails here. ({reason})"
+                ) from error
             if CASES[name].grows:
                 results[name]["growth"] = _growth(CASES[name], batch, repeats, where)
     return {"cases": results, "product_gflops": round(speed, 1), "machine": machine(where)}

@@ -4,24 +4,25 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from capskit.core import settings
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
+from capskit.core.settings import convert_option
 from capskit.data.examples import split_to_score
 from capskit.data.readers.reading import Kind, Reading, Size, parse_size
 from capskit.data.sources import Data, Source, read_data, read_training_data
 from capskit.experiments.compare.contest import run_contest
-from capskit.experiments.compare.contestants import contestants
+from capskit.experiments.compare.contestants import as_json, contestants
 from capskit.experiments.info import machine
-from capskit.experiments.plan import Plan, claim
+from capskit.experiments.plan import Plan, reserve
 from capskit.experiments.splits import with_test
 from capskit.experiments.trial import Trial
 from capskit.kernels import dispatch
-from capskit.models import registry
+from capskit.models.registry import DEFAULT_MODELS, MODELS
 from capskit.reporting.figures.results import comparison
 from capskit.reporting.figures.style import save
+from capskit.routing import Routing
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.storage import files, folder
@@ -38,7 +39,7 @@ def compare(
     data: Data,
     *,
     model: str | None = None,
-    routing: str | Sequence[str] | None = None,
+    routing: str | Routing | Sequence[str | Routing] | None = None,
     out: Source | None = None,
     test: Data | None = None,
     seeds: int | None = None,
@@ -66,7 +67,7 @@ def compare(
     those of `train`; the budget is that of each run.
 
     Args:
-        routing: names of routings to compare. The verdict is on the first.
+        routing: the routings to compare, or their names. The verdict is on the first.
         out: gets a folder for each run, compare.json and compare.png.
         seeds: how many runs of each model, from `seed` on; by default 3.
         fractions: also train on these shares of the training data, for as many steps.
@@ -79,20 +80,25 @@ def compare(
     columns = label_column, input_column, label_separator, encoding, header, skip_bad
     named = isinstance(test, str | os.PathLike)
     options: dict[str, Any] = {
-        "seed": request.checked_seed(seed),
-        "seeds": settings.convert("seeds", seeds, int | None),
+        "seed": convert_option("seed", seed, request.Seed | None),
+        "seeds": convert_option("seeds", seeds, int | None),
         "model": model,
-        "routing": settings.convert("routing", routing, tuple[str, ...] | None),
-        "fractions": settings.convert("fractions", fractions, tuple[float, ...] | None),
-        "set": dict(set) if set else None,
+        "routing": _routings(routing),
+        "fractions": convert_option("fractions", fractions, tuple[float, ...] | None),
+        "set": {key: as_json(value) for key, value in set.items()} if set else None,
         "test": str(test) if named else None if test is None else _AN_OBJECT,
         "reading": Reading(kind, parse_size(size), *columns).options() or None,
     }
     asked = Plan("compare", Budget.of(epochs, minutes), options)
-    stem = request.stem(data, "compare")
-    _require_sensible(options["seeds"], options["fractions"])
+    base_name = request.base_name(data, "compare")
+    if options["seeds"] is not None and options["seeds"] < 2:
+        raise CapskitError(
+            f"{option('seeds')} must be 2 or more: one cannot show how much of a result is luck."
+        )
+    if not all(0 < each < 1 for each in options["fractions"] or ()):
+        raise CapskitError(f"{option('fractions')} takes shares between 0 and 1, such as 0.1,0.3.")
     if resume:  # the data must be read as it was
-        options = dict(asked.over(Plan.read(folder.given(out or folder.newest(stem)))).options)
+        options = dict(asked.over(Plan.read(folder.given(out or folder.newest(base_name)))).options)
         if test is None and options["test"] == _AN_OBJECT:
             raise CapskitError("This comparison began with test data; give that again.")
         test = options["test"] if test is None else test
@@ -103,15 +109,15 @@ def compare(
         alike = dataclasses.replace(reading, label_column=None).after(first.table, first.classes)
         splits["test"] = split_to_score(read_data(test, alike))[1]
         if not splits["test"].classes:
-            raise CapskitError("The --test data has no labels.")
+            raise CapskitError(f"The {option('test')} data has no labels.")
     passes = min(max(math.ceil(_EXAMPLES_SEEN / len(first)), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    usual = {"seed": 0, "seeds": _SEEDS, "model": request.DEFAULT_MODELS[first.kind]}
+    usual = {"seed": 0, "seeds": _SEEDS, "model": DEFAULT_MODELS[first.kind]}
     default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
 
-    with claim(out, stem, asked, default, resume) as (root, plan), dispatch.backend(backend):
-        chosen, network = plan.options, registry.model_named(plan.options["model"])
+    with reserve(out, base_name, asked, default, resume) as (root, plan), dispatch.backend(backend):
+        chosen, model_class = plan.options, MODELS.named(plan.options["model"])
         rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
-        splits = with_test(usable_splits(network, splits), chosen["seed"])
+        splits = with_test(usable_splits(model_class, splits), chosen["seed"])
         trial = Trial(
             "", splits, root, plan.budget, chosen["seed"], device, progress, size=reading.size
         )
@@ -125,10 +131,7 @@ def compare(
     return result
 
 
-def _require_sensible(seeds: Any, fractions: Any) -> None:
-    if seeds is not None and seeds < 2:
-        raise CapskitError(
-            "--seeds must be 2 or more: one cannot show how much of a result is luck."
-        )
-    if not all(0 < each < 1 for each in fractions or ()):
-        raise CapskitError("--fractions takes shares between 0 and 1, such as 0.1,0.3.")
+def _routings(routing: object) -> list[Any] | None:
+    if routing is None or isinstance(routing, str):
+        return convert_option("routing", routing, list[str] | None)
+    return [as_json(each) for each in (routing if isinstance(routing, Iterable) else [routing])]

@@ -18,9 +18,9 @@ from capskit.experiments.compare import verdict
 from capskit.experiments.compare.contestants import Contestant
 from capskit.experiments.compare.robustness import robustness
 from capskit.experiments.trial import Trial
-from capskit.models import registry
+from capskit.models.registry import MODELS
 from capskit.runs.budget import Budget
-from capskit.runs.evaluate import admit
+from capskit.runs.evaluate import prepare_for_scoring
 from capskit.runs.scoring import score
 from capskit.runs.storage.state import RunState
 from capskit.runs.training.splits import training_and_validation
@@ -42,7 +42,7 @@ def run_contest(
             own = _trial_for(trial, rivals[0], seed, share)
             sizes[f"{share:g}"] = len(own.splits["train"])
             for rival in rivals:
-                run = f"{rival.name}-seed{seed}" + f"-share{share:g}" * (share < 1)
+                run = f"{rival.name}-seed{seed}" + (f"-share{share:g}" if share < 1 else "")
                 log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
                 with _warnings_only():
                     own.train(run, rival.model, augmentation | rival.settings)
@@ -60,6 +60,9 @@ def run_contest(
         less = {f"{share:g}": _accuracy(right[name, share]) for share in shares[1:]}
         models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
         models[name]["parameters"] = round(means["parameters"])
+    subject = rivals[0].title
+    if "routing" in rivals[0].settings:
+        subject = f"{rivals[0].model} with {subject}"
     found = verdict.differences({name: right[name, 1] for name in models})
     return {
         "seeds": seeds,
@@ -70,7 +73,7 @@ def run_contest(
             name: {**each._asdict(), "word": each.word} for name, each in found.items()
         },
         "verdict": verdict.sentence(
-            f"{rivals[0].model} with {rivals[0].title}",
+            subject,
             {rival.title: found[rival.name].word for rival in rivals[1:]},
         ),
     }
@@ -78,9 +81,9 @@ def run_contest(
 
 def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Trial:
     """One seed's splits, for every model. Less training data gets more epochs."""
-    network = registry.model_named(first.model)
-    recipe = settings.override(network.recipe, first.settings)
-    training, validation = training_and_validation(network, trial.splits, recipe, seed)
+    model_class = MODELS.named(first.model)
+    recipe = settings.override(model_class.recipe, first.settings)
+    training, validation = training_and_validation(model_class, trial.splits, recipe, seed)
     budget = trial.budget
     if share < 1:
         whole, training = training, hold_out(training, 1 - share, len(training), seed)[0]
@@ -92,10 +95,10 @@ def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Tria
 
 def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor, dict[str, float]]:
     """Which answers are right; and of a run on all the data, its other figures."""
-    checkpoint = trial.load(run)
-    admitted = admit(checkpoint, test, "test")
-    right = score(checkpoint.model, admitted).right
-    return right, trial.cost(run) | robustness(checkpoint, admitted) if share == 1 else {}
+    model = trial.load(run)
+    prepared = prepare_for_scoring(model, test, "test")
+    right = score(model, prepared).right
+    return right, trial.cost(run) | robustness(model, prepared) if share == 1 else {}
 
 
 def _accuracy(right: Tensor) -> dict[str, Any]:

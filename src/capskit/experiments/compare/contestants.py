@@ -1,21 +1,25 @@
 """The models that `compare` sets against each other."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
-from capskit.models import registry
-from capskit.routing import AttentionRouting, EMRouting, KMeansRouting
-from capskit.routing import registry as routings
+from capskit.core.errors import CapskitError, option, unknown_name
+from capskit.models import configs
+from capskit.models.base import reads_labels
+from capskit.models.classifiers.sequence import SequenceModel
+from capskit.models.classifiers.stem import StemConfig
+from capskit.models.registry import MODELS, with_preset
+from capskit.routing import AttentionRouting, EMRouting, KMeansRouting, Routing, UniformRouting
+from capskit.routing.registry import ROUTINGS, routing_named
 from capskit.runs.training.request import apply_settings
 
-_SAME_STEM = ("compact", "sequence")
 # These differ from UniformRouting in more than their couplings.
 _SWITCHED_OFF: dict[type, dict[str, object]] = {
-    AttentionRouting: {"sharpness": 0},
-    EMRouting: {"iterations": 1},
-    KMeansRouting: {"iterations": 1},
+    AttentionRouting: {"routing.sharpness": 0},
+    EMRouting: {"routing.iterations": 1},
+    KMeansRouting: {"routing.iterations": 1},
 }
 
 
@@ -26,55 +30,96 @@ class Contestant(NamedTuple):
     settings: dict[str, object]
 
 
-def contestants(
-    model: str, asked: Sequence[str], options: Mapping[str, object]
-) -> list[Contestant]:
+@dataclass(frozen=True)
+class _RoutingAlone:
+    routing: Routing = field(default_factory=UniformRouting)
+
+
+def as_json(routing: object) -> Any:
+    """A routing's name stays as it is, and a `Routing` becomes its name and settings."""
+    return configs.describe(_RoutingAlone(routing)) if isinstance(routing, Routing) else routing
+
+
+def contestants(model: str, asked: Sequence[Any], given: Mapping[str, object]) -> list[Contestant]:
     """The routings that were `asked` for, or else the model's own; uniform routing; and the CNN.
 
-    Each gets those of `options` that it has.
+    Routings come from `as_json`. Each contestant gets those of the `given` settings that it has.
     """
-    kind = registry.model_named(model)
-    typed = options
-    options = registry.with_preset(model, options)
-    if not hasattr(kind.default_config, "routing") or model == "pretrained":
+    model_class, options = MODELS.named(model), with_preset(model, given)
+    if not (model_class.comparable and reads_labels(model_class)):
+        fitting = (name for name, each in MODELS.items() if each.comparable and reads_labels(each))
         raise CapskitError(
-            f"compare needs a capsule classifier, which {model} is not: compact, capsnet, matrix, "
-            "matrix-small or sequence."
+            f"compare needs a capsule classifier, which {model} is not: {', '.join(fitting)}."
         )
-    if asked and "routing" in typed:
-        raise CapskitError("routing is given twice, as its own option and with --set.")
+    if asked and "routing" in given:
+        raise CapskitError(f"routing is given twice, as its own option and with {option('set')}.")
     if options.get("head") == "pooled":
         raise CapskitError(
             "With head=pooled there are no capsules to compare; that is the control."
         )
-    own = str(options.pop("routing", routings.name_of(kind.default_config.routing)))
-    names, found = list(dict.fromkeys([*(asked or [own]), "uniform"])), []
-    off = _SWITCHED_OFF.get(type(routings.routing_named(names[0])))
-    for name in names:
-        fixed = {"routing": names[0], **off} if name == "uniform" and off else {"routing": name}
-        found.append(Contestant(name, f"{name} routing", model, _fitting(model, options, fixed)))
-    if model == "sequence":
-        cnn = _fitting(model, typed, {"head": "pooled", "encoder": "convolutions"})
+    if isinstance(own := getattr(model_class.default_config, "routing", None), Routing):
+        own = options.pop("routing", ROUTINGS.name_of(own))
+        found = _by_routing(model, asked or [own], options)
+    elif asked:
+        raise CapskitError(
+            f"The config of {model} has no routing to replace; leave out {option('routing')}."
+        )
     else:
-        recipe = {key: options[key] for key in options.keys() & settings.flatten(kind.recipe)}
-        cnn = _fitting("cnn", options if model in _SAME_STEM else recipe, {})
-    found.append(Contestant("cnn", "the CNN", "sequence" if model == "sequence" else "cnn", cnn))
-    settings.require_known(
-        options, [*_names(model, {}), *(k for c in found for k in c.settings)], model
-    )
+        found = [Contestant("model", model, model, _fitting(model, options, {}))]
+    found.append(_cnn_beside(model, {key: given[key] for key in given.keys() - {"routing"}}))
+    known = {*_names(model, {}), *(key for each in found for key in each.settings)}
+    for key in options.keys() - known:
+        raise unknown_name(f"{model} setting", key, known)
     return found
 
 
+def _by_routing(
+    model: str, asked: Sequence[Any], options: Mapping[str, object]
+) -> list[Contestant]:
+    found: dict[str, dict[str, object]] = {}
+    for index, each in enumerate(asked):
+        if each in asked[:index]:
+            continue
+        name, routing = each, each
+        if isinstance(each, dict):
+            name, routing = each["routing"], configs.configure(_RoutingAlone(), each).routing
+        found[f"{name}-{index + 1}" if name in found else name] = {"routing": routing}
+    first = next(iter(found.values()))["routing"]
+    routing = first if isinstance(first, Routing) else routing_named(str(first))
+    off = next((off for base, off in _SWITCHED_OFF.items() if isinstance(routing, base)), None)
+    found["uniform"] = (
+        {"routing": first, **off} if off else found.get("uniform", {"routing": "uniform"})
+    )
+    return [
+        Contestant(name, f"{name} routing", model, _fitting(model, options, fixed))
+        for name, fixed in found.items()
+    ]
+
+
+def _cnn_beside(model: str, given: Mapping[str, object]) -> Contestant:
+    """It shares the recipe's settings, and all others too where it shares the model's stem."""
+    model_class, options = MODELS.named(model), with_preset(model, given)
+    recipe = {key: options[key] for key in options.keys() & configs.RESERVED}
+    if not model_class.framed:
+        shared = given if issubclass(model_class, SequenceModel) else recipe
+        pooled = _fitting("sequence", shared, {"head": "pooled", "encoder": "convolutions"})
+        return Contestant("cnn", "the CNN", "sequence", pooled)
+    same_stem = isinstance(getattr(model_class.default_config, "stem", None), StemConfig)
+    return Contestant(
+        "cnn", "the CNN", "cnn", _fitting("cnn", options if same_stem else recipe, {})
+    )
+
+
 def _names(model: str, fixed: Mapping[str, object]) -> list[str]:
-    kind = registry.model_named(model)
-    config = registry.configure(kind.default_config, fixed)
-    return [*registry.setting_names(config), *settings.flatten(kind.recipe)]
+    model_class = MODELS.named(model)
+    keys = configs.keys_by_path(configs.configure(model_class.default_config, fixed))
+    return [*keys, *keys.values(), *settings.flatten(model_class.recipe)]
 
 
 def _fitting(
     model: str, options: Mapping[str, object], fixed: Mapping[str, object]
 ) -> dict[str, object]:
-    kind, known = registry.model_named(model), _names(model, fixed)
+    model_class, known = MODELS.named(model), _names(model, fixed)
     chosen = {key: value for key, value in options.items() if key in known} | dict(fixed)
-    apply_settings(model, kind.default_config, kind.recipe, chosen)  # refuses before any run
+    apply_settings(model, model_class.default_config, model_class.recipe, chosen)  # refuses early
     return chosen

@@ -58,7 +58,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     for name in MODELS:
         trial.train(name, name, settings.flatten(Matrix.recipe.augmentation))
         model, examples = trial.held_out(name)
-        examples = order.shuffled(examples, 0, _BATCH if trial.quick else _EXAMPLES)
+        examples = order.shuffled(examples, 0, _BATCH if trial.tiny else _EXAMPLES)
         log.info("Attacking %s on %d images.", name, len(examples))
         found = {"clean": _accuracy(model.requires_grad_(False), examples, 0, 0)}
         for way, steps in STEPS.items():

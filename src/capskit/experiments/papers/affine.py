@@ -7,7 +7,7 @@ import dataclasses
 from typing import Any
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.core.task import Augmentation
 from capskit.data import distortions
 from capskit.data.preprocessing import describe
@@ -34,7 +34,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     novel, shape = trial.test or distortions.affine(splits["test"], 0), splits["test"].shape
     if novel.shape != shape or not novel.classes:
         raise CapskitError(
-            f"--test needs labelled images of {describe(shape, 'image')}, as affNIST."
+            f"{option('test')} needs labelled images of {describe(shape, 'image')}, as affNIST."
         )
     shifts = Augmentation(shift=margin / min(shape[1:]), whole_pixels=True)
     splits |= {name: distortions.moved(splits[name], shifts, 0) for name in ("validation", "test")}
@@ -69,7 +69,7 @@ AFFINE = Experiment(
         "routing, Gu and Tresp 2020 have 93.2%",
     },
     departures="compact with vote weights shared over positions, and a cnn on the same stem with "
-    "global pooling; matched on validation images; without --test, affNIST-like images made from "
-    "the test digits, and not affNIST",
+    "global pooling; matched on validation images; without test data, affNIST-like images made "
+    "from the test digits, and not affNIST",
     takes_test=True,
 )

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples, split_to_score
 from capskit.experiments.trial import Experiment, Trial
+from capskit.objectives.structure import segmentation_accuracy
 from capskit.runs.budget import Budget
-from capskit.runs.metrics import segmentation_accuracy
 
 
 def _run(trial: Trial) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from torch import Tensor
 from capskit.core.task import Augmentation
 from capskit.data import distortions
 from capskit.experiments.trial import Experiment, Trial
-from capskit.models.autoencoders.parts import Parts, Slow
+from capskit.models.autoencoders.base import Slow
+from capskit.models.autoencoders.parts import Parts
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import scoring_batch

@@ -30,7 +30,7 @@ def _is_mnist(splits: Splits) -> bool:
 
 def _train(model: str, settings: Settings, trial: Trial) -> dict[str, Any]:
     result = trial.train(model, model, settings)
-    if not (trial.quick or _is_mnist(trial.splits)):
+    if not (trial.tiny or _is_mnist(trial.splits)):
         log.warning("%s lacks MNIST's test split, so the figures do not compare.", trial.source)
     trained, examples = trial.held_out(model)
     entropy = coupling_entropy(trained.cpu(), examples.batch(slice(_ENTROPY_EXAMPLES)).x)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.errors import CapskitError, option, unknown_name
+from capskit.core.settings import convert_option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import split_to_score
 from capskit.data.order import shuffled
@@ -23,17 +24,30 @@ from capskit.experiments.papers import (
     multimnist,
     viewpoints,
 )
-from capskit.experiments.plan import Plan, claim
+from capskit.experiments.plan import Plan, reserve
 from capskit.experiments.trial import Experiment, Trial
 from capskit.kernels import dispatch
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.training.loop import Progress
-from capskit.runs.training.request import checked_seed
+from capskit.runs.training.request import Seed
 
 log = logging.getLogger(__name__)
 
 _QUICK_EXAMPLES = 400
+_NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
+_NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
+_NARROW_MATRIX: dict[str, object] = {"channels": 4, "primary_types": 2, "conv_types": (3,)}
+_TINY_MODELS: dict[str, dict[str, object]] = {
+    "capsnet": {**_NARROW_CAPSULES, "channels": 8},
+    "cnn": {**_NARROW_STEM, "hidden": 16},
+    "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
+    "matrix": _NARROW_MATRIX,
+    "matrix-small": _NARROW_MATRIX,
+    "paper-cnn": {"channels": (4,), "hidden": (16,)},
+    "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
+    "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
+}
 EXPERIMENTS = {
     "capsnet-mnist": mnist.CAPSNET,
     "compact-mnist": mnist.COMPACT,
@@ -76,18 +90,27 @@ def reproduce(
     if name not in EXPERIMENTS:
         raise unknown_name("recipe", name, EXPERIMENTS)
     if test is not None and not EXPERIMENTS[name].takes_test:
-        raise CapskitError(f"{name} takes no --test; it scores the test split of its --data.")
+        raise CapskitError(
+            f"{name} takes no {option('test')}; it scores the test split of its {option('data')}."
+        )
     if full and not EXPERIMENTS[name].full:
         having = ", ".join(key for key, each in EXPERIMENTS.items() if each.full)
-        raise CapskitError(f"--full is for {having}. Give {name} more --epochs or --minutes.")
-    options = {"seed": checked_seed(seed), "quick": quick or None, "full": full or None}
+        raise CapskitError(
+            f"{option('full', True)} is for {having}. Give {name} more {option('epochs')} or "
+            f"{option('minutes')}."
+        )
+    options = {
+        "seed": convert_option("seed", seed, Seed | None),
+        "quick": quick or None,
+        "full": full or None,
+    }
     asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
     usual = Budget(epochs=1) if quick else experiment.budget
     # These are not held against a resumed run, whose data may have moved; its digest is.
     sources = {"data": _findable(data or experiment.data), "test": test and _findable(test)}
     default = Plan(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
     started = time.monotonic()
-    with claim(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
+    with reserve(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
         experiment = _form(name, full := plan.options["full"])
         source, test = plan.options["data"] if data is None else data, test or plan.options["test"]
@@ -95,13 +118,14 @@ def reproduce(
         given = None if test is None else split_to_score(read_data(test))[1]
         if full:
             slow = budget == experiment.budget and choose_device(device).type == "cpu"
-            ending = " On the CPU it will take many hours." * slow
+            ending = " On the CPU it will take many hours." if slow else ""
             log.warning("This is the full-length form, which we have not run.%s", ending)
         if quick:
             log.warning("This is the quick form, whose figures mean nothing.")
             splits = {split: shuffled(each, 0, _QUICK_EXAMPLES) for split, each in splits.items()}
             given = given and shuffled(given, 0, _QUICK_EXAMPLES)
-        trial = Trial(str(source), splits, root, budget, seed, device, progress, quick, test=given)
+        tiny = _TINY_MODELS if quick else {}
+        trial = Trial(str(source), splits, root, budget, seed, device, progress, tiny, test=given)
         result = experiment.run(trial)
     return {
         "name": name,
@@ -125,9 +149,12 @@ def _findable(source: Source) -> str:
 
 def _departures(experiment: Experiment, budget: Budget, quick: bool) -> str:
     """The user's own, and then the recipe's."""
-    tiny = [f"tiny models on {_QUICK_EXAMPLES} examples, whose figures mean nothing"] * quick
-    length = [f"{budget} in place of {experiment.budget}"] * (budget != experiment.budget)
-    return "; ".join([*tiny, *length, experiment.departures])
+    own = (
+        [f"tiny models on {_QUICK_EXAMPLES} examples, whose figures mean nothing"] if quick else []
+    )
+    if budget != experiment.budget:
+        own.append(f"{budget} in place of {experiment.budget}")
+    return "; ".join([*own, experiment.departures])
 
 
 def _form(name: str, full: bool) -> Experiment:

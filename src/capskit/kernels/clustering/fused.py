@@ -16,6 +16,15 @@ from capskit.kernels.clustering.reference import Options, Score
 _SCORES: tuple[Score, ...] = typing.get_args(Score)
 
 
+def applies(poses: Tensor, weight: Tensor, offsets: Tensor | None, matrix: bool) -> bool:
+    """Whether the kernel for the poses' device takes these inputs."""
+    if not dispatch.on_triton(poses):
+        return dispatch.use_kernel(poses, weight)
+    out_dim, in_dim = (16, 16) if matrix else weight.shape[3:]
+    inputs = in_dim + (0 if offsets is None else out_dim)
+    return dispatch.use_triton((inputs, weight.shape[2], out_dim), poses, weight)
+
+
 def step(
     poses: Tensor,
     activation: Tensor,

@@ -16,6 +16,18 @@ from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import plan, reference
 
 
+def tiles_for(
+    images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
+) -> list[int] | None:
+    """The tile sizes for `tiled_conv2d`; None where it does not apply, or would be slower."""
+    fits = images.ndim == 4 and images.shape[1] == weight.shape[1]
+    if not (fits and dispatch.use_kernel(images, weight)):
+        return None
+    outputs = list(map(output_size, images.shape[2:], weight.shape[2:], stride, padding))
+    channels = weight.shape[1], weight.shape[0]
+    return plan.choose_tiles(images.shape[0], channels, outputs, weight.shape[2:], stride)
+
+
 def output_size(size: int, kernel: int, stride: int, padding: int) -> int:
     return (size + 2 * padding - kernel) // stride + 1
 

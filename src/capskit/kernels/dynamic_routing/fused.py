@@ -17,6 +17,16 @@ from capskit.kernels import dispatch, native
 from capskit.kernels.dynamic_routing import reference
 
 
+def applies(poses: Tensor, weight: Tensor) -> bool:
+    """This kernel is for the CPU. On a GPU, that of `clustering` does its work."""
+    return not dispatch.on_triton(poses) and dispatch.use_kernel(poses, weight)
+
+
+def pays(poses: Tensor) -> bool:
+    """Inference on one example would leave the kernel's lanes idle."""
+    return poses.shape[0] > 1 or torch.is_grad_enabled()
+
+
 class FusedSteps:
     """`reference.step` for each of a layer's iterations; only the first may have no query.
 

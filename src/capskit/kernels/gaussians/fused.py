@@ -11,7 +11,9 @@ from capskit.kernels.gaussians.reference import LEAST_MASS, Gaussians
 
 
 def fit(sums: Tensor, centre: Tensor, floor: float) -> Gaussians:
-    """`reference.fit`."""
+    """`reference.fit`, for which a GPU has no kernel."""
+    if dispatch.on_triton(sums):
+        return reference.fit(sums, centre, floor)
     return Gaussians(*forward(sums, centre, floor))
 
 

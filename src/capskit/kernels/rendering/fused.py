@@ -16,14 +16,18 @@ _MODES = ("stack", "everywhere", "footprint")
 
 
 def stack(scene: Scene, size: tuple[int, int]) -> Tensor:
-    """`reference.stack`."""
+    """`reference.stack`, on the kernel where it applies."""
+    if not dispatch.use_kernel(*scene):
+        return reference.stack(scene, size)
     return forward(*scene, None, None, [*size, _MODES.index("stack")])
 
 
 def log_likelihood(
     scene: Scene, background: Background, target: Tensor, std: float, mixing: Mixing
 ) -> Tensor:
-    """`reference.log_likelihood`, for a target that needs no gradient."""
+    """`reference.log_likelihood`, on the kernel where it applies."""
+    if target.requires_grad or not dispatch.use_kernel(*scene, target):
+        return reference.log_likelihood(scene, background, target, std, mixing)
     unit = 1 / (std * math.sqrt(2))  # in which a density is exp(-error²)
     behind = torch.cat([unit * background.mean, background.logit.exp()[None]])
     channels, code = target.shape[1], [*target.shape[2:], _MODES.index(mixing)]

@@ -32,6 +32,8 @@ class Background(NamedTuple):
 def warp(templates: Tensor, inverse: Tensor, size: tuple[int, int]) -> Tensor:
     """`(batch, part, plane, *size)`: bilinear samples, and zero outside the template."""
     batch, parts = inverse.shape[:2]
+    if not batch:  # affine_grid refuses an empty batch
+        return templates.new_zeros(0, parts, templates.shape[1], *size)
     grid = F.affine_grid(inverse.flatten(0, 1), [batch * parts, 1, *size], align_corners=True)
     layers = F.grid_sample(templates.repeat(batch, 1, 1, 1), grid, align_corners=True)
     return layers.unflatten(0, (batch, parts))

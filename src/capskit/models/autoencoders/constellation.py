@@ -1,14 +1,14 @@
 """The constellation autoencoder of Kosiorek et al. 2019: which points make one shape?"""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import Count, CountOrZero, NonNegative, checked, require_counts
 from capskit.core.task import Task
 from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
@@ -21,27 +21,38 @@ from capskit.models.recipe import Recipe
 _ONE_IN = 2  # a given shape is in one of so many scenes
 
 PAPER: dict[str, object] = {
-    **{"finder": "codes", "blocks": 4, "heads": 4, "width": 128, "activity_weight": 10},
-    **{"prior_within": 1, "prior_between": 1 / 16, "posterior_within": 0, "posterior_between": 0},
-    **{"refinements": 0, "optimiser": "rmsprop", "lr": 1e-4, "batch_size": 32, "clip": 0},
-    **{"schedule": "constant", "warmup": 0},
+    "finder": "codes",
+    "blocks": 4,
+    "heads": 4,
+    "width": 128,
+    "activity_weight": 10,
+    "prior_within": 1,
+    "prior_between": 1 / 16,
+    "posterior_within": 0,
+    "posterior_between": 0,
+    "refinements": 0,
+    "optimiser": "rmsprop",
+    "lr": 1e-4,
+    "batch_size": 32,
+    "clip": 0,
+    "schedule": "constant",
+    "warmup": 0,
 }
 
 
-@dataclass(frozen=True)
+@checked
 class ConstellationConfig:
     finder: Literal["shapes", "codes"] = "shapes"  # the latter is the paper's
     transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(3, 2, 32, 32))
     decoder: ObjectConfig = field(default_factory=lambda: ObjectConfig(objects=3))
-    votes: int = 4
+    votes: Count = 4
     sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 3.0, 0.0))
-    filling_weight: float = 4.0  # an object should have a point for each vote, or none at all
-    activity_weight: float = 0.0  # an object is present if it wins two points, but not if just one
-    refinements: int = 8  # steps of EM, outside training
+    filling_weight: NonNegative = 4.0  # an object should have a point for each vote, or none
+    activity_weight: NonNegative = 0.0  # an object is present if it wins two points or more
+    refinements: CountOrZero = 8  # steps of EM, outside training
 
     def __post_init__(self) -> None:
-        require_counts(votes=self.votes, objects=self.decoder.objects)
-        require_range(self, ("filling_weight", "activity_weight", "refinements"), 0, math.inf)
+        require_counts(objects=self.decoder.objects)
 
 
 class Constellation(Model):
@@ -91,6 +102,10 @@ class Constellation(Model):
         """Without the refinements, which magnify rounding where points make no shape."""
         objects = self.find(*_points(x))
         return objects.prior_presence, objects.pose
+
+    def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
+        points, presence = 2 * torch.rand(batch, steps, 2) - 1, torch.rand(batch, steps, 1) > 0.15
+        return {"x": torch.cat([points, presence.float()], 2)}
 
     def find(self, points: Tensor, presence: Tensor) -> Objects:
         found = self.finder(points, presence)

@@ -3,66 +3,65 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import field
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.errors import require_extra
-from capskit.core.settings import convert, require_counts, require_range
+from capskit.core.settings import (
+    Count,
+    CountOrZero,
+    NonNegative,
+    Share,
+    checked,
+    convert,
+    require_counts,
+)
 from capskit.core.task import Batch, Task
-from capskit.kernels.rendering.reference import Scene
+from capskit.kernels.rendering.reference import Background, Scene
+from capskit.models.autoencoders.base import Drawing, GenerativeModel, Slow
 from capskit.models.autoencoders.layers import rendering
 from capskit.models.autoencoders.layers.affine import gentle, to_pose
 from capskit.models.autoencoders.layers.part_encoder import EncoderConfig, PartEncoder
 from capskit.models.autoencoders.slow_inference import descend
-from capskit.models.base import Model, Output
+from capskit.models.base import Output
 from capskit.models.recipe import Recipe
 from capskit.nn.row_norm import RowNorm
 
-Slow = Literal["auto", "always", "never"]
+_Std = Annotated[float, Field(ge=1e-4)]
 
 _SETTLED = 0.5  # the share of a run by which the likelihood has narrowed
 _LOGIT_SPREAD = 8.0  # of the guide's presence logits over images, so that few are near 0
 _FAINTEST = -3.0  # the logit from which a part counts as visible: a presence of 5%
 
 
-@dataclass(frozen=True)
+@checked
 class PartsConfig:
     encoder: EncoderConfig = field(
         default_factory=lambda: EncoderConfig((32, 64, 64, 64), (2, 2, 1, 1))
     )
-    parts: int = 16
-    template_side: int = 11
-    template_rate: float = 10.0  # a factor on the learning rate of the templates
-    first_pixel_std: float = 0.1
-    pixel_std: float = 0.01
-    most_parts: float = 10.0  # the prior all but excludes images with more visible parts
-    presence_std: float = 6.0  # of the prior of a presence logit
-    presence_noise: float = 1.0  # the guide's least std for it, under which 0 and 1 are steadiest
-    slow_steps: int = 100
-    slow_rate: float = 0.1
-    slow_share: float = 0.1  # of the training images, the worst so many count as badly explained
-    teach_every: int = 0  # steps of training; 0 for never
-    teach_steps: int = 10
-    teach_weight: float = 0.1
-
-    def __post_init__(self) -> None:
-        require_counts(parts=self.parts, slow_steps=self.slow_steps, teach_steps=self.teach_steps)
-        require_range(self, ("template_side",), 2, 64)
-        require_range(self, ("first_pixel_std", "pixel_std", "presence_std"), 1e-4, math.inf)
-        require_range(
-            self, ("template_rate", "slow_rate", "teach_every", "teach_weight"), 0, math.inf
-        )
-        require_range(self, ("slow_share",), 0, 1)
-        require_range(self, ("most_parts",), 1, math.inf)
-        require_range(self, ("presence_noise",), 0, math.inf)
+    parts: Count = 16
+    template_side: Annotated[int, Field(ge=2, le=64)] = 11
+    template_rate: NonNegative = 10.0  # a factor on the learning rate of the templates
+    first_pixel_std: _Std = 0.1
+    pixel_std: _Std = 0.01
+    most_parts: Annotated[float, Field(ge=1)] = 10.0  # the prior allows hardly any more visible
+    presence_std: _Std = 6.0  # of the prior of a presence logit
+    presence_noise: NonNegative = 1.0  # the guide's least std for it, which favours 0 and 1
+    slow_steps: Count = 100
+    slow_rate: NonNegative = 0.1
+    slow_share: Share = 0.1  # of the training images, the worst so many count as badly explained
+    teach_every: CountOrZero = 0  # steps of training; 0 for never
+    teach_steps: Count = 10
+    teach_weight: NonNegative = 0.1
 
 
-class Parts(Model):
+class Parts(GenerativeModel):
     """Its latents are `(batch, part, 7)`: six for the pose, and the logit of the presence."""
 
     default_config = PartsConfig()
@@ -166,15 +165,17 @@ class Parts(Model):
         """The templates' indices, from the most present in `images` to the least."""
         return self.infer(images, "never")[..., 6].sigmoid().mean(0).argsort(descending=True)
 
-    def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
-        """Fast inference on images `(batch, *input_shape)` in [0, 1]. `target` is never read.
+    def forward(self, x: Tensor, target: Tensor | None = None, slow: Slow = "never") -> Output:
+        """Images `(batch, *input_shape)` in [0, 1]; `slow` as for `infer`. `target` is not read.
 
         The scores are the parts' presences. The loss is in units of an image's squared error: in
         training the negative ELBO, and in eval mode the negative log joint at the guide's means.
         """
         images = self.prepare(x)
+        if slow != "never":
+            return self._output(self.infer(x, slow), images)
         mean, std = self._posterior(images)
-        if not self.training:
+        if not self.training or not len(x):  # Pyro has no empty plates
             return self._output(mean, images)
         loss = self._elbo_loss(images, mean, std)
         self.steps += 1
@@ -188,7 +189,17 @@ class Parts(Model):
         return parts.activation, parts.pose
 
     def explain(self, x: Tensor) -> Output:
-        return self._output(self.infer(x), self.prepare(x))
+        return self(x, slow="auto")
+
+    def preprocess(self, *inputs: Any, text: str | Iterable[str] = ()) -> dict[str, Any]:
+        return {**super().preprocess(*inputs, text=text), "slow": "auto"}
+
+    def drawing(self, x: Tensor) -> Drawing:
+        black = Background(torch.zeros(x.shape[1]), torch.zeros(()))
+        return Drawing(self.prepare(x), self.scene(self.infer(x, "never")), "sum", black, None)
+
+    def template_pictures(self) -> Tensor:
+        return self.templates
 
     def measure(self, x: Tensor, output: Output) -> dict[str, Tensor]:
         images = self.prepare(x)
@@ -284,11 +295,11 @@ class Parts(Model):
         return Output(parts.activation, parts.pose, drawn, loss, parts)
 
     def _refine(self, images: Tensor, start: Tensor, steps: int) -> Tensor:
-        def objective(latents: Tensor) -> tuple[Tensor, Tensor]:
+        def energy(latents: Tensor) -> tuple[Tensor, Tensor]:
             drawn = self.render(latents)
             return self._energy(latents, drawn, images), _error(drawn, images)
 
-        return descend(objective, start, steps, self.config.slow_rate)
+        return descend(energy, start, steps, self.config.slow_rate)
 
     def _teach(self, images: Tensor, mean: Tensor) -> Tensor:
         """The encoder's squared distance to the refined latents of the batch's worst quarter."""

@@ -1,19 +1,20 @@
 """Kosiorek, Sabour, Teh and Hinton 2019, "Stacked Capsule Autoencoders"."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_range
+from capskit.core.settings import CountOrZero, NonNegative, Share, checked
 from capskit.core.task import Augmentation, Batch, Task
+from capskit.models.autoencoders.base import Drawing, PartModel
 from capskit.models.autoencoders.centroids import Centroids
 from capskit.models.autoencoders.layers.claims import (
     Claim,
@@ -23,38 +24,70 @@ from capskit.models.autoencoders.layers.claims import (
     refine,
 )
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
-from capskit.models.autoencoders.layers.part_autoencoder import PartAutoencoder, PartConfig, Parts
+from capskit.models.autoencoders.layers.part_autoencoder import (
+    PartAutoencoder,
+    PartCapsules,
+    PartConfig,
+)
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
-from capskit.models.base import Model, Output, Stage
+from capskit.models.base import Output, Stage
 from capskit.models.recipe import Recipe
 from capskit.nn.row_norm import RowNorm
 
 # The authors' code for MNIST. What it leaves to its defaults is written out.
 PAPER: dict[str, object] = {
-    **{"margin": 6, "channels": (128,) * 4, "strides": (2, 2, 1, 1), "padding": False},
-    **{"batch_norm": False, "parts": 40, "template_side": 11, "special_features": 16},
-    **{"start": "noise", "part_noise": 2, "mixing": "everywhere", "pixel_std": 1},
-    **{"object_encoder": "transformer", "blocks": 3, "heads": 1, "width": 16, "code_width": 256},
-    **{"soft_mask": False, "objects": 32, "object_hidden": (128, 32, 128), "object_noise": 2},
-    **{
-        "vote_std": 0.01,
-        "learn_std": True,
-        "deformation_weight": 10,
-        "prior_within": 2,
-        "prior_between": 0.35,
-    },
-    **{"posterior_within": 0.7, "posterior_between": 0.2, "weigh_mass": False},
-    **{"claims": "each", "start_alike": False, "first_stiffness": 1, "object_rate": 1},
-    **{"part_share": 0, "object_share": 0, "template_rate": 1, "optimiser": "rmsprop", "lr": 3e-5},
-    **{"batch_size": 128, "schedule": "constant", "warmup": 0, "clip": 0},
-    **{"shift": 0, "zoom": 0, "rotate": 0},
+    "margin": 6,
+    "channels": (128,) * 4,
+    "strides": (2, 2, 1, 1),
+    "padding": False,
+    "batch_norm": False,
+    "parts": 40,
+    "template_side": 11,
+    "special_features": 16,
+    "start": "noise",
+    "part_noise": 2,
+    "mixing": "everywhere",
+    "pixel_std": 1,
+    "object_encoder": "transformer",
+    "blocks": 3,
+    "heads": 1,
+    "width": 16,
+    "code_width": 256,
+    "soft_mask": False,
+    "objects": 32,
+    "object_hidden": (128, 32, 128),
+    "object_noise": 2,
+    "vote_std": 0.01,
+    "learn_std": True,
+    "deformation_weight": 10,
+    "prior_within": 2,
+    "prior_between": 0.35,
+    "posterior_within": 0.7,
+    "posterior_between": 0.2,
+    "weigh_mass": False,
+    "claims": "each",
+    "start_alike": False,
+    "first_stiffness": 1,
+    "object_rate": 1,
+    "part_share": 0,
+    "object_share": 0,
+    "template_rate": 1,
+    "optimiser": "rmsprop",
+    "lr": 3e-5,
+    "batch_size": 128,
+    "schedule": "constant",
+    "warmup": 0,
+    "clip": 0,
+    "shift": 0,
+    "zoom": 0,
+    "rotate": 0,
 }
 
 
-@dataclass(frozen=True)
+@checked
 class ScaeConfig:
-    margin: int = 0  # black pixels around the image, within which it moves in training
+    margin: CountOrZero = 0  # black pixels around the image, within which it moves in training
     part: PartConfig = field(default_factory=PartConfig)
     object_encoder: Literal["mlp", "transformer"] = "mlp"
     transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(code_width=16))
@@ -64,23 +97,18 @@ class ScaeConfig:
     sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
     claims: Literal["whole", "each"] = "whole"  # an object claims all parts at once, or one by one
     # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
-    first_sharpness: float = 0.02
-    last_sharpness: float = 0.5
-    first_stiffness: float = 40.0
+    first_sharpness: Annotated[float, Field(ge=1e-4)] = 0.02
+    last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
+    first_stiffness: Annotated[float, Field(ge=1e-4)] = 40.0
     weigh_mass: bool = True  # an object's mass counts each part by its presence
-    refinements: int = 0  # steps of EM after the amortised pass
+    refinements: CountOrZero = 0  # steps of EM after the amortised pass
     # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
-    part_share: float = 0.85
-    object_share: float = 0.15
-    template_rate: float = 10.0  # a factor on the learning rate of templates and background
-    object_rate: float = 3.0  # and on that of the objects
+    part_share: Share = 0.85
+    object_share: Share = 0.15
+    template_rate: NonNegative = 10.0  # a factor on the learning rate of templates and background
+    object_rate: NonNegative = 3.0  # and on that of the objects
 
     def __post_init__(self) -> None:
-        require_range(self, ("margin", "refinements", "template_rate", "object_rate"), 0, math.inf)
-        require_range(
-            self, ("first_sharpness", "last_sharpness", "first_stiffness"), 1e-4, math.inf
-        )
-        require_range(self, ("part_share", "object_share"), 0, 1)
         if self.part_share + self.object_share > 1 + 1e-9:
             raise CapskitError(
                 f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
@@ -88,7 +116,7 @@ class ScaeConfig:
             )
 
 
-class Scae(Model):
+class Scae(PartModel):
     default_config = ScaeConfig()
     recipe = Recipe(
         lr=0.003,
@@ -162,6 +190,18 @@ class Scae(Model):
         objects, _, mass = self.claim(self.parts(self.canvas(x)))
         return self.centroids(mass), objects.pose
 
+    def drawing(self, x: Tensor) -> Drawing:
+        parts = self.parts(canvas := self.canvas(x))
+        (scene, background), owners = self.parts.scene(parts), self.claim(parts)[1].owners
+        return Drawing(
+            self.parts.target(canvas), scene, self.config.part.mixing, background, owners
+        )
+
+    def template_pictures(self) -> Tensor:
+        alpha = self.parts.alpha.exp()  # a template shows only where its alpha lets it
+        weight = alpha if self.config.part.mixing == "everywhere" else alpha.log1p()
+        return self.parts.template_logits.sigmoid() * weight
+
     def canvas(self, x: Tensor) -> Tensor:
         """The images within their margin: in the middle, or in training anywhere."""
         images, margin = self.prepare(x), self.config.margin
@@ -178,7 +218,7 @@ class Scae(Model):
         canvas = canvas.take_along_dim(rows[:, None, :, None], 2)
         return canvas.take_along_dim(columns[:, None, None], 3)
 
-    def claim(self, parts: Parts) -> tuple[Objects, Claims, Tensor]:
+    def claim(self, parts: PartCapsules) -> tuple[Objects, Claims, Tensor]:
         """The objects, their claims, and their masses `(batch, object)`, which are clustered."""
         # Poses could collapse to please the objects, so only the special features hear of them.
         pose, presence = parts.pose.detach(), parts.presence.detach()
@@ -219,7 +259,7 @@ class Scae(Model):
             return torch.cat([pose, presence[..., None], special], 2)
 
         def objects_alone(batch: Batch) -> Tensor:
-            parts = Parts(batch.x[..., :6], batch.x[..., 6], batch.x[..., 7:])
+            parts = PartCapsules(batch.x[..., :6], batch.x[..., 6], batch.x[..., 7:])
             return self.object_loss(*self.claim(parts))
 
         config, rates = self.config, self.rates()

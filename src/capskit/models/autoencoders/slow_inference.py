@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 # From latents `(batch, ...)`: what to descend, and the error by which to choose; both `(batch,)`.
-Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
+Energy = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def descend(objective: Objective, start: Tensor, steps: int, rate: float) -> Tensor:
+def descend(energy: Energy, start: Tensor, steps: int, rate: float) -> Tensor:
     """Each example's latents of least error, `start` among them, over `steps` of Adam.
 
     Adam scales every number on its own, so the examples of a batch do not affect each other.
@@ -19,7 +19,7 @@ def descend(objective: Objective, start: Tensor, steps: int, rate: float) -> Ten
         optimiser = torch.optim.Adam([latents], rate, betas=(0.8, 0.95))
         best, least = latents.detach().clone(), start.new_full(start.shape[:1], torch.inf)
         for step in range(steps + 1):
-            loss, error = objective(latents)
+            loss, error = energy(latents)
             better = error < least
             best[better], least[better] = latents.detach()[better], error.detach()[better]
             if step < steps:

@@ -1,11 +1,14 @@
 """The network of Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
 
 import math
-from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import (
+    Count,
+    NonNegative,
+    checked,
+)
 from capskit.core.task import Augmentation, Task
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.recipe import Recipe
@@ -14,17 +17,12 @@ from capskit.nn import PrimaryCapsules
 _KERNEL = 9
 
 
-@dataclass(frozen=True)
+@checked
 class CapsNetConfig(CapsuleConfig):
-    channels: int = 256
+    channels: Count = 256
     # Adam moves each of a primary filter's 20,736 weights by about the rate. At the rate that
     # suits the other layers, every primary capsule saturates within a few steps.
-    primary_rate: float = 0.03
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_counts(channels=self.channels)
-        require_range(self, ("primary_rate",), 0, math.inf)
+    primary_rate: NonNegative = 0.03
 
 
 class CapsNet(CapsuleClassifier):

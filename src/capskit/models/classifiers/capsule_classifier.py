@@ -1,12 +1,11 @@
 """What `capsnet` and `compact` share: class capsules, margin loss and an optional decoder."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import Count, Counts, NonNegative, checked
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.overlay import Pairs
 from capskit.nn import (
@@ -19,29 +18,20 @@ from capskit.nn import (
 from capskit.routing import DynamicRouting, Routing
 
 
-@dataclass(frozen=True)
+@checked
 class CapsuleConfig:
-    primary_types: int = 32
-    primary_dim: int = 8
-    hidden_capsules: tuple[int, ...] = ()  # routed layers between the primary and class capsules
-    class_dim: int = 16
+    primary_types: Count = 32
+    primary_dim: Count = 8
+    hidden_capsules: Counts = ()  # routed layers between the primary and class capsules
+    class_dim: Count = 16
     shared_votes: bool = False  # a primary type has the same vote weights at every position
     routing: Routing = field(default_factory=DynamicRouting)
     decoder: bool = True
-    decoder_hidden: tuple[int, ...] = (512, 1024)
-    decoder_side: int = 64  # larger images are redrawn at this size, as the decoder is dense
-    reconstruction_weight: float = 0.0005
+    decoder_hidden: Counts = (512, 1024)
+    decoder_side: Count = 64  # larger images are redrawn at this size, as the decoder is dense
+    reconstruction_weight: NonNegative = 0.0005
 
     def __post_init__(self) -> None:
-        require_counts(
-            primary_types=self.primary_types,
-            primary_dim=self.primary_dim,
-            hidden_capsules=self.hidden_capsules,
-            class_dim=self.class_dim,
-            decoder_hidden=self.decoder_hidden,
-            decoder_side=self.decoder_side,
-        )
-        require_range(self, ("reconstruction_weight",), 0, math.inf)
         require_class_signal(self.routing)
 
 

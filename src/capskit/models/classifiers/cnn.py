@@ -1,27 +1,27 @@
 """The control: the stem of `compact` under an ordinary head as large as its capsules."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import (
+    Count,
+    Share,
+    checked,
+)
 from capskit.core.task import Task
 from capskit.models.base import Model, Output
 from capskit.models.classifiers.compact import Compact
 from capskit.models.classifiers.stem import StemConfig, conv_block
 
 
-@dataclass(frozen=True)
+@checked
 class CnnConfig:
     stem: StemConfig = field(default_factory=StemConfig)
-    hidden: int = 160
+    hidden: Count = 160
     pooled: bool = False  # the head gets the mean over positions
-    label_smoothing: float = 0.1
-
-    def __post_init__(self) -> None:
-        require_counts(hidden=self.hidden)
-        require_range(self, ("label_smoothing",), 0, 1)
+    label_smoothing: Share = 0.1
 
 
 class _MeanOverPositions(nn.Module):
@@ -31,6 +31,7 @@ class _MeanOverPositions(nn.Module):
 
 class Cnn(Model):
     default_config = CnnConfig()
+    comparable = False
     recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
     class_weights = ("classifier.",)
 

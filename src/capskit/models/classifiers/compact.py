@@ -1,9 +1,12 @@
 """The default for images: a small convolutional stem, capsules and a light decoder."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
+from capskit.core.settings import (
+    checked,
+)
 from capskit.core.task import Augmentation, Task
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.classifiers.stem import StemConfig
@@ -11,7 +14,7 @@ from capskit.models.recipe import Recipe
 from capskit.nn import PrimaryCapsules
 
 
-@dataclass(frozen=True)
+@checked
 class CompactConfig(CapsuleConfig):
     stem: StemConfig = field(default_factory=StemConfig)
 
@@ -23,8 +26,14 @@ class Compact(CapsuleClassifier):
     )
     takes = ("image", "volume", "signal")
     photo_settings: ClassVar = {
-        **{"flip": True, "shift": 0.1, "whole_pixels": True, "zoom": 0, "rotate": 0},
-        **{"reflect": True, "erase": 0.3, "weight_decay": 0.2},
+        "flip": True,
+        "shift": 0.1,
+        "whole_pixels": True,
+        "zoom": 0,
+        "rotate": 0,
+        "reflect": True,
+        "erase": 0.3,
+        "weight_decay": 0.2,
     }
 
     def __init__(self, config: CompactConfig, task: Task) -> None:

@@ -1,10 +1,10 @@
 """The networks of Hinton, Sabour and Frosst 2018, "Matrix Capsules with EM Routing"."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import Count, Counts, Share, checked
 from capskit.core.task import Augmentation, Task
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.recipe import Recipe
@@ -12,22 +12,18 @@ from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryMatrixCapsules, spre
 from capskit.routing import EMRouting, Routing
 
 
-@dataclass(frozen=True)
+@checked
 class MatrixConfig:
-    channels: int = 32
-    primary_types: int = 32
-    conv_types: tuple[int, ...] = (32, 32)  # 3x3 capsule layers; the first has stride 2
+    channels: Count = 32
+    primary_types: Count = 32
+    conv_types: Counts = (32, 32)  # 3x3 capsule layers; the first has stride 2
     routing: Routing = field(default_factory=lambda: EMRouting(sharpness=2, batch_norm=True))
     coordinates: bool = True
     # The spread loss's margin rises between these over the first half of a run.
-    first_margin: float = 0.2
-    last_margin: float = 0.9
+    first_margin: Share = 0.2
+    last_margin: Share = 0.9
 
     def __post_init__(self) -> None:
-        require_counts(
-            channels=self.channels, primary_types=self.primary_types, conv_types=self.conv_types
-        )
-        require_range(self, ("first_margin", "last_margin"), 0, 1)
         require_class_signal(self.routing)
 
 

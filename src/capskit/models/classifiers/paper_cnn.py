@@ -3,31 +3,33 @@
 import dataclasses
 import itertools
 import math
-from dataclasses import dataclass
+from typing import Annotated
 
+from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import (
+    Counts,
+    Dropout,
+    checked,
+)
 from capskit.core.task import Task
 from capskit.models.base import Model, Output
 from capskit.models.classifiers.capsnet import CapsNet
 
 
-@dataclass(frozen=True)
+@checked
 class PaperCnnConfig:
-    channels: tuple[int, ...] = (256, 256, 128)
-    hidden: tuple[int, ...] = (328, 192)
-    dropout: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_counts(channels=self.channels or 0, hidden=self.hidden or 0)
-        require_range(self, ("dropout",), 0, 0.95)
+    channels: Annotated[Counts, Field(min_length=1)] = (256, 256, 128)
+    hidden: Annotated[Counts, Field(min_length=1)] = (328, 192)
+    dropout: Dropout = 0.5
 
 
 class PaperCnn(Model):
     """Padded 5x5 convolutions with no pooling, which gives the paper's 35.4 million weights."""
 
     default_config = PaperCnnConfig()
+    comparable = False
     recipe = dataclasses.replace(CapsNet.recipe, lr=0.002)
     largest_side, class_weights = CapsNet.largest_side, ("classifier.",)
 

@@ -3,16 +3,20 @@
 import dataclasses
 import json
 import logging
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts, require_range
+from capskit.core.errors import CapskitError, option
+from capskit.core.settings import (
+    Count,
+    CountOrZero,
+    Dropout,
+    NonNegative,
+    checked,
+)
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.models.base import Output, Stage
 from capskit.models.classifiers.backbone import Backbone, facts_of, largest_side_within, loading
@@ -26,25 +30,20 @@ _FEATURE_SHARE = 0.75  # of a time budget, for passing every image through a fro
 _TUNING_PASSES = 10  # forward passes that three epochs cost, where the network learns
 
 
-@dataclass(frozen=True)
+@checked
 class PretrainedConfig(CapsuleConfig):
     backbone: str = ""  # a name on the Hugging Face hub, or a folder
     frozen: bool = True
-    backbone_rate: float = 0.02  # a factor on its learning rate, unless it is frozen
-    backbone_side: int = 0  # 0 for the largest that fits the budget
-    grid: int = 2  # its feature map is pooled to this side
-    dropout: float = 0.7
+    backbone_rate: NonNegative = 0.02  # a factor on its learning rate, unless it is frozen
+    backbone_side: CountOrZero = 0  # 0 for the largest that fits the budget
+    grid: Count = 2  # its feature map is pooled to this side
+    dropout: Dropout = 0.7
     architecture: str = ""  # filled in as JSON, so that a run needs no download
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_counts(grid=self.grid)
-        require_range(self, ("backbone_rate", "backbone_side"), 0, math.inf)
-        require_range(self, ("dropout",), 0, 0.95)
 
 
 class Pretrained(CapsuleClassifier):
     default_config = PretrainedConfig(primary_types=16, primary_dim=16, decoder=False)
+    comparable = False
     recipe = Recipe(lr=0.002, weight_decay=0.05, augmentation=Augmentation(shift=0.07, flip=True))
     takes, largest_side = ("image",), 224
     config: PretrainedConfig
@@ -52,7 +51,9 @@ class Pretrained(CapsuleClassifier):
     @classmethod
     def resolve(cls, config: PretrainedConfig, task: Task, seconds_each: float) -> PretrainedConfig:
         if not config.backbone:
-            raise CapskitError("This model needs a --backbone, such as microsoft/resnet-50.")
+            raise CapskitError(
+                f"This model needs a {option('backbone')}, such as microsoft/resnet-50."
+            )
         if task.input_shape[0] not in (1, 3):
             raise CapskitError(f"A backbone takes 1 or 3 channels, not {task.input_shape[0]}.")
         with loading(config.backbone):

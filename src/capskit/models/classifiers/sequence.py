@@ -3,14 +3,21 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from dataclasses import field
+from typing import Annotated, ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import (
+    Count,
+    CountOrZero,
+    Counts,
+    Dropout,
+    checked,
+)
 from capskit.core.task import Batch, Task, real_steps
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.recipe import Recipe
@@ -24,33 +31,37 @@ _LABEL_SMOOTHING = 0.1  # as in cnn
 
 # Su Jianlin's general layer, as it is often copied.
 CLASSIC: dict[str, object] = {
-    **{"encoder": "none", "scale_signals": False, "head": "dense", "capsules": 10, "class_dim": 0},
-    **{"routing": "dynamic", "squash": "unit", "logits": "replace", "reduce": "sum"},
-    **{"hidden": 220, "dropout": 0.2},
+    "encoder": "none",
+    "scale_signals": False,
+    "head": "dense",
+    "class_dim": 0,
+    "routing": "dynamic",
+    "squash": "unit",
+    "logits": "replace",
+    "reduce": "sum",
+    "capsules": 10,
+    "hidden": 220,
+    "dropout": 0.2,
 }
 
 
-@dataclass(frozen=True)
+@checked
 class SequenceConfig:
-    embedding: int = 128
-    word_dropout: float = 0.1  # the share of words that training shows as unknown
+    embedding: Count = 128
+    word_dropout: Dropout = 0.1  # the share of words that training shows as unknown
     scale_signals: bool = True  # each channel, to the mean 0 and the spread 1 of the training data
     encoder: Literal["convolutions", "none"] = "convolutions"
-    channels: tuple[int, ...] = (128, 128)  # the last is repeated for any further strides
-    strides: tuple[int, ...] = ()  # by default, from the length of the signals
-    window: int = 3
+    channels: Annotated[Counts, Field(min_length=1)] = (128, 128)  # the last may be repeated
+    strides: Counts = ()  # by default, from the length of the signals
+    window: Count = 3
     routing: Routing = field(default_factory=DynamicRouting)
     head: Literal["capsules", "dense", "pooled"] = "capsules"  # the last has no capsules
-    capsules: int = 10  # under the dense head
-    class_dim: int = 16  # 0 for that of the steps
-    hidden: int = 220
-    dropout: float = 0.3
+    capsules: Count = 10  # under the dense head
+    class_dim: CountOrZero = 16  # 0 for that of the steps
+    hidden: Count = 220
+    dropout: Dropout = 0.3
 
     def __post_init__(self) -> None:
-        require_counts(embedding=self.embedding, channels=self.channels or 0, strides=self.strides)
-        require_counts(window=self.window, capsules=self.capsules, hidden=self.hidden)
-        require_range(self, ("word_dropout", "dropout"), 0, 0.95)
-        require_range(self, ("class_dim",), 0, math.inf)
         if self.window % 2 == 0:
             raise CapskitError(f"window must be odd, got {self.window}.")
         if self.head == "capsules":
@@ -148,6 +159,13 @@ class SequenceModel(Model):
     def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         return self.forward(x, mask=mask).encoded
 
+    def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
+        x = super().example_inputs(batch, steps)["x"]
+        mask = torch.arange(steps) <= torch.linspace(steps, 0, batch)[:, None]
+        if not self.is_text:
+            x = (torch.randn_like(x) * self.spread + self.mean).where(mask[..., None], torch.nan)
+        return {"x": x, "mask": mask}
+
     def initialise(self, batches: Iterable[Batch]) -> None:
         if self.is_text or not self.config.scale_signals:
             return
@@ -158,7 +176,7 @@ class SequenceModel(Model):
 
     def _strides(self) -> tuple[int, ...]:
         halvings = math.ceil(math.log2(max(1, self.task.input_shape[0] / _LONGEST_ROUTED)))
-        halving = (2,) * halvings * (not self.is_text)
+        halving = () if self.is_text else (2,) * halvings
         return self.config.strides or (*halving, *(1,) * len(self.config.channels))
 
     def _steps(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -2,27 +2,26 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 from typing import Self
 
 from torch import nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts
+from capskit.core.settings import (
+    Counts,
+    checked,
+)
 from capskit.nn.convolution import convolution_of
 
 _LARGEST_GRID = {1: 32, 2: 8, 3: 6}  # by the number of axes
 
 
-@dataclass(frozen=True)
+@checked
 class StemConfig:
     """One entry per layer; each is sized from the images if left empty."""
 
-    channels: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        require_counts(channels=self.channels, strides=self.strides)
+    channels: Counts = ()
+    strides: Counts = ()
 
     def sized_for(self, size: tuple[int, ...]) -> Self:
         """Halves the input at least once, until its grid is small, in four layers or more."""

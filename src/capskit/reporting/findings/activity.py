@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from capskit.core.capsules import Capsules
+from capskit.nn import PrimaryCapsules, PrimaryMatrixCapsules
 from capskit.reporting.findings.couplings import routed_layers
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 from capskit.runs.scoring import score
 
 DEAD_BELOW = 0.05
@@ -28,23 +29,24 @@ class Activity(NamedTuple):
 
 def title_of(layer: str) -> str:
     """From a module's name, such as `hidden.0`."""
-    kind, _, index = layer.partition(".")
-    return f"hidden layer {int(index) + 1}" if index else kind.replace("_", " ")
+    words = [f"layer {int(each) + 1}" if each.isdigit() else each for each in layer.split(".")]
+    return " ".join(words).replace("_", " ")
 
 
-def activity(evidence: Evidence) -> list[Activity]:
+def activity(report_data: ReportData) -> list[Activity]:
     """From the primary capsules up."""
-    model, seen = evidence.model, dict[str, list[Tensor]]()
+    model, seen = report_data.model, dict[str, list[Tensor]]()
     layers: dict[Any, str] = {**routed_layers(model)}
-    if (primary := getattr(model, "primary", None)) is not None:
-        layers[primary] = "primary_capsules"
+    for name, each in model.named_modules():
+        if isinstance(each, PrimaryCapsules | PrimaryMatrixCapsules):
+            layers[each] = f"{name}_capsules" if name == "primary" else name
 
     def record(layer: Any, inputs: Any, output: Capsules) -> None:
         seen.setdefault(layers[layer], []).append(output.activation.flatten(0, -2))
 
     hooks = [layer.register_forward_hook(record) for layer in layers]
     try:
-        score(model, evidence.sample.examples.unlabelled())
+        score(model, report_data.sample.examples.unlabelled())
     finally:
         for hook in hooks:
             hook.remove()
@@ -52,7 +54,9 @@ def activity(evidence: Evidence) -> list[Activity]:
     for layer, pieces in seen.items():
         values = torch.cat(pieces)
         names = tuple(map(str, range(values.shape[1])))
-        if layer == "class_capsules":  # a few examples would leave many classes out
-            values, names = evidence.sample.scored.scores, model.classes
+        scores = report_data.sample.scored.scores[report_data.sample.indices]
+        # Class capsules are shown on the whole split: a few examples would leave classes out.
+        if values.shape == scores.shape and torch.allclose(values.clamp(max=1), scores, atol=0.02):
+            values, names = report_data.sample.scored.scores, model.score_names
         found.append(Activity(title_of(layer), names, values.mean(0), values.amax(0)))
     return found

@@ -1,17 +1,15 @@
 """Where a classifier is right and wrong."""
 
 import collections
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
-from capskit.data.examples import UNKNOWN
+from capskit.objectives.classes import Classes
 from capskit.reporting.findings.tiles import Gallery, Group, example_tile
-from capskit.reporting.report_data import Evidence
-from capskit.runs.metrics import of_classes
-from capskit.runs.scoring import Scored
+from capskit.reporting.report_data import ReportData
 
 MOST_NAMED = 20  # classes in a figure that names them
 
@@ -25,10 +23,6 @@ class ClassFigures(NamedTuple):
 
 
 class Confusion(NamedTuple):
-    """With several labels, a wrongly given class counts against each true one. A last class,
-    "(none)", is then given for each that was missed, and is true of an example that has no other.
-    """
-
     classes: tuple[str, ...]
     counts: collections.Counter[tuple[int, int]]  # by true and given class
     sizes: Tensor  # (classes,): the examples that have each
@@ -47,52 +41,42 @@ class Confusion(NamedTuple):
         return table
 
 
-def confusion(evidence: Evidence) -> Confusion:
-    scored, names = _scored(evidence), evidence.model.classes
-    labels, guesses, sizes = scored.labels, scored.guesses, scored.counts()[1]
-    if labels.ndim == 1:
-        pairs = torch.stack([labels, guesses], 1)[labels != UNKNOWN].tolist()
-    else:
-        bare = ~labels.any(1)
-        pairs = [
-            [at, at if guesses[row, at] else len(names)] for row, at in labels.nonzero().tolist()
-        ]
-        pairs += [[len(names)] * 2] * int((bare & ~guesses.any(1)).sum())
-        for row, given in (guesses & ~labels).nonzero().tolist():
-            pairs += [
-                [true, given] for true in labels[row].nonzero()[:, 0].tolist() or [len(names)]
-            ]
-        names, sizes = (*names, "(none)"), torch.cat([sizes, bare.sum()[None]])
+def confusion(report_data: ReportData) -> Confusion:
+    names, pairs, sizes = classifier(report_data).confusions(report_data.sample.scored)
     return Confusion(names, collections.Counter((true, given) for true, given in pairs), sizes)
 
 
-def class_figures(evidence: Evidence) -> list[ClassFigures]:
+def class_figures(report_data: ReportData) -> list[ClassFigures]:
     """In the model's order if they are few; else by recall, the worst first."""
-    scored, names = _scored(evidence), evidence.model.classes
-    metrics, sizes = of_classes(scored, names), scored.counts()[1].tolist()
+    objective, scored = classifier(report_data), report_data.sample.scored
+    metrics, sizes = (
+        objective.metrics(scored, lambda: None)[1],
+        objective.confusions(scored)[2].tolist(),
+    )
     found = [
         ClassFigures(at, name, sizes[at], metrics["recall"][name], metrics["precision"][name])
-        for at, name in enumerate(names)
+        for at, name in enumerate(report_data.model.classes)
     ]
     if len(found) > MOST_NAMED:
         found.sort(key=lambda each: 2 if each.recall is None else each.recall)
     return found
 
 
-def mistakes(evidence: Evidence, most: int = 16) -> Gallery:
-    kept, gallery = evidence.sample.indices.tolist(), Gallery()
-    for index in _scored(evidence).mistakes()[:most].tolist():
+def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
+    kept, gallery = report_data.sample.indices.tolist(), Gallery()
+    for index in classifier(report_data).mistakes(report_data.sample.scored)[:most].tolist():
         if index not in kept:
             break
         example = kept.index(index)
-        score = "" if evidence.model.task.several else f" ({evidence.scores(example).max():.2f})"
-        caption = f"given {evidence.guess(example)}{score}"
-        title = f"true {evidence.truth(example)}"
-        gallery.append(Group(title, [example_tile(evidence, example, caption)]))
+        one_answer = report_data.sample.scored.guesses.ndim == 1
+        score = f" ({report_data.scores(example).max():.2f})" if one_answer else ""
+        caption = f"given {report_data.guess(example)}{score}"
+        title = f"true {report_data.truth(example)}"
+        gallery.append(Group(title, [example_tile(report_data, example, caption)]))
     return gallery
 
 
-def _scored(evidence: Evidence) -> Scored:
-    if not evidence.labelled:
+def classifier(report_data: ReportData) -> Classes:
+    if not report_data.labelled:
         raise CapskitError("This needs a classifier, and examples with labels.")
-    return evidence.sample.scored
+    return cast(Classes, report_data.model.objective)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.errors import CapskitError
 from capskit.core.window import Window
 from capskit.nn import CapsuleConv2d
 from capskit.nn.routed import RoutedLayer
@@ -47,12 +48,16 @@ def trace(model: nn.Module, x: Tensor) -> list[Trace]:
     layers, traces = routed_layers(model), []
 
     def record(layer: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> None:
-        parents, couplings = layer.forward(*inputs, **options, couplings=True)
+        try:
+            parents, couplings = layer.forward(*inputs, **options, couplings=True)
+        except CapskitError:  # its routing never calls `normalise`
+            return
         # A bare tensor is a sequence, with one child at each step.
         given = inputs[0]
         active = (
-            given.activation[0] if isinstance(given, Capsules) else torch.ones(given.shape[1], 1)
+            given.activation[0] if isinstance(given, Capsules) else torch.ones(given.shape[1:-1])
         )
+        active = active[:, None] if isinstance(given, Tensor) and active.ndim == 1 else active
         children, grid = active.reshape(-1, active.shape[-1]), tuple(active.shape[:-1])
         sources = torch.arange(children.numel())[None]
         if isinstance(layer, CapsuleConv2d):

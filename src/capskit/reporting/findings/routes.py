@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
 from capskit.models.base import Model
-from capskit.models.classifiers.pretrained import Pretrained
 from capskit.nn import CapsuleConv2d
 from capskit.reporting.findings.activity import title_of
 from capskit.reporting.findings.couplings import Trace, routed_layers, trace
 from capskit.reporting.findings.tiles import MOST_WORDS
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 
 _MOST_PARENTS, _MOST_CELLS, _MOST_STEPS = 10, 32, 512
 _BRANCHES = (3, 2, 2)  # of the parse tree, from the top; any further levels have one
@@ -74,11 +73,13 @@ class Explanation(NamedTuple):
     tree: Node | None  # where layers are stacked
 
 
-def explain(evidence: Evidence, example: int) -> Explanation:
-    model, x = evidence.model, evidence.input(example)
+def explain(report_data: ReportData, example: int) -> Explanation:
+    model, x = report_data.model, report_data.input(example)
     if not routed_layers(model):
         raise CapskitError("This model has no routing.")
-    traces = trace(model, x)
+    if not (traces := trace(model, x)):
+        raise CapskitError("This model's routing has no couplings.")
+    traces[0] = traces[0]._replace(grid=traces[0].grid or (1,))  # flat children share one place
     axes = first_axes = _first_axes(model, x, traces[0].grid)
     layers, grid, sent = [], traces[0].grid, torch.empty(0)
     for each in traces:
@@ -88,7 +89,8 @@ def explain(evidence: Evidence, example: int) -> Explanation:
         shares = torch.einsum("pt,iptj->ipj", weights, couplings.expand(-1, len(weights), -1, -1))
         total = shares.sum(2, keepdim=True)
         shares = (shares / total).where(total > 0, 1 / shares.shape[2])
-        names = model.pose_names if each is traces[-1] else _numbered(shares.shape[2])
+        named = each is traces[-1] and len(model.pose_names) == shares.shape[2]
+        names = model.pose_names if named else _numbered(shares.shape[2])
         routes = _routes(each, names, shares, grid, axes)
         layers.append(_by_word(routes, x.shape[1]) if x.ndim == 2 else routes)
         sent = shares[-1]
@@ -97,7 +99,9 @@ def explain(evidence: Evidence, example: int) -> Explanation:
     tree = None
     if len(traces) > 1:
         root = int(traces[-1].parents.argmax())
-        tree = _node(traces, len(traces), root, 1, first_axes)._replace(name=model.pose_names[root])
+        tree = _node(traces, len(traces), root, 1, first_axes)._replace(
+            name=names[root % len(names)]
+        )
     return Explanation(layers, tree)
 
 
@@ -106,16 +110,17 @@ def _numbered(count: int) -> list[str]:
 
 
 def _first_axes(model: Model, x: Tensor, grid: tuple[int, ...]) -> list[Axis]:
-    if isinstance(model, Pretrained):  # its feature map is pooled evenly
-        return [Axis(0.5 / cells, 1 / cells) for cells in grid]
-    axes = [
-        Axis(0.5 / side, 1 / side)
-        for side in (model.working_size if model.framed else x.shape[1:2])
-    ]
+    """Through the model's convolutions if they lead to `grid`; otherwise the cells lie evenly."""
+    sides = list(model.working_size if model.framed else x.shape[1:2])
+    axes = [Axis(0.5 / side, 1 / side) for side in sides]
     for module in model.modules():
-        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and not isinstance(
+            module.padding, str
+        ):
             axes = _through(axes, module)
-    return axes
+            windows = zip(sides, module.kernel_size, module.stride, module.padding, strict=False)
+            sides = [(side + 2 * pad - size) // stride + 1 for side, size, stride, pad in windows]
+    return axes if tuple(sides) == grid else [Axis(0.5 / cells, 1 / cells) for cells in grid]
 
 
 def _through(axes: list[Axis], layer: Any) -> list[Axis]:

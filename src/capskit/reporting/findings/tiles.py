@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capskit.core.task import real_steps
 from capskit.data.text import RESERVED, tokenise
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 
 PALETTE = (
     *("#4c9be8", "#ff8c2b", "#45c35a", "#f2555a", "#b58af5", "#d9b23a"),
@@ -66,8 +66,8 @@ def grid_tile(grid: Tensor, caption: str = "") -> Tile:
     return Tile("lines" if values.ndim == 2 else "image", values.clamp(0, 1), caption)
 
 
-def example_tile(evidence: Evidence, example: int, caption: str = "") -> Tile:
-    examples, x = evidence.sample.examples, evidence.input(example)
+def example_tile(report_data: ReportData, example: int, caption: str = "") -> Tile:
+    examples, x = report_data.sample.examples, report_data.input(example)
     name = "" if examples.names is None else examples.names[example]
     if examples.kind == "text":
         written = dict(enumerate(tokenise(name)))

@@ -8,21 +8,21 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from capskit.core.errors import CapskitError, printable
+from capskit.core.errors import CapskitError, option, printable
 from capskit.data.readers.reading import Reading
 from capskit.data.sources import Data, Source
-from capskit.models import registry
+from capskit.models import configs
+from capskit.models.registry import MODELS
 from capskit.reporting.findings.tiles import PALETTE
 from capskit.reporting.page import embedding, sections
-from capskit.reporting.report_data import Evidence
-from capskit.runs.storage import files
+from capskit.reporting.report_data import ReportData
+from capskit.runs.storage import checkpoint, files, folder
 
-_PAGE = "report.html"
 _LONGEST_TEXT = 420
 
 
 def report(
-    run: Source,
+    run: checkpoint.Run,
     *,
     data: Data = None,
     out: Source | None = None,
@@ -36,32 +36,30 @@ def report(
 
     It shows the validation examples that the run kept; or, of `data`, what `evaluate` would score,
     read with the same options. `out` is by default report.html beside the checkpoint.
+    A model in memory needs `data`, and its page goes in the working folder.
     """
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
-        raise CapskitError(f"--out takes the name of an .html file, but got {str(out)!r}.")
-    reading = Reading(
-        label_column=label_column,
-        input_column=input_column,
-        encoding=encoding,
-        header=header,
-        skip_bad=skip_bad,
-    )
-    evidence = Evidence.read(run, data, reading)
-    if evidence.found is None and not evidence.notes:
         raise CapskitError(
-            f"{run} is a model alone, with no examples to show it on. Give some with --data."
+            f"{option('out')} takes the name of an .html file, but got {str(out)!r}."
         )
-    path = evidence.folder / _PAGE if out is None else Path(out).expanduser()
+    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
+    report_data = ReportData.read(run, data, reading)
+    if report_data.found is None and not report_data.notes:
+        raise CapskitError(
+            "This is a model alone, with no examples to show it on. Give some with "
+            f"{option('data')}."
+        )
+    path = report_data.folder / folder.REPORT if out is None else Path(out).expanduser()
     page = _environment().get_template("page.html")
     content = page.render(
-        name=evidence.folder.resolve().name,
-        model=registry.name_of(evidence.model),
-        settings=registry.describe(evidence.model.config),
-        notes=evidence.notes,
-        summary=sections.summary(evidence),
-        sections=sections.all_of(evidence),
+        name=report_data.folder.resolve().name,
+        model=MODELS.name_of(report_data.model, required=False),
+        settings=configs.describe(report_data.model.config, names_required=False),
+        notes=report_data.notes,
+        summary=sections.summary(report_data),
+        sections=sections.all_of(report_data),
     )
-    files.write_atomically(path, content.encode(), "Choose another --out.")
+    files.write_atomically(path, content.encode(), f"Choose another {option('out')}.")
     return {"path": str(path)}
 
 

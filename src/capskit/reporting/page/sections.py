@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from capskit.models.autoencoders.parts import Parts
+from capskit.models.autoencoders.base import GenerativeModel, PartModel
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
-from capskit.reporting.findings.couplings import coupling_entropy, routed_layers
+from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
 from capskit.reporting.findings.tiles import Gallery, Tile, example_tile
 from capskit.reporting.page import decoder
 from capskit.reporting.page.embedding import numbers
-from capskit.reporting.report_data import Evidence
+from capskit.reporting.report_data import ReportData
 
 _CHOICES, _WRONG_CHOICES = 14, 4  # examples to pick from
 _ENTROPY_EXAMPLES = 16
@@ -26,65 +26,67 @@ class Section(NamedTuple):
     values: dict[str, Any]
 
 
-def summary(evidence: Evidence) -> list[tuple[str, str]]:
+def summary(report_data: ReportData) -> list[tuple[str, str]]:
     """Figures, each with what it is."""
-    found, records = [], evidence.records
-    if evidence.labelled:
-        scored, split = evidence.sample.scored, evidence.split.replace("all", "given")
-        right = "right in all labels" if evidence.model.task.several else "right"
+    found, records = [], report_data.records
+    if report_data.labelled:
+        scored, split = report_data.sample.scored, report_data.split.replace("all", "given")
+        right = classes.classifier(report_data).meaning_of_right
         found.append(
             (f"{scored.accuracy:.2%}", f"{right}, of {len(scored.labels):,} {split} examples")
         )
     tests = [each for each in records[-1:] if each["split"] == "test"]
-    for test in tests if evidence.split != "test" else []:
+    for test in tests if report_data.split != "test" else []:
         if isinstance(test.get("accuracy"), float):
             found.append((f"{test['accuracy']:.2%}", "right, on the test split"))
-    found.append((f"{sum(each.numel() for each in evidence.model.parameters()):,}", "parameters"))
+    found.append(
+        (f"{sum(each.numel() for each in report_data.model.parameters()):,}", "parameters")
+    )
     timed = [each for each in records if {"epoch", "seconds"} <= each.keys()]
     for last in timed[-1:]:
         minutes, seconds = divmod(round(last["seconds"]), 60)
-        time = f"{minutes} min " * bool(minutes) + f"{seconds} s"
-        found.append(
-            (
-                f"{round(last['epoch'], 1):g}",
-                f"epoch{'s' * (round(last['epoch'], 1) != 1)}, in {time}",
-            )
-        )
+        time = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+        epochs = round(last["epoch"], 1)
+        found.append((f"{epochs:g}", f"{'epoch' if epochs == 1 else 'epochs'}, in {time}"))
     return found
 
 
-def all_of(evidence: Evidence) -> list[Section]:
-    makers: list[Callable[[Evidence], Section | None]] = [_curves]
-    if evidence.found is not None:
+def all_of(report_data: ReportData) -> list[Section]:
+    makers: list[Callable[[ReportData], Section | None]] = [_curves]
+    if report_data.found is not None:
         makers += [_classes, _mistakes, _reconstructions, _poses, _routing, _capsules]
     makers += [_templates]
-    if evidence.found is not None:
+    if report_data.found is not None:
         makers += [_parts, _objects, _clusters, _slow_inference]
-    return [section for make in [*makers, _prior] if (section := make(evidence))]
+    return [section for make in [*makers, _prior] if (section := make(report_data))]
 
 
 def _gallery(name: str, title: str, about: str, groups: Gallery) -> Section:
     return Section(name, title, "gallery.html", {"about": about, "groups": groups})
 
 
-def _choices(evidence: Evidence) -> dict[int, Tile]:
+def _choices(report_data: ReportData) -> dict[int, Tile]:
     """By example. A mistake's caption goes from its true class to the given one."""
     return {
-        at: example_tile(evidence, at, evidence.truth(at) + f" → {evidence.guess(at)}" * wrong)
-        for at, wrong in evidence.some(_CHOICES, _WRONG_CHOICES).items()
+        at: example_tile(
+            report_data,
+            at,
+            report_data.truth(at) + (f" → {report_data.guess(at)}" if wrong else ""),
+        )
+        for at, wrong in report_data.examples_to_show(_CHOICES, _WRONG_CHOICES).items()
     }
 
 
-def _curves(evidence: Evidence) -> Section | None:
-    names = charts.curve_names(evidence.records)
-    figures = {name: charts.curves(evidence.records, [name]) for name in names}
+def _curves(report_data: ReportData) -> Section | None:
+    names = charts.curve_names(report_data.records)
+    figures = {name: charts.curves(report_data.records, [name]) for name in names}
     return Section("learning", "Learning", "curves.html", {"figures": figures}) if names else None
 
 
-def _classes(evidence: Evidence) -> Section | None:
-    if not evidence.labelled:
+def _classes(report_data: ReportData) -> Section | None:
+    if not report_data.labelled:
         return None
-    confusion, figures = classes.confusion(evidence), classes.class_figures(evidence)
+    confusion, figures = classes.confusion(report_data), classes.class_figures(report_data)
     values = {
         "confusion": confusion,
         "overview": charts.confusion(confusion)
@@ -92,55 +94,58 @@ def _classes(evidence: Evidence) -> Section | None:
         else None,
         "errors": confusion.errors()[:_MOST_ERRORS],
         "figures": figures[:_MOST_ROWS],
-        "several": evidence.model.task.several,
+        "has_none": len(confusion.classes) > len(figures),
     }
     return Section("classes", "Classes", "classes.html", values)
 
 
-def _mistakes(evidence: Evidence) -> Section | None:
-    if not evidence.labelled:
+def _mistakes(report_data: ReportData) -> Section | None:
+    if not report_data.labelled:
         return None
     about = "There are none among these examples."
-    if wrong := evidence.sample.scored.wrong:
+    if wrong := report_data.sample.scored.wrong:
         about = f"The most confident of {wrong:,}. Wrong labels in the data tend to turn up here."
-    return _gallery("mistakes", "Mistakes", about, classes.mistakes(evidence))
+    return _gallery("mistakes", "Mistakes", about, classes.mistakes(report_data))
 
 
-def _reconstructions(evidence: Evidence) -> Section | None:
-    if not decoding.has_decoder(evidence):
+def _reconstructions(report_data: ReportData) -> Section | None:
+    if not decoding.has_decoder(report_data):
         return None
     about = (
         "The decoder redraws an input from one class's capsule alone: that of the true class, and "
         "that of the class which the model gave."
     )
-    return _gallery("decoder", "Reconstructions", about, decoding.reconstructions(evidence))
+    return _gallery("decoder", "Reconstructions", about, decoding.reconstructions(report_data))
 
 
-def _poses(evidence: Evidence) -> Section | None:
-    if not decoding.has_decoder(evidence):
+def _poses(report_data: ReportData) -> Section | None:
+    if not decoding.has_decoder(report_data):
         return None
-    choices = _choices(evidence)
-    winners = [decoding.winner_of(evidence, example) for example in choices]
+    choices = _choices(report_data)
+    winners = [decoding.winner_of(report_data, example) for example in choices]
     used = sorted({each.label for each in winners})
     examples = [
         {
-            "name": evidence.model.classes[each.label],
+            "name": report_data.model.classes[each.label],
             "slot": used.index(each.label),
             "pose": numbers(each.pose),
             "reach": each.reach,
         }
         for each in winners
     ]
-    data = {"decoder": decoder.portable(decoding.decoder_of(evidence), used), "examples": examples}
+    data = {
+        "decoder": decoder.portable(decoding.decoder_of(report_data), used),
+        "examples": examples,
+    }
     return Section("poses", "Poses", "poses.html", {"choices": [*choices.values()], "data": data})
 
 
-def _routing(evidence: Evidence) -> Section | None:
-    if not routed_layers(evidence.model):
+def _routing(report_data: ReportData) -> Section | None:
+    if not trace(report_data.model, report_data.input(0)):
         return None
-    choices, examples, size = _choices(evidence), list[dict[str, Any]](), 0
+    choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:
-        layers, tree = routes.explain(evidence, example)
+        layers, tree = routes.explain(report_data, example)
         examples.append({"layers": list(map(_layer, layers)), "tree": tree and _node(tree)})
         size += len(json.dumps(examples[-1]))
         if size >= _ROUTING_BYTES:
@@ -158,35 +163,35 @@ def _node(node: routes.Node) -> dict[str, Any]:
     return node._asdict() | {"children": list(map(_node, node.children))}
 
 
-def _capsules(evidence: Evidence) -> Section | None:
-    if not routed_layers(evidence.model):
+def _capsules(report_data: ReportData) -> Section | None:
+    if not routed_layers(report_data.model):
         return None
-    inputs = evidence.inputs(_ENTROPY_EXAMPLES)
-    entropy = coupling_entropy(evidence.model, inputs)
+    inputs = report_data.inputs(_ENTROPY_EXAMPLES)
+    entropy = coupling_entropy(report_data.model, inputs)
     values = {
         "entropy": {activity.title_of(name): shares for name, shares in entropy.items()},
         "entropy_examples": len(inputs),
-        "layers": [(each, charts.activations([each])) for each in activity.activity(evidence)],
-        "examples": len(evidence.sample.examples),
+        "layers": [(each, charts.activations([each])) for each in activity.activity(report_data)],
+        "examples": len(report_data.sample.examples),
         "dead_below": activity.DEAD_BELOW,
     }
     return Section("capsules", "Capsules", "capsules.html", values)
 
 
-def _templates(evidence: Evidence) -> Section | None:
-    if not parts.has_parts(evidence):
+def _templates(report_data: ReportData) -> Section | None:
+    if not isinstance(report_data.model, PartModel):
         return None
     about = (
         "Every image is drawn from these, moved, turned and stretched. Each is at full contrast."
     )
-    return _gallery("templates", "Templates", about, parts.templates(evidence))
+    return _gallery("templates", "Templates", about, parts.templates(report_data))
 
 
-def _parts(evidence: Evidence) -> Section | None:
-    if not parts.has_parts(evidence):
+def _parts(report_data: ReportData) -> Section | None:
+    if not isinstance(report_data.model, PartModel):
         return None
-    choices = [*_choices(evidence).values()]
-    drawing = parts.drawing(evidence, len(choices))
+    choices = [*_choices(report_data).values()]
+    drawing = parts.drawing(report_data, len(choices))
     data = {
         **{name: numbers(each) for name, each in drawing.scene._asdict().items()},
         "background": {name: numbers(each) for name, each in drawing.background._asdict().items()},
@@ -197,37 +202,39 @@ def _parts(evidence: Evidence) -> Section | None:
     return Section("parts", "Part by part", "parts.html", {"choices": choices, "data": data})
 
 
-def _objects(evidence: Evidence) -> Section | None:
-    model = evidence.model
-    if model.learns == "classes" or isinstance(model, Parts):
+def _objects(report_data: ReportData) -> Section | None:
+    points = report_data.sample.examples.kind == "points"
+    if not (points or isinstance(report_data.model, PartModel)):
+        return None
+    if (owners := report_data.model(report_data.inputs(_CHOICES)).owners) is None:
         return None
     about = "Parts have their own colour, and then that of their object. Twelve colours take turns."
-    if evidence.sample.examples.kind == "points":
+    if points:
         about = "Each colour is one object capsule, on the points that it claims."
-    elif model.config.claims == "whole":
-        about += " In this model, one object claims a whole image."
-    return _gallery("objects", "Objects", about, parts.objects(evidence))
+    elif (owners == owners[:, :1]).all():
+        about += " Here, one object claims a whole image."
+    return _gallery("objects", "Objects", about, parts.objects(report_data))
 
 
-def _clusters(evidence: Evidence) -> Section | None:
-    if evidence.model.learns != "clusters" or evidence.model.unfinished:
+def _clusters(report_data: ReportData) -> Section | None:
+    if not parts.has_clusters(report_data):
         return None
     about = "Found without labels. These are each cluster's first members, and not its best."
-    return _gallery("clusters", "Clusters", about, parts.clusters(evidence))
+    return _gallery("clusters", "Clusters", about, parts.clusters(report_data))
 
 
-def _slow_inference(evidence: Evidence) -> Section | None:
-    if not isinstance(evidence.model, Parts):
+def _slow_inference(report_data: ReportData) -> Section | None:
+    if not isinstance(report_data.model, GenerativeModel):
         return None
     about = (
         "The examples that one pass of the encoder explains worst, and what gradient descent on "
         "their parts makes of them. The figures are squared errors per pixel."
     )
-    return _gallery("inference", "Fast and slow", about, parts.fast_and_slow(evidence))
+    return _gallery("inference", "Fast and slow", about, parts.fast_and_slow(report_data))
 
 
-def _prior(evidence: Evidence) -> Section | None:
-    if not isinstance(evidence.model, Parts):
+def _prior(report_data: ReportData) -> Section | None:
+    if not isinstance(report_data.model, GenerativeModel):
         return None
     about = "The prior places each part on its own, so its samples have parts but no objects."
-    return _gallery("prior", "Prior samples", about, parts.prior_samples(evidence))
+    return _gallery("prior", "Prior samples", about, parts.prior_samples(report_data))

@@ -1,99 +1,124 @@
 """`model.safetensors`: everything that it takes to use a trained model."""
 
+import copy
 import dataclasses
 import logging
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.task import Task
-from capskit.data.preprocessing import Preprocessing
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import Source
-from capskit.models import registry
+from capskit.models import configs
 from capskit.models.base import Model
+from capskit.models.registry import MODELS
+from capskit.objectives.registry import objective_name
 from capskit.runs.storage import files, folder
 
 log = logging.getLogger(__name__)
 
+Run = Source | Model  # a run's folder, its checkpoint, or a model in memory
+
 _TRAINED_ON = "capskit.trained_on"
-
-
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
-    model: Model
-    preprocessing: Preprocessing
-    trained_on: Tensor  # fingerprints of the training examples
-
-    def reading(self, asked: Reading) -> Reading:
-        """How to read more data for this model."""
-        classes = self.model.classes if self.model.learns == "classes" else ()
-        later = asked.after(self.preprocessing.table, classes)
-        return dataclasses.replace(later, like=self.preprocessing)
-
-    def header(self) -> dict[str, Any]:
-        return {
-            "model": registry.name_of(self.model),
-            "config": registry.describe(self.model.config),
-            "task": dataclasses.asdict(self.model.task),
-            "preprocessing": settings.flatten(self.preprocessing),
-        }
-
-    def tensors(self, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
-        """With the model's own weights, unless others are given."""
-        return {**(weights or self.model.state_dict()), _TRAINED_ON: self.trained_on}
-
-    def write(self, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:
-        files.write_tensors(path, "model", self.tensors(weights), self.header())
-
-    @classmethod
-    def restore(cls, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Self:
-        kind = registry.model_named(header["model"])
-        config = registry.configure(kind.default_config, header["config"])
-        settings.require_known(header["config"], registry.setting_names(config), header["model"])
-        task = settings.override(
-            Task(header["task"]["input_shape"], header["task"]["classes"]), header["task"]
-        )
-        with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
-            model = kind(config, task)
-        model.load_state_dict({name: t for name, t in tensors.items() if name != _TRAINED_ON})
-        plain = Preprocessing(task.input_shape, task.input_shape[1:])
-        preprocessing = settings.override(plain, header["preprocessing"])
-        return cls(model.eval(), preprocessing, tensors[_TRAINED_ON])
-
-    @classmethod
-    def read(cls, run: Source) -> Self:
-        """From a run's folder or its `model.safetensors`, on the CPU."""
-        path = Path(run).expanduser()
-        if path.is_dir():
-            path /= folder.MODEL
-        if not path.is_file():
-            below = [str(each.parent) for each in sorted(path.parent.glob(f"*/{path.name}"))]
-            raise CapskitError(
-                f"There is no checkpoint at {path}. Give a folder that `capskit train` wrote, or "
-                f"its {folder.MODEL}." + (f" There are runs in {some(below, 3)}." if below else "")
-            )
-        tensors, header = files.read_tensors(path, "model")
-        with files.understanding(path):
-            checkpoint = cls.restore(tensors, header)
-        if checkpoint.model.unfinished:
-            log.warning(
-                "%s was stopped before its last step, which fits its clusters or thresholds. "
-                "Finish it with --resume.",
-                run,
-            )
-        return checkpoint
 
 
 def load(run: Source) -> Model:
     """The model of a run's folder or `model.safetensors`, on the CPU and in eval mode.
 
-    `model.classes` names the columns of `model(images).scores`.
+    `model.classes` names the columns of `model(**model.preprocess(inputs)).scores`.
     """
-    return Checkpoint.read(run).model
+    if not isinstance(run, str | os.PathLike):
+        raise CapskitError(f"Expected a run's path or a capskit.Model, got a {type(run).__name__}.")
+    path = _file_of(run)
+    with files.reading(path):
+        exists = path.is_file()
+    if not exists:
+        below = [str(each.parent) for each in sorted(path.parent.glob(f"*/{path.name}"))]
+        raise CapskitError(
+            f"There is no checkpoint at {path}. Give a folder that `capskit train` wrote, or its "
+            f"{folder.MODEL}." + (f" There are runs in {first_few(below, 3)}." if below else "")
+        )
+    contents = files.read_tensors(path, "model")
+    with files.parsing(path):
+        model = restore(*contents)
+    if model.unfinished:
+        log.warning(
+            "%s was stopped before its last step, which fits its clusters or thresholds. Finish "
+            "it with %s.",
+            *(run, option("resume", True)),
+        )
+    return model
+
+
+def save(model: Model, path: Source) -> None:
+    """Writes a checkpoint that `load` and every command open. A folder gets `model.safetensors`.
+
+    `model` comes from `create_model` or `load`, and may have been trained in any loop.
+    """
+    if not isinstance(model, Model):
+        raise CapskitError(
+            f"save takes a capskit.Model, but got a {type(model).__name__}. For a compiled or "
+            "wrapped model, pass the one inside."
+        )
+    configs.require_restorable(model.config, model.default_config)
+    try:
+        restore(tensors(model), header(model))
+    except RuntimeError as error:
+        raise CapskitError(
+            "This model could not be loaded again, as its layers are not those that its config "
+            f"builds. {' '.join(str(error).split())[:300]}"
+        ) from error
+    with files.writing(file := _file_of(path)):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    write(model, file)
+
+
+def opened(run: Run) -> Model:
+    """On the CPU and in eval mode. A model in memory is copied, and so stays as it is."""
+    return copy.deepcopy(run).float().cpu().eval() if isinstance(run, Model) else load(run)
+
+
+def header(model: Model, names_required: bool = True) -> dict[str, Any]:
+    return {
+        "model": MODELS.name_of(model, names_required),
+        "config": configs.describe(model.config, names_required),
+        "task": {**dataclasses.asdict(model.task), "several": model.task.multi_label},
+        "preprocessing": settings.flatten(model.preprocessing),
+    }
+
+
+def tensors(model: Model, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """With the model's own weights, unless others are given."""
+    return {**(weights or model.state_dict()), _TRAINED_ON: model.trained_on}
+
+
+def write(model: Model, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:
+    files.write_tensors(path, "model", tensors(model, weights), header(model))
+
+
+def restore(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Model:
+    model_class = MODELS.named(header["model"])
+    config = configs.configure(model_class.default_config, header["config"])
+    configs.require_known(header["config"], config, (), header["model"])
+    saved = header["task"]
+    implied = objective_name(model_class.learns, saved.get("several", False))  # by release 0.1.0
+    task = settings.override(
+        Task(tuple(saved["input_shape"]), tuple(saved["classes"]), implied), saved
+    )
+    with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
+        model = model_class(config, task)
+    model.load_state_dict({name: each for name, each in tensors.items() if name != _TRAINED_ON})
+    model.preprocessing = settings.override(model.preprocessing, header["preprocessing"])
+    model.trained_on = tensors[_TRAINED_ON]
+    return model.eval()
+
+
+def _file_of(run: Source) -> Path:
+    path = Path(run).expanduser()
+    return path / folder.MODEL if os.path.isdir(path) else path

@@ -13,46 +13,62 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
+from capskit.core.registry import NotRegisteredError
 from capskit.runs import processes
 
 FORMAT_VERSION = 1
 _KEY = "capskit"  # one key, since safetensors orders several differently from run to run
-_RESUME = "Any earlier checkpoint is intact; put that right, then go on with --resume."
+RESUME = "resume.safetensors"
 
 
-def write_atomically(path: Path, content: bytes, way_out: str = _RESUME) -> None:
+def write_atomically(path: Path, content: bytes, advice: str = "") -> None:
     """Of several processes, only the first writes."""
     if processes.rank():
         return
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        with writing(path, way_out), partial.open("wb") as file:
+        with writing(path, advice), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        with writing(path, way_out):
+        with writing(path, advice):
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def writing(path: Path, way_out: str = _RESUME) -> Iterator[None]:
+def writing(path: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if not advice and os.path.exists(path.parent / RESUME):
+            advice = f"The last checkpoint is intact; go on with {option('resume', True)}."
         raise CapskitError(
-            f"Could not write {path}: {error.strerror or error}. {way_out}"
+            f"Could not write {path}: {error.strerror or error}. {advice or 'Nothing is saved.'}"
         ) from error
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CapskitError(f"Could not read {path}: {error.strerror or error}.") from error
 
 
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
-    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    dense = {name: _own_copy(tensor) for name, tensor in tensors.items()}
     stamp = {"format_version": FORMAT_VERSION, "kind": kind, "crc32": _checksum(dense)}
     write_atomically(path, safetensors.torch.save(dense, {_KEY: json.dumps({**stamp, **header})}))
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    """safetensors refuses tensors that share memory, as tied weights do."""
+    return tensor.detach().to("cpu", copy=True).contiguous()
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
@@ -63,38 +79,28 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
     return value
 
 
-def read_header(path: Path, kind: str) -> dict[str, Any]:
-    with _opened(path, kind) as (_, header):
-        return header
-
-
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, on the CPU, and the header."""
-    with _opened(path, kind) as (file, header):
-        # Copies, so that nothing stays mapped to a file that may be replaced.
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if header.get("crc32") != _checksum(tensors):
-        raise CapskitError(
-            f"{path} is damaged: its tensors do not match its checksum. {_way_out(kind)}"
-        )
-    return tensors, header
-
-
-@contextlib.contextmanager
-def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            yield file, _checked_header(path, kind, (file.metadata() or {}).get(_KEY))
+        with reading(path):  # safetensors itself opens only paths that are UTF-8
+            tensors = safetensors.torch.load(content := path.read_bytes())
     except safetensors.SafetensorError as error:
         raise CapskitError(
-            f"{path} is truncated, damaged or no safetensors file ({error}). {_way_out(kind)}"
+            f"{path} is truncated, damaged or no safetensors file ({error}). {_advice(kind)}"
         ) from error
+    index = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    header = _checked_header(path, kind, (index.get("__metadata__") or {}).get(_KEY))
+    if header.get("crc32") != _checksum(tensors):
+        raise CapskitError(
+            f"{path} is damaged: its tensors do not match its checksum. {_advice(kind)}"
+        )
+    return tensors, header
 
 
 def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
     if text is None:
         raise CapskitError(f"{path} was not written by capskit: it describes no model.")
-    with understanding(path):
+    with parsing(path):
         header = json.loads(text)
         version, found = int(header["format_version"]), header.get("kind")
     if version > FORMAT_VERSION:
@@ -107,15 +113,19 @@ def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
     return header
 
 
-def _way_out(kind: str) -> str:
-    return "Copy it again" + (", or start from the model with --init." if kind == "resume" else ".")
+def _advice(kind: str) -> str:
+    return "Copy it again" + (
+        f", or start from the model with {option('init')}." if kind == "resume" else "."
+    )
 
 
 @contextlib.contextmanager
-def understanding(path: Path) -> Iterator[None]:
+def parsing(path: Path) -> Iterator[None]:
     """Turns whatever goes wrong while a file's content is interpreted into one clear error."""
     try:
         yield
+    except NotRegisteredError as error:
+        raise CapskitError(f"{path} needs a plug-in, or a newer capskit: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise CapskitError(

@@ -3,51 +3,63 @@
 import contextlib
 import itertools
 import json
-import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError
+import filelock
+
+from capskit.core.errors import CapskitError, option
 from capskit.data.sources import Source
 from capskit.runs import processes
 from capskit.runs.storage import files
 
 MODEL = "model.safetensors"
-RESUME = "resume.safetensors"
+RESUME = files.RESUME
 VALIDATION = "validation.safetensors"
 METRICS = "metrics.jsonl"
+REPORT = "report.html"
+_LOCK = ".lock"
 _FILES = (RESUME, MODEL, VALIDATION, METRICS)
 
 
 @contextlib.contextmanager
-def claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Iterator[Path]:
+def reserve(out: Source | None, base_name: str, resume: bool, overwrite: bool) -> Iterator[Path]:
     """Holds a run's folder against other runs. A folder that stays empty is removed again.
 
-    With no `out`, it is the next of runs/STEM, runs/STEM-2 and so on; to resume, the last.
+    With no `out`, it is the next of runs/NAME, runs/NAME-2 and so on; to resume, the last.
     """
     with contextlib.ExitStack() as held:
-        yield processes.from_first(lambda: held.enter_context(_claim(out, stem, resume, overwrite)))
+        yield processes.from_first(
+            lambda: held.enter_context(_reserve(out, base_name, resume, overwrite))
+        )
 
 
 @contextlib.contextmanager
-def _claim(out: Source | None, stem: str, resume: bool, overwrite: bool) -> Iterator[Path]:
+def _reserve(out: Source | None, base_name: str, resume: bool, overwrite: bool) -> Iterator[Path]:
     if resume and overwrite:
-        raise CapskitError("--resume keeps a run and --overwrite replaces it; give only one.")
-    run = _numbered(stem, 0 if resume else 1) if out is None else Path(out).expanduser()
+        raise CapskitError(
+            f"{option('resume', True)} keeps a run and {option('overwrite', True)} replaces it; "
+            "give only one."
+        )
+    run = _numbered(base_name, 0 if resume else 1) if out is None else Path(out).expanduser()
     run = given(run) if resume else run
     new = [path for path in (run, *run.parents) if not path.exists()]
     try:
         ahead = itertools.count(1)
         while not _make(run) and out is None and not resume:  # another run took the name first
-            run = _numbered(stem, next(ahead))
+            run = _numbered(base_name, next(ahead))
         with _locked(run):
-            if not (resume or overwrite) and any((run / name).exists() for name in _FILES):
+            if not (resume or overwrite) and holds_run(run):
+                go_on = (
+                    f"{option('resume', True)} to go on with it, "
+                    if (run / RESUME).exists()
+                    else ""
+                )
                 raise CapskitError(
-                    f"{run} already holds a run. Add --resume to go on with it, --overwrite to "
-                    "replace it, or choose another --out."
+                    f"{run} already holds a run. Add {go_on}{option('overwrite', True)} to replace "
+                    f"it, or choose another {option('out')}."
                 )
             for name in _FILES:
                 for partial in run.glob(f".{name}.*.part"):  # left by a killed run
@@ -65,15 +77,15 @@ def given(out: Source) -> Path:
     return path.parent if path.name in _FILES and path.is_file() else path
 
 
-def newest(stem: str) -> Path:
-    return _numbered(stem, 0)
+def newest(base_name: str) -> Path:
+    return _numbered(base_name, 0)
 
 
-def _numbered(stem: str, ahead: int) -> Path:
+def _numbered(base_name: str, ahead: int) -> Path:
     names = (path.name for path in Path("runs").glob("*"))
-    found = (re.fullmatch(rf"{re.escape(stem)}(?:-([1-9][0-9]*))?", name) for name in names)
+    found = (re.fullmatch(rf"{re.escape(base_name)}(?:-([1-9][0-9]*))?", name) for name in names)
     number = max((int(match[1] or 1) for match in found if match), default=0) + ahead
-    return Path("runs", f"{stem}-{number}" if number > 1 else stem)
+    return Path("runs", f"{base_name}-{number}" if number > 1 else base_name)
 
 
 def _make(run: Path) -> bool:
@@ -84,30 +96,38 @@ def _make(run: Path) -> bool:
         if run.is_dir():
             return False
         raise CapskitError(
-            f"Cannot make the folder {run}: {error.strerror}. Choose another --out."
+            f"Cannot make the folder {run}: {error.strerror}. Choose another {option('out')}."
         ) from error
     return True
 
 
 @contextlib.contextmanager
 def _locked(run: Path) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file and ends with its process."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(run, os.O_RDONLY)
+    """The lock ends with its process, however that ends."""
+    lock = filelock.FileLock(run / _LOCK, timeout=0)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CapskitError(f"Another run is training in {run}; choose another --out.") from None
-        except OSError:  # some network file systems have no locks
-            pass
+        lock.acquire()
+    except filelock.Timeout:
+        raise CapskitError(
+            f"Another run is training in {run}; choose another {option('out')}."
+        ) from None
+    except (OSError, NotImplementedError):  # some network file systems have no locks
+        pass
+    try:
         yield
     finally:
-        os.close(descriptor)
+        with contextlib.suppress(OSError):
+            (run / _LOCK).unlink()
+        lock.release()
+
+
+def remove(run: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (run / name).unlink(missing_ok=True)
+
+
+def holds_run(run: Path) -> bool:
+    return any((run / name).exists() for name in _FILES)
 
 
 def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:

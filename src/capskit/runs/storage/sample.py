@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capskit.data.examples import Examples
 from capskit.models.base import Model
-from capskit.runs.scoring import Scored
+from capskit.objectives.scored import Scored
 from capskit.runs.storage import files
 
 _MOST, _FEWEST = 64, 8
@@ -19,7 +19,7 @@ _VALUES = 2**22  # of large inputs, fewer are kept
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ValidationSample:
     scored: Scored  # the whole split
     examples: Examples  # some of each class in turn, and then the most confident mistakes
     indices: Tensor  # their places in `scored`
@@ -29,12 +29,8 @@ class Sample:
         """`scored` may cover only the first of `examples`."""
         examples = examples.take(slice(len(scored.labels)))
         count = min(_MOST, max(_FEWEST, _VALUES // math.prod(examples.shape)))
-        mistakes, groups = torch.empty(0, dtype=torch.long), torch.zeros(len(examples))
-        if model.learns == "classes" and examples.classes:
-            mistakes, groups = scored.mistakes()[: count // 4], examples.strata()
-        elif model.learns != "structure":
-            groups = scored.scores.argmax(1)
-        usual = _in_turn(groups)[: count - len(mistakes)]
+        mistakes = model.objective.mistakes(scored)[: count // 4 if examples.classes else 0]
+        usual = _in_turn(model.objective.strata(scored, examples))[: count - len(mistakes)]
         indices = torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
         return cls(scored, examples.take(indices), indices)
 
@@ -49,14 +45,14 @@ class Sample:
         files.write_tensors(path, "validation", {**tensors, "examples": examples.inputs}, header)
 
     @classmethod
-    def read(cls, path: Path, model: Model, words: tuple[str, ...]) -> Self:
+    def read(cls, path: Path, model: Model) -> Self:
         tensors, header = files.read_tensors(path, "validation")
-        with files.understanding(path):
+        with files.parsing(path):
             scores, labels, indices = (tensors[name] for name in ("scores", "labels", "indices"))
             examples = Examples(
                 tensors["examples"], labels[indices], tuple(header["classes"]), header["inputs"]
             )
-            examples = dataclasses.replace(examples, words=words)
+            examples = dataclasses.replace(examples, words=model.preprocessing.vocabulary)
             examples = examples.named(header["names"]) if header["names"] else examples
             return cls(Scored(scores, model.decide(scores), labels, None, {}), examples, indices)
 

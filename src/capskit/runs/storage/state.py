@@ -1,18 +1,19 @@
 """A run in progress, and `resume.safetensors`, the one file that it can go on from."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from torch import Tensor
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
+from capskit.models.base import Model
 from capskit.models.recipe import Recipe
 from capskit.runs.budget import Budget
-from capskit.runs.storage import files, folder
-from capskit.runs.storage.checkpoint import Checkpoint
+from capskit.runs.storage import checkpoint, files, folder
 
 
 @dataclass
@@ -28,22 +29,14 @@ class Position:
     validated_step: int = 0
     validation_size: int | None = None  # fixed by the first validation
     validation_seconds: float | None = None
-    best_accuracy: float = -1.0
+    best_accuracy: float = -1.0  # the objective's selection score, for the best weights
     recent_losses: list[float] = field(default_factory=list)  # not yet in the metrics
     metrics: list[dict[str, Any]] = field(default_factory=list)
 
 
-class Outline(NamedTuple):
-    """What a saved state tells without its weights being read."""
-
-    model: str
-    reading: dict[str, Any]
-    position: Position
-
-
 @dataclass
 class RunState:
-    checkpoint: Checkpoint  # its model has the current weights
+    model: Model  # with the current weights
     recipe: Recipe
     budget: Budget
     seed: int
@@ -55,12 +48,33 @@ class RunState:
 
     def write(self, run: Path) -> None:
         """The resume state first: the model file can be made again from it."""
-        tensors = files.with_prefix("current.", self.checkpoint.tensors())
+        files.write_tensors(run / folder.RESUME, "resume", *self._contents())
+        checkpoint.write(self.model, run / folder.MODEL, self.best)
+
+    @classmethod
+    def read(cls, run: Path) -> Self:
+        if not (path := run / folder.RESUME).is_file():
+            anew = f" and add {option('overwrite', True)}" if folder.holds_run(run) else ""
+            raise CapskitError(
+                f"There is nothing to resume: {path} is missing. Leave out "
+                f"{option('resume', True)}{anew} to start anew, or give the run's folder as "
+                f"{option('out')}."
+            )
+        contents = files.read_tensors(path, "resume")
+        with files.parsing(path):
+            return cls._restore(*contents)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process builds the model by name, as a plug-in's classes may not pickle."""
+        return self._restore, self._contents()
+
+    def _contents(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = files.with_prefix("current.", checkpoint.tensors(self.model))
         tensors |= files.with_prefix("best.", self.best)
         for index, moments in self.optimiser.items():
             tensors |= files.with_prefix(f"optimiser.{index}.", moments)
-        header = {
-            **self.checkpoint.header(),
+        return tensors, {
+            **checkpoint.header(self.model),
             "recipe": settings.flatten(self.recipe),
             "budget": dataclasses.asdict(self.budget),
             "seed": self.seed,
@@ -68,41 +82,29 @@ class RunState:
             "reading": self.reading,
             "position": dataclasses.asdict(self.position),
         }
-        files.write_tensors(run / folder.RESUME, "resume", tensors, header)
-        self.checkpoint.write(run / folder.MODEL, self.best)
-
-    @staticmethod
-    def outline(run: Path) -> Outline:
-        header = files.read_header(path := _saved_in(run), "resume")
-        with files.understanding(path):
-            return Outline(header["model"], dict(header["reading"]), Position(**header["position"]))
 
     @classmethod
-    def read(cls, run: Path) -> Self:
-        tensors, header = files.read_tensors(path := _saved_in(run), "resume")
-        with files.understanding(path):
-            checkpoint = Checkpoint.restore(files.under_prefix("current.", tensors), header)
-            optimiser: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in files.under_prefix("optimiser.", tensors).items():
-                index, name = key.split(".", 1)
-                optimiser.setdefault(int(index), {})[name] = tensor
-            return cls(
-                checkpoint,
-                settings.override(checkpoint.model.recipe, header["recipe"]),
-                Budget(**header["budget"]),
-                header["seed"],
-                header["data_digest"],
-                header["reading"],
-                Position(**header["position"]),
-                optimiser,
-                files.under_prefix("best.", tensors),
-            )
-
-
-def _saved_in(run: Path) -> Path:
-    if not (path := run / folder.RESUME).is_file():
-        raise CapskitError(
-            f"There is nothing to resume: {path} is missing. Leave out --resume to start anew, "
-            "or give the run's folder as --out."
+    def _restore(cls, tensors: dict[str, Tensor], header: dict[str, Any]) -> Self:
+        model = checkpoint.restore(files.under_prefix("current.", tensors), header)
+        optimiser: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in files.under_prefix("optimiser.", tensors).items():
+            index, name = key.split(".", 1)
+            optimiser.setdefault(int(index), {})[name] = tensor
+        return cls(
+            model,
+            settings.override(model.recipe, header["recipe"]),
+            Budget(**header["budget"]),
+            header["seed"],
+            header["data_digest"],
+            header["reading"],
+            Position(**header["position"]),
+            optimiser,
+            files.under_prefix("best.", tensors),
         )
-    return path
+
+
+def is_unfinished(run: Path) -> bool:
+    """Whether `run` has a state that was saved before its end."""
+    with contextlib.suppress(CapskitError), files.parsing(run):
+        return not files.read_tensors(run / folder.RESUME, "resume")[1]["position"]["finished"]
+    return False

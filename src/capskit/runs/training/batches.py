@@ -20,13 +20,13 @@ from capskit.runs.training.features import FeatureCache
 _DEVICE_SHARE = 0.25  # of a GPU's memory, that the training data may take
 
 
-class Feeder:
+class Batches:
     def __init__(self, state: RunState, training: Examples, device: torch.device) -> None:
         self.state, self.training, self.device = state, training, device
-        self.model, self.crop = state.checkpoint.model, state.checkpoint.preprocessing.crop
+        self.model, self.crop = state.model, state.model.preprocessing.crop
         self.steps_per_epoch = math.ceil(len(training) / state.recipe.batch_size)
 
-    def batches(self, stage: Stage) -> Iterator[tuple[Batch, float]]:
+    def of_stage(self, stage: Stage) -> Iterator[tuple[Batch, float]]:
         """Endless, from the current step on: this process's part of each batch, and its weight."""
         recipe, count = self.state.recipe, len(self.training)
         features = stage.features and self._cache(stage.features, self.training)

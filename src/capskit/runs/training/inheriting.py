@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.preprocessing import Preprocessing
 from capskit.models.base import Model
 
@@ -15,11 +15,18 @@ def inherited_preprocessing(
     old: Preprocessing, new: Preprocessing, options: Mapping[str, object]
 ) -> Preprocessing:
     for key in options.keys() & {"crop", "standardise"}:
-        raise CapskitError(f"--init keeps that run's preprocessing; leave out --set {key}.")
+        raise CapskitError(
+            f"{option('init')} keeps that run's preprocessing; leave {key} out of {option('set')}."
+        )
     if options.get("preset") == "default":
-        raise CapskitError("--init keeps that run's settings; leave out --set preset=default.")
+        raise CapskitError(
+            f"{option('init')} keeps that run's settings; leave preset=default out of "
+            f"{option('set')}."
+        )
     if old.kind != new.kind:
-        raise CapskitError(f"The --init run takes {old.kind} data, but this is {new.kind} data.")
+        raise CapskitError(
+            f"The {option('init')} run takes {old.kind} data, but this is {new.kind} data."
+        )
     background = None if old.standardise else new.background
     return dataclasses.replace(old, background=background, table=new.table)
 

@@ -15,16 +15,16 @@ import torch._dynamo  # optimisers import this; that takes seconds, which are no
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
 from capskit.models.base import Stage
 from capskit.runs import processes
 from capskit.runs.scoring import Shortcut, score
-from capskit.runs.storage import folder
+from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.state import RunState
-from capskit.runs.training.batches import Feeder
+from capskit.runs.training.batches import Batches
 from capskit.runs.training.interrupts import deferred_interrupts
-from capskit.runs.training.validation import Judge
+from capskit.runs.training.validation import BestCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -53,18 +53,19 @@ class Loop:
         validation: Examples,
         run: Path,
         device: torch.device,
-        report: Callable[[Progress], None] | None,
+        on_progress: Callable[[Progress], None] | None,
     ) -> None:
-        self.state, self.at, self.model = state, state.position, state.checkpoint.model.to(device)
+        self.state, self.at, self.model = state, state.position, state.model.to(device)
         self.training, self.validation = training, validation
-        self.feeder = Feeder(state, training, device)
-        self.run, self.device, self.report = run, device, report
-        self.steps_per_epoch = self.feeder.steps_per_epoch
+        self.batches = Batches(state, training, device)
+        self.run, self.device, self.on_progress = run, device, on_progress
+        self.steps_per_epoch = self.batches.steps_per_epoch
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.unread: list[Tensor] = []  # losses that are still on the device
-        self.loss, self.judge = math.nan, Judge(state, validation, run)
+        self.loss, self.best = math.nan, BestCheckpoint(state, validation, run)
         self.shortcut: Shortcut | None = None
+        self.owns_folder = False
         self.momenta = {
             module: module.momentum
             for module in self.model.modules()
@@ -95,7 +96,9 @@ class Loop:
                 self.at.finished, self.at.progress = True, 1.0
             self.save()
             if not self.at.finished:
-                log.warning("Stopped and saved in %s. Add --resume to go on.", self.run)
+                log.warning(
+                    "Stopped and saved in %s. Add %s to go on.", self.run, option("resume", True)
+                )
                 if not self.signalled():  # but another process was
                     raise KeyboardInterrupt
                 return
@@ -103,12 +106,12 @@ class Loop:
             self.model.load_state_dict(self.state.best)
         self.model.eval()
         if self.model.fit_examples:
-            self.model.finish(self.feeder.plain_batches(self.model.fit_examples))
-        if self.model.learns != "classes":
-            self.judge.keep_sample(
+            self.model.finish(self.batches.plain_batches(self.model.fit_examples))
+        if not self.state.best:
+            self.best.keep_sample(
                 score(self.model, self.validation.take(slice(self.at.validation_size)))
             )
-        self.state.checkpoint.write(self.run / folder.MODEL)
+        checkpoint.write(self.model, self.run / folder.MODEL)
 
     def enter(self, stage: int) -> None:
         if stage != self.at.stage:
@@ -118,8 +121,8 @@ class Loop:
         at, optimiser = self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
-        batches = self.feeder.batches(stage)
-        self.shortcut = self.feeder.shortcut(stage, self.validation)
+        batches = self.batches.of_stage(stage)
+        self.shortcut = self.batches.shortcut(stage, self.validation)
         loss_of = processes.averaging(self.model, stage.loss)
         # The general function asks after every kind of device, which takes a millisecond.
         on_cpu = self.device.type == "cpu"
@@ -169,12 +172,13 @@ class Loop:
             self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
             at.recent_losses.clear()
         if at.step == 1:  # not before: a run that cannot take a step must replace nothing
+            stale = [folder.VALIDATION, folder.REPORT] if folder.holds_run(self.run) else []
             self.take_over()
-            processes.from_first(lambda: (self.run / folder.VALIDATION).unlink(missing_ok=True))
-        if self.report:
+            processes.from_first(lambda: folder.remove(self.run, stale))
+        if self.on_progress:
             epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
             seconds = time.monotonic() - self.started  # other processes may have no callback
-            self.report(
+            self.on_progress(
                 Progress(done, seconds, epoch, at.step, self.loss, best if best >= 0 else None)
             )
 
@@ -232,14 +236,14 @@ class Loop:
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
-        self.record("validation", **self.judge.consider(scored, self.spent(0)))
+        self.record("validation", **self.best.consider(scored, self.spent(0)))
         return True
 
     def require_finite(self, finite: bool, subject: str, step: int | None = None) -> None:
         if not finite:
             raise CapskitError(
                 f"{subject} not finite at step {step or self.at.step}, so training stopped. The "
-                f"last checkpoint in {self.run} is intact. Start again with an --lr below "
+                f"last checkpoint in {self.run} is intact. Start again with {option('lr')} below "
                 f"{self.state.recipe.lr:g}."
             )
 
@@ -247,12 +251,14 @@ class Loop:
         epoch, seconds = round(self.at.step / self.steps_per_epoch, 4), round(self.elapsed(), 2)
         line = {"split": split, "step": self.at.step, "epoch": epoch, "seconds": seconds, **values}
         self.at.metrics.append(line)
-        folder.append_metrics(self.run, line)
+        if self.owns_folder:
+            folder.append_metrics(self.run, line)
 
     def take_over(self) -> None:
         """Makes the folder's files those of this state."""
         self.save()
         folder.write_metrics(self.run, self.at.metrics)
+        self.owns_folder = True
 
     def worth_saving(self) -> bool:
         """Short epochs of a large model go unsaved, or saving would take much of the time."""

@@ -2,15 +2,15 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.core.task import Batch
 from capskit.data.examples import Examples
-from capskit.data.preprocessing import Preprocessing
 from capskit.models.base import Model
 
 # A weight, its gradient, two moments and the best so far; and most of that twice more to save it.
@@ -41,32 +41,38 @@ def require_room_for_weights(model: Model, device: torch.device) -> float:
         count = sum(each.numel() for each in model.parameters())
         raise CapskitError(
             f"This model would have {count:,} parameters, and need about {needed / 1e9:,.1f} GB to "
-            f"train, where there are {room / 1e9:,.1f} GB. Give a smaller --size, or a smaller "
-            "model such as --model compact."
+            f"train, where there are {room / 1e9:,.1f} GB. Give a smaller {option('size')}, or a "
+            f"smaller model such as {option('model', 'compact')}."
         )
     return needed
 
 
-def largest(training: Examples, preprocessing: Preprocessing) -> Batch:
-    """One example, or a stand-in of the length of the longest."""
+def require_room_to_build(build: Callable[[], Model], device: torch.device) -> None:
+    try:
+        with torch.device("meta"):
+            outline = build()
+    except (RuntimeError, TypeError):  # a plug-in may read its tensors, which have no values there
+        return
+    require_room_for_weights(outline, device)
+
+
+def require_room_for_steps(
+    model: Model, training: Examples, batch: int, device: torch.device
+) -> None:
     x, target = training.batch(slice(1))
-    if training.kind in ("text", "signal"):
-        return Batch(torch.ones(1, *training.shape, dtype=x.dtype), target)
-    return Batch(preprocessing.crop(x), target)
-
-
-def require_room_for_steps(model: Model, example: Batch, batch: int, device: torch.device) -> None:
-    """`example` is a batch of one, which is as large as any."""
+    if training.kind in ("text", "signal"):  # a stand-in for the longest
+        x = torch.ones(1, *training.shape, dtype=x.dtype)
+    example = Batch(model.preprocessing.crop(x), target)
     weights, room = require_room_for_weights(model, device), available(device)
     model.to(device).eval()
     one, two = (_kept_for_backward(model, example, count, device) for count in (1, 2))
     each = _COPIES_OF_ACTIVATIONS * max(two - one, 1)
     if (needed := weights + batch * each) > room:
         fitting = int(0.8 * (room - weights) / each)
-        way_out = f"--batch-size {fitting} or " if fitting else ""
+        advice = f"{option('batch_size', fitting)} or " if fitting else ""
         raise CapskitError(
             f"Batches of {batch:,} would need about {needed / 1e9:,.1f} GB, where there are "
-            f"{room / 1e9:,.1f} GB. Give {way_out}a smaller --size."
+            f"{room / 1e9:,.1f} GB. Give {advice}a smaller {option('size')}."
         )
 
 

@@ -2,53 +2,78 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.readers.reading import Reading, parse_size
 from capskit.data.sources import Data, Source
-from capskit.models import registry
+from capskit.models import configs
+from capskit.models.base import Model, reads_labels
 from capskit.models.recipe import Recipe
+from capskit.models.registry import BACKBONE_MODEL, DEFAULT_MODELS, MODELS, with_preset
+from capskit.runs.budget import Budget
 from capskit.runs.storage import folder
-from capskit.runs.storage.checkpoint import Checkpoint
 from capskit.runs.storage.state import RunState
 
-DEFAULT_MODELS = {
-    "image": "compact",
-    "volume": "compact",
-    "signal": "sequence",
-    "text": "sequence",
-    "points": "constellation",
-}
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. None leaves the choice to the data, or to a resumed run."""
+
+    model: str | None
+    settings: Mapping[str, object]
+    budget: Budget
+    seed: int | None
+    clusters: int | None
+    parent: Model | None  # the model to start from
+    device: torch.device
 
 
 def merge(options: Mapping[str, object], **shorthands: object) -> dict[str, object]:
-    given = {name: value for name, value in shorthands.items() if value is not None}
-    for name in given.keys() & options.keys():
-        raise CapskitError(f"{name} is given twice, as its own option and with --set.")
-    return {**options, **given}
+    """`shorthands` are settings that have an option of their own."""
+    merged, hints = dict(options), Recipe.__annotations__ | {"backbone": str}
+    for name, value in shorthands.items():
+        if value is not None and name in options:
+            raise CapskitError(
+                f"{name} is given twice, as its own option and with {option('set')}."
+            )
+        if value is not None:
+            merged[name] = settings.convert_option(name, value, hints.get(name, Any))
+    return merged
 
 
 def model_name(
-    asked: str | None, parent: Checkpoint | None, options: Mapping[str, object]
+    asked: str | None, parent: Model | None, options: Mapping[str, object]
 ) -> str | None:
     """None, where the data is to decide."""
-    if "backbone" in options:
-        if parent:
-            raise CapskitError("--init keeps that run's network; leave out --backbone.")
-        if asked not in (None, "compact", "pretrained"):
-            raise CapskitError(f"--backbone brings its own model; leave out --model {asked}.")
-        asked = "pretrained"
+    if "backbone" in options and parent:
+        raise CapskitError(
+            f"{option('init')} keeps that run's network; leave out {option('backbone')}."
+        )
+    if "backbone" in options and asked in (None, DEFAULT_MODELS["image"]):
+        return BACKBONE_MODEL
+    if "backbone" in options and not hasattr(MODELS.named(str(asked)).default_config, "backbone"):
+        raise CapskitError(
+            f"{option('backbone')} brings its own model; leave out {option('model', asked)}."
+        )
     if parent is None:
         return asked
-    if asked not in (None, name := registry.name_of(parent.model)):
-        raise CapskitError(f"The --init run is a {name} model, not {asked}; leave out --model.")
+    if asked not in (None, name := MODELS.name_of(parent)):
+        raise CapskitError(
+            f"The {option('init')} run is a {name} model, not {asked}; leave out {option('model')}."
+        )
     return name
 
 
-def stem(data: Data, name: str) -> str:
+def base_name(data: Data, name: str) -> str:
     named = isinstance(data, str | os.PathLike)
     return f"{Path(os.path.abspath(data)).name}-{name}" if named else name
 
@@ -56,43 +81,38 @@ def stem(data: Data, name: str) -> str:
 def run_to_resume(data: Data, name: str | None, out: Source | None) -> Path | None:
     """Which model is the default depends on the data, and that is not read yet."""
     names = [name] if name else DEFAULT_MODELS.values()
-    runs = [folder.given(out)] if out else [folder.newest(stem(data, each)) for each in names]
+    runs = [folder.given(out)] if out else [folder.newest(base_name(data, each)) for each in names]
     return next((run for run in runs if (run / folder.RESUME).is_file()), None)
 
 
 def reading(
-    asked: Reading, name: str | None, parent: Checkpoint | None, resumed: Path | None
+    asked: Reading, name: str | None, parent: Model | None, resumed: Path | None
 ) -> Reading:
     """What was asked, over how a resumed run read its data, or what a parent needs."""
     before: dict[str, Any] = {}
     if resumed:
-        name, before, _ = RunState.outline(resumed)
+        state = RunState.read(resumed)
+        name, before = MODELS.name_of(state.model), state.reading
     elif parent and asked.size:
-        raise CapskitError("--init keeps that run's preprocessing; leave out --size.")
+        raise CapskitError(
+            f"{option('init')} keeps that run's preprocessing; leave out {option('size')}."
+        )
     elif parent and parent.preprocessing.kind == "image":
         before = {"size": parent.preprocessing.frame}
-    network, options = registry.model_named(name or "compact"), before | asked.options()
+    model_class, options = MODELS.named(name or DEFAULT_MODELS["image"]), before | asked.options()
     options["size"] = parse_size(options.get("size"))
     return Reading(
         **options,
-        labels="needed" if network.learns == "classes" else "unneeded",
-        largest_side=network.largest_side,
+        labels="needed" if reads_labels(model_class) else "unneeded",
+        largest_side=model_class.largest_side,
     )
-
-
-def checked_seed(seed: object) -> int | None:
-    number = settings.convert("seed", seed, int | None)
-    if number is not None and not 0 <= number < 2**32:
-        raise CapskitError(f"seed must be from 0 to {2**32 - 1}, got {number}.")
-    return number
 
 
 def apply_settings(
     name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
 ) -> tuple[Any, Recipe]:
-    options = registry.with_preset(name, options)
-    config, recipe = registry.configure(config, options), settings.override(recipe, options)
-    known = [*registry.setting_names(config), *settings.flatten(recipe)]
-    settings.require_known(options, known, name)
-    registry.describe(config)  # refuses now what could not be saved later
+    options = with_preset(name, options)
+    config, recipe = configs.configure(config, options), settings.override(recipe, options)
+    configs.require_known(options, config, settings.flatten(recipe), name)
+    configs.require_restorable(config, MODELS.named(name).default_config)
     return config, recipe

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from capskit.core.errors import CapskitError, some, unknown_name
+from capskit.core.errors import CapskitError, first_few, option, unknown_name
 from capskit.data.readers.image_files import is_image_name
 from capskit.data.readers.names import words_of
 from capskit.data.readers.tables import numbers
@@ -88,9 +88,9 @@ class ColumnSample:
             raise CapskitError(
                 f"The column {self.names[at]!r} of {self.shown} seems to name files that are no "
                 f"images, such as {self.values[at][0]!r}. To read the names as text, give "
-                "--kind text."
+                f"{option('kind', 'text')}."
             )
         return "text"
 
     def listed(self, columns: list[int]) -> str:
-        return some(repr(self.names[at]) for at in columns)
+        return first_few(repr(self.names[at]) for at in columns)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers.image_files import is_image_name
 from capskit.data.readers.names import named_split
 from capskit.data.readers.reading import Reading
@@ -98,8 +98,8 @@ def _known_inputs(table: ColumnSample, reading: Reading) -> list[int]:
 
 def _lacking(table: ColumnSample, names: Sequence[str]) -> CapskitError:
     return CapskitError(
-        f"{table.shown} lacks columns that the training data has: {some(map(repr, names))}. To use "
-        "others, give --input-column."
+        f"{table.shown} lacks columns that the training data has: {first_few(map(repr, names))}. "
+        f"To use others, give {option('input_column')}."
     )
 
 
@@ -111,7 +111,7 @@ def _inputs(table: ColumnSample, free: list[int], labelled: bool, reading: Readi
     if kind == "text" and not labelled and not named and len(free) > 1:
         raise CapskitError(
             f"The rows of {table.shown} may be texts with commas, or several columns. Put the "
-            "texts in quotation marks or in a .txt file, or give --input-column."
+            f"texts in quotation marks or in a .txt file, or give {option('input_column')}."
         )
     paths = [at for at in free if table.all(at, is_image_name)]
     numeric = [at for at in free if table.numeric(at)]
@@ -134,5 +134,5 @@ def _inputs(table: ColumnSample, free: list[int], labelled: bool, reading: Readi
         raise CapskitError(f"{table.shown} has no column but the labels.")
     raise CapskitError(
         f"Any of {table.listed(found or free)} in {table.shown} may be the input. Name one with "
-        f"--input-column{', or give --kind signal for the numbers' * bool(numeric)}."
+        f"{option('input_column')}, or give {option('kind', 'signal')} for a row of numbers."
     )

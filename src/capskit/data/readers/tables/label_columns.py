@@ -2,7 +2,7 @@
 
 import logging
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers.labels import likeness
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables.column_sample import MOST_FEATURES, ColumnSample
@@ -44,7 +44,7 @@ def find_label(table: ColumnSample, free: list[int], reading: Reading) -> int | 
         if len(found) > 1 and reading.labels != "ignored":
             raise CapskitError(
                 f"Any of {table.listed(found)} in {table.shown} may be the labels. Name one with "
-                "--label-column."
+                f"{option('label_column')}."
             )
         if found:
             return found[0]
@@ -64,8 +64,8 @@ def find_label(table: ColumnSample, free: list[int], reading: Reading) -> int | 
         likely = f"It may be {table.listed(found)}." if found else ""
         raise CapskitError(
             f"Cannot tell which column of {table.shown} has the labels. Give its name or number, "
-            f"with -1 for the last, as --label-column. The columns are "
-            f"{some(map(repr, table.names))}. {likely}".rstrip()
+            f"with -1 for the last, as {option('label_column')}. The columns are "
+            f"{first_few(map(repr, table.names))}. {likely}".rstrip()
         )
     return None
 
@@ -78,6 +78,6 @@ def warn_of_leaks(table: ColumnSample, inputs: list[int], label: int) -> None:
     if table.repeats(label) and (leaking := list(filter(follows, inputs))):
         log.warning(
             "These inputs of %s follow from the label, and give it away: %s. Choose others with "
-            "--input-column FIRST:LAST.",
+            f"{option('input_column')} FIRST:LAST.",
             *(table.shown, table.listed(leaking)),
         )

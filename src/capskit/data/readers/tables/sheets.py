@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.readers.tree import DAMAGE, Tree
 
 _SEPARATORS = "\t;|,"  # of equals, the first wins: commas also stand in numbers and sentences
@@ -85,8 +85,8 @@ class Sheet:
                 yield from file
         except UnicodeError as error:
             raise CapskitError(
-                f"{self.shown} is not {self.encoding} text. Give its --encoding, or save it as "
-                "UTF-8."
+                f"{self.shown} is not {self.encoding} text. Give its {option('encoding')}, or save "
+                "it as UTF-8."
             ) from error
         except DAMAGE as error:
             raise CapskitError(f"Cannot read {self.shown}: {error}") from error

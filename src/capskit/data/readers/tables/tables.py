@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from capskit.core.errors import CapskitError, some
+from capskit.core.errors import CapskitError, first_few
 from capskit.data import store, text
 from capskit.data.examples import Examples, Splits, TableLayout
 from capskit.data.readers import arrays, image_files, labels
@@ -164,7 +164,7 @@ class Table:
                 separator
             )
         if flags := self.columns.flags:
-            found += f"; a label in each of {some((repr(names[at]) for at in flags), 4)}"
+            found += f"; a label in each of {first_few((repr(names[at]) for at in flags), 4)}"
         found += "; no header" * (not self.columns.has_header)
         dialect = f"{_SEPARATOR_NAMES[self.sheet.separator]}, {self.sheet.encoding}"
         return f"Read {self.sheet.shown} ({dialect}): {found}."

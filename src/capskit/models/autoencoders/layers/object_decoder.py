@@ -1,34 +1,28 @@
 """From each object's code to its votes for the poses of parts."""
 
-import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import CountOrZero, Counts, NonNegative, checked
 from capskit.core.squash import widen
 from capskit.models.autoencoders.layers.affine import compose, to_pose
 from capskit.models.autoencoders.layers.presence import noisy
 from capskit.models.autoencoders.layers.separate import SeparateLinear
 
 
-@dataclass(frozen=True)
+@checked
 class ObjectConfig:
-    objects: int = 24  # 0 for one per cluster
-    object_hidden: tuple[int, ...] = (128, 32, 128)  # each object's own layers
-    vote_std: float = 0.01
+    objects: CountOrZero = 24  # 0 for one per cluster
+    object_hidden: Counts = (128, 32, 128)  # each object's own layers
+    vote_std: Annotated[float, Field(ge=1e-3)] = 0.01
     learn_std: bool = True  # and add it to the former
-    object_noise: float = 2.0  # added to presence logits in training, uniform within this
-    deformation_weight: float = 10.0
+    object_noise: NonNegative = 2.0  # added to presence logits in training, uniform within this
+    deformation_weight: NonNegative = 10.0
     start_alike: bool = False  # nearly equal objects, which then share the examples evenly
-
-    def __post_init__(self) -> None:
-        require_counts(object_hidden=self.object_hidden)
-        require_range(self, ("vote_std",), 1e-3, math.inf)
-        require_range(self, ("objects", "object_noise", "deformation_weight"), 0, math.inf)
 
 
 class Objects(NamedTuple):

@@ -1,14 +1,19 @@
 """The first stage of Kosiorek et al. 2019: an image as templates, each with a pose."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import field
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import require_counts, require_range
+from capskit.core.settings import (
+    Count,
+    NonNegative,
+    checked,
+)
 from capskit.core.squash import widen
 from capskit.kernels.rendering.reference import Background, Mixing, Scene, log_normaliser
 from capskit.models.autoencoders.layers import rendering
@@ -19,27 +24,21 @@ from capskit.models.autoencoders.layers.presence import noisy
 _LARGEST_ALPHA = 10  # its exponential is a weight, which must not overflow
 
 
-@dataclass(frozen=True)
+@checked
 class PartConfig:
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
-    parts: int = 24
-    template_side: int = 11
-    special_features: int = 8
+    parts: Count = 24
+    template_side: Annotated[int, Field(ge=2, le=64)] = 11
+    special_features: Count = 8
     # "strokes" starts with bright strokes all over a dark canvas, whose poses move gently.
     start: Literal["strokes", "noise"] = "strokes"
-    part_noise: float = 2.0  # added to presence logits in training, uniform within this
+    part_noise: NonNegative = 2.0  # added to presence logits in training, uniform within this
     mixing: Mixing = "footprint"
-    pixel_std: float = 0.3
+    pixel_std: Annotated[float, Field(ge=0.1)] = 0.3
     target: Literal["pixels", "sobel"] = "pixels"
 
-    def __post_init__(self) -> None:
-        require_counts(parts=self.parts, special_features=self.special_features)
-        require_range(self, ("template_side",), 2, 64)
-        require_range(self, ("pixel_std",), 0.1, math.inf)
-        require_range(self, ("part_noise",), 0, math.inf)
 
-
-class Parts(NamedTuple):
+class PartCapsules(NamedTuple):
     pose: Tensor  # (batch, part, 6)
     presence: Tensor  # (batch, part)
     special: Tensor  # (batch, part, special features)
@@ -65,31 +64,31 @@ class PartAutoencoder(nn.Module):
                 self.colour.get_parameter("2.bias").fill_(2)
                 self.background.fill_(-3)
 
-    def forward(self, images: Tensor) -> Parts:
+    def forward(self, images: Tensor) -> PartCapsules:
         config = self.config
         raw, logit, special = self.encoder(images).split([6, 1, config.special_features], 2)
         raw = gentle(widen(raw)) if config.start == "strokes" else widen(raw)
         logit = noisy(logit[..., 0], config.part_noise * self.training)
-        return Parts(to_pose(raw), logit.sigmoid(), special)
+        return PartCapsules(to_pose(raw), logit.sigmoid(), special)
 
-    def coloured_templates(self, parts: Parts) -> Tensor:
+    def coloured_templates(self, parts: PartCapsules) -> Tensor:
         """`(batch, part, channel, side, side)`."""
         return self.template_logits.sigmoid() * self.colour(parts.special)[..., None, None]
 
     def target(self, images: Tensor) -> Tensor:
         return rendering.sobel(images) if self.config.target == "sobel" else images
 
-    def loss(self, parts: Parts, images: Tensor) -> Tensor:
+    def loss(self, parts: PartCapsules, images: Tensor) -> Tensor:
         """By how many nats an image's log likelihood falls short of a perfect reconstruction's."""
         std, mixing = self.config.pixel_std, self.config.mixing
         found = rendering.log_likelihood(*self.scene(parts), self.target(images), std, mixing)
         return -found.mean() - math.prod(images.shape[1:]) * log_normaliser(std)
 
-    def reconstruct(self, parts: Parts) -> Tensor:
+    def reconstruct(self, parts: PartCapsules) -> Tensor:
         """`(batch, *shape)`: the mean of each pixel's mixture."""
         return rendering.mixture_mean(*self.scene(parts), self.size, self.config.mixing)
 
-    def scene(self, parts: Parts) -> tuple[Scene, Background]:
+    def scene(self, parts: PartCapsules) -> tuple[Scene, Background]:
         footprint = self.config.mixing == "footprint"
         alpha = F.softplus(self.alpha) if footprint else self.alpha.clamp(max=_LARGEST_ALPHA)
         templates = torch.cat([self.template_logits.sigmoid(), alpha], 1)

@@ -1,27 +1,25 @@
 """From an image to a few numbers for each part."""
 
-from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts
+from capskit.core.settings import Counts, checked
 from capskit.core.window import Window
 from capskit.models.autoencoders.layers.separate import SeparateLinear
 from capskit.nn.convolution import Conv2d
 
 
-@dataclass(frozen=True)
+@checked
 class EncoderConfig:
-    channels: tuple[int, ...] = (32, 48, 48)  # of 3x3 convolutions
-    strides: tuple[int, ...] = (2, 2, 1)
+    channels: Counts = (32, 48, 48)  # of 3x3 convolutions
+    strides: Counts = (2, 2, 1)
     padding: bool = True
     batch_norm: bool = True
 
     def __post_init__(self) -> None:
-        require_counts(channels=self.channels, strides=self.strides)
         if not 0 < len(self.channels) == len(self.strides):
             raise CapskitError(
                 f"channels {self.channels} and strides {self.strides} need one entry per layer."

@@ -1,12 +1,9 @@
 """What drives presences towards 0 or 1, and each object towards a class of its own."""
 
-import math
-from dataclasses import dataclass, fields
-
 import torch
 from torch import Tensor
 
-from capskit.core.settings import require_range
+from capskit.core.settings import NonNegative, checked
 
 # The paper's term sums over a batch of this size and squares. Ours has its value at any size.
 _PAPER_BATCH = 128
@@ -17,17 +14,14 @@ def noisy(logits: Tensor, reach: float) -> Tensor:
     return logits + reach * (2 * torch.rand_like(logits) - 1) if reach else logits
 
 
-@dataclass(frozen=True)
+@checked
 class Sparsity:
     """The weights of the four terms of Kosiorek et al. 2019."""
 
-    prior_within: float
-    prior_between: float
-    posterior_within: float = 0.0
-    posterior_between: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_range(self, [each.name for each in fields(self)], 0, math.inf)
+    prior_within: NonNegative
+    prior_between: NonNegative
+    posterior_within: NonNegative = 0.0
+    posterior_between: NonNegative = 0.0
 
     def of_prior(self, presence: Tensor, classes: int) -> Tensor:
         """For `(batch, object)`: an example should use 1/classes of the objects, and vice versa."""

@@ -1,11 +1,10 @@
-"""Drawing parts, on the kernel where it applies. `kernels.rendering.reference` has the shapes."""
+"""Drawing parts. `kernels.rendering.reference` has the shapes."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.squash import widen
-from capskit.kernels import dispatch
 from capskit.kernels.rendering import fused, reference
 from capskit.kernels.rendering.reference import Background, Mixing, Scene
 from capskit.models.autoencoders.layers.affine import invert
@@ -16,16 +15,14 @@ def scene_of(templates: Tensor, pose: Tensor, presence: Tensor, colours: Tensor)
     return Scene(widen(templates), invert(widen(pose)), widen(presence), widen(colours))
 
 
-def stack(scene: Scene, size: tuple[int, int]) -> Tensor:
-    return (fused if dispatch.use_kernel(*scene) else reference).stack(scene, size)
+stack = fused.stack
 
 
 def log_likelihood(
     scene: Scene, background: Background, target: Tensor, std: float, mixing: Mixing
 ) -> Tensor:
     target, background = widen(target), Background(*map(widen, background))
-    fusable = dispatch.use_kernel(*scene, target) and not target.requires_grad
-    return (fused if fusable else reference).log_likelihood(scene, background, target, std, mixing)
+    return fused.log_likelihood(scene, background, target, std, mixing)
 
 
 def mixture_mean(

@@ -1,31 +1,30 @@
 """A code for each object, from a set of parts in any order (Lee et al. 2019)."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import require_counts
+from capskit.core.settings import (
+    Count,
+    checked,
+)
 from capskit.core.squash import widen
 
 
-@dataclass(frozen=True)
+@checked
 class TransformerConfig:
     """With `soft_mask`, attention weighs a part by its presence. Without, as in the authors' code,
     it reads only the most present parts."""
 
-    blocks: int = 3
-    heads: int = 1
-    width: int = 16
-    code_width: int = 256
+    blocks: Count = 3
+    heads: Count = 1
+    width: Count = 16
+    code_width: Count = 256
     soft_mask: bool = True
 
     def __post_init__(self) -> None:
-        require_counts(
-            blocks=self.blocks, heads=self.heads, width=self.width, code_width=self.code_width
-        )
         if self.width % self.heads or self.code_width % self.heads:
             raise CapskitError(f"heads ({self.heads}) must divide both width and code_width.")
 

@@ -1,0 +1,94 @@
+"""Multi-label classification: an example has any number of labels."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capskit.nn.losses import multi_hot
+from capskit.objectives.classes import Classes
+from capskit.objectives.scored import Scored
+
+_FEWEST_EXAMPLES = 5
+
+
+class MultiLabel(Classes):
+    """Each class has a threshold, unless the task fixes the number of answers."""
+
+    description = f"{Classes.description}, several for each"
+    meaning_of_right = "right in all labels"
+    effect_of_unknown_labels = "Those labels are left out"
+
+    @property
+    def thresholds(self) -> Tensor:
+        return self.model.get_buffer("thresholds")
+
+    def add_buffers(self) -> None:
+        self.model.register_buffer("thresholds", torch.full((len(self.task.classes),), 0.5))
+
+    def from_logits(
+        self, logits: Tensor, target: Tensor | None, smoothing: float
+    ) -> tuple[Tensor, Tensor | None]:
+        if target is None:
+            return logits.sigmoid(), None
+        loss = F.binary_cross_entropy_with_logits(logits, multi_hot(target, logits))
+        return logits.sigmoid(), loss * logits.shape[1]
+
+    def decide(self, scores: Tensor) -> Tensor:
+        if not self.task.answers:
+            return scores >= self.thresholds.to(scores)
+        highest = scores.topk(self.task.answers).indices
+        return torch.zeros_like(scores, dtype=torch.bool).scatter(1, highest, True)
+
+    def answer(self, scores: Tensor) -> dict[str, Any]:
+        [flags] = self.decide(scores[None]).tolist()
+        return {"label": list(itertools.compress(self.task.classes, flags))}
+
+    def fit(self, validation: Scored) -> None:
+        if not self.task.answers:
+            self.thresholds.copy_(best_thresholds(validation.scores, validation.labels))
+
+    def fitted(self) -> dict[str, Any]:
+        return {"thresholds": None if self.task.answers else self.thresholds.tolist()}
+
+    def selection_score(self, validation: Scored, balanced: bool) -> float:
+        return validation.accuracy
+
+    def doubt_about(self, best: float, validation: Scored, balanced: bool) -> str | None:
+        return super().doubt_about(best, validation, balanced=False)
+
+    def averages(self, scored: Scored) -> dict[str, float]:
+        f1 = {
+            f"{kind}_f1": self.precision_recall_f1(scored, kind)[2] for kind in ("micro", "macro")
+        }
+        return {name: 0.0 if math.isnan(each) else float(each) for name, each in f1.items()}
+
+    def confidence(self, scored: Scored) -> Tensor:
+        wrong = scored.guesses != scored.labels
+        return (scored.scores.where(scored.guesses, 1 - scored.scores) * wrong).amax(1)
+
+    def confusions(self, scored: Scored) -> tuple[tuple[str, ...], list[list[int]], Tensor]:
+        """A wrongly given class counts against each true one. A last class, "(none)", is given
+        for each that was missed, and is true of an example that has no other."""
+        labels, guesses, none = scored.labels, scored.guesses, len(self.task.classes)
+        bare = ~labels.any(1)
+        pairs = [[at, at if guesses[row, at] else none] for row, at in labels.nonzero().tolist()]
+        pairs += [[none, none]] * int((bare & ~guesses.any(1)).sum())
+        for row, given in (guesses & ~labels).nonzero().tolist():
+            pairs += [[true, given] for true in labels[row].nonzero()[:, 0].tolist() or [none]]
+        return (*self.task.classes, "(none)"), pairs, torch.cat([labels.sum(0), bare.sum()[None]])
+
+
+def best_thresholds(scores: Tensor, flags: Tensor) -> Tensor:
+    """`(classes,)` from `(examples, classes)`: those of the best F1, and of equals the nearest 0.5.
+
+    A class with too few examples to judge by gets 0.5.
+    """
+    candidates = torch.linspace(0.05, 0.95, 37)
+    candidates = candidates[(candidates - 0.5).abs().argsort(stable=True)]
+    given = (scores >= each for each in candidates)
+    f1 = torch.stack([(g & flags).sum(0) / (g.sum(0) + flags.sum(0)).clamp_min(1) for g in given])
+    return candidates[f1.argmax(0)].where(flags.sum(0) >= _FEWEST_EXAMPLES, 0.5)

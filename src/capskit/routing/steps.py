@@ -1,0 +1,100 @@
+"""Whole routing iterations, on a fused kernel where one applies and else on `Votes`.
+
+This is the only file besides `votes.py` that reads the private parts of `Votes`.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from capskit.kernels.clustering import fused as clustering
+from capskit.kernels.clustering.reference import Options, Score
+from capskit.kernels.dynamic_routing import fused as dynamic_routing
+from capskit.kernels.gaussians import fused as gaussians
+from capskit.kernels.gaussians.reference import Gaussians, of_moments
+from capskit.routing.votes import Votes
+
+Step = Callable[[int, Tensor | None], Tensor]
+
+
+def dynamic_steps(votes: Votes, iterations: int, leak: bool, through_couplings: bool) -> Step:
+    """`step(iteration, query)` is `pool(normalise(dot(query)))`, `(batch, parent, out_dim)`."""
+
+    def plain(iteration: int, query: Tensor | None) -> Tensor:
+        couplings = votes.normalise(None if query is None else votes.dot(query), leak)
+        return votes.pool(couplings if through_couplings else couplings.detach())
+
+    def fused(iteration: int, query: Tensor | None) -> Tensor:
+        score: Score = "none" if query is None else "dot"
+        options = Options(votes._window, votes._matrix, score, leak, through_couplings)
+        sums = _cluster(votes, votes._presence(), None, None, query, options)
+        return sums[..., 1 : 1 + sums.shape[2] // 2]
+
+    if votes._shared or not _fusable(votes):
+        return plain
+    poses, weight = votes._children.pose, votes._weight
+    if votes._plain and votes._window.grid == (1, 1) and dynamic_routing.applies(poses, weight):
+        if not dynamic_routing.pays(poses):
+            return plain
+        return dynamic_routing.FusedSteps(
+            votes.poses, weight.squeeze(0), iterations, leak, through_couplings
+        )
+    return fused
+
+
+def gaussian_step(
+    votes: Votes, clusters: tuple[Tensor, Tensor, Tensor] | None, weigh_children: bool, floor: float
+) -> Gaussians:
+    """Fitted under the logits `bias - distance(mean, precision) / 2`, or under zeros."""
+    bias, mean, precision = clusters or (None, None, None)
+    if not _fusable(votes):
+        logits = None
+        if bias is not None and mean is not None:
+            logits = bias[:, None] - 0.5 * votes.distance(mean, precision)
+        couplings = votes.normalise(logits)
+        couplings = couplings * votes.activation[..., None] if weigh_children else couplings
+        return of_moments(*votes.moments(couplings), floor)
+    options = Options(votes._window, votes._matrix, "distance" if clusters else "none")
+    weights = votes._children.activation if weigh_children else votes._presence()
+    # The sums are about a point among the votes, so that the variance does not cancel.
+    mean = _heaviest_vote(votes, weights) if mean is None else mean
+    return gaussians.fit(_cluster(votes, weights, bias, mean, precision, options), mean, floor)
+
+
+def _fusable(votes: Votes) -> bool:
+    inputs = votes._children.pose, votes._weight, votes._offsets, votes._matrix
+    return votes._couplings is None and clustering.applies(*inputs)
+
+
+def _heaviest_vote(votes: Votes, weights: Tensor) -> Tensor:
+    """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
+    (_, positions, types), unfold = weights.shape, votes._window.unfold
+    slot = unfold(weights).argmax(1)
+    numbers = torch.arange(weights.numel(), device=weights.device)
+    child = unfold(numbers.view_as(weights)).gather(1, slot[:, None])
+    pose, weight = votes._children.pose.detach().flatten(0, 2)[child], votes._weight.detach()
+    slot = slot % weight.shape[:2].numel()
+    if votes._matrix:  # with the parents side by side, one product serves them all
+        wide = weight.transpose(2, 3).flatten(3).flatten(0, 1).index_select(0, slot)
+        vote = (pose.view(-1, 4, 4) @ wide).unflatten(2, (-1, 4)).transpose(1, 2).flatten(2)
+    else:
+        vote = torch.einsum("bjed,bd->bje", weight.flatten(0, 1)[slot], pose[:, 0])
+    return vote if votes._offsets is None else vote + votes._offsets[child // types % positions]
+
+
+def _cluster(
+    votes: Votes,
+    weights: Tensor,
+    bias: Tensor | None,
+    centre: Tensor | None,
+    scale: Tensor | None,
+    options: Options,
+) -> Tensor:
+    """`clustering.reference.step` on the kernel, with None for zeros."""
+    poses, weight, (height, width) = votes._children.pose, votes._weight, votes._window.parent_grid
+    dim = 16 if votes._matrix else weight.shape[3]
+    zeros = poses.new_zeros(dim).expand(poses.shape[0] * height * width, weight.shape[2], dim)
+    fields = [zeros[..., :1] if bias is None else bias[..., None]]
+    parents = torch.cat([*fields, *(zeros if t is None else t for t in (centre, scale))], 2)
+    return clustering.step(poses, weights, weight, parents, votes._offsets, options)
