@@ -1,4 +1,5 @@
 import os
+import sys
 from unittest import mock
 
 # Compiled graphs on disk would outlive an edit to an operator's fake or backward.
@@ -29,6 +30,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CAPSKIT_DATA", str(tmp_path / "cache"))
     with mock.patch.dict(MODELS), mock.patch.dict(ROUTINGS):  # what a test registers ends with it
         yield
+    sys.modules.pop("plugin", None)  # the example, which registers only when it is first imported
 
 
 @pytest.fixture(params=native.instruction_sets())

@@ -77,3 +77,30 @@ def test_every_function_takes_a_model_and_leaves_it_as_it_was(trained, bars):
     assert capskit.plot.confusion_matrix(model, bars).axes
     assert model.training
     assert all(each.requires_grad for each in model.parameters())
+
+
+def small_model():
+    return capskit.create_model("compact", input_shape=(1, 8, 8), num_classes=10)
+
+
+def test_a_replaced_layer_is_not_saved_as_the_original():
+    model = small_model()
+    weight = model.class_capsules.weight
+    routing = capskit.routing.DynamicRouting(squash="exponential")
+    model.class_capsules = capskit.nn.CapsuleLinear(32, 8, 10, 16, routing=routing)
+    assert model.class_capsules.weight.shape == weight.shape
+    with pytest.raises(capskit.CapskitError, match="other scores"):
+        capskit.save(model, "changed.safetensors")
+
+
+def test_save_makes_a_folder_and_spares_a_run(trained):
+    capskit.save(small_model(), "new/model")
+    assert Path("new/model/model.safetensors").is_file()
+    with pytest.raises(capskit.CapskitError, match="holds a run"):
+        capskit.save(small_model(), trained)
+
+
+def test_a_model_that_keeps_its_last_output_can_be_evaluated():
+    model = small_model()
+    model.last = model(torch.rand(2, 1, 8, 8))
+    assert capskit.evaluate(model, "digits")["examples"] == 359

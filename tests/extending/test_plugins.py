@@ -170,3 +170,19 @@ def test_what_cannot_be_registered_is_refused():
         with pytest.raises(CapskitError, match=message):
             register(name, cls)
     assert "mine" not in {*MODELS, *ROUTINGS}
+
+
+def test_a_plugin_that_another_imports_runs_once(command):
+    Path("counted.py").write_text("open('log', 'a').write('x')")
+    Path("importing.py").write_text("import counted")
+    assert command("info", "--plugin", "importing.py", "--plugin", "counted.py")[0] == 0
+    assert Path("log").read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [({"takes": "image"}, "must be a tuple"), ({"learns": "class"}, "Did you mean 'classes'")],
+)
+def test_a_mistyped_class_attribute_is_named(attributes, message):
+    with pytest.raises(capskit.CapskitError, match=message):
+        capskit.register_model("mine", type("Mine", (capskit.Model,), attributes))

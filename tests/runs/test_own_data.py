@@ -179,7 +179,9 @@ def test_what_will_not_fit_is_refused_with_an_estimate(monkeypatch):
     with pytest.raises(CapskitError, match=r"need about [\d,.]+ GB.*8\.0 GB.*`size`"):
         capskit.train(data, model="capsnet", batch_size=128, out="run")
     monkeypatch.setattr(memory, "available", lambda device: 1e9)
-    with pytest.raises(CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*batch_size="):
+    with pytest.raises(
+        CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*batch_size="
+    ):
         capskit.train(data, batch_size=128, out="run")
     with pytest.raises(CapskitError, match=r"Batches of 300.*batch_size=\d+"):
         capskit.train((data[0], data[1] % 2), batch_size=300, out="run")

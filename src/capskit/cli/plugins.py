@@ -27,8 +27,10 @@ def _import(name: str) -> None:
     path = Path(name).expanduser().absolute()
     is_file = path.suffix == ".py"
     sys.path.append(str(path.parent if is_file else Path.cwd()))  # it may import its neighbours
-    if not is_file:
-        importlib.import_module(name)
+    # Under its own name, if that leads to it, so that another plug-in's import does not repeat it.
+    found = importlib.util.find_spec(path.stem) if is_file and path.stem.isidentifier() else None
+    if not is_file or (found and found.origin == str(path)):
+        importlib.import_module(path.stem if is_file else name)
         return
     spec = importlib.util.spec_from_file_location(f"capskit_plugin_{path.stem}", path)
     assert spec is not None

@@ -39,6 +39,9 @@ class Registry(dict[str, type[Base]], Generic[Base]):
         self[name] = cls
 
     def named(self, name: str) -> type[Base]:
+        if not isinstance(name, str):
+            given = name if isinstance(name, type) else type(name)
+            raise CapskitError(f"Give the {self.noun}'s registered name, and not {given.__name__}.")
         if name not in self:
             load_installed_plugins()
         if name not in self:
@@ -55,7 +58,10 @@ class Registry(dict[str, type[Base]], Generic[Base]):
         cls = type(instance)
         if cls not in self.values():
             load_installed_plugins()
-        if (name := next((key for key in self if self[key] is cls), None)) or not required:
+        # An instance may be from before its class was defined again.
+        names = [key for key in self if self[key] is cls]
+        names += [key for key in self if repr(self[key]) == repr(cls)]
+        if (name := next(iter(names), None)) or not required:
             return name or cls.__name__
         raise CapskitError(
             f"A checkpoint holds the name of its {self.noun}, and {cls.__name__} has none. Call "

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -55,8 +56,14 @@ def as_one_batch(inputs: Iterable[object], text: str | Iterable[str], reading: R
 
 
 def _is_sentence(given: object) -> bool:
-    is_path = isinstance(given, str) and (os.path.isfile(given) or sheets.is_table_name(given))
-    return isinstance(given, str) and not is_path
+    """Unless it names a file or a folder, or looks like the mistyped name of one."""
+    if (
+        not isinstance(given, str)
+        or os.path.isfile(given)
+        or re.fullmatch(r"\S*[\w/]\.[a-z]{2,7}", given)
+    ):
+        return False
+    return not os.path.isdir(given)
 
 
 def pieces(

@@ -103,6 +103,11 @@ class Model(nn.Module):
     fitted: ClassVar[tuple[str, ...]] = ()  # and those of the buffers that `finish` fits
     comparable: ClassVar[bool] = True  # whether `compare` has a fair control for it
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "text" in cls.takes:  # texts have no one size
+            cls.framed = False
+
     @classmethod
     def resolve(cls, config: Any, task: Task, seconds_each: float) -> Any:
         """For a new model, fills in what needs a download, or the budget's time per example."""
@@ -207,7 +212,10 @@ class Model(nn.Module):
         def loss(batch: Batch) -> Tensor:
             if recipe.overlay:
                 return self.loss_of_pairs(pairs_within(batch))
-            return self(batch.x, target=batch.target).loss
+            if (found := self(batch.x, target=batch.target).loss) is None:
+                name = type(self).__name__
+                raise CapskitError(f"{name}.forward must return an Output with a loss in training.")
+            return found
 
         return [Stage(loss, lambda: recipe.optimiser_for(self.parameters(), self.rates()))]
 

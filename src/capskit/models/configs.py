@@ -8,7 +8,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -46,7 +46,9 @@ def configure(config: Any, options: Mapping[str, object]) -> Any:
         if isinstance(current[path], Routing):
             same = ROUTINGS.get(str(asked)) is type(current[path])  # it keeps the model's settings
             chosen = current[path] if same else asked
-            routings[path] = chosen if isinstance(chosen, Routing) else routing_named(str(chosen))
+            routings[path] = (
+                chosen if isinstance(chosen, Routing) else routing_named(cast(str, chosen))
+            )
     config = settings.replace(config, routings)
     values = _by_path(config, options)
     return settings.replace(config, {path: values[path] for path in values.keys() - routings})
@@ -87,7 +89,7 @@ def require_restorable(config: Any, default: Any) -> None:
     """Refuses a config that would come back from a checkpoint as another."""
     restored = settings.by_path(configure(default, json.loads(json.dumps(describe(config)))))
     for path, value in reversed(settings.by_path(config).items()):
-        if restored.get(path) != value:
+        if restored.get(path) != value and repr(restored.get(path)) != repr(value):
             raise CapskitError(
                 f"The setting {path} is {value!r}, but would load as {restored.get(path)!r}. "
                 "Annotate its field with the type that it has."

@@ -3,11 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+from pydantic import Field
 
 from capskit.core import settings
 from capskit.core.errors import CapskitError, unknown_name
 from capskit.core.registry import Registry
-from capskit.core.task import Task
+from capskit.core.task import InputKind, Task
 from capskit.models import configs
 from capskit.models.autoencoders.constellation import Constellation
 from capskit.models.autoencoders.parts import Parts
@@ -21,7 +24,8 @@ from capskit.models.classifiers.paper_cnn import PaperCnn
 from capskit.models.classifiers.pretrained import Pretrained
 from capskit.models.classifiers.sequence import SequenceModel
 from capskit.objectives.clusters import DEFAULT_CLUSTERS
-from capskit.objectives.registry import objective_name
+from capskit.objectives.registry import OBJECTIVES, objective_name
+from capskit.routing import Routing
 
 _BUILT_IN: dict[str, type[Model]] = {
     "capsnet": CapsNet,
@@ -112,4 +116,13 @@ def register_model(name: str, model: type[Model]) -> None:
         raise CapskitError(f"default_config must be an instance of a dataclass, got {config!r}.")
     if taken := sorted(configs.RESERVED & settings.by_path(config).keys()):
         raise CapskitError(f"{taken[0]} is a setting of every recipe. Rename it in the config.")
+    settings.convert("takes", model.takes, Annotated[tuple[InputKind, ...], Field(min_length=1)])
+    if isinstance(model.takes, str):
+        raise CapskitError(f"takes must be a tuple, such as ({model.takes!r},).")
+    if model.learns not in OBJECTIVES:
+        raise unknown_name("objective", model.learns, OBJECTIVES)
+    if unset := [each.name for each in dataclasses.fields(config) if each.type == Routing | None]:
+        raise CapskitError(
+            f"The setting {unset[0]} needs the type Routing, and one as its default."
+        )
     MODELS.add(name, model)

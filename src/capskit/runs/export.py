@@ -48,7 +48,8 @@ def export(run: checkpoint.Run, *, out: Source) -> dict[str, Any]:
     model = checkpoint.opened(run).requires_grad_(False)
     if model.unfinished:
         raise CapskitError(
-            f"This run is unfinished. Add {option('resume', True)} to its command, and then export."
+            f"This run is unfinished. Add {option('resume', True)} to its command or, in your "
+            "own loop, call model.finish(batches). Then export."
         )
     inputs = _example_inputs(model, *_TRACED)
     outputs = ["scores", "pose"][: len(model.encode(*inputs.values()))]

@@ -68,6 +68,8 @@ def stream(
             )
         if parts and output.parts is None:
             raise CapskitError(f"This model finds no parts; leave out {option('parts', True)}.")
+        numbered = tuple(map(str, range(output.scores.shape[1])))  # for a model without classes
+        score_names, pose_names = model.score_names or numbered, model.pose_names or numbered
         for row, name in enumerate(names):
             if doubt := preprocessing.doubt_about(x[row]):
                 doubts += 1
@@ -76,12 +78,10 @@ def stream(
             result: dict[str, Any] = {
                 "input": name,
                 **model.objective.answer(output.scores[row]),
-                "scores": dict(zip(model.score_names, output.scores[row].tolist(), strict=True)),
+                "scores": dict(zip(score_names, output.scores[row].tolist(), strict=True)),
             }
             if poses and output.pose is not None:
-                result["poses"] = dict(
-                    zip(model.pose_names, output.pose[row].tolist(), strict=True)
-                )
+                result["poses"] = dict(zip(pose_names, output.pose[row].tolist(), strict=True))
             if parts:
                 result["parts"] = _parts(output, row)
             yield result

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from capskit.core import settings
 from capskit.core.errors import CapskitError, first_few, option
@@ -50,16 +51,17 @@ def load(run: Source) -> Model:
     if model.unfinished:
         log.warning(
             "%s was stopped before its last step, which fits its clusters or thresholds. Finish "
-            "it with %s.",
+            "it with %s or, in your own loop, with model.finish(batches).",
             *(run, option("resume", True)),
         )
     return model
 
 
 def save(model: Model, path: Source) -> None:
-    """Writes a checkpoint that `load` and every command open. A folder gets `model.safetensors`.
+    """Writes a checkpoint that `load` and every command open.
 
-    `model` comes from `create_model` or `load`, and may have been trained in any loop.
+    `model` comes from `create_model` or `load`, and may have been trained in any loop. A `path`
+    without a suffix is a folder, and gets `model.safetensors`.
     """
     if not isinstance(model, Model):
         raise CapskitError(
@@ -68,20 +70,44 @@ def save(model: Model, path: Source) -> None:
         )
     configs.require_restorable(model.config, model.default_config)
     try:
-        restore(tensors(model), header(model))
+        _require_same_answers(opened(model), restore(tensors(model), header(model)))
     except RuntimeError as error:
         raise CapskitError(
             "This model could not be loaded again, as its layers are not those that its config "
             f"builds. {' '.join(str(error).split())[:300]}"
         ) from error
-    with files.writing(file := _file_of(path)):
+    file = _file_of(path)
+    file = file if file.suffix else file / folder.MODEL
+    if file.name == folder.MODEL and os.path.exists(file.parent / folder.RESUME):
+        raise CapskitError(
+            f"{file.parent} holds a run, and resuming it would replace these weights. Save them "
+            "in another folder, or under another name."
+        )
+    with files.writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write(model, file)
 
 
+@torch.no_grad()
+def _require_same_answers(model: Model, restored: Model) -> None:
+    """A replaced layer can have weights that fit, and yet compute something else."""
+    answers = []
+    for each in (model, restored):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            answers.append(each.encode(*model.example_inputs(2, 7).values())[0])
+    if not torch.allclose(answers[0], answers[1], rtol=1e-3, atol=1e-5, equal_nan=True):
+        raise RuntimeError("The rebuilt model gives other scores.")
+
+
 def opened(run: Run) -> Model:
     """On the CPU and in eval mode. A model in memory is copied, and so stays as it is."""
-    return copy.deepcopy(run).float().cpu().eval() if isinstance(run, Model) else load(run)
+    if not isinstance(run, Model):
+        return load(run)
+    # A module may have kept results of its last pass, which cannot be copied with their graph.
+    kept = tree_leaves([vars(module) for module in run.modules()])
+    detached = {id(each): each.detach() for each in kept if getattr(each, "grad_fn", None)}
+    return copy.deepcopy(run, detached).float().cpu().eval()
 
 
 def header(model: Model, names_required: bool = True) -> dict[str, Any]:
