@@ -47,9 +47,9 @@ def test_lengths_say_which_axis_is_time_and_what_is_padding(channels_first):
     assert (signals[:, 0].numpy() == x[:, 0]).all()
 
 
-def test_a_signal_with_a_hole_is_unreadable():
+def test_a_signal_with_an_infinite_value_is_unreadable():
     x = SIGNALS.copy()
-    x[1, 4, 0] = np.nan
+    x[1, 4, 0] = np.inf
     with pytest.raises(CapskitError, match="Example 1 of 'x'"):
         read_data((x, Y))
     examples = read_data((x, Y), Reading(skip_bad=True))["train"]
@@ -130,7 +130,6 @@ def test_a_list_of_paths_is_read_as_pictures():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (((X / 255 - 0.1) / 0.3, Y), "do not standardise"),
         ((X[:2], [["a"], ["a", "b"]]), "one string each"),
         ((np.array(["hi", np.nan], object), Y[:2]), "none missing"),
     ],

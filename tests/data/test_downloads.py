@@ -3,14 +3,16 @@ import gzip
 import hashlib
 import http.server
 import io
+import shutil
 import tarfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from samples import write_bars, write_norb
 
 from capskit import CapskitError
-from capskit.data.datasets import builtin
+from capskit.data.datasets import builtin, downloads
 from capskit.data.datasets.downloads import Download, cache_folder
 from capskit.data.sources import read_data
 
@@ -38,6 +40,7 @@ def served(tmp_path, monkeypatch):
         for name in builtin.MNIST.sums
     }
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "_PAUSES", (0, 0, 0))
     for constant, name in (("MNIST", "mnist"), ("FASHION_MNIST", "fashion-mnist")):
         download = Download(name, (f"{base}/absent/", f"{base}/served/"), sums)
         monkeypatch.setattr(builtin, constant, download)
@@ -116,3 +119,32 @@ def test_digits_need_no_download_and_their_splits_are_apart():
     train, test = read_data("digits").values()
     assert (len(train), len(test), int(train.inputs.max())) == (1438, 359, 255)
     assert not set(train.fingerprints().tolist()) & set(test.fingerprints().tolist())
+
+
+def test_a_download_is_retried_shows_progress_and_happens_once(served, monkeypatch, caplog):
+    asked, answer = [], http.server.SimpleHTTPRequestHandler.do_GET
+
+    def busy_at_first(handler):
+        asked.append(handler.path)
+        first = handler.path.startswith("/served") and asked.count(handler.path) == 1
+        return handler.send_error(503) if first else answer(handler)
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", busy_at_first)
+    monkeypatch.setattr(downloads, "_SECONDS_PER_REPORT", 0)
+    caplog.set_level("INFO", "capskit")
+    with ThreadPoolExecutor(2) as pool:
+        assert [len(each["test"]) for each in pool.map(read_data, ["mnist"] * 2)] == [30, 30]
+    assert len(asked) == 4 * 3  # for each file: absent, busy, and served
+    assert "Downloaded 0.0 of 0.0 MB" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["cifar-10-binary.tar", "cifar-10-binary.tar.gz", "folder"])
+def test_an_unpacked_cifar_archive_serves(name, served):
+    served[1]()
+    (cache := cache_folder() / "cifar10").mkdir(parents=True)
+    archive = served[0] / "cifar-10-binary.tar.gz"
+    if name == "folder":
+        shutil.unpack_archive(archive, cache)
+    else:
+        (cache / name).write_bytes(gzip.decompress(archive.read_bytes()))
+    assert len(read_data("cifar10")["train"]) == 5

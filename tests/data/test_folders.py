@@ -33,7 +33,7 @@ def test_pictures_keep_their_folders_names(packed, caplog):
         p.parent.name for p in sorted(paths)
     ]
     assert (examples.inputs[:, 0].numpy() == [np.array(Image.open(p)) for p in sorted(paths)]).all()
-    assert "Skipped what is not named as an image (1): README.txt" in caplog.messages
+    assert "Skipped files that are not named as images (1): README.txt" in caplog.messages
 
 
 @pytest.mark.parametrize(

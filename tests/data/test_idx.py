@@ -76,12 +76,10 @@ def test_other_types_and_channel_orders(images, channels, tmp_path):
         ("images", gzip.compress(idx_bytes(IMAGES))[:-20], "damaged gzip"),
         ("images", b"<html>", "not an IDX file"),
         ("images", idx_bytes(IMAGES[:0]), "is empty"),
-        ("images", idx_bytes(IMAGES.reshape(6, -1)), r"shape \(6, 144\)"),
-        ("images", idx_bytes(IMAGES * np.int16(4)), "to 1020"),
-        ("images", idx_bytes(IMAGES * np.nan), "from nan"),
+        ("images", idx_bytes(IMAGES * np.nan), "missing or infinite"),
         ("labels", idx_bytes(LABELS[:5]), "has 5 labels"),
         ("labels", idx_bytes(IMAGES), "one label per example"),
-        ("labels", idx_bytes(LABELS / 2), "whole numbers"),
+        ("labels", idx_bytes(LABELS / 2), "measurements"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -96,7 +94,7 @@ def test_a_bad_file_is_named_with_its_fault(role, content, message, tmp_path):
 def test_missing_and_ambiguous_files(tmp_path):
     with pytest.raises(CapskitError, match=r"no data at.*digits"):
         read_data(tmp_path / "absent")
-    with pytest.raises(CapskitError, match="folder of IDX files"):
+    with pytest.raises(CapskitError, match="It is empty"):
         read_data(tmp_path)
     write_idx(tmp_path / "x.idx", IMAGES)
     with pytest.raises(CapskitError, match="images or labels"):

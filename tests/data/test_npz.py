@@ -39,10 +39,9 @@ def test_splits_are_told_by_name(names):
     assert sizes == {"train": 3, "validation": 4, "test": 5}
 
 
-def test_the_scale_is_not_mistaken(caplog):
+def test_the_scale_is_not_mistaken():
     splits = read(x=X / 255, y=Y, x_test=X / 255 * 1.01, y_test=Y)
-    torch.testing.assert_close(splits["test"].inputs, (splits["train"].inputs * 1.01).clamp(max=1))
-    assert "clipping to 0..1" in caplog.text
+    torch.testing.assert_close(splits["test"].inputs, splits["train"].inputs * 1.01)
     assert read(x=X / 1, y=Y, x_test=X / 255, y_test=Y)["test"].inputs.max() < 0.004
     for mask in (X > 100, (X > 100).astype("u1")):
         assert read(x=mask, y=Y)["train"].inputs.unique().tolist() == [0, 255]
@@ -66,13 +65,12 @@ def test_angles_stay_with_their_images():
         ({"x": X, "y_test": Y}, "no test inputs"),
         ({"x": X, "images": X, "y": Y}, "Both 'x'"),
         ({"x": X, "y": Y[:4]}, "9 examples, but 'y' in data.npz has 4 labels"),
-        ({"x": X, "y": Y / 7}, "whole numbers or text"),
+        ({"x": X, "y": Y / 7}, "measurements"),
         ({"x": X, "y": np.array(3)}, "one label per example"),
         ({"x": X, "y": Y.astype(object)}, "Python objects"),
         ({"x": X[:0], "y": Y[:0]}, r"shape \(0, 12, 12\)"),
         ({"x": X.astype(str), "y": Y}, "images are numbers"),
-        ({"x": X - 200.0, "y": Y}, "rescale"),
-        ({"x": X * np.nan, "y": Y}, "from nan"),
+        ({"x": X * np.nan, "y": Y}, "missing or infinite"),
     ],
 )
 def test_what_is_wrong_is_named(arrays, message):

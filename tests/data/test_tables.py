@@ -1,6 +1,8 @@
 import contextlib
 import csv
+import dataclasses
 import io
+import re
 import shutil
 from pathlib import Path
 
@@ -75,7 +77,7 @@ def test_every_way_to_save_a_table_reads_alike(way):
     texts, signals = read(WAYS[way](TEXTS)), read(WAYS[way](NUMBERS))
     assert words_of(texts) == [tokenise(row[0]) for row in TEXTS[1:]]
     assert labels_of(texts) == ["café", "007"] * 2
-    assert signals.inputs[..., 0].tolist() == [[n + 0.5, -0.25, 1000] for n in range(4)]
+    assert signals.inputs[:, 0].tolist() == [[n + 0.5, -0.25, 1000] for n in range(4)]
     assert labels_of(signals) == list("xyxy")
 
 
@@ -201,7 +203,6 @@ def test_a_column_may_give_the_split():
         ("text,label,target\na,b,c\n", {}, "'label', 'target'.*label_column"),
         ("1,2,3\n4,5,6\n", {}, "which column.*label_column"),
         ("text,label\na,b\n", {"label_column": "lable"}, "Did you mean 'label'"),
-        ("title,summary,label\na,b,c\n", {}, "'title', 'summary'.*input_column"),
         ('text,label\na,"Paris, France"\nb,"Lyon, France"\n', {}, "one label or several"),
         ('a,b,label\n"1,234",2,x\n', {}, "decimals or thousands"),
         ('text,label\na,b\n"c,d\ne,f\n', {}, "line 3 has a stray quotation mark"),
@@ -215,10 +216,8 @@ def test_a_column_may_give_the_split():
         ("text;label\na;1\nb;1,5\nc;5\n", {}, "one label or several"),
         ("file,label\ngone.png,b\n", {}, "line 2: there is no 'gone.png'"),
         (written([*NUMBERS, ["1", "oops", "3", "x"]]), {}, "line 6: 'oops' is no number"),
-        (written([*NUMBERS, ["1", "", "3", "x"]]), {}, "line 6: a number is missing"),
-        (written([*NUMBERS, ["1", "1e99", "3", "x"]]), {}, "line 6: '1e99'"),
+        (written([*NUMBERS, ["1", "1e99", "3", "x"]]), {}, "line 6: '1e.99'"),
         (written([[*[0.5] * 64, "x"]] * 2), {}, "images of 8x8 or signals"),
-        (written(NUMBERS), {"kind": "image", "size": (2,)}, "rescale|`size`"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(content, options, message):
@@ -276,9 +275,9 @@ def test_a_sentence_is_no_header():
 def test_what_gives_the_label_away_is_left_out_or_named(caplog):
     header = ["n", "patient_id", "a", "b", "code", "label", "label_id"]
     rows = [[n, 7 * n, n / 3, n * n, 5 * (n % 2), "xy"[n % 2], n % 2] for n in range(10)]
-    assert read(written([header, *rows])).table.columns == ("a", "b", "code")
+    assert read(written([header, *rows])).schema.table.columns == ("a", "b", "code")
     assert "give it away: 'code'" in caplog.text
-    assert read(written([header, *rows]), input_column="a:b").table.columns == ("a", "b")
+    assert read(written([header, *rows]), input_column="a:b").schema.table.columns == ("a", "b")
 
 
 @pytest.mark.parametrize(
@@ -288,8 +287,9 @@ def test_what_gives_the_label_away_is_left_out_or_named(caplog):
         ("t1,t2,source\n1,2,web\n1,2,web\n", [1, 2], []),
         ("t1,t2,t3,t4\n1,2,3,4\n", [1, 2, 3, 4], []),
         ("1,7,8,9\n", [7, 8, 9], ["1"]),
-        ("1,7,8\n0,5,6\n", [7, 8], ["1", "0"]),
-        ("6,7,8,9\n", [6, 7, 8, 9], []),
+        ("1,7,8\n0,5,6\n", [1, 7, 8], []),
+        ("1,7\n0,5\n", [7], ["1", "0"]),
+        ("6,7,8,9\n", [7, 8, 9], ["6"]),
     ],
 )
 def test_a_later_table_is_read_as_the_training_one(content, steps, labels):
@@ -303,9 +303,9 @@ def test_a_later_table_is_read_as_the_training_one(content, steps, labels):
 
 def test_a_later_table_keeps_the_encoding_and_must_have_the_columns():
     first = read("a,b,label\n1,2,łódź\n".encode("cp1250"), encoding="cp1250")
-    assert read_data("t.csv", Reading().after(first.table, ()))["train"].classes == ("łódź",)
+    assert read_data("t.csv", Reading().after(first))["train"].classes == ("łódź",)
     with pytest.raises(CapskitError, match=r"lacks columns .*'a'"):
-        read("b,c,label\n1,2,x\n", table=first.table)
+        read("b,c,label\n1,2,x\n", schema=first.schema)
 
 
 def test_a_missing_label_costs_no_row_where_none_are_needed():
@@ -318,7 +318,7 @@ def test_a_row_that_counts_its_columns_is_kept():
 
 def later(content, first, **options):
     Path("later.csv").write_text(content)
-    return read_data("later.csv", Reading(**options).after(first.table, first.classes))["train"]
+    return read_data("later.csv", dataclasses.replace(Reading().after(first), **options))["train"]
 
 
 def test_a_column_for_each_class():
@@ -348,7 +348,9 @@ def test_a_table_with_none_of_the_training_columns_is_refused():
     first = read(written(NUMBERS))
     with pytest.raises(CapskitError, match=r"lacks columns.*'a', 'b', 'c'.*input_column"):
         later("rating\n1\n2\n", first, kind="signal")
-    assert later("x1,x2,x3\n1,2,3\n", first).shape == first.shape
+    with pytest.raises(CapskitError, match="lacks columns"):
+        later("x1,x2,x3\n1,2,3\n", first)
+    assert later("x1,x2,x3\n1,2,3\n", first, input_column="x1:x3").shape == first.shape
 
 
 def test_a_label_that_is_spelt_otherwise_is_no_input():
@@ -358,7 +360,7 @@ def test_a_label_that_is_spelt_otherwise_is_no_input():
 
 def test_times_and_subjects_are_no_inputs(caplog):
     rows = [[1e9 + n, 3, n / 7, n / 3, "ab"[n > 3]] for n in range(8)]
-    assert read(written([["timestamp", "subject", "x", "z", "label"], *rows])).shape == (2, 1)
+    assert read(written([["timestamp", "subject", "x", "z", "label"], *rows])).shape == (1, 2)
     assert "cut that into windows" in caplog.text
 
 
@@ -373,3 +375,87 @@ def test_labels_that_may_be_meant_otherwise(cells, warning, caplog):
     rows = [["text", "tags"], *(["some words", cell] for cell in cells)]
     assert labels_of(read(written(rows))) == cells
     assert warning in caplog.text
+
+
+def test_a_later_table_without_a_header_is_read_by_position():
+    rows = [[n % 2, n / 7, n / 3, n // 4] for n in range(8)]
+    first = read(written(rows), label_column=-1)
+    assert labels_of(later(written(rows), first)) == list("00001111")
+    assert torch.equal(later(written([row[:3] for row in rows]), first).inputs, first.inputs)
+    with pytest.raises(CapskitError, match="has 2 columns, and the training table has 4"):
+        later("1,2\n", first)
+
+
+def test_names_match_in_any_case_order_and_unicode_form():
+    first = read("größe,sepal length,label\n1,2,x\n3,4,café\n")
+    found = later("LABEL,Sepal_Length,GRO\u0308SSE\ncafe\u0301,2,1\n", first)
+    assert (found.inputs.tolist(), labels_of(found)) == ([[[1, 2]]], ["café"])
+
+
+def test_every_text_column_is_read():
+    found = read("id,title,body,label\n7,Hi,so it is,x\n8,,it is not,y\n")
+    assert words_of(found) == [["hi", "|", "so", "it", "is"], ["it", "is", "not"]]
+
+
+def test_gaps_are_filled(caplog):
+    steps = read("t1,t2,t3,t4,label\n1,,NaN,7,x\n,2,5,,y\n")
+    assert steps.inputs[..., 0].nan_to_num(-1).tolist() == [[1, 3, 5, 7], [2, 2, 5, -1]]
+    features = read("age,income,label\n20,100,x\n40,300,y\n")
+    assert later("age,income\n?,50\n10,\n", features).inputs.tolist() == [[[30, 50]], [[10, 200]]]
+    assert "Filled missing values in 2 examples" in caplog.text
+
+
+def test_a_decimal_comma_far_down_counts():
+    rows = [["a", "b", "c", "label"], *[[1, 2, 3, "x"]] * 400, [1, "1,234", 3, "y"]]
+    assert read(written(rows, ";")).inputs[-1, 0, 1] == pytest.approx(1.234)
+
+
+def test_remarks_and_row_names_are_no_inputs():
+    rows = [[n / 3, "", n * n, "xy"[n % 2], "check this one" * (n == 2)] for n in range(6)]
+    found = read(written([["a", "notes", "b", "label", "comment"], *rows]))
+    assert found.schema.table.columns == ("a", "b")
+    from_r = read('"a" \t"b"\t"label"\n"1"\t5\t6\tx\n"2"\t7\t8\ty\n'.replace(" ", ""), "t.tsv")
+    assert from_r.inputs.tolist() == [[[5, 6]], [[7, 8]]]
+
+
+def test_a_quotation_that_swallows_rows_is_named(caplog):
+    read('text,label\n"one, two\nthree",x\nso,y\n')
+    assert not caplog.text
+    read('text,label\n"a,x\nb,y\nc,x\n12",y\nd,x\n')
+    assert "from line 2 to line 5" in caplog.text
+
+
+def test_a_guessed_encoding_is_shown_and_kept(caplog):
+    first = read(
+        written([TEXTS[0], *[["a film", "ba\u015far\u0131l\u0131"]] * 20]).encode("cp1254")
+    )
+    assert re.search(
+        "guessed as cp1254, which gives 'ba\u015far\u0131l\u0131'.*`encoding`", caplog.text
+    )
+    Path("later.csv").write_bytes("text,label\nso,ş\n".encode("cp1254"))
+    assert read_data("later.csv", Reading().after(first))["train"].classes == ("ş",)
+
+
+@pytest.mark.parametrize(
+    "targets", [np.arange(40) / 7, np.arange(40) ** 2], ids=["floats", "whole"]
+)
+def test_measurements_are_no_classes(targets):
+    with pytest.raises(CapskitError, match="regression"):
+        read(written([TEXTS[0], *(["so it is", each] for each in targets)]))
+
+
+def test_hidden_labels_and_unread_files_are_named(caplog):
+    Path("data").mkdir()
+    Path("data/train.csv").write_text("text,label\na b,0\nb c,1\n")
+    Path("data/test.jsonl").write_text('{"text": "a c", "label": -1}\n')
+    Path("data/val.h5").touch()
+    assert read_data("data")["test"].classes == ()
+    assert "counts as unlabelled" in caplog.text
+    assert "Not read from data (1): val.h5" in caplog.text
+
+
+@pytest.mark.parametrize("start", ["data/", "old/data/", ""])
+def test_image_paths_may_start_above_the_table(start):
+    paths = write_pictures("data/sub/images", 2)
+    rows = [[start + path.relative_to("data").as_posix(), "x"] for path in paths]
+    assert len(read(written([["file", "label"], *rows]), "data/list.csv")) == 2

@@ -116,7 +116,7 @@ def predict(
     run: Run,
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="[INPUT]...", help="Images, folders, tables or .npz files."),
+        Argument(metavar="[INPUT]...", help="Images, audio, folders, tables or arrays."),
     ] = None,
     text: Annotated[list[str] | None, Option(help="A sentence to label. Repeatable.")] = None,
     poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,

@@ -17,7 +17,7 @@ _OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memo
 
 
 def main() -> None:
-    _keep_freed_memory()
+    keep_freed_memory()
     # Unwinding, unlike the default, takes the progress bar down and gives the cursor back.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if "MASTER_ADDR" in os.environ and os.environ.get("RANK", "0") != "0":  # under torchrun
@@ -47,7 +47,7 @@ def _fail(message: str) -> None:
     sys.exit(2)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Otherwise glibc maps and zeroes every large tensor anew, which can double a step's time."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_MAX, 0)

@@ -11,8 +11,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A folder or zip of images, a CSV or TSV table, an .npz file, or a name such as "
-        "digits; `info` lists those.",
+        help="A folder or archive of images, audio or text files; a table; a file of arrays or "
+        "series; or a name such as digits, which `info` lists.",
     ),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]

@@ -18,6 +18,7 @@ Settings = TypeVar("Settings")
 Count = Annotated[int, Field(ge=1)]
 Counts = tuple[Count, ...]
 CountOrZero = Annotated[int, Field(ge=0)]
+Iterations = Annotated[int, Field(ge=1, le=1000)]  # bounded, so that no checkpoint runs for ever
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -12,28 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from capskit.core.task import Batch, InputKind, real_steps
+from capskit.data.schema import Schema
 from capskit.data.store import allocate
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
 _PIECE = 256
 
 
-@dataclass(frozen=True)
-class TableLayout:
-    """How a table was read, so that the next is read alike."""
-
-    width: int = 0  # of the table; 0 for none
-    columns: tuple[str, ...] = ()  # the names of the inputs, if it has a header
-    label_column: str = ""
-    label_separator: str = ""
-    encoding: str = ""  # the user's, for later tables that are not UTF-8
-
-
 @dataclass(frozen=True, eq=False)
 class Examples:
     """By `kind`, one input is:
 
-    - an image or a volume, `(channels, *size)`, as uint8 or as float32 in [0, 1];
+    - an image or a volume, `(channels, *size)`, as uint8 or as float32 with a full scale of 1;
     - a signal, `(steps, channels)`, padded with NaN;
     - a text, `(steps,)` indices into `words`, padded with 0;
     - points, `(point, 3)`.
@@ -46,7 +36,7 @@ class Examples:
     rows: Tensor | None = None  # (count,) of the store; None for all
     words: tuple[str, ...] = ()
     names: NDArray[np.object_] | None = None  # (count,): each one's file, or how its text begins
-    table: TableLayout = field(default_factory=TableLayout)
+    schema: Schema = field(default_factory=Schema)
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
 

@@ -1,10 +1,13 @@
 """Bounds above what people bring, beyond which reading stops at once."""
 
 from capskit.core.errors import CapskitError
+from capskit.core.memory import memory_limit
 
 CLASSES = 10_000
 STEPS = 1_000_000  # of a signal or a text
 WORKING_VALUES = 2**24  # pixels or voxels of one input, as the model gets it
+COLUMNS = 250_000  # of a table; a colour image of 256x256 fits in a row
+LINE_BYTES = 2**25
 _EXPANSION, _ALWAYS_UNPACKED = 100, 2**31
 
 
@@ -24,8 +27,24 @@ def require_few_classes(name: object, count: int) -> None:
         )
 
 
+def require_few_columns(name: object, count: int) -> None:
+    if count > COLUMNS:
+        raise CapskitError(
+            f"{name} has a row of {count:,} cells, and the limit is {COLUMNS:,}. Save such wide "
+            "data as arrays in an .npz file."
+        )
+
+
 def require_few_steps(name: object, count: int) -> None:
     if count > STEPS:
         raise CapskitError(
             f"{name} has sequences of {count:,} steps, and the limit is {STEPS:,}. Cut them up."
+        )
+
+
+def require_memory(subject: str, needed: float, advice: str) -> None:
+    if needed > (room := memory_limit()):
+        raise CapskitError(
+            f"{subject} would need over {needed / 1e9:,.1f} GB, where there are "
+            f"{room / 1e9:,.1f} GB. {advice}"
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self, cast
 
@@ -12,12 +13,17 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 from capskit.core.task import InputKind, real_steps
 from capskit.data import text
-from capskit.data.examples import Examples, TableLayout, as_floats
+from capskit.data.examples import Examples, as_floats
+from capskit.data.log_mel import BANDS
+from capskit.data.schema import Schema
 
 log = logging.getLogger(__name__)
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 _SAMPLE = 1000
+_ODD_SHARE = 0.01  # of the training images, which may lie outside the range, as with a hot pixel
+# As shares of the range of pixel values:
+_SLIGHT, _OVERSHOOT, _NARROW, _OTHER_SCALE = 0.02, 0.1, 0.3, 10
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Preprocessing:
     lows: tuple[float, ...] = ()  # by channel, the values of a framed signal that become 0
     highs: tuple[float, ...] = ()  # and 1
     vocabulary: tuple[str, ...] = ()
-    table: TableLayout = field(default_factory=TableLayout)
+    value_range: tuple[float, ...] = (0.0, 1.0)  # the pixels that become 0 and 1; full scale is 1
+    schema: Schema = field(default_factory=Schema)
 
     @classmethod
     def of_shape(cls, shape: tuple[int, ...], takes: tuple[InputKind, ...], framed: bool) -> Self:
@@ -57,7 +64,7 @@ class Preprocessing:
         size: tuple[int, ...] | None = None,
         framed: bool = True,
     ) -> Self:
-        plain = cls(examples.shape, (), kind=examples.kind, table=examples.table)
+        plain = cls(examples.shape, (), kind=examples.kind, schema=examples.schema)
         if examples.kind == "text":
             steps = size or (text.DEFAULT_STEPS,)
             return dataclasses.replace(plain, shape=steps, vocabulary=text.vocabulary_of(examples))
@@ -72,10 +79,13 @@ class Preprocessing:
             lows, highs = (torch.stack(each) for each in zip(*ranges, strict=True))
             ends = tuple(lows.amin(0).tolist()), tuple(highs.amax(0).tolist())
             return dataclasses.replace(plain, lows=ends[0], highs=ends[1])
+        plain = dataclasses.replace(plain, value_range=_value_range(examples))
         if examples.kind == "volume" or standardise:
             return plain
         some = examples.take(slice(None, None, len(examples) // _SAMPLE + 1))
-        borders = torch.cat([border_level(as_floats(piece)) for piece in some.pieces()])
+        borders = torch.cat(
+            [border_level(plain._rescaled(as_floats(piece))) for piece in some.pieces()]
+        )
         level = borders.median()
         shared = ((borders - level).abs() < 0.1).float().mean() > 0.9
         return dataclasses.replace(plain, background=round(float(level), 3) if shared else None)
@@ -86,7 +96,7 @@ class Preprocessing:
 
     def apply(self, inputs: Tensor, crop: bool = True) -> Tensor:
         """Floats `(count, any channels, *any size)` to `(count, *shape)`."""
-        channels, wanted = inputs.shape[1], self.shape[0]
+        channels, wanted, inputs = inputs.shape[1], self.shape[0], self._rescaled(inputs)
         if inputs.shape[2:] != self.frame:
             flat = len(self.frame) == 2
             inputs = F.interpolate(
@@ -144,11 +154,29 @@ class Preprocessing:
             log.info(
                 "Converting %s inputs from %s to the model's %s.", f"{len(examples):,}", *shapes
             )
-        if examples.shape == framed and not self.standardise:
+        in_range = self._check_range(examples) and self.value_range == (0, 1)
+        if examples.shape == framed and in_range and not self.standardise:
             return (
                 dataclasses.replace(examples, store=self.crop(examples.store)) if crop else examples
             )
         return examples.mapped(lambda piece: self.apply(as_floats(piece), crop))
+
+    def summary(self) -> str | None:
+        """What was decided from the training data, where that is not the usual."""
+        schema = self.schema
+        if self.value_range != (0, 1):
+            return "Pixel values from {:g} to {:g} are stretched to the full range.".format(
+                *self._in_pixels(self.value_range)
+            )
+        if schema.sample_rate:
+            return f"Audio is read at {schema.sample_rate:,} Hz, as frames of {BANDS} mel bands."
+        if schema.features:
+            return "Each row is read as separate features, which are scaled one by one."
+        if schema.tokens == "characters":
+            return "The texts have no spaces, and are read character by character."
+        if schema.channel_axis:
+            return f"The arrays are read with their channels {schema.channel_axis}."
+        return None
 
     def doubt_about(self, image: Tensor) -> str | None:
         """Why the scores of a `(channels, H, W)` image may mean little, if the reason is plain."""
@@ -161,6 +189,30 @@ class Preprocessing:
             return f"lacks the {shade} background of the training images; it may need inverting"
         return None
 
+    def _rescaled(self, images: Tensor) -> Tensor:
+        low, high = self.value_range
+        return ((images - low) / (high - low)).clamp(0, 1)
+
+    def _in_pixels(self, values: Iterable[float]) -> list[float]:
+        return [float(f"{each * (self.schema.white or 1):.5g}") for each in values]
+
+    def _check_range(self, images: Examples) -> bool:
+        """Whether no value will be clipped. Names a scale unlike that of the training data."""
+        if images.store.dtype == torch.uint8 and self.value_range == (0, 1):
+            return True
+        (low, high), (lows, highs) = self.value_range, _extremes(images)
+        excess = torch.maximum(low - lows, highs - high) / (high - low)
+        ends = self._in_pixels([float(lows.min()), float(highs.max()), low, high])
+        difference = "The images have values from {:g} to {:g}, and the model takes {:g} to {:g}."
+        difference = difference.format(*ends)
+        if excess.min() > _OTHER_SCALE:
+            raise CapskitError(f"{difference} Rescale them like the training images.")
+        if clipped := int((excess > _SLIGHT).sum()):
+            log.warning("%s %d of them are clipped to that.", difference, clipped)
+        elif 0 < highs.max() - low < _SLIGHT * (high - low):
+            log.warning("%s They may be on another scale.", difference)
+        return bool(excess.max() <= 0)
+
     def _stretched(self, signals: Tensor) -> Tensor:
         """Padded `(count, steps, channels)` to `(count, channels, *frame)`, from 0 to 1."""
         low, high = torch.tensor(self.lows), torch.tensor(self.highs)
@@ -169,6 +221,22 @@ class Preprocessing:
             signal[real].T[None] for signal, real in zip(scaled, real_steps(signals), strict=True)
         )
         return torch.cat([F.interpolate(each, self.frame, mode="area") for each in each_own])
+
+
+def _extremes(images: Examples) -> tuple[Tensor, Tensor]:
+    """`(count,)` each: the lowest and the highest value of every image."""
+    pieces = [(piece.flatten(1).amin(1), piece.flatten(1).amax(1)) for piece in images.pieces()]
+    lows, highs = (as_floats(torch.cat(each)) for each in zip(*pieces, strict=True))
+    return lows, highs
+
+
+def _value_range(images: Examples) -> tuple[float, float]:
+    """The full scale, unless all but a few of the images use little of it, or exceed it."""
+    lows, highs = _extremes(images)
+    low = float(lows.quantile(_ODD_SHARE, interpolation="lower"))
+    high = float(highs.quantile(1 - _ODD_SHARE, interpolation="higher"))
+    fits = low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT and high - low >= _NARROW
+    return (0.0, 1.0) if fits or low == high else (low, high)
 
 
 def border_level(images: Tensor) -> Tensor:
@@ -180,7 +248,9 @@ def border_level(images: Tensor) -> Tensor:
 def describe(shape: tuple[int, ...], kind: InputKind) -> str:
     if kind in ("text", "points"):
         return f"up to {shape[0]:,} {'words' if kind == 'text' else 'points'}"
+    if kind == "signal" and shape[0] == 1:
+        return f"{shape[1]:,} features"
     if kind == "signal":
-        return f"up to {shape[0]:,} steps of {shape[1]} channel{'s' * (shape[1] != 1)}"
+        return f"up to {shape[0]:,} steps of {shape[1]} channel{'' if shape[1] == 1 else 's'}"
     colours = {1: "grey", 3: "colour"}.get(shape[0], f"{shape[0]}-channel")
     return f"{'x'.join(map(str, shape[1:]))} {colours}"

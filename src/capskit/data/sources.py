@@ -1,33 +1,49 @@
 """From what the user calls DATA to its splits."""
 
+import collections
 import logging
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
-from capskit.data.readers import affnist, folders, idx, in_memory, norb, npz
+from capskit.data.readers import (
+    affnist,
+    cifar,
+    data_files,
+    folders,
+    idx,
+    in_memory,
+    labels,
+    norb,
+)
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import tables
+from capskit.data.readers.text_files import format_of
+from capskit.data.readers.tree import Tree, is_tree, open_tree
 
 log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
 Data = Any  # a Source, or what `in_memory.read_object` takes
 
-# Each reader gives None for a path that is not of its kind.
-READERS: dict[str, Callable[[Path, Reading], Splits | None]] = {
-    "an .npz file": npz.read_file,
-    "a CSV or TSV file": tables.read_file,
-    "a folder of IDX files": lambda path, _: idx.read_folder(path),
-    "a folder of smallNORB files": lambda path, _: norb.read_folder(path),
-    "a folder or zip of images or tables": folders.read_tree,
-    "affNIST's .mat files": lambda path, _: affnist.read(path),
+_CHOICES = (
+    "Give a folder, zip or tar of images, audio or text files; a table (CSV, TSV, xlsx, Parquet, "
+    "JSON Lines); an .npz, .npy, .ts or .arff file; a folder of IDX, smallNORB or CIFAR files; or "
+    f"one of {', '.join(BUILT_IN)}."
+)
+_CONVERSIONS = {
+    (".xls", ".ods", ".numbers"): "Save the sheet as xlsx or CSV.",
+    (".json",): "Save it as JSON Lines: frame.to_json('a.jsonl', orient='records', lines=True).",
+    (".7z", ".rar", ".zst"): "Unpack it, and give the folder.",
+    (".m4a", ".aac", ".wma", ".opus"): "Convert the audio to WAV or FLAC, for example with ffmpeg.",
+    (".mp4", ".avi", ".mov", ".mkv"): "Save frames of the videos as images, in class folders.",
+    (".txt", ".data", ".dat"): "If it is a table, save it as CSV. Text files need class folders.",
+    (".h5", ".hdf5", ".pt", ".pth", ".pkl", ".pickle", ".nii", ".dcm", ".edf", ".npy"): (
+        "Load it in Python, and save the arrays with np.savez('data.npz', x=inputs, y=labels)."
+    ),
 }
-_CHOICES = f"Give {', '.join(READERS)}, or one of {', '.join(BUILT_IN)}."
 
 
 def read_data(data: Data, reading: Reading | None = None) -> Splits:
@@ -43,8 +59,8 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
         splits = found
     else:
         raise CapskitError(
-            f"The data is a {type(data).__name__}. Give a path, a built-in name, a pair of arrays "
-            "or a Dataset."
+            f"The data is a {type(data).__name__}. Give a path, a built-in name, a pair of arrays, "
+            "a pandas frame or a Dataset."
         )
     reading.settle()
     if not any(splits.values()):
@@ -54,23 +70,48 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
             raise CapskitError(
                 f"This is {kind} data, and cannot be read as {option('kind', reading.kind)}."
             )
-    return {name: each for name, each in splits.items() if each}
+    splits = {name: each for name, each in splits.items() if each}
+    later = reading.schema is not None and reading.labels != "needed"
+    classes = reading.classes or (splits["train"].classes if "train" in splits else ())
+    for name in splits.keys() - (set() if later else {"train"}):
+        splits[name] = labels.as_known(splits[name], classes, "new" if name == "train" else name)
+    return splits
 
 
 def _read_path(source: Source, reading: Reading) -> Splits:
-    path, choices = Path(source).expanduser(), _CHOICES
+    path = Path(source).expanduser()
     if source == "" or not path.exists():
-        raise CapskitError(f"There is no data at {str(source)!r}. {choices}")
-    for reader in READERS.values():
-        if (splits := reader(path, reading)) is not None:
-            return splits
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        choices = "Save the sheet as CSV."
-    elif path.is_file():
-        choices += " For one of a set of files, give their folder."
-    elif archive := min([*path.glob("*.npz"), *path.glob("*.zip")], default=None):
-        choices = f"Did you mean {archive}?"
-    raise CapskitError(f"Found no data that capskit can read in {path}. {choices}")
+        raise CapskitError(f"There is no data at {str(source)!r}. {_CHOICES}")
+    if is_tree(path):
+        splits = idx.read_folder(path, reading) or norb.read_folder(path)
+        with open_tree(path) as tree:
+            names = tree.names
+            for reader in (
+                cifar.read_tree,
+                affnist.read_tree,
+                lambda each: folders.read_tree(each, reading),
+            ):
+                splits = reader(tree) if splits is None else splits
+    elif format_of(path.name) in data_files.READERS:
+        return data_files.read_file(Tree(path.parent), path.name, reading)
+    else:
+        names, splits = [path.name], affnist.read_file(path)
+    if splits is None:
+        raise CapskitError(f"Found no data that capskit can read in {path}. {_advice(path, names)}")
+    return splits
+
+
+def _advice(path: Path, names: list[str]) -> str:
+    if not names:
+        return "It is empty."
+    if archive := next((name for name in names if path.is_dir() and is_tree(Path(name))), None):
+        return f"Did you mean {path / archive}?"
+    counts = collections.Counter(map(format_of, names)).most_common(3)
+    found = ", ".join(f"{count:,} {suffix or 'without a suffix'}" for suffix, count in counts)
+    for suffixes, conversion in _CONVERSIONS.items():
+        if counts[0][0] in suffixes:
+            return f"Its files are: {found}. {conversion}"
+    return f"Its files are: {found}. {_CHOICES} For one of a set of files, give their folder."
 
 
 def read_training_data(data: Data, reading: Reading | None = None) -> Splits:

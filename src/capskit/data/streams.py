@@ -14,10 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from capskit.core.errors import CapskitError, option
 from capskit.data import text
 from capskit.data.examples import Examples
-from capskit.data.readers import folders, image_files
+from capskit.data.readers import data_files, folders, in_memory
+from capskit.data.readers.file_kinds import DOCUMENTS, commonest_kind
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import sheets
-from capskit.data.readers.tables.tables import Table
+from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree, is_tree, open_tree
 from capskit.data.sources import read_data
 
@@ -36,7 +36,8 @@ def batches(
     assert reading.like is not None
     if reading.like.kind == "points":
         raise CapskitError("No file format holds points. Call the model from capskit.load.")
-    reading = dataclasses.replace(reading, labels="ignored").for_model(like := reading.like)
+    like = reading.like
+    reading = dataclasses.replace(reading, labels="ignored")
     for names, examples in pieces(
         inputs, [text] if isinstance(text, str) else [*text], reading, size
     ):
@@ -81,10 +82,10 @@ def pieces(
                 f" For a sentence, use {option('text')}." if reading.expected_kind == "text" else ""
             )
             raise CapskitError(f"There is no file or folder {each!r}.{hint}")
-    # Loose pictures share batches.
-    for loose, group in itertools.groupby(given, _is_loose_picture):
+    # Loose files share batches.
+    for loose, group in itertools.groupby(given, _is_one_example):
         if loose:
-            yield from _pictures(_AsGiven(Path()), list(map(str, group)), reading, size)
+            yield from _files(_AsGiven(Path()), list(map(str, group)), reading, size)
         else:
             for each in group:
                 yield from _pieces_of(each, reading, size)
@@ -100,39 +101,43 @@ def _members(group: object) -> list[object]:
     return [group if listed is None else listed]
 
 
-def _is_loose_picture(given: object) -> bool:
+def _is_one_example(given: object) -> bool:
+    """A file of no known format is tried as an image."""
     if not isinstance(given, str) or is_tree(Path(given)):
         return False
-    return not (sheets.is_table_name(given) or given.lower().endswith((".npz", ".txt")))
+    return format_of(given) not in (*data_files.READERS, ".mat")
 
 
 def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
     if isinstance(given, str) and is_tree(Path(given)):
         with open_tree(Path(given)) as tree:
-            if not (names := list(filter(image_files.is_image_name, tree.names))):
-                raise CapskitError(
-                    f"{given} holds no image files ({', '.join(image_files.FORMATS)}). "
-                    "Name tables one by one."
-                )
-            folders.warn_of_others(tree)
-            yield from _pictures(tree, names, reading, size)
-    elif isinstance(given, str) and not given.lower().endswith(".npz"):
-        yield from Table(Tree(Path(given).parent), Path(given).name, reading).pieces(size)
-    else:
-        splits = read_data(given, reading)
-        for split, examples in splits.items():
-            prefix = f"{given}:" * isinstance(given, str) + f"{split}:" * (len(splits) > 1)
-            for start in range(0, len(examples), size):
-                some = examples.take(slice(start, start + size))
-                assert some.rows is not None
-                yield [f"{prefix}{row}" for row in some.rows.tolist()], some
+            kind = commonest_kind(tree.names, reading)
+            describes = kind is DOCUMENTS and (
+                reading.expected_kind != "text"
+                or (reading.table.width and data_files.among(tree.names))
+            )
+            if not describes and (names := list(filter(kind.has, tree.names))):
+                folders.warn_of_others(tree, kind)
+                yield from _files(tree, names, reading, size)
+                return
+    splits = read_data(given, reading)
+    for split, examples in splits.items():
+        parts = [given] if isinstance(given, str) else []
+        parts += [split] if len(splits) > 1 else []
+        for start in range(0, len(examples), size):
+            some = examples.take(slice(start, start + size))
+            assert some.rows is not None
+            numbered = [":".join([*parts, str(row)]) for row in some.rows.tolist()]
+            from_frame = in_memory.is_frame(given) and some.kind != "text"
+            yield numbered if some.names is None or from_frame else some.names.tolist(), some
 
 
-def _pictures(tree: Tree, names: list[str], reading: Reading, size: int) -> Iterator[Piece]:
+def _files(tree: Tree, names: list[str], reading: Reading, size: int) -> Iterator[Piece]:
     for start in range(0, len(names), size):
-        examples = image_files.read_files(tree, names[start : start + size], reading)
+        some = names[start : start + size]
+        examples = commonest_kind(some, reading).read(tree, some, reading)
         assert examples.rows is not None
-        yield [tree.shown(names[start + row]) for row in examples.rows.tolist()], examples
+        yield [tree.shown(some[row]) for row in examples.rows.tolist()], examples
 
 
 def _sentences(sentences: Sequence[str], reading: Reading, size: int) -> Iterator[Piece]:
@@ -144,4 +149,4 @@ def _sentences(sentences: Sequence[str], reading: Reading, size: int) -> Iterato
         some = list(sentences[start : start + size])
         if not all(each.strip() for each in some):
             raise CapskitError(f"A sentence in {option('text')} is empty.")
-        yield some, text.as_examples(some, reading.most_words)
+        yield some, text.as_examples(some, reading.most_words, reading.schema)

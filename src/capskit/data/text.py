@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import torch
 from capskit.core.errors import option
 from capskit.data import store
 from capskit.data.examples import Examples, unlabelled
+from capskit.data.schema import Schema, Tokens
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ RESERVED = ("<padding>", "<unknown>")  # no word has a bracket in it
 DEFAULT_STEPS = 512
 _MOST_WORDS = 50_000
 _KEPT_LETTERS = 400
+_MOSTLY = 0.9
 
 # Each of these is a word: Thai, Lao, Myanmar, Khmer, kana and Chinese characters, which are
 # written without spaces; then punctuation, symbols and emoji. `\w` would cut at combining marks.
@@ -30,28 +32,43 @@ _WORD = re.compile(f"[^\\s{_ALONE}]+|\\S")
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
-def tokenise(sentence: str) -> list[str]:
+def tokens_for(sentences: Sequence[str]) -> Tokens:
+    """Strings without spaces, such as DNA or part numbers, are read by character."""
+    joined = [each for each in sentences if len(each.split(maxsplit=1)) == 1]
+    return "characters" if len(joined) >= _MOSTLY * len(sentences) else "words"
+
+
+def tokenise(sentence: str, tokens: Tokens = "words") -> list[str]:
+    if tokens == "characters":  # in codes, the case often matters
+        return list(unicodedata.normalize("NFKC", sentence.strip()))
     return _WORD.findall(unicodedata.normalize("NFKC", sentence).translate(_QUOTES).lower())
 
 
-def as_examples(sentences: Iterable[str], most_steps: int) -> Examples:
-    """Unlabelled, with every word that occurs."""
+def as_examples(sentences: Sequence[str], most_steps: int, schema: Schema | None) -> Examples:
+    """Unlabelled, with every word that occurs. Without a `schema`, these sentences decide it."""
+    schema = schema or Schema(tokens=tokens_for(sentences))
     index = {word: position for position, word in enumerate(RESERVED)}
     rows, beginnings, cut = [], [], 0
     for sentence in sentences:
-        words = tokenise(sentence)
-        beginnings.append(sentence[:_KEPT_LETTERS] + "…" * (len(sentence) > _KEPT_LETTERS))
+        words = tokenise(sentence, schema.tokens)
+        long = len(sentence) > _KEPT_LETTERS
+        beginnings.append(f"{sentence[:_KEPT_LETTERS]}…" if long else sentence)
         cut += len(words) > most_steps
         numbers = [index.setdefault(word, len(index)) for word in words[:most_steps]]
         rows.append(np.array(numbers, np.int32))
     if cut:
         log.warning(
-            f"Read only the first %d words of %d texts; see {option('size')}.", most_steps, cut
+            "Read only the first %d %s of %d texts; see %s.",
+            most_steps,
+            schema.tokens,
+            cut,
+            option("size"),
         )
     tokens = store.allocate((len(rows), max([1, *map(len, rows)])), torch.int32)
     for padded, row in zip(tokens.numpy(), rows, strict=True):
         padded[: len(row)] = row
-    return dataclasses.replace(unlabelled(tokens, "text"), words=tuple(index)).named(beginnings)
+    examples = unlabelled(tokens, "text").named(beginnings)
+    return dataclasses.replace(examples, words=tuple(index), schema=schema)
 
 
 def vocabulary_of(texts: Examples) -> tuple[str, ...]:

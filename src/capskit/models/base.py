@@ -139,6 +139,11 @@ class Model(nn.Module):
         return self.task.classes
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        """The labels that data for this model may have; none, if it was shown none."""
+        return self.classes if self.objective.supervised else ()
+
+    @property
     def score_names(self) -> tuple[str, ...]:
         return self.classes
 
@@ -177,7 +182,9 @@ class Model(nn.Module):
 
         `inputs` are files, folders and arrays, as for `predict`. A text model also takes sentences.
         """
-        x = streams.as_one_batch(inputs, text, Reading(like=self.preprocessing))
+        x = streams.as_one_batch(
+            inputs, text, Reading().for_model(self.preprocessing, self.label_names)
+        )
         first_argument = next(iter(inspect.signature(self.forward).parameters))
         return {first_argument: x.to(next(self.parameters()).device)}
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import Count, checked
+from capskit.core.settings import Iterations, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, initial_std
 from capskit.routing.steps import dynamic_steps
@@ -30,7 +30,7 @@ class DynamicRouting(Routing):
         bias: adds a learned `(parent, out_dim)` bias before every squash.
     """
 
-    iterations: Count = 3
+    iterations: Iterations = 3
     logits: Literal["accumulate", "replace"] = "accumulate"
     leak: bool = False
     gradients: Literal["through", "stopped"] = "through"

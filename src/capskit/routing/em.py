@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import (
-    Count,
+    Iterations,
     NonNegative,
     checked,
 )
@@ -46,7 +46,7 @@ class EMRouting(Routing):
         batch_norm: normalises the output poses and logits, per parent type.
     """
 
-    iterations: Count = 3
+    iterations: Iterations = 3
     variance: Literal["diagonal", "full", "fixed"] = "diagonal"
     variance_floor: Annotated[float, Field(ge=1e-12)] = 0.01
     fixed_variance: Annotated[float, Field(ge=1e-12)] = 1.0

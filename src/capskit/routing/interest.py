@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import Count, checked
+from capskit.core.settings import Iterations, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
 from capskit.routing.votes import Votes
@@ -20,7 +20,7 @@ class InterestRouting(Routing):
     MIND draws a logit for each position; a query does not care about order or length.
     """
 
-    iterations: Count = 3
+    iterations: Iterations = 3
     squash: Squash = "standard"
     starts_apart: ClassVar[bool] = True
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import Count, checked
+from capskit.core.settings import Iterations, checked
 from capskit.core.squash import length, squash
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
@@ -26,7 +26,7 @@ class KMeansRouting(Routing):
             they are active.
     """
 
-    iterations: Count = 3
+    iterations: Iterations = 3
     metric: Literal["euclidean", "cosine"] = "euclidean"
 
     def build(self, shape: LayerShape) -> nn.Module:

@@ -53,8 +53,7 @@ def evaluate(
 
 def read_for(model: Model, data: Data, asked: Reading) -> Splits:
     """More data, read as the model's training data was."""
-    classes = model.classes if model.objective.supervised else ()
-    return read_data(data, asked.for_model(model.preprocessing, classes))
+    return read_data(data, asked.for_model(model.preprocessing, model.label_names))
 
 
 def prepare_for_scoring(

@@ -58,7 +58,7 @@ def stream(
 ) -> Iterator[dict[str, Any]]:
     """`predict`, one batch in memory at a time."""
     model = checkpoint.opened(run).to(where := choose_device(device))
-    reading, doubts = reading.for_model(preprocessing := model.preprocessing), 0
+    reading, doubts = reading.for_model(preprocessing := model.preprocessing, model.label_names), 0
     for names, x in streams.batches(inputs, text, reading, scoring_batch(model)):
         with torch.no_grad():
             output = model.explain(x.to(where))

@@ -163,6 +163,9 @@ def _fit_and_score(
     model, test = state.model, splits.get("test") if score_test else None
     training, validation = training_and_validation(type(model), splits, state.recipe, state.seed)
     _announce(state, training, len(validation), run)
+    batch_size = min(state.recipe.batch_size, len(training))
+    probe = training if model.objective.supervised else training.unlabelled()
+    memory.require_room_for_steps(model, probe, batch_size, device)
     validation = prepare_for_scoring(model, validation, "validation")
     # Prepared now, so that unusable test data is refused before the time is spent.
     test = test and prepare_for_scoring(model, test, "test")
@@ -170,8 +173,6 @@ def _fit_and_score(
     shown = model.preprocessing.conform(training, crop=False), validation
     if not model.objective.supervised:
         shown = shown[0].unlabelled(), validation.unlabelled()
-    batch_size = min(state.recipe.batch_size, len(training))
-    memory.require_room_for_steps(model, shown[0], batch_size, device)
     Loop(state, *shown, run, device, progress).fit()
     log.info("Saved %s.", run / folder.MODEL)
     if test is None:
@@ -188,6 +189,8 @@ def _announce(state: RunState, training: Examples, validation: int, run: Path) -
     aim = model.objective.description.format(count=f"{len(model.classes):,}", names=names)
     sizes = f"{len(training):,} training and {validation:,} validation {noun}"
     log.info("Data: %s, %s, %s.", sizes, describe(training.shape, kind), aim)
+    if summary := model.preprocessing.summary():
+        log.info("%s", summary)
     if kind == "image" and model.working_size != model.task.input_shape[1:]:
         log.info(
             "They are too small for this model, and are scaled up to %dx%d.", *model.working_size

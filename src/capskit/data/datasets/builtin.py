@@ -5,17 +5,23 @@ from collections.abc import Callable
 
 import torch
 
-from capskit.data.datasets import cifar
+from capskit.core.errors import CapskitError
 from capskit.data.datasets.constellations import constellations
 from capskit.data.datasets.downloads import Download, fetch
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
-from capskit.data.readers import idx, norb
+from capskit.data.readers import cifar, idx, norb
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tree import open_tree
+from capskit.data.store import cache_folder
 
 # LeCun, Cortes and Burges
 MNIST = Download(
     "mnist",
-    ("https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"),
+    (
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    ),
     {
         "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
         "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
@@ -81,7 +87,15 @@ def fashion_mnist() -> Splits:
 
 
 def cifar10() -> Splits:
-    return cifar.read_archive(*fetch(CIFAR10))
+    """Only the packed archive has a published sum. An unpacked copy is checked by its records."""
+    folder = cache_folder() / CIFAR10.name
+    copies = [folder / name for name in ("cifar-10-batches-bin", "cifar-10-binary.tar")]
+    path = next((each for each in copies if each.exists()), None) or fetch(CIFAR10)[0]
+    with open_tree(path) as tree:
+        splits = cifar.read_tree(tree) or {}
+    if splits.keys() != {"train", "test"} or len(splits["train"]) != 5 * len(splits["test"]):
+        raise CapskitError(f"{path} lacks some of CIFAR-10's files. Delete it to download them.")
+    return splits
 
 
 def smallnorb() -> Splits:
@@ -91,7 +105,8 @@ def smallnorb() -> Splits:
 
 def _read(download: Download) -> Splits:
     paths = fetch(download)
-    return {"train": idx.read_pair(*paths[:2]), "test": idx.read_pair(*paths[2:])}
+    pairs = {"train": paths[:2], "test": paths[2:]}
+    return {split: idx.read_pair(pair[0], pair[1], Reading()) for split, pair in pairs.items()}
 
 
 BUILT_IN: dict[str, Callable[[], Splits]] = {

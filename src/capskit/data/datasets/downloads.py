@@ -3,9 +3,13 @@
 import hashlib
 import logging
 import os
+import tarfile
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import filelock
 
 from capskit.core.errors import CapskitError
 from capskit.data.readers import binary
@@ -13,7 +17,8 @@ from capskit.data.store import cache_folder
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT_SECONDS = 20
+_TIMEOUT_SECONDS, _SECONDS_PER_REPORT = 20, 3
+_PAUSES = (0, 0.5, 2)  # in seconds, before each attempt
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,23 @@ class Download:
 
 def fetch(download: Download) -> list[Path]:
     """The checked files, in the order of `download.sums`."""
-    return [_cached(download, name) or _download(download, name) for name in download.sums]
+    if all(cached := [_cached(download, name) for name in download.sums]):
+        return list(filter(None, cached))  # without a lock, as the cache may be read-only
+    (folder := cache_folder() / download.name).mkdir(parents=True, exist_ok=True)
+    # Of several processes, as under torchrun, one downloads and the others wait for it.
+    with filelock.FileLock(folder.with_name(f".{download.name}.lock")):
+        return [_cached(download, name) or _download(download, name) for name in download.sums]
 
 
 def _is_intact(path: Path, download: Download, name: str) -> bool:
     expected = download.sums[name]
     try:
+        if download.packed_sums and path.name == f"{name}.gz" and tarfile.is_tarfile(path):
+            with path.open("rb") as start:
+                if (
+                    start.read(2) != b"\x1f\x8b"
+                ):  # a browser unpacked it; its reader checks the rest
+                    return True
         with path.open("rb") if download.packed_sums else binary.open_unpacked(path) as file:
             digest = hashlib.new("md5" if len(expected) == 32 else "sha256", usedforsecurity=False)
             while piece := file.read(1 << 20):
@@ -57,28 +73,58 @@ def _cached(download: Download, name: str) -> Path | None:
     return None
 
 
+class _Progress:
+    """What pooch asks of a progress bar, as a line in the log every few seconds."""
+
+    def __init__(self) -> None:
+        self.total, self.done, self.reported = 0, 0, time.monotonic()
+
+    def update(self, count: int) -> None:
+        self.done += count
+        if time.monotonic() - self.reported >= _SECONDS_PER_REPORT:
+            self.reported, whole = (
+                time.monotonic(),
+                f" of {self.total / 1e6:,.1f}" if self.total else "",
+            )
+            log.info("Downloaded %.1f%s MB.", self.done / 1e6, whole)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
+
 def _download(download: Download, name: str) -> Path:
     import pooch
 
     folder = cache_folder() / download.name
-    folder.mkdir(parents=True, exist_ok=True)
-    partial, failures = folder / f".{name}.{os.getpid()}.part", []
-    for address in download.addresses:
-        url = f"{address}{name}.gz"
-        log.info("Downloading %s", url)
-        try:
-            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, partial, None)
-            if _is_intact(partial, download, name):
-                return partial.replace(folder / f"{name}.gz")
-            failures.append(f"{url}: wrong checksum")
-        except OSError as error:  # the errors of requests are OSErrors too
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            reason = f"HTTP {status}" if status else error.strerror or type(error).__name__
-            failures.append(f"{url}: {reason}")
-        finally:
-            partial.unlink(missing_ok=True)
+    partial, failures = folder / f".{name}.{os.getpid()}.part", dict[str, str]()
+    waiting = [f"{address}{name}.gz" for address in download.addresses]
+    for pause in _PAUSES:
+        time.sleep(pause if waiting else 0)
+        for url in list(waiting):
+            log.info("Downloading %s", url)
+            try:
+                get = pooch.HTTPDownloader(
+                    _Progress(), chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS
+                )
+                get(url, partial, None)
+                if _is_intact(partial, download, name):
+                    return partial.replace(folder / f"{name}.gz")
+                failures[url] = "wrong checksum"
+            except OSError as error:  # the errors of requests are OSErrors too
+                status = getattr(getattr(error, "response", None), "status_code", None)
+                failures[url] = (
+                    f"HTTP {status}" if status else error.strerror or type(error).__name__
+                )
+                if status in (403, 404, 410):  # these will not pass
+                    waiting.remove(url)
+            finally:
+                partial.unlink(missing_ok=True)
+    reasons = "; ".join(f"{url}: {reason}" for url, reason in failures.items())
     raise CapskitError(
-        f"Could not download {download.name} ({'; '.join(failures)}). Get these files from "
+        f"Could not download {download.name} ({reasons}). Get these files from "
         f"{download.addresses[0]} and put them in {folder}: "
         f"{', '.join(f'{each}.gz' for each in download.sums)}. CAPSKIT_DATA moves that cache."
     )

@@ -13,18 +13,19 @@ from capskit.core.errors import CapskitError
 from capskit.data.examples import Splits, unlabelled
 from capskit.data.readers import labels
 from capskit.data.readers.names import split_of
-from capskit.data.readers.tree import Tree, is_tree, open_tree
+from capskit.data.readers.tree import Tree
 
 SIDE = 40
 
 
-def read(path: Path) -> Splits | None:
-    """One .mat file, or a folder or zip that holds nothing else. Their names give the splits."""
-    if not is_tree(path):
-        return _read_all(Tree(path.parent), [path.name], "") if _is_matlab(path.name) else None
-    with open_tree(path) as tree:
-        fits = tree.names and all(map(_is_matlab, tree.names))
-        return _read_all(tree, tree.names, path.name) if fits else None
+def read_file(path: Path) -> Splits | None:
+    return _read_all(Tree(path.parent), [path.name], "") if _is_matlab(path.name) else None
+
+
+def read_tree(tree: Tree) -> Splits | None:
+    """A folder or archive that holds nothing but .mat files. Their names give the splits."""
+    fits = tree.names and all(map(_is_matlab, tree.names))
+    return _read_all(tree, tree.names, tree.root.name) if fits else None
 
 
 def _is_matlab(name: str) -> bool:

@@ -1,6 +1,6 @@
 """From arrays of inputs to examples: what kind they are, and which axis is which."""
 
-import logging
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,18 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data import limits, text
+from capskit.data import text
 from capskit.data.examples import Examples, unlabelled
+from capskit.data.readers import pixels, signals
 from capskit.data.readers.reading import Reading
-
-log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, NDArray[Any]]  # by a name for messages
 
-_OVERSHOOT = 0.5
 _MOST_CHANNELS, _SMALLEST_SIDE = 4, 8
 
 
@@ -37,50 +34,57 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
     for name, array in arrays.items():
         if (kind == "text") != (array.dtype.kind in "SU") or kind == "points":
             raise CapskitError(f"{name} holds {array.dtype}, where {kind} data is expected.")
-    if kind == "text":
-        sentences = (
-            np.char.decode(a, "utf-8", "replace") if a.dtype.kind == "S" else a
-            for a in arrays.values()
-        )
-        return [text.as_examples(each.ravel().tolist(), reading.most_words) for each in sentences]
-    if kind == "signal":
-        return [_signals(array, lengths.get(name), name, reading) for name, array in arrays.items()]
-    if kind == "volume":
-        return [unlabelled(each, "volume") for each in as_images(arrays, axes=3)]
-    folded = {name: _unflatten(array, name, reading) for name, array in arrays.items()}
-    return [unlabelled(each) for each in as_images(folded)]
-
-
-def as_images(arrays: Arrays, axes: int = 2) -> list[Tensor]:
-    """Each as `(count, channels, *size)`, in uint8 or in float32 from 0 to 1.
-
-    The arrays of one type share a scale, as the splits of a set do.
-    """
-    shaped = {name: _channels_first(array, name, axes) for name, array in arrays.items()}
-    images = []
-    for name, array in shaped.items():
-        low, high = array.min(), array.max()
-        alike = max(each.max() for each in shaped.values() if each.dtype == array.dtype)
-        # Resampling and noise overshoot a little, which must not be taken for the scale of bytes.
-        slack = _OVERSHOOT if array.dtype.kind == "f" else 0
-        white = 1 if alike <= 1 + slack else 255
-        standardised = white == 255 and low < 0 and alike < 30  # and not very dark bytes
-        if standardised or not (low >= -slack * white and high <= (1 + slack) * white):
-            raise CapskitError(
-                f"{name} has values from {low} to {high}; rescale them to 0..255 or to 0..1, and "
-                "do not standardise them."
-                + f" For signals, give {option('kind', 'signal')}."
-                * (array.shape[1] == 1 and axes == 2)
+    found = []
+    for name, array in arrays.items():
+        if kind == "text":
+            sentences = (
+                np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
             )
-        if low < 0 or high > white:
-            log.warning("%s has values from %g to %g; clipping to 0..%d.", name, low, high, white)
-        if array.dtype.kind == "f":
-            images.append(
-                torch.from_numpy(array.astype(np.float32, order="C")).div_(white).clamp_(0, 1)
+            examples = text.as_examples(
+                sentences.ravel().tolist(), reading.most_words, reading.schema
             )
+        elif kind == "signal":
+            examples = signals.as_signals(array, lengths.get(name), name, reading)
         else:
-            images.append(torch.from_numpy(array.astype(np.uint8, order="C")).mul_(255 // white))
-    return images
+            if reading.legacy:  # the arrays of one type shared a scale
+                highest = max(each.max() for each in arrays.values() if each.dtype == array.dtype)
+                reading = _with_legacy_scale(reading, array, highest)
+            examples = as_images(array, name, reading, axes=3 if kind == "volume" else 2)
+        found.append(examples)
+        reading = dataclasses.replace(reading, schema=examples.schema)
+    return found
+
+
+def as_images(array: NDArray[Any], name: str, reading: Reading, axes: int = 2) -> Examples:
+    """`(count, channels, *size)`, in uint8 or in float32 with a full scale of 1."""
+    low, high, channel_axis = array.min(), array.max(), None
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise CapskitError(f"{name} has pixels that are missing or infinite. Fill them in first.")
+    if array.ndim == axes == 2:
+        array, channel_axis = _unflatten(array, name, reading)
+    array, type_name = _channels_first(array, name, axes, reading), pixels.value_type(array.dtype)
+    white = pixels.full_scale(high, type_name)
+    schema = reading.decided(value_type=type_name, white=white, channel_axis=channel_axis)
+    whites = pixels.full_scales(array, type_name, schema)
+    if type_name != "float" and low >= 0 and high <= whites.max() <= 255:
+        images = torch.from_numpy(array.astype(np.uint8, order="C"))
+        images.mul_(torch.from_numpy(255 // whites).to(torch.uint8))
+    else:
+        images = torch.from_numpy(array.astype(np.float32, order="C"))
+        images.div_(torch.from_numpy(whites))
+        if schema.legacy and low >= -0.5 * schema.white and high <= 1.5 * schema.white:
+            images.clamp_(0, 1)
+    return dataclasses.replace(
+        unlabelled(images, "image" if axes == 2 else "volume"), schema=schema
+    )
+
+
+def _with_legacy_scale(reading: Reading, array: NDArray[Any], highest: float) -> Reading:
+    assert reading.schema is not None
+    type_name = pixels.value_type(array.dtype)
+    white = min(pixels.full_scale(highest, type_name), 255)
+    schema = dataclasses.replace(reading.schema, value_type=type_name, white=white)
+    return dataclasses.replace(reading, schema=schema)
 
 
 def _kind_of(array: NDArray[Any], name: str) -> str:
@@ -92,16 +96,16 @@ def _kind_of(array: NDArray[Any], name: str) -> str:
     if len(sides) == 2 and (sides[0] == sides[1] or (array.dtype.kind in "bu" and min(sides) > 1)):
         return "image"
     low, high = array.min(), array.max()
-    whole = array.dtype.kind != "f" or (high > 1 and not (array[:100] % 1).any())
-    pixels = low >= 0 and high <= (255 if whole else 1)
+    whole = array.dtype.kind != "f" or (low >= 0 and high > 1 and not (array % 1).any())
+    like_pixels = low >= 0 and high <= (255 if whole else 1)
     size = sides if len(sides) == 2 else _square_of(math.prod(sides))
-    if not (pixels and size and min(size) >= _SMALLEST_SIDE):
+    if not (like_pixels and size and min(size) >= _SMALLEST_SIDE):
         return "signal"
     if whole or sides == (784,):
         return "image"
     raise CapskitError(
         f"{name} may hold images of {size[0]}x{size[1]} or signals. Give {option('kind', 'image')} "
-        f"or {option('kind')} signal."
+        f"or {option('kind', 'signal')}."
     )
 
 
@@ -111,9 +115,8 @@ def _square_of(count: int) -> tuple[int, ...]:
     return next(((side, side) for side in sides if count in (side**2, 3 * side**2)), ())
 
 
-def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> NDArray[Any]:
-    if array.ndim != 2:
-        return array
+def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> tuple[NDArray[Any], str | None]:
+    """The images, and whether their colours came "first", plane by plane, or "last"."""
     count = array.shape[1]
     sizes = reading.sides(2), reading.like and reading.like.frame, _square_of(count)
     size = next((each for each in sizes if each and count / math.prod(each) in (1, 3)), None)
@@ -123,71 +126,38 @@ def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> NDArray[Any]
             f"{option('size')} as HEIGHTxWIDTH."
         )
     planar = array.reshape(len(array), -1, *size)
+    if planar.shape[1] == 1:
+        return planar, None
     interleaved = array.reshape(len(array), *size, -1).transpose(0, 3, 1, 2)
-    # Colours come plane by plane, or pixel by pixel. Read rightly, a picture is smoother.
-    return min(planar, interleaved, key=_roughness)
+    layouts = {"first": planar, "last": interleaved}
+    if reading.schema and (axis := reading.schema.channel_axis):
+        return layouts[axis], axis
+    # Read rightly, a picture is smoother.
+    smoother = _roughness(planar) <= _roughness(interleaved)
+    if reading.schema and not reading.legacy:  # the training images were not flattened
+        return np.where(smoother[:, None, None, None], planar, interleaved), None
+    majority = "first" if smoother.mean() >= 0.5 else "last"
+    return layouts[majority], majority
 
 
-def _roughness(images: NDArray[Any]) -> float:
-    return sum(np.abs(np.diff(images[:100].astype(float), axis=axis)).sum() for axis in (2, 3))
+def _roughness(images: NDArray[Any]) -> NDArray[Any]:
+    """`(count,)`: the summed differences between neighbouring pixels."""
+    floats = (image.astype(np.float32) for image in images)
+    return np.array(
+        [sum(np.abs(np.diff(each, axis=axis)).sum() for axis in (1, 2)) for each in floats]
+    )
 
 
-def _channels_first(array: NDArray[Any], name: str, axes: int) -> NDArray[Any]:
-    shape = array.shape
+def _channels_first(array: NDArray[Any], name: str, axes: int, reading: Reading) -> NDArray[Any]:
+    shape, most = array.shape, max(_MOST_CHANNELS, reading.like.channels if reading.like else 0)
     if array.ndim == axes + 1:
         array = array[:, None]
-    elif array.ndim == axes + 2 and shape[1] > _MOST_CHANNELS >= shape[-1]:
+    elif array.ndim == axes + 2 and shape[1] > most >= shape[-1]:
         array = np.moveaxis(array, -1, 1)
-    if array.ndim != axes + 2 or array.shape[1] > _MOST_CHANNELS or array.size == 0:
+    if array.ndim != axes + 2 or array.shape[1] > most or array.size == 0:
         sides = ", ".join(("depth", "height", "width")[-axes:])
         raise CapskitError(
             f"{name} has the shape {shape}. Reshape it to (count, {sides}), with up to "
-            f"{_MOST_CHANNELS} channels before or after {sides}."
+            f"{most} channels before or after {sides}."
         )
     return array
-
-
-def _signals(
-    array: NDArray[Any], lengths: NDArray[Any] | None, name: str, reading: Reading
-) -> Examples:
-    """Steps of NaN at the end are padding. Any other value that is not finite is a fault."""
-    if array.ndim not in (2, 3):
-        raise CapskitError(f"{name} has the shape {array.shape}, not (count, steps, channels).")
-    if lengths is not None and not (
-        lengths.size == len(array)
-        and lengths.dtype.kind in "iuf"
-        and np.isin(lengths, np.arange(max(array.shape[1:]) + 1)).all()
-    ):
-        raise CapskitError(f"The lengths of {name} must be a count of its steps for each example.")
-    array = array[..., None] if array.ndim == 2 else array
-    if _has_channels_first(array, lengths, reading):
-        array = array.transpose(0, 2, 1)
-    limits.require_few_steps(name, array.shape[1])
-    with np.errstate(over="ignore"):
-        signals = torch.from_numpy(array.astype(np.float32, order="C"))
-    steps = torch.arange(1, signals.shape[1] + 1)
-    if lengths is not None:
-        signals[steps > torch.from_numpy(lengths.astype(np.int64)).view(-1, 1)] = torch.nan
-    ends = (steps * ~signals.isnan().all(2)).amax(1)
-    whole = (signals.isfinite().all(2).sum(1) == ends) & (ends > 0)
-    reading.faults.extend(
-        f"Example {index} of {name} is empty, or has values that are missing or infinite."
-        for index in (~whole).nonzero().flatten().tolist()
-    )
-    return unlabelled(signals, "signal").take(whole.nonzero().flatten())
-
-
-def _has_channels_first(
-    array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading
-) -> bool:
-    """As the run, --size, the lengths or the padding say; otherwise time is the longer axis."""
-    _, first, last = array.shape
-    if reading.like and first != last and reading.like.channels in (first, last):
-        return bool(first == reading.like.channels)
-    if reading.size in ((first,), (last,)):
-        return bool(reading.size != (first,))
-    if lengths is not None:
-        return bool(lengths.max() > first)
-    if array.dtype.kind == "f" and np.isnan(array[:, -1]).all(1).any():
-        return False
-    return bool(first < last)

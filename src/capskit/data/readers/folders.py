@@ -1,50 +1,50 @@
-"""A folder or zip of pictures, with a folder per class, per split, both or neither."""
+"""A folder or archive of files, with a folder per class, per split, both or neither."""
 
 import collections
 import logging
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import torch
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
-from capskit.data.readers import image_files, labels
+from capskit.data.readers import data_files, image_files, labels
+from capskit.data.readers.file_kinds import DOCUMENTS, FileKind, commonest_kind
 from capskit.data.readers.names import SPLIT_WORDS, named_split
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import sheets, tables
-from capskit.data.readers.tree import Tree, is_tree, open_tree
+from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
 
-Place = tuple[str, ...]  # the folders above a picture
+Place = tuple[str, ...]  # the folders above a file
 Role = tuple[str, str | None]  # a split, and a class
 
 
-def read_tree(path: Path, reading: Reading) -> Splits | None:
-    if not is_tree(path):
-        return None
-    with open_tree(path) as tree:
-        pictures = list(filter(image_files.is_image_name, tree.names))
-        roles = _roles({_place(name) for name in pictures}, set(reading.classes), path)
-        has_classes = any(label is not None for _, label in roles.values())
-        listings = [name for name in tree.names if sheets.is_table_name(name)]
-        asked = reading.label_column or reading.input_column
-        if listings and (
-            asked or not pictures or not (has_classes or reading.labels == "unneeded")
-        ):
-            return _read_listings(tree, listings, reading)
-        if listings and has_classes:
-            log.warning(
-                f"The folders give the classes. To use %s, give {option('label_column')}.",
-                listings[0],
-            )
-        if not pictures and (photo := next(filter(image_files.is_unread_photo, tree.names), None)):
-            raise CapskitError(f"Convert the photos in {path}, such as {photo}, to JPEG first.")
-        return _read_pictures(tree, pictures, roles, reading) if pictures else None
+def read_tree(tree: Tree, reading: Reading) -> Splits | None:
+    kind, listings = commonest_kind(tree.names, reading), data_files.among(tree.names)
+    names = list(filter(kind.has, tree.names))
+    roles = _roles({_place(name) for name in names}, set(reading.classes), tree.root)
+    has_classes = any(label is not None for _, label in roles.values())
+    if (
+        kind is DOCUMENTS
+        and not reading.classes
+        and (not has_classes or len(names) < 5 * len(listings))
+    ):
+        names, has_classes = [], False  # they only describe the data
+    asked = reading.label_column or reading.input_column
+    if listings and (asked or not names or not (has_classes or reading.labels == "unneeded")):
+        return data_files.read_folder(tree, listings, reading)
+    if listings and has_classes:
+        log.warning(
+            "The folders give the classes. To use %s, give %s.", listings[0], option("label_column")
+        )
+    if not names and (photo := next(filter(image_files.is_unread_photo, tree.names), None)):
+        raise CapskitError(f"Convert the photos in {tree.root}, such as {photo}, to JPEG first.")
+    return _read_files(tree, kind, names, roles, reading) if names else None
 
 
-def warn_of_others(tree: Tree) -> None:
-    others = [name for name in tree.names if not image_files.is_image_name(name)]
+def warn_of_others(tree: Tree, kind: FileKind) -> None:
+    others = [name for name in tree.names if not kind.has(name)]
     if photos := list(filter(image_files.is_unread_photo, others)):
         log.warning(
             "Skipped photos in formats that capskit does not read (%d): %s. Convert them to JPEG.",
@@ -52,56 +52,42 @@ def warn_of_others(tree: Tree) -> None:
         )
     if others := [name for name in others if not image_files.is_unread_photo(name)]:
         log.warning(
-            "Skipped what is not named as an image (%d): %s", len(others), first_few(others, 3)
+            "Skipped files that are not named as %s (%d): %s",
+            kind.noun,
+            len(others),
+            first_few(others, 3),
         )
 
 
-def _read_pictures(
-    tree: Tree, pictures: list[str], roles: dict[Place, Role], reading: Reading
+def _read_files(
+    tree: Tree, kind: FileKind, names: list[str], roles: dict[Place, Role], reading: Reading
 ) -> Splits:
-    warn_of_others(tree)
-    if outside := [name for name in pictures if _place(name) not in roles]:
+    warn_of_others(tree, kind)
+    if outside := [name for name in names if _place(name) not in roles]:
         log.warning(
-            "Skipped images in no split or class (%d): %s", len(outside), first_few(outside, 3)
+            "Skipped %s in no split or class (%d): %s",
+            kind.noun,
+            len(outside),
+            first_few(outside, 3),
         )
-    pictures = [name for name in pictures if _place(name) in roles]
-    examples = image_files.read_files(tree, pictures, reading)
+    names = [name for name in names if _place(name) in roles]
+    examples = kind.read(tree, names, reading)
     assert examples.rows is not None
-    found = [roles[_place(pictures[row])] for row in examples.rows.tolist()]
+    found = [roles[_place(names[row])] for row in examples.rows.tolist()]
     splits = {}
     for split in SPLIT_WORDS:
         if members := [index for index, role in enumerate(found) if role[0] == split]:
             splits[split] = examples.take(torch.tensor(members))
-            if names := [name for index in members if (name := found[index][1]) is not None]:
-                splits[split] = labels.with_names(splits[split], names, tree.root)
-    sizes = ", ".join(
-        f"{len(each):,}" + f" {split}" * (len(splits) > 1) for split, each in splits.items()
-    )
-    log.info("Read the images in %s: %s.", tree.root, sizes or "none")
+            if classes := [name for index in members if (name := found[index][1]) is not None]:
+                splits[split] = labels.with_names(
+                    splits[split], classes, tree.root, from_folders=True
+                )
+    sizes = [
+        f"{len(each):,} {split}" if len(splits) > 1 else f"{len(each):,}"
+        for split, each in splits.items()
+    ]
+    log.info("Read the %s in %s: %s.", kind.noun, tree.root, ", ".join(sizes) or "none")
     return splits
-
-
-def _read_listings(tree: Tree, listings: list[str], reading: Reading) -> Splits:
-    """The uppermost tables: the only one, or one for each split that their names speak of."""
-    listings = [name for name in listings if "submission" not in name.lower()] or listings
-    depth = min(name.count("/") for name in listings)
-    listings = [name for name in listings if name.count("/") == depth]
-    by_split = collections.defaultdict(list)
-    for name in listings:
-        by_split[named_split(PurePosixPath(name).name) or named_split(name)].append(name)
-    if len(listings) == 1:
-        return tables.read_in(tree, listings[0], reading)
-    if "train" not in by_split or any(len(by_split.get(split, ())) > 1 for split in SPLIT_WORDS):
-        raise CapskitError(
-            f"{tree.root} has several tables: {first_few(listings)}. "
-            + "Unzip it. " * tree.root.is_file()
-            + f"Give one, and another with {option('test')}."
-        )
-    if unused := by_split.pop(None, None):
-        log.info("Not used from %s: %s.", tree.root, first_few(unused))
-    return tables.read_alike(
-        tree, {str(split): name for split, [name] in by_split.items()}, reading
-    )
 
 
 def _place(name: str) -> Place:

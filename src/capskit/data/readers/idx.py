@@ -1,5 +1,6 @@
 """Folders of IDX files, the format of MNIST and its relatives."""
 
+import dataclasses
 import logging
 import re
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from capskit.core.errors import CapskitError
-from capskit.data.examples import Examples, Splits, unlabelled
+from capskit.data.examples import Examples, Splits
 from capskit.data.readers import arrays, binary, labels
 from capskit.data.readers.names import split_of, words_of
+from capskit.data.readers.reading import Reading
 
 log = logging.getLogger(__name__)
 
@@ -18,15 +20,17 @@ _ROLES = {"images": {"image", "images"}, "labels": {"label", "labels"}}
 _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORECASE)
 
 
-def read_pair(images_path: Path, labels_path: Path | None = None) -> Examples:
-    [images] = arrays.as_images({str(images_path): binary.read_array(images_path, _header)})
+def read_pair(images_path: Path, labels_path: Path | None, reading: Reading) -> Examples:
+    reading = dataclasses.replace(reading, kind="image")
+    array = binary.read_array(images_path, _header)
+    [images] = arrays.as_examples({str(images_path): array}, {}, reading)
     if labels_path is None:
-        return unlabelled(images)
+        return images
     found = binary.read_array(labels_path, _header)
-    return labels.with_array(unlabelled(images), found, str(images_path), str(labels_path))
+    return labels.with_array(images, found, str(images_path), str(labels_path))
 
 
-def read_folder(folder: Path) -> Splits | None:
+def read_folder(folder: Path, reading: Reading) -> Splits | None:
     """The splits in a folder of `*images*` and `*labels*` files; None if it has no IDX file."""
     found: dict[str, dict[str, list[Path]]] = {}
     unnamed = []
@@ -45,13 +49,13 @@ def read_folder(folder: Path) -> Splits | None:
         )
     for path in unnamed:
         log.warning("Skipped %s: its name says neither 'images' nor 'labels'.", path)
-    return {
-        split: read_pair(
-            _only(paths["images"], split, "images", folder),
-            _only(paths["labels"], split, "labels", folder) if paths["labels"] else None,
-        )
-        for split, paths in found.items()
-    } or None
+    splits = {}
+    for split, paths in sorted(found.items(), key=lambda item: item[0] != "train"):
+        images = _only(paths["images"], split, "images", folder)
+        labels_path = _only(paths["labels"], split, "labels", folder) if paths["labels"] else None
+        splits[split] = read_pair(images, labels_path, reading)
+        reading = dataclasses.replace(reading, schema=splits[split].schema)
+    return splits or None
 
 
 def _is_magic(start: bytes) -> bool:

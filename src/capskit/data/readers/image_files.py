@@ -1,6 +1,8 @@
-"""Image files as people save them: any size, mode, bit depth and orientation."""
+"""Many image files as examples of one size and one scale."""
 
 import contextlib
+import dataclasses
+import logging
 import math
 import os
 import statistics
@@ -8,18 +10,24 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from torch import Tensor
 
-from capskit.core.errors import CapskitError
-from capskit.data import store
+from capskit.core.errors import CapskitError, option
+from capskit.core.task import InputKind
+from capskit.data import limits, store
 from capskit.data.examples import Examples, unlabelled
+from capskit.data.readers import pictures, pixels
+from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import DAMAGE, Tree
+from capskit.data.schema import Schema
+
+log = logging.getLogger(__name__)
 
 # Pillow opens more, but some of those start other programs (EPS) or are no pictures (HDF5).
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -28,11 +36,20 @@ _SUFFIXES = (
     *(".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 _UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
-_UNREADABLE = (*DAMAGE, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
+_UNREADABLE = (
+    *DAMAGE,
+    SyntaxError,
+    TypeError,
+    LookupError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+_MOST_CHANNELS = 4  # more pages than this are a volume
+_FULL_SCALES = {"uint8": 255, "uint16": 65535}
 _SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
 
 # Opens the picture of that index, or raises CapskitError.
-Opener = Callable[[int], contextlib.AbstractContextManager[Image.Image]]
+Opener = Callable[[int], contextlib.AbstractContextManager[Picture]]
 
 
 def is_image_name(name: str) -> bool:
@@ -43,60 +60,63 @@ def is_unread_photo(name: str) -> bool:
     return name.lower().endswith(_UNREAD_SUFFIXES)
 
 
+class _Header(NamedTuple):
+    size: tuple[int, ...]  # height and width
+    value_type: str
+    pages: int
+
+
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """See `decode_all`."""
 
-    def opener(index: int) -> contextlib.AbstractContextManager[Image.Image]:
-        return _opened(lambda: tree.open(names[index]), lambda: tree.shown(names[index]))
+    def opener(index: int) -> contextlib.AbstractContextManager[Picture]:
+        return _opened(
+            lambda: tree.open(names[index]), lambda: tree.shown(names[index]), reading.legacy
+        )
 
-    pictures = decode_all(opener, len(names), reading)
-    assert pictures.rows is not None
-    return pictures.named([names[row] for row in pictures.rows.tolist()])
+    examples = decode_all(opener, len(names), reading)
+    assert examples.rows is not None
+    return examples.named([names[row] for row in examples.rows.tolist()])
 
 
 def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
     """Unlabelled pictures at the working size. Its `rows` are the indices of the readable ones."""
-    like = reading.like
-    if reading.expected_kind not in (None, "image"):
+    if reading.expected_kind not in (None, "image", "volume"):
         raise CapskitError(f"The data is images, where {reading.expected_kind} data is expected.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about metadata and size; what matters raises
-        usual, deep = _survey(opener, count, reading.largest_side)
-        size = like.frame if like else reading.sides(2) or usual
-        images = store.allocate((count, 3, *size), torch.float32 if deep else torch.uint8)
-        pixels, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
-
-        def decode_some(start: int) -> None:
-            for index in range(start, min(start + _PER_TASK, count)):
-                try:
-                    with opener(index) as image:
-                        values = _decode(image, size, like.background if like else None)
-                except CapskitError as error:
-                    faults[index] = str(error)
-                    continue
-                pixels[index] = values / 255 if deep else values.round()
-                coloured[index] = (values != values[0]).any()
-
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-        try:
-            list(pool.map(decode_some, range(0, count, _PER_TASK)))
-        finally:
-            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every picture
+        headers = _survey(opener, count, reading)
+        kind, shape = _layout(headers, count, reading)
+        deep = any(each.value_type != "uint8" for each in headers.values())
+        pages = _usual_pages(headers, reading) if kind == "image" else 0
+        images, faults, coloured = _decode_in_threads(opener, count, shape, deep, reading, pages)
     reading.faults.extend(faults[index] for index in sorted(faults))
-    readable = torch.tensor(
-        [index for index in range(count) if index not in faults], dtype=torch.long
+    readable = torch.tensor([index for index in range(count) if index not in faults]).long()
+    types = {index: headers[index].value_type for index in readable.tolist()}
+    schema = (
+        _scale(images, types, reading) if deep else reading.decided(value_type="uint8", white=255)
     )
+    schema = reading.schema or dataclasses.replace(schema, pages=pages)
     # A run's own channels, where they lose nothing: an image then hashes alike in any company.
-    colour = coloured.any() or (like is not None and like.shape[0] == 3)
-    return unlabelled(images if colour else images[:, :1]).take(readable)
+    all_channels = (
+        coloured or pages > 1 or (reading.like is not None and reading.like.channels == 3)
+    )
+    examples = unlabelled(images if all_channels else images[:, :1], kind)
+    return dataclasses.replace(examples, schema=schema).take(readable)
 
 
 @contextlib.contextmanager
-def _opened(stream: Callable[[], IO[bytes]], name: Callable[[], str]) -> Iterator[Image.Image]:
+def _opened(
+    stream: Callable[[], IO[bytes]], name: Callable[[], str], legacy: bool
+) -> Iterator[Picture]:
     try:
-        # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
-        with stream() as file, Image.open(file, formats=FORMATS) as image:
-            yield image
+        with stream() as file:
+            if not legacy and (planes := pictures.scientific_planes(file)) is not None:
+                yield planes
+                return
+            # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
+            with Image.open(file, formats=FORMATS) as image:
+                yield image
     except UnidentifiedImageError as error:
         raise CapskitError(f"{name()} is not an image ({', '.join(FORMATS)}).") from error
     except _UNREADABLE as error:
@@ -104,46 +124,88 @@ def _opened(stream: Callable[[], IO[bytes]], name: Callable[[], str]) -> Iterato
         raise CapskitError(f"Cannot read the image {name()}: {reason}") from error
 
 
-def _survey(opener: Opener, count: int, largest: int) -> tuple[tuple[int, ...], bool]:
-    """From some headers: the median size within `largest`, and whether any has over 8 bits."""
-    sizes, deep = [], False
-    for index in range(0, count, count // _SAMPLE + 1):
-        with contextlib.suppress(CapskitError), opener(index) as image:
-            # Pillow gives a TIFF's size as it will be once turned.
-            turned = (
-                image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            )
-            sizes.append(image.size if turned else image.size[::-1])
-            deep |= image.mode.startswith(("I", "F"))
-    sides = [statistics.median_low(each) for each in zip(*sizes or [(largest,) * 2], strict=True)]
+def _survey(opener: Opener, count: int, reading: Reading) -> dict[int, _Header]:
+    headers, animations = {}, 0
+    for index in range(count):
+        with contextlib.suppress(CapskitError), opener(index) as picture:
+            pages = 1 if reading.legacy else pictures.count_pages(picture)
+            headers[index] = _Header(pictures.size_of(picture), pictures.value_type(picture), pages)
+            animations += pictures.has_unread_frames(picture, pages)
+    if animations:
+        log.warning("Read only the first frame of %d images that have several.", animations)
+    return headers
+
+
+def _usual_pages(headers: dict[int, _Header], reading: Reading) -> int:
+    if reading.schema and reading.schema.pages:
+        return reading.schema.pages
+    return statistics.median_low([each.pages for each in headers.values()] or [1])
+
+
+def _layout(
+    headers: dict[int, _Header], count: int, reading: Reading
+) -> tuple[InputKind, tuple[int, ...]]:
+    """The kind, and the shape of one input: the median size, within the largest area."""
+    pages, largest = _usual_pages(headers, reading), reading.largest_side
+    sample = [each.size for at, each in headers.items() if at % (count // _SAMPLE + 1) == 0]
+    native = [statistics.median_low(each) for each in zip(*sample or [(largest,) * 2], strict=True)]
     # By area, so that a long strip keeps some height.
-    scale = min(1, largest / math.sqrt(math.prod(sides)))
-    return tuple(max(1, round(scale * side)) for side in sides), deep
+    scale = min(1, largest / math.sqrt(math.prod(native)))
+    usual = tuple(max(1, round(scale * side)) for side in native)
+    volume = (reading.expected_kind or ("volume" if pages > _MOST_CHANNELS else "")) == "volume"
+    if volume:
+        usual, native = (min(pages, largest), *usual), [pages, *native]
+    size = reading.like.frame if reading.like else reading.sides(len(usual)) or usual
+    if reading.size and not reading.like and math.prod(size) > math.prod(native):
+        advice = f"Give a smaller {option('size')}."
+        limits.require_memory("Enlarging the images", 12 * count * math.prod(size), advice)
+    if volume:
+        return "volume", (3, *size)
+    return "image", (pages if pages > 1 else 3, *size)
 
 
-def _decode(image: Image.Image, size: Sequence[int], background: float | None) -> NDArray[Any]:
-    """`(1 or 3, *size)` values from 0 to 255."""
-    image.draft(None, (4 * max(size),) * 2)  # a JPEG can skip detail that would be averaged away
-    image.load()
-    image = _plain(ImageOps.exif_transpose(image), background)
-    values = np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
-    return values[None] if values.ndim == 2 else values.transpose(2, 0, 1)
+def _decode_in_threads(
+    opener: Opener, count: int, shape: tuple[int, ...], deep: bool, reading: Reading, pages: int
+) -> tuple[Tensor, dict[int, str], bool]:
+    """The values as the files have them, the faults by index, and whether any file has colour."""
+    images = store.allocate((count, *shape), torch.float32 if deep else torch.uint8)
+    stored, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
+    background = reading.like.background if reading.like else None
+
+    def decode_some(start: int) -> None:
+        for index in range(start, min(start + _PER_TASK, count)):
+            try:
+                with opener(index) as picture:
+                    found = 1 if reading.legacy else pictures.count_pages(picture)
+                    if pages and found != pages:
+                        raise ValueError(f"it has {found} pages, and the others have {pages}")
+                    values = pictures.decode(picture, found, shape[1:], background, reading.legacy)
+            except CapskitError as error:
+                faults[index] = str(error)
+                continue
+            stored[index] = values if deep else values.round()
+            coloured[index] = (values != values[0]).any()
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        list(pool.map(decode_some, range(0, count, _PER_TASK)))
+    finally:
+        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every picture
+    return images, faults, bool(coloured.any())
 
 
-def _plain(image: Image.Image, background: float | None) -> Image.Image:
-    """Grey or RGB, with values from 0 to 255."""
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them
-        values = np.asarray(image, dtype=np.float32)
-        low, high = values.min(), values.max()
-        if image.mode == "F":
-            white = 1 if high <= 1 else 255
+def _scale(images: Tensor, types: dict[int, str], reading: Reading) -> Schema:
+    """Divides each of `images` by its full scale, in place."""
+    stored, usual = images.numpy(), statistics.mode(types.values() or ["float"])
+    highest = max((stored[at].max() for at in types if types[at] == usual), default=0)
+    white = _FULL_SCALES.get(usual) or pixels.full_scale(highest, usual)
+    schema = reading.decided(value_type=usual, white=white)
+    for index, type_name in types.items():
+        image = stored[index : index + 1]
+        if type_name == "uint8" or schema.legacy:
+            image /= 255
+        elif type_name == "uint16" and schema.value_type != "uint16":
+            image /= _FULL_SCALES[type_name]
         else:
-            white = 255 if image.mode == "I" and high <= 255 else 65535
-        if not (low >= 0 and high <= white):
-            raise ValueError(f"its values run from {low:g} to {high:g}, outside 0 to {white}")
-        return Image.fromarray(values * np.float32(255 / white))
-    if image.has_transparency_data:
-        grey = 255 if background is None else round(255 * background)
-        canvas = Image.new("RGBA", image.size, (grey, grey, grey, 255))
-        image = Image.alpha_composite(canvas, image.convert("RGBA"))
-    return image.convert("L" if image.mode in ("1", "L") else "RGB")
+            image /= pixels.full_scales(image, type_name, schema)
+    return schema

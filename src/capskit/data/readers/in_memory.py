@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
@@ -14,12 +15,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, first_few
 from capskit.data import store
 from capskit.data.examples import Examples, Splits, unlabelled
 from capskit.data.readers import image_files, labels, named_arrays
+from capskit.data.readers.file_kinds import commonest_kind, is_media_name
 from capskit.data.readers.names import SPLIT_WORDS, split_of
 from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables import formats
+from capskit.data.readers.tables.tables import Table
 from capskit.data.readers.tree import Tree
 
 _SOURCE = "the data"
@@ -27,6 +31,8 @@ _SOURCE = "the data"
 
 def read_object(data: object, reading: Reading) -> Splits | None:
     """Inputs, a pair of inputs and labels, or a Dataset; those by split; or arrays by name."""
+    if is_frame(data):
+        return _read_frame(data, reading)
     if not isinstance(data, Mapping):
         examples = _read_one(data, reading)
         return None if examples is None else {"train": examples}
@@ -34,15 +40,40 @@ def read_object(data: object, reading: Reading) -> Splits | None:
     if not (keys and all(any(key in words for words in SPLIT_WORDS.values()) for key in keys)):
         by_name = dict(zip(keys, data.values(), strict=True))
         return named_arrays.read(keys, lambda key: _array(by_name[key]), _SOURCE, reading)
-    splits = {split_of(key): _read_one(each, reading) for key, each in data.items()}
-    return (
-        None if None in splits.values() else {name: each for name, each in splits.items() if each}
-    )
+    splits = {}
+    for key in sorted(data, key=lambda key: split_of(key) != "train"):
+        if (examples := _read_one(data[key], reading)) is None:
+            return None
+        splits[split_of(key)] = examples
+        reading = reading.after(examples) if len(splits) == 1 else reading
+    return splits
+
+
+def is_frame(data: object) -> bool:
+    pandas = sys.modules.get("pandas")  # there are no frames before it is imported
+    return pandas is not None and isinstance(data, pandas.DataFrame)
+
+
+def _read_frame(frame: Any, reading: Reading, has_labels: bool = True) -> Splits:
+    sheet = formats.of_frame(frame, "the frame")
+    # Numbers that come without labels are all inputs, unless a training table says otherwise.
+    if (
+        (not has_labels or reading.labels == "ignored")
+        and not reading.table.width
+        and all(sheet.parsed)
+    ):
+        reading, has_labels = (
+            dataclasses.replace(reading, input_column=reading.input_column or "1:-1"),
+            False,
+        )
+    return Table(sheet, reading, Tree(Path()), "", has_labels).read()
 
 
 def _read_one(data: object, reading: Reading) -> Examples | None:
     if isinstance(data, Examples):
         return data
+    if is_frame(data):
+        return next(iter(_read_frame(data, reading).values()), None)
     if isinstance(data, Dataset):
         return _named_classes(_read_dataset(data, reading), getattr(data, "classes", None))
     if isinstance(data, list) and data and all(isinstance(item, tuple) for item in data):
@@ -88,21 +119,30 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     if not (listed or _is_listing(inputs)) or (listed and not len(inputs)):
         raise CapskitError("The inputs should be an array or a list, with an entry per example.")
     first = inputs[0] if listed else None
-    if isinstance(first, str | os.PathLike) and image_files.is_image_name(os.fspath(first)):
+    if is_frame(inputs):
+        faults: list[str] = []
+        found = _read_frame(inputs, dataclasses.replace(reading, faults=faults), has_labels=False)
+        if faults or found.keys() != {"train"}:
+            problem = first_few(faults, 3) or "It has a column of splits."
+            raise CapskitError(f"{problem} Mend that, or put the labels in the frame itself.")
+        examples = found["train"].take(slice(None))
+    elif isinstance(first, str | os.PathLike) and is_media_name(os.fspath(first)):
         names = [os.fspath(inputs[index]) for index in range(len(inputs))]
-        pictures = image_files.read_files(Tree(Path()), names, reading)
+        examples = commonest_kind(names, reading).read(Tree(Path()), names, reading)
     elif isinstance(first, Image.Image):
-        pictures = _decode(inputs, reading)
+        examples = _decode(inputs, reading)
     else:
         arrays = {"x": _array(inputs)}
         if (given := get_labels()) is not None:
             arrays["y"] = _array(given)
         return named_arrays.read(list(arrays), arrays.__getitem__, _SOURCE, reading)["train"]
     if (given := get_labels()) is None or reading.labels == "ignored":
-        return pictures
-    assert pictures.rows is not None
-    everything = labels.with_array(unlabelled(pictures.store), _array(given), "x", "y")
-    return dataclasses.replace(everything.take(pictures.rows), names=pictures.names)
+        return examples
+    assert examples.rows is not None
+    everything = labels.with_array(unlabelled(examples.store), _array(given), "x", "y")
+    return dataclasses.replace(
+        examples, labels=everything.labels[examples.rows], classes=everything.classes
+    )
 
 
 def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:

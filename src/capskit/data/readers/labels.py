@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,22 +12,76 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError, option
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data import limits
 from capskit.data.examples import Examples
 
 log = logging.getLogger(__name__)
 
+_MEASUREMENTS = (
+    "The labels in {} look like measurements ({}), and capskit does no regression. To classify by "
+    "them, group them into a few named classes."
+)
+_MANY_CLASSES = 20
+_HIDDEN = {
+    "-1.0",
+    "?",
+    "",
+    "-",
+    "na",
+    "n/a",
+    "nan",
+    "none",
+    "null",
+    "unknown",
+    "hidden",
+    "unlabeled",
+    "unlabelled",
+}
 _SEPARATOR_NAMES = {"none": "", "space": " "}
 _LIST = re.compile(r"\[\s*((['\"].*['\"]|[\d\s,]*))\s*\]")
 
 
-def with_names(examples: Examples, names: Sequence[str], source: object) -> Examples:
+def with_names(
+    examples: Examples, names: Sequence[str], source: object, from_folders: bool = False
+) -> Examples:
     """One label for each example."""
+    if not from_folders and _are_measurements(set(names), len(names)):
+        raise CapskitError(_MEASUREMENTS.format(source, first_few(names, 3)))
     classes = _classes(names, source)
     index = {name: position for position, name in enumerate(classes)}
-    labels = torch.tensor([index[name] for name in names], dtype=torch.long)
+    labels = torch.from_numpy(np.array([index[name] for name in names], np.int64))
     return dataclasses.replace(examples, labels=labels, classes=classes)
+
+
+def _are_measurements(distinct: set[str], count: int) -> bool:
+    """Many numbers that rarely repeat. Class numbers are whole, and leave few gaps between them."""
+    try:
+        values = np.array([name.replace(",", ".") for name in distinct - _HIDDEN], float)
+    except ValueError:
+        return False
+    values = values[np.isfinite(values)]
+    if (values % 1).any():
+        return len(values) > _MANY_CLASSES or len(values) > max(4, count / 2)
+    return len(values) > max(_MANY_CLASSES, count / 4) and np.ptp(values) > 1.2 * len(values)
+
+
+def as_known(examples: Examples, classes: Sequence[str], split: str) -> Examples:
+    """Held-out examples with the training data's spellings, or with no labels if all are hidden."""
+    spellings, exact = {likeness(name): name for name in classes}, set(classes)
+    names = [
+        name if name in exact else spellings.get(likeness(name), name) for name in examples.classes
+    ]
+    if classes and names and all(name not in exact and likeness(name) in _HIDDEN for name in names):
+        log.warning(
+            "Every label in the %s data is %r, so it counts as unlabelled.", split, names[0]
+        )
+        return examples.unlabelled()
+    return (
+        dataclasses.replace(examples, classes=tuple(names))
+        if len({*names}) == len(names)
+        else examples
+    )
 
 
 def with_cells(
@@ -53,7 +108,7 @@ def split_cell(cell: str, separator: str) -> list[str]:
 def separator_in(
     cells: Iterable[str], asked: str | None, source: object, decimal_commas: bool
 ) -> str:
-    """What parts the labels within a cell; "" if each is one label."""
+    """The delimiter between the labels in a cell; "" if each is one label."""
     if asked is not None:
         return _SEPARATOR_NAMES.get(asked.lower(), asked)
     distinct = sorted(set(cells) - {""})
@@ -71,7 +126,7 @@ def separator_in(
         if joined and (shared or separator == ";"):
             raise CapskitError(
                 f"In {source}, {joined[0]!r} may be one label or several. Give "
-                f"{option('label_separator')} '{separator}' or {option('label_separator', 'none')}."
+                f"{option('label_separator', separator)} or {option('label_separator', 'none')}."
             )
     words = {cell for cell in distinct if " " not in cell}
     tags = [cell for cell in distinct if " " in cell and words & set(cell.split())]
@@ -98,11 +153,11 @@ def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name:
         raise CapskitError(
             f"{inputs_name} has {len(examples):,} examples, but {name} has {len(labels):,} labels."
         )
-    if (
-        kind not in "biufSU"
-        or (kind == "f" and not np.isfinite(labels).all())
-        or (kind == "f" and (labels % 1).any())
-    ):
+    if kind == "f" and np.isnan(labels).all():
+        return examples
+    if kind == "f" and np.isfinite(labels).all() and (labels % 1).any():
+        raise CapskitError(_MEASUREMENTS.format(name, first_few(map(str, labels.ravel()[:4]), 3)))
+    if kind not in "biufSU" or (kind == "f" and not np.isfinite(labels).all()):
         raise CapskitError(f"{name} should hold whole numbers or text as labels.")
     if flags and (labels.sum(1) != 1).any():
         limits.require_few_classes(name, labels.shape[1])
@@ -122,6 +177,7 @@ def likeness(name: str) -> str:
     """Alike for 1 and 1.0, and for Cat and cat. A single letter's case is often the point."""
     if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", name) and len(name) < 30:
         return repr(float(name)) if set(name) & set(".eE") or len(name) < 16 else name
+    name = unicodedata.normalize("NFC", name)
     return name.casefold() if len(name) > 1 else name
 
 

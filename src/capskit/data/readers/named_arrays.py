@@ -59,10 +59,16 @@ def read(
                     "Skipped %s: it does not hold one number per image.", names[roles[axis]]
                 )
         everything = dataclasses.replace(
-            everything, kind=readable.kind, words=readable.words, views=dict(sorted(views.items()))
+            everything,
+            kind=readable.kind,
+            words=readable.words,
+            schema=readable.schema,
+            views=dict(sorted(views.items())),
         )
         usable = everything if readable.rows is None else everything.take(readable.rows)
-        splits[split] = dataclasses.replace(usable, names=readable.names)
+        # `predict` calls the examples of an array by their indices.
+        shown = None if reading.labels == "ignored" else readable.names
+        splits[split] = dataclasses.replace(usable, names=shown)
     if any(each.multi_label for each in splits.values()):  # a small split may have one label apiece
         splits = {
             split: each.relabelled(each.classes, multi_label=True) if each.classes else each

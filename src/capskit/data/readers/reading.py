@@ -4,13 +4,14 @@ import logging
 import math
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert
 from capskit.data import limits
-from capskit.data.examples import TableLayout
+from capskit.data.examples import Examples
 from capskit.data.preprocessing import Preprocessing
+from capskit.data.schema import Schema, TableLayout
 from capskit.data.text import DEFAULT_STEPS
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Reading:
     largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
     like: Preprocessing | None = None  # that of the run which gets the data
     classes: tuple[str, ...] = ()  # and its classes
-    table: TableLayout = field(default_factory=TableLayout)  # and its training table
+    schema: Schema | None = None  # how its training data was read; None while that is read
     faults: list[str] = field(default_factory=list)  # one message per unreadable example
 
     def __post_init__(self) -> None:
@@ -63,9 +64,21 @@ class Reading:
         return self.kind or (self.like.kind if self.like else None)
 
     @property
+    def table(self) -> TableLayout:
+        return self.schema.table if self.schema else TableLayout()
+
+    @property
+    def legacy(self) -> bool:
+        return self.schema is not None and self.schema.legacy
+
+    def decided(self, **decisions: Any) -> Schema:
+        """The schema of what was just read. Later data keeps that of the training data."""
+        return self.schema or Schema(**decisions)
+
+    @property
     def most_words(self) -> int:
         steps = self.like.shape[0] if self.like else (self.sides(1) or [DEFAULT_STEPS])[0]
-        limits.require_few_steps(f"{option('size')}", steps)
+        limits.require_few_steps(option("size"), steps)
         return steps
 
     def sides(self, axes: int) -> tuple[int, ...] | None:
@@ -90,12 +103,16 @@ class Reading:
         return {name: value for name, value in given.items() if value is not None}
 
     def for_model(self, like: Preprocessing, classes: tuple[str, ...] = ()) -> Self:
-        return replace(self.after(like.table, classes), like=like)
+        return replace(self._later(like.schema, classes), like=like)
 
-    def after(self, table: TableLayout, classes: tuple[str, ...]) -> Self:
-        """For data that follows the training data, and may lack its labels."""
+    def after(self, training: Examples) -> Self:
+        """For the other splits of the same data. A column's number may mean another there."""
+        later = self._later(training.schema, training.classes or self.classes)
+        return replace(later, kind=cast(Kind, training.kind), label_column=None)
+
+    def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
         labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"
-        return replace(self, labels=labels, table=table, classes=classes)
+        return replace(self, labels=labels, schema=schema, classes=classes)
 
     def settle(self) -> None:
         """Lists what was unreadable, and stops unless that may be skipped."""

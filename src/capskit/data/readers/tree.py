@@ -1,9 +1,16 @@
-"""The files below a folder or in a zip archive, by relative names."""
+"""The files below a folder or in a zip or tar archive, by relative names."""
 
 import contextlib
 import functools
+import io
+import logging
 import lzma
 import os
+import posixpath
+import shutil
+import tarfile
+import tempfile
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,7 +18,9 @@ from pathlib import Path
 from typing import IO
 
 from capskit.core.errors import CapskitError
-from capskit.data import limits
+from capskit.data import limits, store
+
+log = logging.getLogger(__name__)
 
 # What reading a member may raise. A RuntimeError is for a password, or an unknown compression.
 DAMAGE = (
@@ -20,10 +29,12 @@ DAMAGE = (
     ValueError,
     RuntimeError,
     zipfile.BadZipFile,
+    tarfile.TarError,
     zlib.error,
     lzma.LZMAError,
 )
 
+_TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir", "$recycle.bin"}
 
 
@@ -82,6 +93,40 @@ class ZipTree(Tree):
         return self.archive.open(self.members[name])
 
 
+class TarTree(Tree):
+    """A tar can only be read from its start, so it is unpacked into one nameless file."""
+
+    def __init__(self, root: Path, spool: IO[bytes]) -> None:
+        super().__init__(root)
+        self.spool, self.lock, self.spans = spool, threading.Lock(), dict[str, tuple[int, int]]()
+        with tarfile.open(root, "r|*") as archive:
+            for member in archive:
+                name = posixpath.normpath(member.name).lstrip("/")
+                if any(map(_is_stray, name.split("/"))):
+                    continue
+                if member.islnk() and (same := self.spans.get(posixpath.normpath(member.linkname))):
+                    self.spans[name] = same
+                elif member.isfile() and (file := archive.extractfile(member)):
+                    limits.require_modest_expansion(
+                        root, root.stat().st_size, spool.tell() + member.size
+                    )
+                    self.spans[name] = spool.tell(), member.size
+                    shutil.copyfileobj(file, spool)
+                elif not member.isdir():
+                    log.warning("Skipped %s in %s: it is a link, and not a file.", name, root)
+        self.names = sorted(self.spans)
+
+    def has(self, name: str) -> bool:
+        return name in self.spans
+
+    def open(self, name: str) -> IO[bytes]:
+        start, size = self.spans[name]
+        limits.require_memory(self.shown(name), 2 * size, "Unpack the archive.")
+        with self.lock:
+            self.spool.seek(start)
+            return io.BytesIO(self.spool.read(size))
+
+
 def _name_of(member: zipfile.ZipInfo) -> str:
     name = member.filename
     if not member.flag_bits & 0x800:  # macOS writes UTF-8 and does not say so
@@ -91,13 +136,26 @@ def _name_of(member: zipfile.ZipInfo) -> str:
 
 
 def is_tree(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() == ".zip"
+    return path.is_dir() or path.name.lower().endswith((".zip", *_TAR_SUFFIXES))
 
 
 @contextlib.contextmanager
 def open_tree(path: Path) -> Iterator[Tree]:
     if path.is_dir():
         yield Tree(path)
+        return
+    if path.name.lower().endswith(_TAR_SUFFIXES):
+        store.cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=store.cache_folder()) as spool:
+            try:
+                tree = TarTree(path, spool)
+            except CapskitError:
+                raise
+            except DAMAGE as error:
+                raise CapskitError(
+                    f"Cannot unpack {path}, which may be damaged: {error}."
+                ) from error
+            yield tree
         return
     try:
         archive = zipfile.ZipFile(path)

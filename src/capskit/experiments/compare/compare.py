@@ -106,8 +106,7 @@ def compare(
     splits = read_training_data(data, reading)
     first = splits["train"]
     if test is not None:
-        alike = dataclasses.replace(reading, label_column=None).after(first.table, first.classes)
-        splits["test"] = split_to_score(read_data(test, alike))[1]
+        splits["test"] = split_to_score(read_data(test, reading.after(first)))[1]
         if not splits["test"].classes:
             raise CapskitError(f"The {option('test')} data has no labels.")
     passes = min(max(math.ceil(_EXAMPLES_SEEN / len(first)), _FEWEST_EPOCHS), _MOST_EPOCHS)

@@ -1,14 +1,15 @@
 """The constellation autoencoder of Kosiorek et al. 2019: which points make one shape?"""
 
 from dataclasses import field
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import Count, CountOrZero, NonNegative, checked, require_counts
+from capskit.core.settings import Count, NonNegative, checked, require_counts
 from capskit.core.task import Task
 from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
@@ -49,7 +50,7 @@ class ConstellationConfig:
     sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 3.0, 0.0))
     filling_weight: NonNegative = 4.0  # an object should have a point for each vote, or none
     activity_weight: NonNegative = 0.0  # an object is present if it wins two points or more
-    refinements: CountOrZero = 8  # steps of EM, outside training
+    refinements: Annotated[int, Field(ge=0, le=1000)] = 8  # steps of EM, outside training
 
     def __post_init__(self) -> None:
         require_counts(objects=self.decoder.objects)

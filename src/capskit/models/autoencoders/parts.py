@@ -53,7 +53,7 @@ class PartsConfig:
     most_parts: Annotated[float, Field(ge=1)] = 10.0  # the prior allows hardly any more visible
     presence_std: _Std = 6.0  # of the prior of a presence logit
     presence_noise: NonNegative = 1.0  # the guide's least std for it, which favours 0 and 1
-    slow_steps: Count = 100
+    slow_steps: Annotated[int, Field(ge=1, le=10_000)] = 100
     slow_rate: NonNegative = 0.1
     slow_share: Share = 0.1  # of the training images, the worst so many count as badly explained
     teach_every: CountOrZero = 0  # steps of training; 0 for never

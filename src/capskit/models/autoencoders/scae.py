@@ -101,7 +101,7 @@ class ScaeConfig:
     last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
     first_stiffness: Annotated[float, Field(ge=1e-4)] = 40.0
     weigh_mass: bool = True  # an object's mass counts each part by its presence
-    refinements: CountOrZero = 0  # steps of EM after the amortised pass
+    refinements: Annotated[int, Field(ge=0, le=1000)] = 0  # steps of EM after the amortised pass
     # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
     part_share: Share = 0.85
     object_share: Share = 0.15

@@ -182,6 +182,8 @@ class SequenceModel(Model):
     def _steps(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """`(batch, steps, width)` with zeros for padding, and the mask."""
         rest = self.task.input_shape[1:]
+        if self.preprocessing.schema.features and x.shape[1:] == (*rest, 1):
+            x, mask = x.mT, None  # a row of features, given as a signal of one channel
         if x.ndim != 2 + len(rest) or x.shape[2:] != rest or x.is_floating_point() == self.is_text:
             expected = (
                 f"floats (batch, steps, {rest[0]})" if rest else "whole numbers (batch, steps)"

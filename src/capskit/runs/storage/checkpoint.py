@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import logging
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,12 +16,14 @@ from torch.utils._pytree import tree_leaves
 from capskit.core import settings
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.task import Task
+from capskit.data import limits
 from capskit.data.sources import Source
 from capskit.models import configs
 from capskit.models.base import Model
 from capskit.models.registry import MODELS
 from capskit.objectives.registry import objective_name
 from capskit.runs.storage import files, folder
+from capskit.runs.storage.allocation import AllocationLimit
 
 log = logging.getLogger(__name__)
 
@@ -137,10 +140,15 @@ def restore(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Model:
     task = settings.override(
         Task(tuple(saved["input_shape"]), tuple(saved["classes"]), implied), saved
     )
-    with torch.random.fork_rng(devices=[]):  # initialising must not use up the caller's seed
+    # Initialising must not use up the caller's seed.
+    with torch.random.fork_rng(devices=[]), AllocationLimit(tensors):
         model = model_class(config, task)
     model.load_state_dict({name: each for name, each in tensors.items() if name != _TRAINED_ON})
-    model.preprocessing = settings.override(model.preprocessing, header["preprocessing"])
+    model.preprocessing = settings.override(
+        model.preprocessing, {"legacy": True, **header["preprocessing"]}
+    )
+    if math.prod(model.preprocessing.frame) > limits.WORKING_VALUES:
+        raise CapskitError(f"its inputs would have over {limits.WORKING_VALUES:,} values.")
     model.trained_on = tensors[_TRAINED_ON]
     return model.eval()
 

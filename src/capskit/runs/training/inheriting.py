@@ -28,7 +28,7 @@ def inherited_preprocessing(
             f"The {option('init')} run takes {old.kind} data, but this is {new.kind} data."
         )
     background = None if old.standardise else new.background
-    return dataclasses.replace(old, background=background, table=new.table)
+    return dataclasses.replace(old, background=background, schema=new.schema)
 
 
 def inherit_weights(model: Model, parent: Model) -> None:

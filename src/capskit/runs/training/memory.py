@@ -1,14 +1,13 @@
 """Refusing a run that would not fit, before it is built or trained."""
 
-import contextlib
-import os
+import math
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
+from capskit.core.memory import memory_limit
 from capskit.core.task import Batch
 from capskit.data.examples import Examples
 from capskit.models.base import Model
@@ -16,19 +15,14 @@ from capskit.models.base import Model
 # A weight, its gradient, two moments and the best so far; and most of that twice more to save it.
 _COPIES_OF_WEIGHTS, _COPIES_OF_FROZEN = 12, 6
 _COPIES_OF_ACTIVATIONS = 1.5  # what the backward pass keeps, and the gradients that pass through
-_CGROUP = Path("/sys/fs/cgroup/memory.max")
+_PROBE_BYTES = 400  # for each input value, to measure what a step on two examples needs
 
 
 def available(device: torch.device) -> float:
     """In bytes; infinite where the system does not say."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[1]
-    limits = [float("inf")]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(ValueError, OSError):
-        limits.append(int(_CGROUP.read_text()))
-    return min(limits)
+    return memory_limit()
 
 
 def require_room_for_weights(model: Model, device: torch.device) -> float:
@@ -59,11 +53,19 @@ def require_room_to_build(build: Callable[[], Model], device: torch.device) -> N
 def require_room_for_steps(
     model: Model, training: Examples, batch: int, device: torch.device
 ) -> None:
+    """`training` is as it was read. Only one example is converted."""
+    values, room = math.prod(model.task.input_shape), available(device)
+    if model.preprocessing.frame and _PROBE_BYTES * values > room:
+        raise CapskitError(
+            f"Inputs of {values:,} values are too large to train on in {room / 1e9:,.1f} GB. Give "
+            f"a smaller {option('size')}."
+        )
+    training = model.preprocessing.conform(training.take(slice(1)), crop=False, quiet=True)
     x, target = training.batch(slice(1))
     if training.kind in ("text", "signal"):  # a stand-in for the longest
         x = torch.ones(1, *training.shape, dtype=x.dtype)
     example = Batch(model.preprocessing.crop(x), target)
-    weights, room = require_room_for_weights(model, device), available(device)
+    weights = require_room_for_weights(model, device)
     model.to(device).eval()
     one, two = (_kept_for_backward(model, example, count, device) for count in (1, 2))
     each = _COPIES_OF_ACTIVATIONS * max(two - one, 1)

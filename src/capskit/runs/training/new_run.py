@@ -13,6 +13,7 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.order import shuffled
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.reading import Reading
+from capskit.models import configs
 from capskit.models.base import Model, reads_labels
 from capskit.models.recipe import Recipe
 from capskit.models.registry import MODELS
@@ -33,7 +34,12 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
     model_class, images = MODELS.named(name), splits["train"].kind == "image"
     parent, budget, seed = asked.parent, asked.budget, asked.seed or 0
     config = parent.config if parent else model_class.default_config
-    defaults = splits["train"].settings if images else settings.flatten(Augmentation())
+    defaults = dict(splits["train"].settings)
+    if not images:  # those of audio are for a new model of sequences
+        suited = not (parent or model_class.framed or "preset" in asked.settings)
+        known = configs.describe(config) if suited else {}
+        defaults = {name: each for name, each in defaults.items() if name in known}
+        defaults |= settings.flatten(Augmentation())
     options = {**defaults, **asked.settings}
     config, recipe = apply_settings(name, config, model_class.recipe, options)
     _require_suitable(model_class, recipe, images)

@@ -1,5 +1,6 @@
 """From the options of `train` to a model's name, its settings, its seed, and how to read data."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import Field
 from capskit.core import settings
 from capskit.core.errors import CapskitError, option
 from capskit.data.readers.reading import Reading, parse_size
+from capskit.data.schema import Schema, TableLayout
 from capskit.data.sources import Data, Source
 from capskit.models import configs
 from capskit.models.base import Model, reads_labels
@@ -90,9 +92,11 @@ def reading(
 ) -> Reading:
     """What was asked, over how a resumed run read its data, or what a parent needs."""
     before: dict[str, Any] = {}
+    known: dict[str, Any] = {} if parent is None else {"schema": _schema_to_inherit(parent)}
     if resumed:
         state = RunState.read(resumed)
         name, before = MODELS.name_of(state.model), state.reading
+        known = {"schema": state.model.preprocessing.schema, "classes": state.model.label_names}
     elif parent and asked.size:
         raise CapskitError(
             f"{option('init')} keeps that run's preprocessing; leave out {option('size')}."
@@ -103,9 +107,17 @@ def reading(
     options["size"] = parse_size(options.get("size"))
     return Reading(
         **options,
+        **known,
         labels="needed" if reads_labels(model_class) else "unneeded",
         largest_side=model_class.largest_side,
     )
+
+
+def _schema_to_inherit(parent: Model) -> Schema:
+    """The new data may have other columns, unless the model's weights belong to particular ones."""
+    schema = parent.preprocessing.schema
+    table = TableLayout(columns=schema.table.columns if schema.features else ())
+    return dataclasses.replace(schema, table=table, encoding="", legacy=False)
 
 
 def apply_settings(

@@ -1,138 +1,191 @@
-"""Which column of a table holds what."""
+"""Which column holds what, judged from all the rows of a training table."""
 
+import collections
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from capskit.core.errors import CapskitError, first_few, option
-from capskit.data.readers.image_files import is_image_name
-from capskit.data.readers.names import named_split
+from capskit.data.readers.file_kinds import is_media_name
+from capskit.data.readers.labels import likeness
+from capskit.data.readers.names import words_of
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables.column_sample import (
-    MANY_NUMBERS,
-    MOST_FEATURES,
-    TIME_NAMES,
-    ColumnSample,
-    Content,
-)
-from capskit.data.readers.tables.headers import TEXT_NAMES, split_header
-from capskit.data.readers.tables.label_columns import find_flags, find_label, warn_of_leaks
+from capskit.data.readers.tables import numbers
+from capskit.data.readers.tables.headers import LABEL_NAMES, TEXT_NAMES
 from capskit.data.readers.tables.sheets import Sheet
+from capskit.data.schema import Content
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Columns:
-    names: tuple[str, ...]  # "1", "2", ... where there is no header
-    has_header: bool
-    first_line: int  # of the data
-    content: Content
-    inputs: tuple[int, ...]
-    packed: bool  # whether the one input cell holds many numbers, parted by spaces
-    label: int | None
-    flags: tuple[int, ...]  # in place of that, a column for each class
-    split: int | None
+FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True)
+FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", ""), False)
+_MOST_FEATURES = 64  # beyond this, columns are steps or pixels, and labels stand first or last
+_TIME_NAMES = "time|timestamp|date|datetime|createdat"
+_ID_NAMES = r"|no|nr|row|unnamed\d+|level\d|(row|sample|image)id"
+_ID_WORDS = {"id", "ids", "idx", "index", "label", "class", "target"}
 
 
-def find_columns(sheet: Sheet, reading: Reading) -> Columns:
-    header, body = split_header(sheet.sample, reading)
-    if not body:
-        raise CapskitError(f"{sheet.shown} has a header, but no rows.")
-    width = len(header.cells) if header else max(len(row.cells) for row in sheet.rows())
-    names = tuple(header.cells) if header else tuple(str(index + 1) for index in range(width))
-    table = ColumnSample(sheet.shown, names, header is not None, body)
-    splits = (at for at in table.named("split|set|subset|usage") if table.all(at, named_split))
-    split = next(splits, None)
-    # The last columns of signals may be empty in every row that was sampled.
-    free = [at for at in range(width) if at != split and (table.values[at] or names[at])]
-    inputs = _known_inputs(table, reading)
-    flags = find_flags(table, [at for at in free if at not in inputs], reading)
-    free, inputs = ([at for at in each if at not in flags] for each in (free, inputs))
-    label = None if flags else find_label(table, [at for at in free if at not in inputs], reading)
-    if inputs == [label]:
-        raise CapskitError(f"The column {names[inputs[0]]!r} cannot be both input and label.")
-    inputs = [at for at in inputs if at != label]
-    if not inputs:
-        inputs = _inputs(
-            table, [at for at in free if at != label], bool(flags) or label is not None, reading
+def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
+    """One column, or one of zeros and ones for each class; none, if the table has no labels."""
+    for pattern in LABEL_NAMES:
+        found = [at for at in sheet.named(pattern) if at in free]
+        found = [at for at in found if sheet.keys[at] != "y" or sheet.repeats(at)]
+        if len(found) > 1 and reading.labels != "ignored":
+            raise CapskitError(
+                f"Any of {sheet.listed(found)} in {sheet.shown} may be the labels. Name one with "
+                f"{option('label_column')}."
+            )
+        if found:
+            return found[:1]
+    if reading.classes:
+        return _holding_the_classes(sheet, free, reading)
+    if 1 < len(flags := _flags(sheet, free)) < len(sheet.names):
+        return flags
+    found = list(filter(sheet.repeats, _candidates(sheet, free)))
+    if len(found) == 1 and len(sheet.names) > 1:
+        return found
+    if reading.labels == "needed":
+        likely = f" It may be {sheet.listed(found)}." if found else ""
+        raise CapskitError(
+            f"Cannot tell which column of {sheet.shown} has the labels. Give its name or number, "
+            f"with -1 for the last, as {option('label_column')}. The columns are "
+            f"{first_few(map(repr, sheet.names))}.{likely}"
         )
-        if header and 1 < len(reading.table.columns) != len(inputs):
-            raise _lacking(table, reading.table.columns)
-    unused = [at for at in free if at not in {*inputs, label} and table.values[at] and names[at]]
-    if unused:
-        log.info("Not used from %s: %s.", sheet.shown, table.listed(unused))
-    if label is not None and reading.labels == "needed" and 1 < len(inputs) <= MOST_FEATURES:
-        warn_of_leaks(table, inputs, label)
-    content = table.content(inputs, reading.expected_kind)
-    packed = content == "numbers" and len(inputs) == 1 and table.packed(inputs[0])
-    if content == "numbers" and len(inputs) < MANY_NUMBERS and table.named(TIME_NAMES):
-        log.warning(
-            "Each row of %s is one example. If it is one step of a recording, cut that into "
-            "windows, and save them in an .npz file as x (count, steps, channels) and y.",
-            sheet.shown,
-        )
-    roles = tuple(inputs), packed, label, tuple(flags), split
-    return Columns(names, table.has_header, body[0].line, content, *roles)
+    return []
 
 
-def _known_inputs(table: ColumnSample, reading: Reading) -> list[int]:
-    """Those that the user names, or that the run was trained on."""
-    if reading.input_column is not None:
-        return table.find_range(reading.input_column)
-    columns, index = reading.table.columns, {name: at for at, name in enumerate(table.names)}
-    missing = [name for name in columns if name not in index]
-    if not table.has_header or len(missing) == len(columns) or len(set(columns)) < len(columns):
-        return []
-    found = [index[name] for name in columns if name in index]
-    # Steps that are only numbered, such as t1 to t12, may end earlier or go on.
-    stems = {re.sub(r"\d+$", "#", name) for name in columns}
-    if len(stems) == 1 < len(columns) and missing == list(columns[len(found) :]):
-        later = range(max(found) + 1, len(table.names))
-        return found + [at for at in later if re.sub(r"\d+$", "#", table.names[at]) in stems]
-    if missing:
-        raise _lacking(table, missing)
+def _flags(sheet: Sheet, free: list[int]) -> list[int]:
+    found = []
+    for at in sorted(set(free) - _identifiers(sheet)) if sheet.has_header else ():
+        if sheet.mostly(at, lambda cell: cell.lower() in FLAGS):
+            found.append(at)
+        elif sheet.numeric(at):  # among other numbers, they may as well be features
+            return []
     return found
 
 
-def _lacking(table: ColumnSample, names: Sequence[str]) -> CapskitError:
-    return CapskitError(
-        f"{table.shown} lacks columns that the training data has: {first_few(map(repr, names))}. "
-        f"To use others, give {option('input_column')}."
-    )
+def _candidates(sheet: Sheet, free: list[int]) -> list[int]:
+    wide = len(free) > _MOST_FEATURES
+    return [at for at in free if not wide or at in (free[0], free[-1]) or not sheet.numeric(at)]
 
 
-def _inputs(table: ColumnSample, free: list[int], labelled: bool, reading: Reading) -> list[int]:
-    kind = reading.expected_kind
-    # An identifier is no input, unless it is all there is: then it names a picture.
-    free = [at for at in free if at not in table.ids or table.all(at, is_image_name)] or free
-    named = [at for at in table.named(TEXT_NAMES) if at in free]
-    if kind == "text" and not labelled and not named and len(free) > 1:
+def _holding_the_classes(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
+    """For a model that saved no label column. A column that is all zeros says little."""
+    classes = set(reading.classes)
+    flags = [at for at in free if sheet.has_header and sheet.names[at] in classes]
+    if len(flags) == len(classes):
+        return flags
+    known, as_wide = set(map(likeness, classes)), len(sheet.names) == reading.table.width
+    found = [
+        at
+        for at in _candidates(sheet, free)
+        if sheet.mostly(at, lambda cell: likeness(cell) in known)
+        and (as_wide or not sheet.numeric(at) or len(sheet.counts(at)) > 1)
+    ]
+    return sorted(found, key=lambda at: (at not in (free[0], free[-1]), -len(sheet.counts(at))))[:1]
+
+
+def _identifiers(sheet: Sheet) -> set[int]:
+    """Row numbers, IDs and times are no features."""
+    found = {at for at, name in enumerate(sheet.names) if words_of(name) & _ID_WORDS}
+    found |= set(sheet.named(f"{_ID_NAMES}|{_TIME_NAMES}"))
+    found |= set(filter(sheet.numeric, sheet.named("subject|user|patient|participant")))
+    if len(sheet.frame) >= numbers.MANY and sheet.parsed[0]:
+        first = sheet.frame.iloc[:, 0]
+        found |= {0} if first.iloc[0] in (0, 1) and (first.diff()[1:] == 1).all() else set()
+    return found
+
+
+def find_inputs(sheet: Sheet, free: list[int], labelled: bool, reading: Reading) -> list[int]:
+    kind, identifiers = reading.expected_kind, _identifiers(sheet)
+    if not free:
+        raise CapskitError(f"{sheet.shown} has no column but the labels.")
+    paths = [at for at in free if not sheet.parsed[at] and sheet.mostly(at, is_media_name)]
+    # An identifier is no input, unless it is all there is: then it names a file.
+    free = [at for at in free if at not in identifiers or at in paths] or free
+    numeric = [at for at in free if sheet.numeric(at)]
+    others = sorted(set(free) - {*paths, *numeric})
+    # Remarks in a few of the rows are no input either, if anything else is.
+    remarks = {at for at in others if 2 * sheet.filled[at] < max(sheet.filled[free])}
+    texts = [at for at in others if at not in remarks]
+    named = [at for at in sheet.named(TEXT_NAMES) if at in free and at not in remarks]
+    prose = [at for at in texts if sheet.mostly(at, lambda cell: len(cell.split(None, 3)) > 2)]
+    if kind == "text" and not labelled and not sheet.has_header and len(free) > 1:
         raise CapskitError(
-            f"The rows of {table.shown} may be texts with commas, or several columns. Put the "
+            f"The rows of {sheet.shown} may be texts with commas, or several columns. Put the "
             f"texts in quotation marks or in a .txt file, or give {option('input_column')}."
         )
-    paths = [at for at in free if table.all(at, is_image_name)]
-    numeric = [at for at in free if table.numeric(at)]
-    texts = sorted(set(free) - {*paths, *numeric})
-    prose = [at for at in texts if table.all(at, lambda cell: len(cell.split()) > 2)]
-    many = len(numeric) >= MANY_NUMBERS or (len(numeric) > 1 and not paths and not texts)
-    if kind != "text" and len(packed := list(filter(table.packed, free))) == 1:
+    if kind != "text" and len(packed := list(filter(sheet.packed, texts))) == 1:
         return packed
-    if kind == "signal" or (many and kind != "text" and not (kind is None and (named or prose))):
-        if numeric:
-            return numeric
-        raise CapskitError(f"{table.shown} has no columns of numbers.")
-    choices = {"image": [paths, texts, numeric], "text": [named, prose, texts]}.get(
-        kind or "", [paths, named, prose, texts if len(numeric) < 2 else []]
+    written = sorted({*named, *(at for at in prose if not (named and sheet.repeats(at)))})
+    many = len(numeric) >= numbers.MANY or (len(numeric) > 1 and not paths and not texts)
+    if (kind == "signal" and not paths) or (many and kind != "text" and (kind or not written)):
+        if not numeric:
+            raise CapskitError(f"{sheet.shown} has no columns of numbers.")
+        if len(numeric) < numbers.MANY and sheet.named(_TIME_NAMES):
+            log.warning(
+                "Each row of %s is one example. If it is one step of a recording, cut that into "
+                "windows, and save them in an .npz file as x (count, steps, channels) and y.",
+                sheet.shown,
+            )
+        return numeric
+    if written and (kind == "text" or not (kind or paths)):
+        return written
+    choices = (
+        [paths, texts, numeric]
+        if kind == "image"
+        else [paths, texts if kind or len(numeric) < 2 else []]
     )
-    found = next((each for each in choices if each), [])
-    if len(found) == 1:
+    if len(found := next((each for each in choices if each), [])) == 1:
         return found
-    if not free:
-        raise CapskitError(f"{table.shown} has no column but the labels.")
     raise CapskitError(
-        f"Any of {table.listed(found or free)} in {table.shown} may be the input. Name one with "
-        f"{option('input_column')}, or give {option('kind', 'signal')} for a row of numbers."
+        f"Any of {sheet.listed(found or free)} in {sheet.shown} may be the input. Name one or a "
+        f"range with {option('input_column')}, or give {option('kind', 'signal')} for the numbers."
     )
+
+
+def content_of(sheet: Sheet, inputs: list[int], reading: Reading) -> Content:
+    kind, at = reading.expected_kind, inputs[0]
+    if kind == "text":
+        return "text"
+    if len(inputs) > 1:
+        worded = sum(not sheet.numeric(each) for each in inputs)
+        return "text" if kind is None and 2 * worded > len(inputs) else "numbers"
+    if sheet.mostly(at, is_media_name) or (reading.schema and reading.schema.sample_rate):
+        return "paths"
+    if kind == "signal" or sheet.packed(at):
+        return "numbers"
+    if kind or at in _identifiers(sheet):
+        return "paths"
+    if sheet.mostly(at, re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}|\{'.*\}|\[\[.*").fullmatch):
+        raise CapskitError(
+            f"The column {sheet.names[at]!r} of {sheet.shown} seems to name files that are no "
+            f"images or audio, or to hold nested data: {next(iter(sheet.counts(at)))[:60]!r}. Save "
+            f"those as image files or in an .npz file, or give {option('kind', 'text')}."
+        )
+    return "text"
+
+
+def are_features(sheet: Sheet, inputs: list[int]) -> bool:
+    """Steps and pixels are only numbered, as t1 to t90. Features have names of their own."""
+    stems = collections.Counter(stem_of(sheet.names[at]) for at in inputs)
+    return sheet.has_header and 2 * max(stems.values()) <= len(inputs)
+
+
+def stem_of(name: str) -> str:
+    return re.sub(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "#", name.casefold())
+
+
+def warn_of_leaks(sheet: Sheet, inputs: list[int], label: int) -> None:
+    def follows(at: int) -> bool:
+        pairs = sheet.frame.iloc[:, [label, at]]
+        return len(pairs[:1000].drop_duplicates()) <= classes == len(pairs.drop_duplicates())
+
+    if len(inputs) > _MOST_FEATURES or not sheet.repeats(label):
+        return
+    classes = len(sheet.counts(label))
+    if leaking := [at for at in inputs if follows(at) and sheet.repeats(at)]:
+        log.warning(
+            "These inputs of %s follow from the label, and give it away: %s. Choose others "
+            "with %s.",
+            *(sheet.shown, sheet.listed(leaking), option("input_column", "FIRST:LAST")),
+        )

@@ -3,80 +3,96 @@
 import itertools
 import re
 
-from capskit.data.readers.image_files import is_image_name
+from capskit.data.readers.file_kinds import is_media_name
+from capskit.data.readers.names import name_key
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import numbers
-from capskit.data.readers.tables.sheets import Row
+
+Rows = dict[int, list[str]]
 
 # A name of the first kind wins over one of the second.
 LABEL_NAMES = "labels?|class(es|name)?|targets?", "y|categor(y|ies)|tags?|sentiment|intent|topic"
-TEXT_NAMES = "texts?|sentences?|reviews?|messages?|comments?|content|body|question|tweet|document"
+TEXT_NAMES = (
+    r"(texts?|sentences?|reviews?|messages?|comments?|content|body|question|tweet|document|title"
+    r"|headline|summary|abstract|premise|hypothesis|sequence|seq)\d?"
+)
 _LONGEST_TITLE, _LONGEST_NAME = 5, 4  # in rows, and in words
 
 
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def split_header(top: Rows, reading: Reading) -> tuple[list[str] | None, Rows]:
+    """The header, if there is one, and the rows of data. Any title is left out."""
+    rows = list(top.values())
+    start = _end_of_title(rows)
+    candidates = range(start, min(start + _LONGEST_TITLE, len(rows)))
+    at = next((at for at in candidates if _has_known_name(rows[at:], reading, at > start)), None)
+    if at is None and (
+        reading.header or _looks_like_names(rows[start], rows[start + 1 :], reading)
+    ):
+        at = start
+    if at is None or reading.header is False:
+        return None, dict(list(top.items())[start:])
+    return rows[at], dict(list(top.items())[at + 1 :])
 
 
-def split_header(sample: list[Row], reading: Reading) -> tuple[Row | None, list[Row]]:
-    """The header, if there is one, and the rows of data."""
-    if reading.header is False:
-        return None, sample
-    for index, row in enumerate(sample[:_LONGEST_TITLE]):
-        if _has_known_name(row.cells, sample[index + 1 :], reading, strictly=index > 0):
-            return row, sample[index + 1 :]
-    if reading.header or _looks_like_names(sample[0].cells, sample[1:], reading):
-        return sample[0], sample[1:]
-    return None, sample
+def _end_of_title(rows: list[list[str]]) -> int:
+    """A title or a remark fills few of the columns. A header may lack the name of an index."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    for index, (row, count) in enumerate(zip(rows, filled, strict=True)):
+        remark = row[0].startswith("# ") and count != usual
+        enough = count >= min(usual, 2 if usual < 4 else 3) or any(map(numbers.is_number, row[1:]))
+        if enough and not remark:
+            return index
+    return 0
 
 
-def _below(at: int, body: list[Row]) -> list[str]:
-    return [row.cell(at) for row in body if row.cell(at)]
+def _below(at: int, body: list[list[str]]) -> list[str]:
+    return [row[at] for row in body if at < len(row) and row[at].lower() not in numbers.MISSING]
 
 
 def _is_prose(cells: list[str]) -> bool:
     return any(len(cell.split()) > _LONGEST_NAME for cell in cells)
 
 
-def _has_known_name(cells: list[str], body: list[Row], reading: Reading, strictly: bool) -> bool:
-    before = reading.table
+def _has_known_name(rows: list[list[str]], reading: Reading, strictly: bool) -> bool:
+    cells, before = rows[0], reading.table
     asked = [reading.label_column, reading.input_column, before.label_column, *before.columns[:1]]
-    asked_names = {name.casefold() for name in asked if name and not numbers.is_number(name)}
-    known = "|".join([*LABEL_NAMES, TEXT_NAMES] if not strictly else LABEL_NAMES[:1])
-    others = [row for row in body if row.cells != cells]  # joined tables repeat their header
-    return any(
-        cell.casefold() in asked_names
-        or (
-            re.fullmatch(known, plain(cell))
-            and cell not in (*_below(at, others), *reading.classes)
-            and not _is_prose(cells)
-        )
+    if {name_key(name) for name in asked if name and not numbers.is_number(name)} & {
+        *map(name_key, cells)
+    }:
+        return True
+    known = re.compile(LABEL_NAMES[0] if strictly else "|".join([*LABEL_NAMES, TEXT_NAMES]))
+    others = [row for row in rows if row != cells]  # joined tables repeat their header
+    return not _is_prose(cells) and any(
+        known.fullmatch(name_key(cell)) and cell not in (*_below(at, others), *reading.classes)
         for at, cell in enumerate(cells)
     )
 
 
-def _looks_like_names(top: list[str], body: list[Row], reading: Reading) -> bool:
-    worded = {at: cell for at, cell in enumerate(top) if cell and not numbers.is_number(cell)}
-    below = {at: _below(at, body) for at in worded}
-    if any(cell in (*below[at], *reading.classes) for at, cell in worded.items()):
+def _looks_like_names(top: list[str], body: list[list[str]], reading: Reading) -> bool:
+    words = {at: cell for at, cell in enumerate(top) if cell.lower() not in numbers.MISSING}
+    words = {at: cell for at, cell in words.items() if not numbers.is_number(cell)}
+    below = {at: _below(at, body) for at in words}
+    if any(cell in below[at] or cell in reading.classes for at, cell in words.items()):
         return False
     if len(top) > 3 and top[1:] in ([str(n) for n in range(s, s + len(top) - 1)] for s in (0, 1)):
         return True  # as pandas numbers columns that have no names
-    for at, cell in worded.items():
-        if below[at] and all(map(numbers.is_number, below[at][:20])):
-            return cell.lower() not in numbers.MISSING
-    if worded and _is_axis(top):
+    for test in (numbers.is_number, is_media_name):
+        if any(
+            below[at] and all(map(test, below[at][:20])) and not test(words[at]) for at in words
+        ):
+            return True
+    if words and _is_axis(top):
         return True
-    if len(top) == 1:
-        return len(top[0].split()) == 1 and all(len(cell.split()) > 1 for cell in below.get(0, []))
-    return not (any(map(is_image_name, top)) or any(map(numbers.is_number, top)) or _is_prose(top))
+    if len(top) == 1 or (reading.table.width and not reading.table.columns):
+        return False
+    return not (any(map(is_media_name, top)) or any(map(numbers.is_number, top)) or _is_prose(top))
 
 
 def _is_axis(cells: list[str]) -> bool:
     """Such as the wavelengths of spectra, or the times of signals."""
-    try:
-        values = [float(cell.replace(",", ".")) for cell in cells if numbers.is_number(cell)]
-    except ValueError:
-        return False
+    values = [
+        numbers.parse(cell.replace(",", "."), ".") for cell in cells if numbers.is_number(cell)
+    ]
     rising = {later > earlier for earlier, later in itertools.pairwise(values)}
     return len(set(values)) == len(values) > 3 and len(rising) == 1

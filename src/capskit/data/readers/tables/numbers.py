@@ -1,13 +1,18 @@
 """Numbers in cells, with a decimal point or a decimal comma."""
 
-import contextlib
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError
+from capskit.data import store
+
+MANY = 8
+MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
 
 _SPACES = str.maketrans("\u2212", "-", " '\u00a0\u202f\u2019")
 _BY_MARK = {
@@ -17,46 +22,53 @@ _BY_MARK = {
     )
     for mark, other in (".,", ",.")
 }
-MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell.translate(_SPACES)) for pattern in _BY_MARK.values())
+    return len(cell) < 40 and bool(marks_of([cell]))
 
 
-def decimal_mark(cells: Iterable[str], separator: str, source: object) -> str:
-    """That under which most cells are numbers. 1,234 alone could be either."""
-    marked = [cell.translate(_SPACES) for cell in cells if "," in cell or "." in cell]
-    points, commas = (sum(bool(_BY_MARK[mark].fullmatch(cell)) for cell in marked) for mark in ".,")
-    if points != commas:
-        return "." if points > commas else ","
-    doubtful = next((cell for cell in marked if "," in cell and is_number(cell)), None)
-    if doubtful and separator != ";":
-        raise CapskitError(
-            f"In {source}, the comma of {doubtful!r} may mark decimals or thousands. Save the "
-            "numbers with a decimal point, and no mark for thousands."
-        )
-    return "," if doubtful else "."
+def marks_of(cells: Iterable[str]) -> set[str]:
+    """The decimal marks under which the most cells are numbers. 1,234 alone fits both."""
+    plain = [cell.translate(_SPACES) for cell in cells]
+    fitting = {mark: sum(map(bool, map(_BY_MARK[mark].fullmatch, plain))) for mark in ".,"}
+    return {mark for mark, count in fitting.items() if count == max(fitting.values()) > 0}
 
 
-def parse(cells: Sequence[str], mark: str) -> NDArray[np.float32]:
-    """Without what is missing at the end. A ValueError names a cell that is no number."""
-    count = len(cells)
-    while count and cells[count - 1].lower() in MISSING:
-        count -= 1
-    if not count:
-        raise ValueError("it has no numbers")
-    with np.errstate(over="ignore"):
-        with contextlib.suppress(ValueError):
-            if mark == "." and np.isfinite(values := np.array(cells[:count], np.float32)).all():
-                return values
-        return np.array([_number(cell, mark) for cell in cells[:count]], np.float32)
+def unpack(cell: str, most: int = -1) -> list[str]:
+    """The numbers in one cell: separated by spaces, or a list in brackets."""
+    return (cell.strip("[]").replace(",", " ") if cell.startswith("[") else cell).split(None, most)
 
 
-def _number(cell: str, mark: str) -> float:
-    plain = cell.translate(_SPACES)
-    if _BY_MARK[mark].fullmatch(plain):
-        value = float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
-        if abs(value) <= float(np.finfo(np.float32).max):
-            return value
-    raise ValueError(f"{cell[:40]!r} is no number" if cell else "a number is missing")
+def is_packed(cell: str) -> bool:
+    first = unpack(cell, MANY)[:MANY]
+    return len(first) == MANY and all(is_number(each) or each.lower() in MISSING for each in first)
+
+
+def parse(cell: Any, mark: str) -> float:
+    """NaN if it is missing, and infinite if it is no number."""
+    if isinstance(cell, int | float):
+        return cell
+    if _BY_MARK[mark].fullmatch(plain := str(cell).translate(_SPACES)):
+        return float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
+    return math.nan if plain.lower() in MISSING else math.inf
+
+
+def unpack_all(cells: list[str]) -> tuple[NDArray[np.float32], dict[int, str]]:
+    """A row for each cell, padded with NaN; and by row, a part of it that is no number."""
+    rows, unreadable = [], dict[int, str]()
+    for row, parts in enumerate(map(unpack, cells)):
+        with np.errstate(over="ignore"):
+            try:
+                rows.append(np.array(parts, np.float32))
+            except ValueError:  # the slow way knows decimal commas, and more words for "missing"
+                mark = max(marks_of(parts), default=".")
+                rows.append(np.array([parse(each, mark) for each in parts], np.float32))
+        if np.isinf(rows[-1]).any():
+            unreadable[row] = parts[np.isinf(rows[-1]).argmax()]
+    values = (
+        store.allocate((len(rows), max(1, *map(len, rows))), torch.float32).fill_(math.nan).numpy()
+    )
+    for padded, found in zip(values, rows, strict=True):
+        padded[: len(found)] = found
+    return values, unreadable

@@ -1,164 +1,125 @@
-"""CSV and TSV files as people save them, read row by row."""
+"""A table's cells, whatever its format, and what each column is like."""
 
-import codecs
 import collections
-import csv
-import io
-import itertools
+import functools
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from capskit.core.errors import CapskitError, option
-from capskit.data.readers.tree import DAMAGE, Tree
+import numpy as np
+from numpy.typing import NDArray
 
-_SEPARATORS = "\t;|,"  # of equals, the first wins: commas also stand in numbers and sentences
-_LEGACY = [
-    "cp1252",
-    "cp1251",
-    "cp1250",
-    "gb18030",
-    "cp932",
-    "cp949",
-    "big5",
-    "utf_16_le",
-    "utf_16_be",
-]
-_SAMPLE_ROWS, _SAMPLE_BYTES, _LONGEST_CELL = 300, 2**20, 2**27
+from capskit.core.errors import CapskitError, first_few, unknown_name
+from capskit.data import limits
+from capskit.data.readers.names import name_key
+from capskit.data.readers.tables import numbers
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-class Row(NamedTuple):
-    line: int  # where it starts, from 1
-    cells: list[str]  # stripped
-
-    def cell(self, at: int | None) -> str:
-        return "" if at is None or at >= len(self.cells) else self.cells[at]
-
-
-def is_table_name(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", ".tab"))
+_NEARLY_ALL = 0.7  # a few bad cells must not change what a column is
 
 
 class Sheet:
-    """`sample` has the first rows below any title; the header, if there is one, is among them."""
+    """`frame` has the rows of data, indexed by their lines. Columns go by position, from 0."""
 
-    def __init__(self, tree: Tree, name: str, encoding: str | None, usual: str = "") -> None:
-        """Without an `encoding`, a file that is not Unicode is taken to be in the `usual` one."""
-        self.tree, self.name, self.shown = tree, name, tree.shown(name)
-        self.encoding = encoding or self._find_encoding(usual)
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-        lines = list(itertools.islice(self._lines(), _SAMPLE_ROWS))
-        self.separator = "\0" if name.lower().endswith(".txt") else _find_separator(lines)
-        # Tabs need no quoting, so their writers often leave a quotation mark as it is.
-        self.quoted = self.separator not in "\t\0" or _quotes_balance(self._lines(), self.separator)
-        self.sample = _below_title(list(itertools.islice(self.rows(), _SAMPLE_ROWS)))
-        if not self.sample:
-            raise CapskitError(f"{self.shown} is empty.")
+    delimiter = encoding = decimal_mark = ""  # of delimited text
+    guessed_encoding = False
 
-    def rows(self) -> Iterator[Row]:
-        """All that are not empty."""
-        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        reader = csv.reader(
-            self._lines(),
-            delimiter=self.separator,
-            quoting=quoting,
-            strict=True,
-            skipinitialspace=True,
+    def __init__(self, shown: str, frame: "DataFrame", header: Sequence[str] | None) -> None:
+        limits.require_few_columns(shown, frame.shape[1])
+        if frame.empty:
+            raise CapskitError(f"{shown} has no rows.")
+        self.shown, self.frame, self.has_header = shown, frame, header is not None
+        self.names = tuple(header or map(str, range(1, frame.shape[1] + 1)))
+        self.keys = tuple(map(name_key, self.names))
+        self.parsed = [each.kind in "iuf" for each in frame.dtypes]  # already as numbers
+        self.present = frame.notna().to_numpy()
+        self.filled = self.present.sum(0)
+        self.counts = functools.cache(self._counts)
+
+    def cells(self, at: int) -> list[str]:
+        """As they were written, without surrounding spaces."""
+        return list(
+            map(_spelling, self.frame.iloc[:, at].astype(object).where(self.present[:, at], ""))
         )
-        line = 1
-        try:
-            for cells in reader:
-                if any(cells := list(map(str.strip, cells))):
-                    yield Row(line, cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise CapskitError(
-                f"{self.shown} line {line} has a stray quotation mark ({error}). Put such a cell "
-                "in quotation marks, and double those inside it."
-            ) from error
 
-    def _lines(self) -> Iterator[str]:
-        try:
-            with io.TextIOWrapper(self.tree.open(self.name), self.encoding, newline="") as file:
-                first = file.readline().removeprefix("\ufeff")
-                yield "\n" if re.fullmatch(r'"?sep=."?\s*', first) else first  # Excel's hint
-                yield from file
-        except UnicodeError as error:
-            raise CapskitError(
-                f"{self.shown} is not {self.encoding} text. Give its {option('encoding')}, or save "
-                "it as UTF-8."
-            ) from error
-        except DAMAGE as error:
-            raise CapskitError(f"Cannot read {self.shown}: {error}") from error
+    def _counts(self, at: int) -> collections.Counter[str]:
+        """Of the cells that are not missing. Numbers may be spelt otherwise than in the file."""
+        found = collections.Counter(map(_spelling, self.frame.iloc[:, at].dropna().tolist()))
+        del found[""]
+        return found
 
-    def _find_encoding(self, usual: str) -> str:
-        import charset_normalizer
+    def mostly(self, at: int, test: Callable[[str], object]) -> bool:
+        counts = self.counts(at)
+        allowed = (1 - _NEARLY_ALL) * counts.total()
+        for cell, count in counts.items():
+            if not test(cell) and (allowed := allowed - count) < 0:
+                return False
+        return bool(counts)
 
-        try:
-            with self.tree.open(self.name) as file:
-                if (start := file.readline()).startswith(
-                    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-                ):
-                    return "utf-16"
-                if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-                    raise ValueError("it is a workbook. Save it as CSV.")
-                # The first accent may come late, so only the lines that have one are sampled.
-                sample = bytearray()
-                for line in itertools.chain([start], file):
-                    sample += line if b"\0" in line or not line.isascii() else b""
-                    if len(sample) > _SAMPLE_BYTES:
-                        break
-        except DAMAGE as error:
-            raise CapskitError(f"Cannot read {self.shown}: {error}") from error
-        if b"\0" not in sample and sample.decode(errors="ignore").encode() == sample:
-            return "utf-8"
-        if usual:
-            return usual
-        found = charset_normalizer.from_bytes(sample, cp_isolation=_LEGACY)
-        best = found.best()
-        # A few accents fit several code pages equally, and then the commonest is the best guess.
-        western = (each for each in found if best and each.chaos <= best.chaos)
-        if any("cp1252" in each.could_be_from_charset for each in western):
-            return "cp1252"
-        return best.encoding if best else "utf-8"
+    def numeric(self, at: int) -> bool:
+        return self.parsed[at] or self.mostly(at, numbers.is_number)
 
+    def packed(self, at: int) -> bool:
+        """Whether each cell holds many numbers."""
+        return not self.parsed[at] and self.mostly(at, numbers.is_packed)
 
-def _find_separator(lines: list[str]) -> str:
-    """That which cuts the most rows into equally many cells; NUL for a single column."""
+    def repeats(self, at: int) -> bool:
+        """Whether the column has a few values, as labels do."""
+        distinct = self.frame.iloc[:, at].nunique() if self.parsed[at] else len(self.counts(at))
+        return self.numeric(at) < distinct <= self.filled[at] / 2
 
-    def fit(separator: str) -> float:
-        quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-        try:
-            rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
-            widths = [len(cells) for cells in rows if any(map(str.strip, cells))]
-        except csv.Error:
-            return 0
-        cut = collections.Counter(width for width in widths if width > 1)
-        if 2 * cut.total() <= len(widths):
-            return 0
-        return (cut.total() + max(cut.values())) / len(widths)
+    def named(self, pattern: str) -> list[int]:
+        matches = re.compile(pattern).fullmatch
+        return [at for at, key in enumerate(self.keys) if self.has_header and matches(key)]
 
-    best = max(_SEPARATORS, key=fit)
-    return best if fit(best) else "\0"
+    def find(self, asked: str) -> list[int]:
+        """One column, or FIRST:LAST. Each by name, or by number from 1, or from -1 at the end."""
+        if asked in self.names:
+            return [self.names.index(asked)]
+        if ":" in asked:
+            first, last = sorted(self.find(each)[0] for each in asked.split(":", 1))
+            return list(range(first, last + 1))
+        if re.fullmatch("-?[1-9][0-9]{0,8}", asked) and abs(number := int(asked)) <= len(
+            self.names
+        ):
+            return [number - 1 if number > 0 else len(self.names) + number]
+        if name_key(asked) in self.keys:
+            return [self.keys.index(name_key(asked))]
+        raise unknown_name(f"column in {self.shown} named", asked, self.names[:30])
+
+    def listed(self, columns: Sequence[int]) -> str:
+        return first_few((repr(self.names[at]) for at in columns), 6)
+
+    def numbers(
+        self, columns: Sequence[int], mark: str = "."
+    ) -> tuple[NDArray[Any], dict[int, str]]:
+        """`(rows, columns)` with NaN for what is missing, and by row a cell that is no number."""
+        table, unreadable = self.frame.iloc[:, list(columns)], {}
+        values = np.empty(table.shape, np.float32, order="F")
+        parsed = np.array([each.kind in "iufb" for each in table.dtypes])
+        with np.errstate(over="ignore"):
+            values[:, parsed] = table.iloc[:, parsed].to_numpy(np.float32, na_value=np.nan)
+            for at in np.flatnonzero(~parsed).tolist():
+                cells = (
+                    table.iloc[:, at]
+                    .astype(object)
+                    .where(self.present[:, columns[at]], "")
+                    .tolist()
+                )
+                values[:, at] = [numbers.parse(cell, mark) for cell in cells]
+        for row, at in np.argwhere(np.isinf(values)) if np.isinf(values).any() else ():
+            unreadable[row] = str(table.iloc[row, at])
+        return values, unreadable
 
 
-def _quotes_balance(lines: Iterable[str], separator: str) -> bool:
-    try:
-        rows = csv.reader(lines, delimiter=separator, strict=True)
-        # Two stray marks would pair up, and swallow the rows between them.
-        return not any(separator in cell and "\n" in cell for row in rows for cell in row)
-    except csv.Error:
-        return False
-
-
-def _below_title(rows: list[Row]) -> list[Row]:
-    """A title or a remark fills few of the columns. A header may lack the name of an index."""
-    filled = [sum(map(bool, row.cells)) for row in rows]
-    usual = sorted(filled)[len(filled) // 2] if filled else 0
-    least = min(usual, 2 if usual < 4 else 3)
-    start = next((index for index, count in enumerate(filled) if count >= least), 0)
-    while start < len(rows) - 1 and rows[start].cells[0].startswith("# "):
-        if filled[start] == usual:
-            break
-        start += 1
-    return rows[start:]
+def _spelling(value: object) -> str:
+    """A typed cell as text. A whole number has no decimals, and a list is written as in Python."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, np.ndarray):
+        return str(value.tolist())
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value).strip()
+    )

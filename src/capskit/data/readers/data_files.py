@@ -1,0 +1,80 @@
+"""Files that hold many examples. Every command reads them through this one table."""
+
+import collections
+import logging
+import posixpath
+from collections.abc import Callable, Sequence
+
+from capskit.core.errors import CapskitError, first_few, option
+from capskit.data.examples import Splits
+from capskit.data.readers import npz, series
+from capskit.data.readers.file_kinds import is_media_name
+from capskit.data.readers.names import named_split
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables import formats, tables
+from capskit.data.readers.text_files import format_of
+from capskit.data.readers.tree import Tree
+
+log = logging.getLogger(__name__)
+
+# By suffix. Where a folder has a split in several formats, the first of them is read.
+READERS: dict[str, Callable[[Tree, str, Reading], Splits]] = {
+    ".ts": series.read_ts,
+    **dict.fromkeys(formats.FORMATS, tables.read_file),
+    ".arff": series.read_arff,
+    ".npz": npz.read_npz,
+    ".npy": npz.read_npy,
+}
+
+
+def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
+    return READERS[format_of(name)](tree, name, reading)
+
+
+def among(names: Sequence[str]) -> list[str]:
+    """In a folder, a text file is an example or a description, and no table."""
+    return [name for name in names if format_of(name) in READERS.keys() - {".txt"}]
+
+
+def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
+    """The uppermost of `names`: the only one, or one for each split that their names speak of."""
+    if len(names) > 1 and all(name.lower().endswith(".npy") for name in names):
+        _name_what_is_unread(tree, names)
+        return npz.read_npy_files(tree, names, reading)
+    names = [name for name in names if "submission" not in name.lower()] or names
+    depth = min(name.count("/") for name in names)
+    by_split = collections.defaultdict(list)
+    for name in (name for name in names if name.count("/") == depth):
+        by_split[named_split(posixpath.basename(name)) or named_split(name)].append(name)
+    if "train" in by_split:
+        by_split.pop(None, None)
+    chosen = {split: _in_one_format(found) for split, found in by_split.items()}
+    if max(map(len, chosen.values())) > 1 or (len(chosen) > 1 and "train" not in chosen):
+        unpack = " Unpack it." if tree.root.is_file() else ""
+        raise CapskitError(
+            f"{tree.root} has several data files: {first_few(names)}.{unpack} Give one, and "
+            f"another with {option('test')}."
+        )
+    _name_what_is_unread(tree, [name for [name] in chosen.values()])
+    [main] = chosen.pop("train" if "train" in chosen else next(iter(chosen)))
+    splits = read_file(tree, main, reading)
+    for first in list(splits.values())[:1]:
+        reading = reading.after(first)
+    for split, [name] in sorted(chosen.items()):
+        for examples in read_file(tree, name, reading).values():
+            splits[str(split)] = examples
+    return splits
+
+
+def _in_one_format(names: list[str]) -> list[str]:
+    """Of copies under one name, and of the archives' series, that in the first format."""
+    formats_found = sorted(set(map(format_of, names)), key=list(READERS).index)
+    copies = len({posixpath.basename(name).split(".")[0] for name in names}) == 1
+    best = [name for name in names if format_of(name) == formats_found[0]]
+    return best[:1] if copies else best if formats_found[0] == ".ts" else names
+
+
+def _name_what_is_unread(tree: Tree, read: list[str]) -> None:
+    others = sorted(name for name in set(tree.names) - set(read) if not is_media_name(name))
+    if others:
+        log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))

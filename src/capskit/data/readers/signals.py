@@ -1,0 +1,134 @@
+"""From arrays of numbers to signals: which axis is time, and what fills the gaps."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from capskit.core.errors import CapskitError
+from capskit.data import limits
+from capskit.data.examples import Examples, unlabelled
+from capskit.data.readers.reading import Reading
+
+log = logging.getLogger(__name__)
+
+_FEWEST_ROWS = 16  # to judge the columns' units by
+_OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
+
+
+def as_signals(
+    array: NDArray[Any],
+    lengths: NDArray[Any] | None,
+    name: str,
+    reading: Reading,
+    named_features: bool = False,
+    channels_last: bool = False,
+) -> Examples:
+    """`(count, steps, channels)`, padded with NaN. A row of features is one step of many channels.
+
+    The result's `rows` are the indices of the usable examples.
+    """
+    if array.ndim not in (2, 3):
+        raise CapskitError(f"{name} has the shape {array.shape}, not (count, steps, channels).")
+    if lengths is not None and not (
+        lengths.size == len(array)
+        and lengths.dtype.kind in "iuf"
+        and np.isin(lengths, np.arange(max(array.shape[1:]) + 1)).all()
+    ):
+        raise CapskitError(f"The lengths of {name} must be a count of its steps for each example.")
+    with np.errstate(over="ignore"):
+        values = array.astype(np.float32, order="C")
+    axis, rows = None, array.ndim == 2 and lengths is None
+    features = (
+        reading.schema.features
+        if reading.schema
+        else rows and (named_features or _in_different_units(values))
+    )
+    if features:
+        values, lengths = values.reshape(len(values), 1, -1), None
+    elif array.ndim == 2:
+        values = values[..., None]
+    elif not channels_last:
+        axis = "first" if _has_channels_first(array, lengths, reading) else "last"
+        values = values.transpose(0, 2, 1) if axis == "first" else values
+    limits.require_few_steps(name, values.shape[1])
+    values, steps = np.ascontiguousarray(values), np.arange(1, values.shape[1] + 1)
+    if lengths is not None:
+        values[steps > lengths.reshape(-1, 1)] = np.nan
+
+    finite = np.isfinite(values)
+    whole = bool(finite.all())
+    counts = np.count_nonzero(finite, (0, 1)).clip(1)
+    means = values.sum((0, 1), np.float64, where=whole or finite) / counts
+    schema = reading.decided(
+        features=features, channel_axis=axis, fill_values=tuple(means.tolist())
+    )
+    ends, has_gaps, usable = (
+        np.zeros(0, int),
+        np.zeros(len(values), bool),
+        np.ones(len(values), bool),
+    )
+    if not whole:
+        ends = values.shape[1] - np.flip(finite.any(2), 1).argmax(1)
+        has_gaps = finite.sum((1, 2)) < ends * values.shape[2]
+        usable &= finite.any((1, 2)) & ~np.isinf(values).any((1, 2))
+    if schema.legacy and reading.skip_bad:  # a resumed run must skip what it skipped before
+        usable &= ~has_gaps
+    reading.faults.extend(
+        f"Example {index} of {name} is empty, or has values that are infinite."
+        for index in np.flatnonzero(~usable)
+    )
+    if len(fill_values := schema.fill_values or means) != values.shape[2]:
+        noun = "features" if features else "channels"
+        raise CapskitError(
+            f"{name} has {values.shape[2]:,} {noun}, but the model takes {len(fill_values):,}."
+        )
+    if len(with_gaps := np.flatnonzero(has_gaps & usable)):
+        how = "the training data's mean" if features else "interpolation"
+        log.warning("Filled missing values in %d examples of %s by %s.", len(with_gaps), name, how)
+    for index in with_gaps:
+        _fill(values[index, : ends[index]], np.asarray(fill_values))
+    examples = dataclasses.replace(unlabelled(torch.from_numpy(values), "signal"), schema=schema)
+    return examples.take(torch.from_numpy(np.flatnonzero(usable)))
+
+
+def _fill(signal: NDArray[np.float32], fill_values: NDArray[Any]) -> None:
+    """Draws straight lines through the gaps of `(steps, channels)`, in place."""
+    missing = np.isnan(signal)
+    absent = missing.all(0)
+    signal[:, absent] = fill_values[absent]
+    for channel in np.flatnonzero(missing.any(0) & ~absent):
+        known = np.flatnonzero(~missing[:, channel])
+        signal[:, channel] = np.interp(np.arange(len(signal)), known, signal[known, channel])
+
+
+def _in_different_units(rows: NDArray[np.float32]) -> bool:
+    """Neighbouring steps of a signal are of like size. Neighbouring features often are not."""
+    sizes = np.abs(rows)
+    counts = np.count_nonzero(counted := (sizes > 0) & (sizes < np.inf), 0)
+    sizes = sizes.sum(0, where=counted)[counts > 0] / counts[counts > 0]
+    if len(rows) < _FEWEST_ROWS or len(sizes) < 2:
+        return False
+    jumps = np.abs(np.diff(np.log(sizes))) > np.log(_OTHER_UNIT)
+    return bool(jumps.mean() > _SHARE_OF_JUMPS and jumps.sum() >= min(2, len(jumps) / 4))
+
+
+def _has_channels_first(
+    array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading
+) -> bool:
+    """As the run, `size`, the lengths or the padding say; otherwise time is the longer axis."""
+    _, first, last = array.shape
+    if reading.like and first != last and reading.like.channels in (first, last):
+        return bool(first == reading.like.channels)
+    if reading.schema and not reading.legacy:
+        return reading.schema.channel_axis == "first"
+    if reading.size in ((first,), (last,)):
+        return bool(reading.size != (first,))
+    if lengths is not None:
+        return bool(lengths.max() > first)
+    if array.dtype.kind == "f" and np.isnan(array[:, -1]).all(1).any():
+        return False
+    return bool(first < last)

@@ -1,0 +1,240 @@
+"""CSV and its relatives. This finds the delimiter and the first row, and pandas parses the rest."""
+
+import collections
+import csv
+import itertools
+import logging
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capskit.core.errors import CapskitError
+from capskit.data import limits
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables import numbers
+from capskit.data.readers.tables.headers import split_header
+from capskit.data.readers.tables.sheets import Sheet
+
+log = logging.getLogger(__name__)
+
+# Of equals, the first wins: commas also stand in numbers and sentences.
+DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "\x1f": "one column"}
+ONE_COLUMN = "\x1f"
+_PIECE = 2**16  # letters; encoding them all at once would take fresh memory, which is slow
+_WIDE = 1000  # columns
+_TOP_ROWS, _TOP_CELLS = 300, 3000
+_MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
+
+
+class DelimitedSheet(Sheet):
+    def __init__(self, shown: str, text: str, reading: Reading, delimiter: str = "") -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+        if hint := re.match(r'"?sep=."?[ \t]*(?=\n)', text):  # from Excel
+            text = text[hint.end() :]
+        self.shown, self.before, self.quoted = shown, reading.table, '"' in text
+        first_lines = list(itertools.islice(_lines_of(text), _TOP_ROWS))
+        self.delimiter = delimiter or _find_delimiter(first_lines, self.before.delimiter)
+        line_starts = [0]
+        while 0 < (start := text.find("\n", line_starts[-1]) + 1) < len(text):
+            line_starts.append(start)
+        starts, widths = self._records(text, line_starts)
+        limits.require_few_columns(shown, width := int(widths.max(initial=1)))
+        limits.require_memory(f"The table {shown}", 24 * width * len(starts), "Split it.")
+        top = self._top_rows(text, min(_TOP_ROWS, max(8, _TOP_CELLS // width)))
+        if not top:
+            raise CapskitError(f"{shown} is empty.")
+        header, body = split_header(top, reading)
+        if not body:
+            raise CapskitError(f"{shown} has a header, but no rows.")
+        first = min(body)
+        self.text, self.start = text, line_starts[starts[first]]
+        self.lines, self.width = (
+            starts[first:] + 1,
+            max(int(widths[first:].max()), len(header or ())),
+        )
+        self.marked = [cell for row in body.values() for cell in row if "," in cell or "." in cell]
+        commas = numbers.marks_of(self.marked) == {","} and self.delimiter != ","
+        self.parsed_with = "," if commas else "."
+        # Labels usually stand first or last, and must keep their spelling.
+        edges = {
+            at: [row[at] for row in body.values() if at < len(row)] for at in (0, self.width - 1)
+        }
+        as_text = {at: object for at, cells in edges.items() if 2 * len(set(cells)) <= len(cells)}
+        frame = self._parse(dtype=as_text or None)
+        if (empty := frame[0].isna()).any():
+            frame = frame.drop(frame.index[empty][frame[empty].isna().all(axis=1)])
+        if header:
+            frame = _without_repeated_header(frame, header)
+            # R writes no name for its column of row names.
+            unnamed = self.width > len(header) and frame[len(header)].notna().mean() > 0.9
+            header = ["", *header] if unnamed else header
+        super().__init__(shown, frame, header)
+
+    def cells(self, at: int) -> list[str]:
+        if {*map(type, cells := self.frame[at].tolist())} == {str}:
+            return list(map(str.strip, cells))
+        column = self._parse(usecols=[at], dtype=object, na_filter=False)[at]
+        return list(map(str.strip, column.loc[self.frame.index].tolist()))
+
+    def numbers(
+        self, columns: Sequence[int], mark: str = "."
+    ) -> tuple[NDArray[Any], dict[int, str]]:
+        """The top rows, and all cells that pandas left as text, decide the decimal mark."""
+        left = (self.frame[at].tolist() for at in columns if not self.parsed[at])
+        cells = {cell for column in left for cell in column if isinstance(cell, str)}
+        commas = [
+            cell for cell in (*self.marked, *cells) if "," in cell and numbers.is_number(cell)
+        ]
+        marked = (
+            [*self.marked, *(cell for cell in cells if "," in cell or "." in cell)]
+            if commas
+            else self.marked
+        )
+        marks, saved = numbers.marks_of(marked), self.before.decimal_mark
+        if len(marks) == 1:
+            self.decimal_mark = marks.pop()
+        elif saved and self.before.delimiter == self.delimiter:
+            self.decimal_mark = saved
+        elif commas and self.delimiter == ";":
+            self.decimal_mark = ","
+        elif commas:
+            raise CapskitError(
+                f"In {self.shown}, the comma of {commas[0]!r} may mark decimals or thousands. Save "
+                "the numbers with a decimal point, and no mark for thousands."
+            )
+        if (mark := self.decimal_mark or mark) != self.parsed_with:
+            self.frame = self._parse(dtype=object).loc[self.frame.index]
+        return super().numbers(columns, mark)
+
+    def _parse(self, **options: Any) -> Any:
+        import pandas
+
+        # pandas parses a file in several threads, and a buffer in one.
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
+            with open(path := os.path.join(folder, "table.csv"), "wb") as file:
+                # This header fixes the number of columns, however many the first rows have.
+                file.write(f"{self.delimiter.join(map(str, range(self.width)))}\n".encode())
+                for at in range(self.start, len(self.text), _PIECE):
+                    file.write(self.text[at : at + _PIECE].encode())
+            frame = pandas.read_csv(
+                path,
+                sep=self.delimiter,
+                decimal=self.parsed_with,
+                quoting=self._quoting,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=_MISSING,
+                low_memory=self.width < _WIDE,
+                **options,
+            )
+        # A copy joins the columns of one type, without which every later step would visit each.
+        frame = frame.copy() if self.width >= _WIDE else frame
+        frame.index, frame.columns = self.lines, options.get("usecols") or range(self.width)
+        return frame
+
+    @property
+    def _quoting(self) -> Any:
+        return csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+
+    def _reader(self, text: str) -> Any:
+        return csv.reader(
+            _lines_of(text),
+            delimiter=self.delimiter,
+            quoting=self._quoting,
+            strict=True,
+            skipinitialspace=True,
+        )
+
+    def _top_rows(self, text: str, count: int) -> dict[int, list[str]]:
+        """The first that are not empty, by their index among the records."""
+        rows = {}
+        for index, cells in enumerate(self._reader(text)):
+            if any(stripped := list(map(str.strip, cells))):
+                rows[index] = stripped
+            if len(rows) == count:
+                break
+        return rows
+
+    def _records(self, text: str, line_starts: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The line at which each starts, and its number of cells. pandas tells neither."""
+        if not self.quoted:
+            return np.arange(len(line_starts)), _count_by_line(text, self.delimiter) + 1
+        starts, widths, swallowing, reader = [0], [], [], self._reader(text)
+        try:
+            for cells in reader:
+                if reader.line_num - starts[-1] > 1 and self._swallows_rows(cells):
+                    swallowing.append((starts[-1] + 1, reader.line_num))
+                starts.append(reader.line_num)
+                widths.append(max(len(cells), 1))
+        except csv.Error as error:
+            if self.delimiter not in ("\t", ONE_COLUMN):
+                raise CapskitError(
+                    f"{self.shown} line {starts[-1] + 1} has a stray quotation mark ({error}). Put "
+                    "such a cell in quotation marks, and double those inside it."
+                ) from error
+            swallowing.append((0, 0))
+        # Tabs need no quoting, so their writers often leave a quotation mark as it is.
+        if swallowing and self.delimiter in ("\t", ONE_COLUMN):
+            self.quoted = False
+            return self._records(text, line_starts)
+        for first, last in swallowing[:3]:
+            log.warning(
+                "In %s, a quotation runs from line %d to line %d, and makes one cell of what look "
+                "like rows. If that is not meant, remove the stray quotation marks.",
+                *(self.shown, first, last),
+            )
+        return np.array(starts[:-1]), np.array(widths)
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        lines = max(cells, key=lambda cell: cell.count("\n")).split("\n")[:-1]
+        if self.delimiter == "\t":
+            return any("\t" in line for line in lines)
+        like_rows = sum(line.count(self.delimiter) >= len(cells) - 1 for line in lines)
+        return like_rows == len(lines) > (1 if len(cells) > 1 else 20)
+
+
+def _without_repeated_header(frame: Any, header: list[str]) -> Any:
+    """Tables that were joined repeat it."""
+    at = 0 if header[0] else len(header) - 1
+    if not (suspected := frame[at] == header[at]).any():
+        return frame
+    suspects = frame[suspected].iloc[:, : len(header)].fillna("").astype(str)
+    return frame.drop(suspects.index[(suspects == header).all(axis=1)])
+
+
+def _count_by_line(text: str, delimiter: str) -> NDArray[Any]:
+    """Deleting everything else first is several times as fast as counting in each line."""
+    others = bytes(set(range(256)) - {ord(delimiter), ord("\n")})
+    pieces = (text[at : at + _PIECE].encode() for at in range(0, len(text), _PIECE))
+    kept = b"".join(piece.translate(None, others) for piece in pieces)
+    lines = kept.split(b"\n")
+    return np.array(list(map(len, lines[:-1] if text.endswith("\n") else lines)))
+
+
+def _lines_of(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(".*\n|.+", text))
+
+
+def _find_delimiter(lines: list[str], usual: str) -> str:
+    """That which cuts the most rows into equally many cells. Of equals, the `usual` one wins."""
+
+    def widths(delimiter: str) -> Iterator[int]:
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        return (len(cells) for cells in rows if any(map(str.strip, cells)))
+
+    def fit(delimiter: str) -> float:
+        found = list(widths(delimiter)) if any(delimiter in line for line in lines) else []
+        cut = collections.Counter(width for width in found if width > 1)
+        return (cut.total() + max(cut.values())) / len(found) if 2 * cut.total() > len(found) else 0
+
+    best = max(DELIMITERS, key=lambda each: (fit(each), each == usual))
+    return best if fit(best) else ONE_COLUMN

@@ -1,0 +1,37 @@
+"""How the training data was read. It is saved with the model, and later data must match it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Content = Literal["paths", "text", "numbers"]
+Tokens = Literal["words", "characters"]
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    width: int = 0  # the number of columns; 0 if the data was no table
+    columns: tuple[str, ...] = ()  # the names of the inputs, if there was a header
+    label_column: str = ""
+    flag_columns: tuple[str, ...] = ()  # in place of that, a column of 0 and 1 for each class
+    input_positions: tuple[int, ...] = ()  # for tables without a header
+    label_positions: tuple[int, ...] = ()
+    content: Content | None = None  # of the inputs
+    ragged: bool = False  # whether some signals ended before the last column
+    label_separator: str = ""
+    delimiter: str = ""
+    decimal_mark: str = ""  # empty if no number showed one
+
+
+@dataclass(frozen=True)
+class Schema:
+    table: TableLayout = field(default_factory=TableLayout)
+    encoding: str = ""  # for later files that are not Unicode
+    tokens: Tokens = "words"
+    value_type: str = ""  # of the pixels: "uint8", "uint16", "int" or "float"
+    white: float = 0.0  # the full scale of pixels of that type
+    pages: int = 0  # of each TIFF file, where they are channels
+    channel_axis: Literal["first", "last"] | None = None  # of signals and of flattened images
+    features: bool = False  # a row's numbers are separate measurements, and not steps in time
+    fill_values: tuple[float, ...] = ()  # by channel, for one that an example lacks altogether
+    sample_rate: int = 0  # of audio, which becomes log-mel frames
+    legacy: bool = False  # from release 0.1.0, which saved less and read by the rules marked so
