@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capskit.core.settings import checked
 
-InputKind = Literal["image", "volume", "signal", "text", "points"]
+InputKind = Literal["image", "volume", "signal", "text", "points", "scene"]
 _Change = Annotated[float, Field(ge=0, le=0.9)]
 
 

@@ -36,6 +36,7 @@ class Examples:
     rows: Tensor | None = None  # (count,) of the store; None for all
     words: tuple[str, ...] = ()
     names: NDArray[np.object_] | None = None  # (count,): each one's file, or how its text begins
+    file_sizes: Tensor | None = None  # (rows of the store, 2): each picture file's width and height
     schema: Schema = field(default_factory=Schema)
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data

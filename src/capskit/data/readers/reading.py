@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 Kind = Literal["image", "volume", "signal", "text"]
 # Labels are "unneeded" in training without them: they are read for the final score, if they can be.
 LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
+# Marks in images are read "always" for a model that finds objects, and "never" for another. With no
+# model chosen yet, they are read "if unambiguous": unless the data is as likely meant to classify.
+MarkUse = Literal["never", "if unambiguous", "always"]
 Size = int | str | tuple[int, ...]
 
 _MOST_LISTED = 100
@@ -38,6 +41,7 @@ class Reading:
     header: bool | None = None
     skip_bad: bool = False
     labels: LabelUse = "optional"
+    marks: MarkUse = "never"
     largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
     like: Preprocessing | None = None  # that of the run which gets the data
     classes: tuple[str, ...] = ()  # and its classes

@@ -1,0 +1,55 @@
+"""Images of any size, with the objects that are marked in them."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from capskit.data.examples import UNKNOWN, Examples
+
+# What stands in the place of a class index, in the rows that pad a scene's marks.
+NO_MARK = -2
+
+
+@dataclass(frozen=True, eq=False)
+class Scenes(Examples):
+    """Examples of the kind "scene". `store` holds small copies of one size, as for any images.
+
+    `labels` are floats `(count, most marks, 5)`. A mark is a class index, and then the centre's x
+    and y, the width and the height, in pixels from the top left corner. A point has no width and no
+    height.
+    """
+
+    pictures: Sequence[Tensor] = ()  # `(channels, H, W)` for each row of the store, at full size
+
+    def picture(self, index: int) -> Tensor:
+        return self.pictures[index if self.rows is None else int(self.rows[index])]
+
+    def marks(self, index: int) -> Tensor:
+        """`(marks, 5)`, without the padding."""
+        return self.labels[index][self.labels[index, :, 0] != NO_MARK]
+
+    def all_marks(self) -> Tensor:
+        return self.labels[self.labels[..., 0] != NO_MARK]
+
+    def unlabelled(self) -> Self:
+        return dataclasses.replace(self, labels=self.labels[:, :0], classes=())
+
+    def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
+        index = {name: position for position, name in enumerate(classes)}
+        table = torch.tensor(
+            [*(index.get(name, UNKNOWN) for name in self.classes), NO_MARK, UNKNOWN]
+        )
+        labels = self.labels.clone()
+        labels[..., 0] = table[self.labels[..., 0].long()]
+        return dataclasses.replace(self, labels=labels, classes=tuple(classes))
+
+    def strata(self) -> Tensor:
+        """`(count,)`: the rarest class in each scene."""
+        if not self.classes:
+            return torch.full((len(self),), UNKNOWN)
+        present = (self.labels[..., :1] == torch.arange(len(self.classes))).any(1)
+        return Examples(self.store, present, self.classes).strata()
