@@ -19,6 +19,7 @@ from capskit.data.readers import (
     labels,
     norb,
 )
+from capskit.data.readers.annotations import search
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree, is_tree, open_tree
@@ -30,7 +31,8 @@ Data = Any  # a Source, or what `in_memory.read_object` takes
 
 _CHOICES = (
     "Give a folder, zip or tar of images, audio or text files; a table (CSV, TSV, xlsx, Parquet, "
-    "JSON Lines); an .npz, .npy, .ts or .arff file; a folder of IDX, smallNORB or CIFAR files; or "
+    "JSON Lines); an .npz, .npy, .ts or .arff file; a folder of IDX, smallNORB or CIFAR files; "
+    "annotated scenes (Pascal VOC, COCO, YOLO, or a table of points or boxes); or "
     f"one of {', '.join(BUILT_IN)}."
 )
 _CONVERSIONS = {
@@ -87,6 +89,7 @@ def _read_path(source: Source, reading: Reading) -> Splits:
         with open_tree(path) as tree:
             names = tree.names
             for reader in (
+                lambda each: search.read_tree(each, reading),
                 cifar.read_tree,
                 affnist.read_tree,
                 lambda each: folders.read_tree(each, reading),

@@ -10,7 +10,7 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from torch import Tensor
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import InputKind
 from capskit.data import limits, store
-from capskit.data.examples import Examples, unlabelled
+from capskit.data.examples import Examples, as_floats, unlabelled
 from capskit.data.readers import pictures, pixels
 from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
@@ -68,15 +68,54 @@ class _Header(NamedTuple):
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """See `decode_all`."""
-
-    def opener(index: int) -> contextlib.AbstractContextManager[Picture]:
-        return _opened(
-            lambda: tree.open(names[index]), lambda: tree.shown(names[index]), reading.legacy
-        )
-
-    examples = decode_all(opener, len(names), reading)
+    examples = decode_all(lambda index: _opened(tree, names[index], reading), len(names), reading)
     assert examples.rows is not None
     return examples.named([names[row] for row in examples.rows.tolist()])
+
+
+def read_whole(tree: Tree, name: str, reading: Reading) -> Tensor:
+    """`(channels, H, W)`, upright and at full size: uint8, or float32 with a full scale of 1."""
+    with warnings.catch_warnings(action="ignore"):  # about metadata and size; what matters raises
+        return _whole(tree, name, reading)
+
+
+def read_all_whole(
+    tree: Tree, names: Sequence[str], small: Examples, reading: Reading
+) -> list[Tensor]:
+    """`(channels, H, W)` for each of `names`, from which `read_files` made `small`.
+
+    They are views of one buffer, with the channels and the type of `small`. Those that are not
+    among its rows are empty.
+    """
+    assert small.rows is not None
+    assert small.file_sizes is not None
+    rows, reading = small.rows.tolist(), dataclasses.replace(reading, schema=small.schema)
+    shapes = [(small.shape[0], 0, 0)] * len(names)
+    for row, (width, height) in zip(rows, small.file_sizes[rows].tolist(), strict=True):
+        shapes[row] = small.shape[0], height, width
+    lengths = list(map(math.prod, shapes))
+    pieces = store.allocate((sum(lengths),), small.store.dtype).split(lengths)
+    wholes = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def fill(row: int) -> None:
+        whole = _whole(tree, names[row], reading)[: small.shape[0]]
+        wholes[row].numpy()[:] = whole if whole.dtype == small.store.dtype else as_floats(whole)
+
+    with warnings.catch_warnings(action="ignore"):
+        _in_threads(fill, rows)
+    return wholes
+
+
+def _whole(tree: Tree, name: str, reading: Reading) -> Tensor:
+    background = reading.like.background if reading.like else None
+    with _opened(tree, name, reading) as picture:
+        type_name = pictures.value_type(picture)
+        pages = 1 if reading.legacy else pictures.count_pages(picture)
+        whole = torch.from_numpy(pictures.decode_whole(picture, pages, background, reading.legacy))
+    if type_name == "uint8":
+        return whole.byte()
+    _scale(whole[None], {0: type_name}, reading)
+    return whole
 
 
 def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
@@ -102,26 +141,26 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
         coloured or pages > 1 or (reading.like is not None and reading.like.channels == 3)
     )
     examples = unlabelled(images if all_channels else images[:, :1], kind)
-    return dataclasses.replace(examples, schema=schema).take(readable)
+    sizes = [headers[index].size[::-1] if index in headers else (0, 0) for index in range(count)]
+    file_sizes = torch.tensor(sizes, dtype=torch.int64).view(count, 2)
+    return dataclasses.replace(examples, schema=schema, file_sizes=file_sizes).take(readable)
 
 
 @contextlib.contextmanager
-def _opened(
-    stream: Callable[[], IO[bytes]], name: Callable[[], str], legacy: bool
-) -> Iterator[Picture]:
+def _opened(tree: Tree, name: str, reading: Reading) -> Iterator[Picture]:
     try:
-        with stream() as file:
-            if not legacy and (planes := pictures.scientific_planes(file)) is not None:
+        with tree.open(name) as file:
+            if not reading.legacy and (planes := pictures.scientific_planes(file)) is not None:
                 yield planes
                 return
             # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
             with Image.open(file, formats=FORMATS) as image:
                 yield image
     except UnidentifiedImageError as error:
-        raise CapskitError(f"{name()} is not an image ({', '.join(FORMATS)}).") from error
+        raise CapskitError(f"{tree.shown(name)} is not an image ({', '.join(FORMATS)}).") from error
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or error
-        raise CapskitError(f"Cannot read the image {name()}: {reason}") from error
+        raise CapskitError(f"Cannot read the image {tree.shown(name)}: {reason}") from error
 
 
 def _survey(opener: Opener, count: int, reading: Reading) -> dict[int, _Header]:
@@ -186,12 +225,16 @@ def _decode_in_threads(
             stored[index] = values if deep else values.round()
             coloured[index] = (values != values[0]).any()
 
+    _in_threads(decode_some, range(0, count, _PER_TASK))
+    return images, faults, bool(coloured.any())
+
+
+def _in_threads(task: Callable[[int], None], indices: Sequence[int]) -> None:
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
-        list(pool.map(decode_some, range(0, count, _PER_TASK)))
+        list(pool.map(task, indices))
     finally:
         pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every picture
-    return images, faults, bool(coloured.any())
 
 
 def _scale(images: Tensor, types: dict[int, str], reading: Reading) -> Schema:

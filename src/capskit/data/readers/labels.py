@@ -48,7 +48,7 @@ def with_names(
     """One label for each example."""
     if not from_folders and _are_measurements(set(names), len(names)):
         raise CapskitError(_MEASUREMENTS.format(source, first_few(names, 3)))
-    classes = _classes(names, source)
+    classes = classes_of(names, source)
     index = {name: position for position, name in enumerate(classes)}
     labels = torch.from_numpy(np.array([index[name] for name in names], np.int64))
     return dataclasses.replace(examples, labels=labels, classes=classes)
@@ -91,7 +91,7 @@ def with_cells(
     if not separator:
         return with_names(examples, cells, source)
     parts = {cell: split_cell(cell, separator) for cell in set(cells)}
-    classes = _classes([name for names in parts.values() for name in names], source)
+    classes = classes_of([name for names in parts.values() for name in names], source)
     index = {name: position for position, name in enumerate(classes)}
     flags = np.zeros((len(cells), len(classes)), bool)
     for row, cell in zip(flags, cells, strict=True):
@@ -181,7 +181,7 @@ def likeness(name: str) -> str:
     return name.casefold() if len(name) > 1 else name
 
 
-def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
+def classes_of(names: Iterable[str], source: object) -> tuple[str, ...]:
     """In order, with numbers by their value."""
     distinct = set(names)
     limits.require_few_classes(source, len(distinct))

@@ -86,20 +86,42 @@ def decode(
     planes = []
     for page in range(pages):
         if isinstance(picture, Image.Image):
-            picture.seek(page)
             picture.draft(None, (4 * max(size),) * 2)  # a JPEG can skip detail that would be lost
-            picture.load()
-            image = _plain(ImageOps.exif_transpose(picture), background, legacy)
-        else:
-            image = _plain(Image.fromarray(picture[page].astype(np.float32)), None, legacy)
-        values = np.asarray(image.resize((size[-1], size[-2]), Image.Resampling.BILINEAR))
-        planes.append(values[None] if values.ndim == 2 else values.transpose(2, 0, 1))
+        image = _page(picture, page, background, legacy)
+        planes.append(_planes(image.resize((size[-1], size[-2]), Image.Resampling.BILINEAR)))
     if len(size) == 3:
         stack = torch.from_numpy(np.stack(np.broadcast_arrays(*planes), 1).astype(np.float32))
         return F.interpolate(stack[None], size, mode="area")[0].numpy()
-    if pages > 1 and any((each != each[0]).any() for each in planes):
+    return _as_channels(planes)
+
+
+def decode_whole(
+    picture: Picture, pages: int, background: float | None, legacy: bool
+) -> NDArray[Any]:
+    """`(channels, H, W)` in the file's own units, as bytes or as float32."""
+    planes = [_planes(_page(picture, page, background, legacy)) for page in range(pages)]
+    return _as_channels(planes).copy()
+
+
+def _page(picture: Picture, page: int, background: float | None, legacy: bool) -> Image.Image:
+    if not isinstance(picture, Image.Image):
+        return _plain(Image.fromarray(picture[page].astype(np.float32)), None, legacy)
+    picture.seek(page)
+    picture.load()
+    return _plain(ImageOps.exif_transpose(picture), background, legacy)
+
+
+def _planes(image: Image.Image) -> NDArray[Any]:
+    """`(channels, H, W)`"""
+    values = np.asarray(image)
+    return values[None] if values.ndim == 2 else values.transpose(2, 0, 1)
+
+
+def _as_channels(planes: list[NDArray[Any]]) -> NDArray[Any]:
+    """The channels of one page, or one channel for each of several."""
+    if len(planes) > 1 and any((each != each[0]).any() for each in planes):
         raise ValueError("its pages are in colour, and so are no channels. Read it as a volume")
-    return planes[0] if pages == 1 else np.stack([each[0] for each in planes])
+    return planes[0] if len(planes) == 1 else np.stack([each[0] for each in planes])
 
 
 def _plain(image: Image.Image, background: float | None, legacy: bool) -> Image.Image:

@@ -65,7 +65,14 @@ class Reading:
 
     @property
     def expected_kind(self) -> str | None:
-        return self.kind or (self.like.kind if self.like else None)
+        """That of the inputs. A scene's is "image"."""
+        kind = self.kind or (self.like.kind if self.like else None)
+        return "image" if kind == "scene" else kind
+
+    @property
+    def reads_marks(self) -> bool:
+        """A `kind` that the user gives asks for data without marks."""
+        return self.marks != "never" and self.kind is None and self.expected_kind in (None, "image")
 
     @property
     def table(self) -> TableLayout:
@@ -112,6 +119,8 @@ class Reading:
     def after(self, training: Examples) -> Self:
         """For the other splits of the same data. A column's number may mean another there."""
         later = self._later(training.schema, training.classes or self.classes)
+        if training.kind == "scene":
+            return replace(later, marks="always")
         return replace(later, kind=cast(Kind, training.kind), label_column=None)
 
     def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
