@@ -67,6 +67,7 @@ def train(
         str | None, Option(help="A pretrained network: a name or a folder.")
     ] = None,
     balance: Annotated[bool, Option("--balance", help="Show all classes equally often.")] = False,
+    shots: Annotated[int | None, Option(help="Train on so many of each class.")] = None,
     kind: Kind = None,
     size: Size = None,
     label_column: LabelColumn = None,

@@ -15,10 +15,13 @@ from capskit.core.task import InputKind, real_steps
 from capskit.data import text
 from capskit.data.examples import Examples, as_floats
 from capskit.data.log_mel import BANDS
+from capskit.data.objects.sizes import ObjectSizes
+from capskit.data.scenes import Scenes
 from capskit.data.schema import Schema
 
 log = logging.getLogger(__name__)
 
+WINDOW_SIDE = 80  # of the pieces of annotated scenes that a model is trained on
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 _SAMPLE = 1000
 _ODD_SHARE = 0.01  # of the training images, which may lie outside the range, as with a hot pixel
@@ -43,6 +46,7 @@ class Preprocessing:
     vocabulary: tuple[str, ...] = ()
     value_range: tuple[float, ...] = (0.0, 1.0)  # the pixels that become 0 and 1; full scale is 1
     schema: Schema = field(default_factory=Schema)
+    objects: ObjectSizes = field(default_factory=ObjectSizes)
 
     @classmethod
     def of_shape(cls, shape: tuple[int, ...], takes: tuple[InputKind, ...], framed: bool) -> Self:
@@ -70,6 +74,10 @@ class Preprocessing:
             return dataclasses.replace(plain, shape=steps, vocabulary=text.vocabulary_of(examples))
         if examples.kind == "points" or not framed:
             return plain
+        if examples.kind == "scene":
+            window = (WINDOW_SIDE, WINDOW_SIDE)
+            shape, value_range = (examples.shape[0], *window), _value_range(examples)
+            return dataclasses.replace(plain, shape=shape, frame=window, value_range=value_range)
         channels, *sides = examples.shape[:: -1 if examples.kind == "signal" else 1]
         frame = size or tuple(sides)
         shape = (channels, *(max(1, round(crop * side)) for side in frame))
@@ -96,22 +104,23 @@ class Preprocessing:
 
     def apply(self, inputs: Tensor, crop: bool = True) -> Tensor:
         """Floats `(count, any channels, *any size)` to `(count, *shape)`."""
-        channels, wanted, inputs = inputs.shape[1], self.shape[0], self._rescaled(inputs)
+        inputs = self._rescaled(inputs)
         if inputs.shape[2:] != self.frame:
             flat = len(self.frame) == 2
             inputs = F.interpolate(
                 inputs, self.frame, mode="bilinear" if flat else "area", antialias=flat
             )
-        if channels == 3 and wanted < 3 and self.kind == "image":  # 2 may be a stereo pair
-            inputs = (inputs * inputs.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
-        elif channels not in (1, wanted):
-            raise CapskitError(f"The data has {channels} channels; the model takes {wanted}.")
+        inputs = self._in_own_colours(inputs)
         if self.standardise:  # five deviations either way fill the range
             axes = tuple(range(1, inputs.ndim))
             spread, mean = torch.std_mean(inputs, axes, correction=0, keepdim=True)
             inputs = 0.5 + 0.1 * (inputs - mean) / spread.clamp_min(1 / 255)
-        inputs = inputs.expand(-1, wanted, *self.frame).clamp(0, 1)
+        inputs = inputs.expand(-1, self.shape[0], *self.frame).clamp(0, 1)
         return self.crop(inputs) if crop else inputs
+
+    def pixels(self, images: Tensor) -> Tensor:
+        """As `apply`, for floats `(count, any channels, H, W)` that keep their size."""
+        return self._in_own_colours(self._rescaled(images)).expand(-1, self.shape[0], -1, -1)
 
     def crop(self, inputs: Tensor) -> Tensor:
         """The middle of `(count, channels, *frame)`."""
@@ -143,7 +152,9 @@ class Preprocessing:
             raise CapskitError(
                 f"The signals have {examples.shape[1]} channels; the model takes {self.channels}."
             )
-        if not self.frame:
+        if examples.kind == "scene":  # they are converted a tile at a time
+            self._check_range(examples)
+        if not self.frame or examples.kind == "scene":
             return examples
         if self.kind == "signal":
             grids = examples.mapped(lambda piece: self.apply(self._stretched(piece), crop))
@@ -189,6 +200,15 @@ class Preprocessing:
             return f"lacks the {shade} background of the training images; it may need inverting"
         return None
 
+    def _in_own_colours(self, inputs: Tensor) -> Tensor:
+        """With the model's channels, or with one that stands for them all."""
+        channels, wanted = inputs.shape[1], self.shape[0]
+        if channels == 3 and wanted < 3 and self.kind in ("image", "scene"):  # 2 may be stereo
+            return (inputs * inputs.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+        if channels not in (1, wanted):
+            raise CapskitError(f"The data has {channels} channels; the model takes {wanted}.")
+        return inputs
+
     def _rescaled(self, images: Tensor) -> Tensor:
         low, high = self.value_range
         return ((images - low) / (high - low)).clamp(0, 1)
@@ -225,7 +245,10 @@ class Preprocessing:
 
 def _extremes(images: Examples) -> tuple[Tensor, Tensor]:
     """`(count,)` each: the lowest and the highest value of every image."""
-    pieces = [(piece.flatten(1).amin(1), piece.flatten(1).amax(1)) for piece in images.pieces()]
+    whole = images.pieces()
+    if isinstance(images, Scenes):  # small bright things are lost in their small copies
+        whole = (images.picture(index)[None] for index in range(len(images)))
+    pieces = [(piece.flatten(1).amin(1), piece.flatten(1).amax(1)) for piece in whole]
     lows, highs = (as_floats(torch.cat(each)) for each in zip(*pieces, strict=True))
     return lows, highs
 
@@ -253,4 +276,4 @@ def describe(shape: tuple[int, ...], kind: InputKind) -> str:
     if kind == "signal":
         return f"up to {shape[0]:,} steps of {shape[1]} channel{'' if shape[1] == 1 else 's'}"
     colours = {1: "grey", 3: "colour"}.get(shape[0], f"{shape[0]}-channel")
-    return f"{'x'.join(map(str, shape[1:]))} {colours}"
+    return colours if kind == "scene" else f"{'x'.join(map(str, shape[1:]))} {colours}"

@@ -14,6 +14,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, InputKind, Task
 from capskit.data import streams
+from capskit.data.examples import Examples
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.reading import Reading
 from capskit.models.overlay import Pairs, pairs_within
@@ -88,12 +89,13 @@ class Model(nn.Module):
     takes: ClassVar[tuple[InputKind, ...]] = ("image",)
     framed: ClassVar[bool] = True  # its inputs are `(channels, *size)`, all of one size
     photo_settings: ClassVar[Mapping[str, object]] = {}  # defaults for photographs
-    # Only a model that learns classes is shown labels.
-    learns: ClassVar[Literal["classes", "clusters", "structure"]] = "classes"
+    # Only a model that learns classes or objects is shown labels.
+    learns: ClassVar[Literal["classes", "clusters", "structure", "objects"]] = "classes"
     fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets
     # With no budget given, whichever of these ends first.
     default_minutes: ClassVar[float] = 3
     default_epochs: ClassVar[int] = 30
+    validations: ClassVar[int | None] = None  # the most in a run; None for one after each epoch
     # Images with a side under the first are scaled up, until that side is the second.
     smallest_side: ClassVar[int] = 8
     enlarged_side: ClassVar[int] = 8
@@ -132,6 +134,11 @@ class Model(nn.Module):
     @property
     def objective(self) -> Objective:
         return OBJECTIVES[self.task.objective](self.task, self)
+
+    def objective_for(self, examples: Examples) -> Objective:
+        """A model that learned from crops can be scored on scenes too."""
+        scenes = examples.kind == "scene"
+        return OBJECTIVES["scenes"](self.task, self) if scenes else self.objective
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -245,6 +252,10 @@ class Model(nn.Module):
 
 def reads_labels(model: type[Model]) -> bool:
     return OBJECTIVES[model.learns].supervised
+
+
+def finds_objects(model: type[Model]) -> bool:
+    return model.learns == "objects"
 
 
 def require_class_signal(routing: Routing) -> None:

@@ -32,6 +32,7 @@ class Recipe:
     crop: Annotated[float, Field(ge=0.1, le=1)] = 1.0
     standardise: bool = False  # give every image one mean and one spread
     augmentation: Augmentation = field(default_factory=Augmentation)
+    shots: Count | None = None  # train on only so many examples or objects of each class
 
     def optimiser_for(
         self, parameters: Iterable[Tensor], rates: Mapping[Tensor, float] | None = None

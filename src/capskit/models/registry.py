@@ -23,6 +23,8 @@ from capskit.models.classifiers.matrix import Matrix, MatrixSmall
 from capskit.models.classifiers.paper_cnn import PaperCnn
 from capskit.models.classifiers.pretrained import Pretrained
 from capskit.models.classifiers.sequence import SequenceModel
+from capskit.models.geometric.cnn_detector import CnnDetector
+from capskit.models.geometric.geometric import Geometric
 from capskit.objectives.clusters import DEFAULT_CLUSTERS
 from capskit.objectives.registry import OBJECTIVES, objective_name
 from capskit.routing import Routing
@@ -30,8 +32,10 @@ from capskit.routing import Routing
 _BUILT_IN: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "cnn": Cnn,
+    "cnn-detector": CnnDetector,
     "compact": Compact,
     "constellation": Constellation,
+    "geometric": Geometric,
     "matrix": Matrix,
     "matrix-small": MatrixSmall,
     "paper-cnn": PaperCnn,
@@ -47,6 +51,7 @@ DEFAULT_MODELS = {
     "signal": "sequence",
     "text": "sequence",
     "points": "constellation",
+    "scene": "geometric",
 }
 BACKBONE_MODEL = "pretrained"
 _AXES = {
@@ -79,6 +84,7 @@ def create_model(
     layouts = [
         _AXES[each][:: -1 if model_class.framed and each == "signal" else 1]
         for each in model_class.takes
+        if each != "scene"
     ]
     if len(shape) not in map(len, layouts) or ("points" in model_class.takes and shape[1] != 3):
         expected = " or ".join(f"({', '.join(axes)})" for axes in layouts)

@@ -3,6 +3,9 @@
 from capskit.core.squash import squash
 from capskit.nn.capsule_conv import CapsuleConv2d
 from capskit.nn.decoder import ReconstructionDecoder
+from capskit.nn.geometric.parts import GeometricParts
+from capskit.nn.geometric.routing import GeometricRouting
+from capskit.nn.geometric.votes import GeometricVotes
 from capskit.nn.linear import CapsuleLinear
 from capskit.nn.losses import margin_loss, reconstruction_loss, spread_loss
 from capskit.nn.primary import PrimaryCapsules, PrimaryMatrixCapsules
@@ -10,6 +13,9 @@ from capskit.nn.primary import PrimaryCapsules, PrimaryMatrixCapsules
 __all__ = [
     "CapsuleConv2d",
     "CapsuleLinear",
+    "GeometricParts",
+    "GeometricRouting",
+    "GeometricVotes",
     "PrimaryCapsules",
     "PrimaryMatrixCapsules",
     "ReconstructionDecoder",

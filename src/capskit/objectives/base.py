@@ -71,6 +71,14 @@ class Objective:
         """The share of right answers, as recorded during training."""
         return None
 
+    def figures(self, scored: Scored) -> dict[str, float | None]:
+        """Any others that are recorded during training."""
+        return {}
+
+    def right(self, scored: Scored) -> Tensor:
+        """Bool: which answers are right, for `compare` to pair with another model's."""
+        return scored.right
+
     def selection_score(self, validation: Scored, balanced: bool) -> float | None:
         """The weights with the highest score are kept. With None, the last ones are."""
         return None

@@ -4,6 +4,7 @@ from capskit.objectives.base import Objective
 from capskit.objectives.classes import Classes
 from capskit.objectives.clusters import Clusters
 from capskit.objectives.multi_label import MultiLabel
+from capskit.objectives.objects import ObjectsInCrops, ObjectsInScenes
 from capskit.objectives.structure import Structure
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -11,6 +12,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "multi_label": MultiLabel,
     "clusters": Clusters,
     "structure": Structure,
+    "objects": ObjectsInCrops,
+    "scenes": ObjectsInScenes,
 }
 
 

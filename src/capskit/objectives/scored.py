@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from capskit.data.objects.found import Found
+
 
 class Scored(NamedTuple):
     scores: Tensor  # (examples, classes)
@@ -13,6 +15,9 @@ class Scored(NamedTuple):
     measures: dict[str, Tensor]  # (examples,) each
     features: Tensor | None = None
     owners: Tensor | None = None
+    objects: tuple[
+        Found, ...
+    ] = ()  # of scenes, whose labels are marks and scores each class's best
 
     @property
     def right(self) -> Tensor:

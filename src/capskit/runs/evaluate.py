@@ -1,5 +1,6 @@
 """Scoring a model on labelled data."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -8,10 +9,10 @@ import torch
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.order import shuffled
-from capskit.data.readers.reading import Reading
+from capskit.data.readers.reading import MarkUse, Reading
 from capskit.data.sources import Data, read_data
 from capskit.kernels import dispatch
-from capskit.models.base import Model
+from capskit.models.base import Model, finds_objects
 from capskit.objectives.base import Warn
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
@@ -53,19 +54,25 @@ def evaluate(
 
 def read_for(model: Model, data: Data, asked: Reading) -> Splits:
     """More data, read as the model's training data was."""
+    asked = dataclasses.replace(asked, marks=_use_of_marks(model))
     return read_data(data, asked.for_model(model.preprocessing, model.label_names))
+
+
+def _use_of_marks(model: Model) -> MarkUse:
+    return "always" if finds_objects(type(model)) else "never"
 
 
 def prepare_for_scoring(
     model: Model, examples: Examples, split: str, warn: Warn = log.warning
 ) -> Examples:
     """Held-out examples in the model's input shape and class order, with warnings about them."""
-    if examples.kind != model.preprocessing.kind:
+    searched = examples.kind == "scene" and finds_objects(type(model))
+    if examples.kind != model.preprocessing.kind and not searched:
         raise CapskitError(
             f"The model was trained on {model.preprocessing.kind} data, but the data to score "
             f"({split}) is {examples.kind} data."
         )
-    examples = model.objective.encode(examples, split, warn)
+    examples = model.objective_for(examples).encode(examples, split, warn)
     if seen := int(torch.isin(examples.fingerprints(), model.trained_on).sum()):
         warn(
             f"The model was trained on {seen:,} of the {len(examples):,} examples to score "
@@ -87,6 +94,6 @@ def score_split(
 
     scored, accuracy, metrics = score(model, prepared), None, dict[str, Any]()
     if prepared.classes or not model.objective.supervised:
-        accuracy, metrics = model.objective.metrics(scored, score_training)
+        accuracy, metrics = model.objective_for(prepared).metrics(scored, score_training)
     metrics = {**metrics, **scored.mean_measures, "loss": scored.loss}
     return {"split": split, "accuracy": accuracy, "examples": len(prepared), "metrics": metrics}

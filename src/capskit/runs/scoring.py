@@ -3,12 +3,16 @@
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
+from capskit.data.scenes import Scenes
 from capskit.models.base import Model, Output
+from capskit.models.geometric.detector import Detector
+from capskit.models.geometric.search import search
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
 
@@ -36,6 +40,8 @@ def score(
     Several processes take the batches in turn, and all get the whole result.
     """
     model.eval()
+    if isinstance(examples, Scenes):
+        return _score_scenes(cast(Detector, model), examples, enough)
     labelled = model.objective.supervised and bool((examples.labels.long() != UNKNOWN).all())
     own, device = {}, next(model.parameters()).device
     batches = torch.arange(len(examples)).split(scoring_batch(model))
@@ -52,11 +58,28 @@ def score(
         own[number] = {name: each.cpu() for name, each in found.items() if each is not None}
         if enough():
             break
-    done = {number: piece for each in processes.from_all(own) for number, piece in each.items()}
-    pieces = [done[number] for number in itertools.takewhile(done.__contains__, itertools.count())]
+    pieces = _gathered(own)
     joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
     loss = float(joined.pop("loss").double().mean()) if "loss" in joined else None
     scores = joined.pop("scores")
     features, owners = joined.pop("features", None), joined.pop("owners", None)
     labels = examples.labels[: len(scores)]
     return Scored(scores, model.decide(scores), labels, loss, joined, features, owners)
+
+
+def _score_scenes(model: Detector, scenes: Scenes, enough: Callable[[], bool]) -> Scored:
+    own = {}
+    for number in range(processes.rank(), len(scenes), processes.count()):
+        own[number] = search(model, scenes.picture(number))
+        if enough():
+            break
+    objects = tuple(_gathered(own))
+    scores = torch.stack([each.best_scores(len(model.classes)) for each in objects])
+    labels = scenes.labels[: len(scores)]
+    return Scored(scores, scores.argmax(1), labels, None, {}, objects=objects)
+
+
+def _gathered(own: dict[int, Any]) -> list[Any]:
+    """The numbered pieces of all processes, in order, up to the first that none has done."""
+    done = {number: piece for each in processes.from_all(own) for number, piece in each.items()}
+    return [done[number] for number in itertools.takewhile(done.__contains__, itertools.count())]

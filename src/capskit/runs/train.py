@@ -11,8 +11,10 @@ import torch
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert_option
 from capskit.data.examples import Examples, Splits, split_to_score
+from capskit.data.objects.windows import cut_windows
 from capskit.data.preprocessing import describe
 from capskit.data.readers.reading import Kind, Reading, Size, parse_size
+from capskit.data.scenes import Scenes
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
 from capskit.models.registry import DEFAULT_MODELS, MODELS
@@ -48,6 +50,7 @@ def train(
     clusters: int | None = None,
     backbone: Source | None = None,
     balance: bool = False,
+    shots: int | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
     label_column: str | None = None,
@@ -73,7 +76,8 @@ def train(
     Args:
         data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
             those by split.
-        model: a model's name; by default "compact", or "sequence" for text and signals.
+        model: a model's name; by default "compact", "sequence" for text and signals, or
+            "geometric" for annotated scenes.
         routing: a routing or its name, in place of the model's own.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
@@ -85,6 +89,7 @@ def train(
         clusters: how many "scae" finds; by default 10.
         backbone: a pretrained vision model to put capsules on, by its name or its folder.
         balance: show every class equally often.
+        shots: train on only so many examples, or objects in scenes, of each class.
         kind: what the inputs are: "image", "volume", "signal" or "text".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
         label_column: in a table, by name or by number from 1; or a range with one per class.
@@ -120,6 +125,7 @@ def train(
         precision=precision,
         backbone=backbone,
         balance=balance or None,
+        shots=shots,
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out) else checkpoint.opened(init)
@@ -165,12 +171,15 @@ def _fit_and_score(
     _announce(state, training, len(validation), run)
     batch_size = min(state.recipe.batch_size, len(training))
     probe = training if model.objective.supervised else training.unlabelled()
-    memory.require_room_for_steps(model, probe, batch_size, device)
+    if not isinstance(training, Scenes):  # whose windows are always small
+        memory.require_room_for_steps(model, probe, batch_size, device)
     validation = prepare_for_scoring(model, validation, "validation")
     # Prepared now, so that unusable test data is refused before the time is spent.
     test = test and prepare_for_scoring(model, test, "test")
 
     shown = model.preprocessing.conform(training, crop=False), validation
+    if isinstance(training, Scenes):
+        shown = cut_windows(training, model.preprocessing, state.seed), validation
     if not model.objective.supervised:
         shown = shown[0].unlabelled(), validation.unlabelled()
     Loop(state, *shown, run, device, progress).fit()

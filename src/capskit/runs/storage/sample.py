@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from capskit.data.examples import Examples
+from capskit.data.scenes import Scenes
 from capskit.models.base import Model
 from capskit.objectives.scored import Scored
 from capskit.runs.storage import files
 
-_MOST, _FEWEST = 64, 8
+_MOST, _FEWEST, _SCENES = 64, 8, 3
 _VALUES = 2**22  # of large inputs, fewer are kept
 
 
@@ -29,14 +30,21 @@ class ValidationSample:
         """`scored` may cover only the first of `examples`."""
         examples = examples.take(slice(len(scored.labels)))
         count = min(_MOST, max(_FEWEST, _VALUES // math.prod(examples.shape)))
-        mistakes = model.objective.mistakes(scored)[: count // 4 if examples.classes else 0]
-        usual = _in_turn(model.objective.strata(scored, examples))[: count - len(mistakes)]
+        objective = model.objective_for(examples)
+        if isinstance(examples, Scenes):
+            count = min(_SCENES, max(1, _VALUES // examples.picture(0).numel()))
+        mistakes = objective.mistakes(scored)[: count // 4 if examples.classes else 0]
+        usual = _in_turn(objective.strata(scored, examples))[: count - len(mistakes)]
         indices = torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
         return cls(scored, examples.take(indices), indices)
 
     def write(self, path: Path) -> None:
         examples, scored = self.examples, self.scored
         tensors = {"scores": scored.scores, "labels": scored.labels, "indices": self.indices}
+        if isinstance(examples, Scenes):
+            tensors |= {
+                f"picture.{at}": examples.picture(at).clone() for at in range(len(examples))
+            }
         header = {
             "inputs": examples.kind,
             "classes": examples.classes,
@@ -52,6 +60,9 @@ class ValidationSample:
             examples = Examples(
                 tensors["examples"], labels[indices], tuple(header["classes"]), header["inputs"]
             )
+            if examples.kind == "scene":
+                pictures = [tensors[f"picture.{at}"] for at in range(len(examples))]
+                examples = Scenes(**vars(examples), pictures=pictures)
             examples = dataclasses.replace(examples, words=model.preprocessing.vocabulary)
             examples = examples.named(header["names"]) if header["names"] else examples
             return cls(Scored(scores, model.decide(scores), labels, None, {}), examples, indices)

@@ -18,6 +18,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
 from capskit.models.base import Stage
+from capskit.models.geometric.calibration import calibrate
+from capskit.models.geometric.detector import Detector
 from capskit.runs import processes
 from capskit.runs.scoring import Shortcut, score
 from capskit.runs.storage import checkpoint, folder
@@ -107,10 +109,11 @@ class Loop:
         self.model.eval()
         if self.model.fit_examples:
             self.model.finish(self.batches.plain_batches(self.model.fit_examples))
-        if not self.state.best:
-            self.best.keep_sample(
-                score(self.model, self.validation.take(slice(self.at.validation_size)))
-            )
+        validated = self.validation.take(slice(self.at.validation_size))
+        if isinstance(self.model, Detector):
+            calibrate(self.model, validated)
+        if not (self.state.best or isinstance(self.model, Detector)):
+            self.best.keep_sample(score(self.model, validated))
         checkpoint.write(self.model, self.run / folder.MODEL)
 
     def enter(self, stage: int) -> None:
@@ -129,7 +132,7 @@ class Loop:
         reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
         narrow = self.state.recipe.precision == "bf16"
         while True:
-            if at.step % self.steps_per_epoch == 0 and self.validate() and self.worth_saving():
+            if self.validation_is_due() and self.validate() and self.worth_saving():
                 self.save()
             if at.step > at.stage_start and (self.interrupted() or self.spent(0) >= end):
                 return
@@ -205,8 +208,9 @@ class Loop:
             validating = min(0.4 * batches * self.step_seconds, self.longest_validation())
         # `finish` reads training examples, and then the validation split is scored again.
         fitting = min(self.model.fit_examples, len(self.training)) / len(self.validation)
+        calibrating = isinstance(self.model, Detector)
         reserved = (
-            1.2 * validating * (1 + fitting + bool(fitting))
+            1.2 * validating * (1 + fitting + bool(fitting) + calibrating)
             + 3 * self.save_seconds
             + self.step_seconds
         )
@@ -214,7 +218,14 @@ class Loop:
         return max(self.at.progress, self.state.budget.spent(epochs, self.elapsed(), reserved))
 
     def longest_validation(self) -> float:
-        return _VALIDATION_SHARE * self.state.budget.seconds
+        most = self.model.validations
+        return _VALIDATION_SHARE * self.state.budget.seconds / (1 if most is None else most + 2)
+
+    def validation_is_due(self) -> bool:
+        at, most = self.at, self.model.validations
+        if at.step % self.steps_per_epoch:
+            return False
+        return most is None or (at.step - at.validated_step) * at.progress * most >= at.step
 
     def validate(self) -> bool:
         """Scores the current weights, unless that is done. Tells whether it did."""

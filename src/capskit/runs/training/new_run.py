@@ -1,5 +1,6 @@
 """A new run: its recipe, its task and its first weights."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Iterator
@@ -10,11 +11,14 @@ from capskit.core import settings
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples, Splits
+from capskit.data.objects.sizes import ObjectSizes
 from capskit.data.order import shuffled
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.reading import Reading
+from capskit.data.scenes import Scenes
 from capskit.models import configs
-from capskit.models.base import Model, reads_labels
+from capskit.models.base import Model, finds_objects, reads_labels
+from capskit.models.geometric.lessons import WINDOWS_IN_A_STEP
 from capskit.models.recipe import Recipe
 from capskit.models.registry import MODELS
 from capskit.objectives.registry import OBJECTIVES, objective_name
@@ -40,15 +44,19 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
         known = configs.describe(config) if suited else {}
         defaults = {name: each for name, each in defaults.items() if name in known}
         defaults |= settings.flatten(Augmentation())
+    if finds_objects(model_class):  # it makes scenes of its own, with their own augmentation
+        defaults = {} if images else {"batch_size": WINDOWS_IN_A_STEP}
     options = {**defaults, **asked.settings}
     config, recipe = apply_settings(name, config, model_class.recipe, options)
-    _require_suitable(model_class, recipe, images)
+    _require_suitable(model_class, recipe, splits["train"])
     training, validation = training_and_validation(model_class, splits, recipe, seed)
     preprocessing = _preprocessing_for(model_class, recipe, training, reading)
     if images and preprocessing.channels == 3 and preprocessing.background is None:
         recipe = settings.override(recipe, {**model_class.photo_settings, **options})
     if parent:
         preprocessing = inherited_preprocessing(parent.preprocessing, preprocessing, asked.settings)
+    if finds_objects(model_class):
+        preprocessing = dataclasses.replace(preprocessing, objects=_object_sizes(training, reading))
     if budget == Budget():
         budget = Budget(model_class.default_epochs, model_class.default_minutes)
         flags = f"{option('epochs')} or {option('minutes')}"
@@ -82,6 +90,7 @@ def _task_for(
     validation: Examples,
 ) -> Task:
     name = objective_name(model_class.learns, training.multi_label or recipe.overlay)
+    name = "scenes" if training.kind == "scene" else name
     objective, clusters = OBJECTIVES[name], asked.clusters
     if recipe.overlay and (
         training.multi_label or not validation.multi_label or not objective.supervised
@@ -109,16 +118,31 @@ def _preprocessing_for(
     return Preprocessing.fitted_to(training, recipe.crop, recipe.standardise, size, framed)
 
 
+def _object_sizes(training: Examples, reading: Reading) -> ObjectSizes:
+    if not isinstance(training, Scenes):
+        return ObjectSizes.of_crops(training)
+    return ObjectSizes.of_scenes(training, reading.size and max(reading.size))
+
+
 def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -> Iterator[Batch]:
     sample = shuffled(training, seed, _INITIAL_EXAMPLES)
     yield from preprocessing.conform(sample, quiet=True).batches(32, torch.device("cpu"))
 
 
-def _require_suitable(model_class: type[Model], recipe: Recipe, images: bool) -> None:
+def _require_suitable(model_class: type[Model], recipe: Recipe, training: Examples) -> None:
     changes = recipe.augmentation, recipe.crop, recipe.standardise, recipe.overlay
-    if not images and changes != (Augmentation(), 1, False, False):
+    if training.kind != "image" and changes != (Augmentation(), 1, False, False):
         raise CapskitError(
             "Augmentation, crop, standardise and overlay are for images, and not for this data."
+        )
+    if finds_objects(model_class) and (changes[1:] != (1, False, False) or training.multi_label):
+        raise CapskitError(
+            "This model learns from whole crops with one label each, or from scenes with marks. It "
+            "takes no images with several labels, and no crop, standardise or overlay."
+        )
+    if recipe.balance and training.kind == "scene":
+        raise CapskitError(
+            f"The classes in scenes are always balanced; leave out {option('balance')}."
         )
     if recipe.balance and not reads_labels(model_class):
         raise CapskitError("This model reads no labels, so it cannot balance them.")

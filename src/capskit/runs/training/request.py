@@ -16,7 +16,7 @@ from capskit.data.readers.reading import Reading, parse_size
 from capskit.data.schema import Schema, TableLayout
 from capskit.data.sources import Data, Source
 from capskit.models import configs
-from capskit.models.base import Model, reads_labels
+from capskit.models.base import Model, finds_objects, reads_labels
 from capskit.models.recipe import Recipe
 from capskit.models.registry import BACKBONE_MODEL, DEFAULT_MODELS, MODELS, with_preset
 from capskit.runs.budget import Budget
@@ -109,6 +109,7 @@ def reading(
         **options,
         **known,
         labels="needed" if reads_labels(model_class) else "unneeded",
+        marks="always" if finds_objects(model_class) else "never" if name else "if unambiguous",
         largest_side=model_class.largest_side,
     )
 

@@ -1,16 +1,23 @@
 """Which examples a run trains on, and which it validates on."""
 
+import dataclasses
 import hashlib
 import logging
+
+import torch
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out, shuffled
-from capskit.models.base import Model, reads_labels
+from capskit.models.base import Model, finds_objects, reads_labels
 from capskit.models.recipe import Recipe
 from capskit.models.registry import MODELS
+from capskit.runs.training.shots import few_of_each
 
 log = logging.getLogger(__name__)
+
+ONE_CLASS = "object"
+_FEWEST_SCENES = 5
 
 
 def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
@@ -23,6 +30,9 @@ def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
         )
     if not reads_labels(model_class):
         return splits
+    if finds_objects(model_class) and found == "image" and not splits["train"].classes:
+        log.info("The images have no labels, and are taken as crops of one class, %r.", ONE_CLASS)
+        return {name: _as_one_class(each) for name, each in splits.items()}
     if not splits["train"].classes:
         raise CapskitError(
             "The data has no training labels. Put images in a folder for each class, list them "
@@ -34,14 +44,42 @@ def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
     return {name: each for name, each in splits.items() if each.classes}
 
 
+def _as_one_class(crops: Examples) -> Examples:
+    return dataclasses.replace(crops, labels=torch.zeros_like(crops.labels), classes=(ONE_CLASS,))
+
+
 def training_and_validation(
+    model_class: type[Model], splits: Splits, recipe: Recipe, seed: int
+) -> tuple[Examples, Examples]:
+    training, validation = _held_out(model_class, splits, recipe, seed)
+    if recipe.shots and not reads_labels(model_class):
+        raise CapskitError(f"This model reads no labels; leave out {option('shots')}.")
+    return few_of_each(training, recipe.shots, seed) if recipe.shots else training, validation
+
+
+def _held_out(
     model_class: type[Model], splits: Splits, recipe: Recipe, seed: int
 ) -> tuple[Examples, Examples]:
     if "validation" in splits:
         given = splits["validation"]  # shuffled, as a short run scores only the first examples
         return splits["train"], shuffled(given, seed)
+    if (scenes := splits["train"]).kind == "scene":
+        return _held_out_scenes(scenes, recipe, seed)
     sizes = recipe.validation, recipe.max_validation
     return hold_out(splits["train"], *sizes, seed, stratified=reads_labels(model_class))
+
+
+def _held_out_scenes(scenes: Examples, recipe: Recipe, seed: int) -> tuple[Examples, Examples]:
+    """Of very few scenes none can be spared, and the training scenes stand in."""
+    if len(scenes) < _FEWEST_SCENES:
+        return scenes, scenes
+    return hold_out(
+        scenes,
+        recipe.validation,
+        recipe.max_validation,
+        seed,
+        len(scenes.strata().unique()) < len(scenes),
+    )
 
 
 def digest_of(model_class: type[Model], splits: Splits) -> str:

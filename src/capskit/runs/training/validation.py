@@ -39,6 +39,7 @@ class BestCheckpoint:
             "accuracy": objective.accuracy(scored),
             "loss": scored.loss,
             "examples": len(scored.labels),
+            **objective.figures(scored),
             **scored.mean_measures,
         }
 

@@ -1,0 +1,162 @@
+"""Geometric capsules: parts agree on groups, and groups agree on objects."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.settings import Count, checked
+from capskit.core.task import Task
+from capskit.models.classifiers.stem import conv_block
+from capskit.models.geometric import lessons
+from capskit.models.geometric.detector import Detector, DetectorConfig
+from capskit.models.geometric.lessons import Lesson
+from capskit.nn.geometric import frames
+from capskit.nn.geometric.parts import GeometricParts
+from capskit.nn.geometric.routing import GeometricRouting, Parents
+from capskit.nn.geometric.votes import GeometricVotes, PoseVotes
+
+_VIEW_SIDE, _VIEW_SPACING = 20, 1.4  # of the samples that a group takes of its object
+_PART_REACH, _GROUP_REACH = 0.75, 0.3  # to the centre of their object, as a share of its size
+_LEAST_PART, _LEAST_GROUP, _MOST_PARTS = 0.15, 0.03, 3000  # of those that are routed
+_TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 40, 4, 4  # in each window
+
+
+@checked
+class GeometricConfig(DetectorConfig):
+    features: Count = 256  # of a part and of a group
+    channels: Count = 24  # in the first layer of a group's network
+    # The sides of an object that each form a group. With 0, parts vote for objects directly.
+    groups: Annotated[int, Field(ge=0, le=16)] = 4
+    iterations: Annotated[int, Field(ge=0, le=100)] = 2  # with 0, nothing is routed
+
+
+class Parse(NamedTuple):
+    """The parse trees of a batch of images."""
+
+    parts: Capsules
+    votes: PoseVotes  # those of the parts
+    groups: Parents | None  # a group's pose is that of the object, as its parts have it
+    objects: Parents
+
+
+class Geometric(Detector):
+    """A group is the parts on one side of an object that agree on its class and its pose.
+
+    The group then looks at the image in that pose, where the object stands upright and at one size,
+    and casts a vote of its own. Votes are trained against known poses, and never through routing.
+    """
+
+    default_config = GeometricConfig()
+    class_weights = tuple(
+        f"{voter}.{layer}."
+        for voter in ("part_votes", "group_votes")
+        for layer in ("classifier", "by_type")
+    )
+    view_offsets: Tensor
+
+    def __init__(self, config: GeometricConfig, task: Task) -> None:
+        super().__init__(config, task)
+        channels, classes, width = task.input_shape[0], len(task.classes), config.channels
+        self.parts = GeometricParts(channels, config.features)
+        self.part_votes = GeometricVotes(config.features, classes)
+        self.part_routing = GeometricRouting(config.iterations)
+        if not config.groups:
+            return
+        self.register_buffer(
+            "view_offsets", frames.square_offsets(_VIEW_SIDE, _VIEW_SPACING), persistent=False
+        )
+        self.group_network = nn.Sequential(
+            *conv_block(channels, width, kernel=3, stride=1, axes=2),
+            *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
+            *conv_block(2 * width, 3 * width, kernel=3, stride=2, axes=2),
+            nn.Flatten(),
+            nn.Linear(3 * width * (_VIEW_SIDE // 4) ** 2, config.features, bias=False),
+            nn.BatchNorm1d(config.features),
+            nn.ReLU(inplace=True),
+        )
+        self.group_votes = GeometricVotes(config.features, classes, reach=3)
+        self.group_routing = GeometricRouting(config.iterations, doubt=0.15, angle_weight=0.7)
+
+    def find(self, images: Tensor) -> Parents:
+        return self.parse(images).objects
+
+    def parse(self, images: Tensor) -> Parse:
+        """As `find`, with all that lies below the objects."""
+        parts, features = self.parts(images)
+        belongs = 1 - self.part_votes.classifier(features).softmax(2)[..., -1]
+        strength = parts.activation * belongs * (belongs > _LEAST_PART)
+        kept = frames.strongest(strength, _MOST_PARTS)
+        present = (frames.pick(strength, kept) > 0).to(strength.dtype)
+        parts = Capsules(frames.pick(parts.pose, kept), present)
+        votes = self.part_votes(parts, frames.pick(features, kept))
+        if not self.config.groups:
+            return Parse(parts, votes, None, self.part_routing(votes))
+        groups = _firm(self.part_routing(self._by_side(votes, parts)))
+        views = _within_reach(groups.pose)
+        group_votes = self.group_votes(
+            Capsules(views, groups.activation), self._look(images, views)
+        )
+        return Parse(parts, votes, groups, self.group_routing(group_votes))
+
+    def loss_of(self, lesson: Lesson) -> Tensor:
+        parts, features = self.parts(lesson.images, most=_TRAINED_PARTS)
+        loss = lessons.loss_of_votes(
+            self.part_votes, parts.pose, features, parts.activation > 0, lesson, _PART_REACH
+        )
+        if not self.config.groups:
+            return loss
+        with torch.no_grad():
+            views = _within_reach(torch.cat([self._voted(parts, features), _near_truth(lesson)], 1))
+        every = torch.ones_like(views[..., 0], dtype=torch.bool)
+        return loss + lessons.loss_of_votes(
+            self.group_votes, views, self._look(lesson.images, views), every, lesson, _GROUP_REACH
+        )
+
+    def _by_side(self, votes: PoseVotes, parts: Capsules) -> PoseVotes:
+        """With a type for each class and each side of the voted object on which a part can lie."""
+        across, down = frames.locate(votes.pose, parts.pose[:, :, None, :2]).unbind(3)
+        sides = self.config.groups
+        side = ((torch.atan2(down, across) / math.tau + 1) * sides + 0.5).long() % sides
+        return votes._replace(type=votes.type * sides + side)
+
+    def _look(self, images: Tensor, views: Tensor) -> Tensor:
+        """Features `(batch, group, features)` of the images in the poses `(batch, group, 4)`."""
+        samples = frames.sample(images, views, self.view_offsets).flatten(0, 1).contiguous()
+        upright = samples.unflatten(1, (_VIEW_SIDE, _VIEW_SIDE)).permute(0, 3, 1, 2)
+        return self.group_network(upright).unflatten(0, (-1, views.shape[1]))
+
+    def _voted(self, parts: Capsules, features: Tensor) -> Tensor:
+        """Poses that some parts vote for. Groups learn from them to mend or refuse such errors."""
+        belongs = 1 - self.part_votes.classifier(features).softmax(2)[..., -1]
+        chosen = torch.multinomial(belongs * parts.activation + 1e-3, _VOTED_FRAMES, True)
+        some = Capsules(frames.pick(parts.pose, chosen), frames.pick(parts.activation, chosen))
+        return self.part_votes(some, frames.pick(features, chosen)).pose[:, :, 0]
+
+
+def _firm(groups: Parents) -> Parents:
+    """Without the groups that are too faint to be worth a look."""
+    activation = groups.activation * (groups.activation > _LEAST_GROUP)
+    kept = frames.strongest(activation, activation.shape[1])
+    groups = groups._replace(activation=activation, shares=groups.shares.mT)
+    firm = Parents(*(frames.pick(each, kept) for each in groups))
+    return firm._replace(shares=firm.shares.mT)
+
+
+def _within_reach(pose: Tensor) -> Tensor:
+    reach = 0.75 * lessons.SCALE_REACH
+    return torch.cat([pose[..., :3], pose[..., 3:].clamp(-reach, reach)], -1)
+
+
+def _near_truth(lesson: Lesson) -> Tensor:
+    """`(window, frame, 4)`: the poses of some objects, a little off, and some at any angle."""
+    inside = ((lesson.pose[..., :2] - lessons.SIDE / 2).abs() < 0.4 * lessons.SIDE).all(2)
+    fits = lesson.pose[..., 3].abs() < lessons.SCALE_REACH
+    weights = (lesson.label >= 0) * inside * (0.2 + fits) + 1e-6
+    pose = frames.pick(lesson.pose, torch.multinomial(weights, _TRUE_FRAMES, True))
+    pose = pose + torch.randn_like(pose) * pose.new_tensor([1.3, 1.3, 0.25, 0.08])
+    pose[:, 0, 2] += math.tau * torch.rand_like(pose[:, 0, 2])
+    return pose

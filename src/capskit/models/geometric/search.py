@@ -1,0 +1,129 @@
+"""Finding the objects in an image of any size: a pyramid of tiles, and one answer for each place."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from capskit.data.objects.found import Found
+from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
+from capskit.data.objects.windows import region
+from capskit.models.geometric.detector import LEVEL_STEP, Detector
+from capskit.nn.geometric.routing import Parents
+
+_TILE, _MARGIN = 256, 28  # in the pixels of a level
+_SLACK = 1.13  # a level also serves objects that are so much further from its own size
+_LEAST_SCORE = 0.01
+_RANGE_TOLERANCE = 0.25  # of the log scale, beyond the range of a class
+_SAME_PLACE, _SAME_SCALE = 0.42, 0.8  # as a share of the larger one's size; of the log size
+_RUNNER_UP = 0.1  # the share of its score that is left to another class in the same place
+
+
+class Tile(NamedTuple):
+    image: Tensor  # (1, channels, H, W), as the model takes it
+    corner: Tensor  # (2,): its top left in the picture
+    zoom: Tensor  # (2,): its pixels for each of the picture's, across and down
+    own: Tensor  # (2, 2): the least and greatest x and y of the objects that it answers for
+
+    def in_picture(self, points: Tensor) -> Tensor:
+        return points.cpu() / self.zoom + self.corner
+
+
+@torch.no_grad()
+def search(model: Detector, picture: Tensor) -> Found:
+    """Every candidate in `(channels, H, W)`, which has bytes or floats as it was read."""
+    lengths = torch.tensor(model.sizes.usual_sizes)
+    pieces = [
+        in_tile(model, model.find(each.image), each, lengths) for each in tiles(model, picture)
+    ]
+    return merged(pieces, lengths)
+
+
+def at_working_size(model: Detector, image: Tensor) -> Found:
+    """As `search` at one level, for `(1, channels, H, W)` that shows all classes at one size."""
+    whole = Tile(image, torch.zeros(2), torch.ones(2), torch.tensor([[0, 0], image.shape[:1:-1]]))
+    lengths = torch.full((len(model.classes),), WORKING_SIZE)
+    return merged([in_tile(model, model.find(image), whole, lengths)], lengths)
+
+
+def scale_ranges(model: Detector) -> Tensor:
+    """`(classes, 2)`: the least and the greatest scale."""
+    given = model.config.min_scale, model.config.max_scale
+    ranges = [[given[end] or each[end] for end in (0, 1)] for each in model.sizes.scale_ranges]
+    return torch.tensor(ranges).sort(1).values
+
+
+def zooms(model: Detector) -> list[float]:
+    """The factors by which the levels of the pyramid are enlarged."""
+    steps: set[int] = set()
+    for size, (least, most) in zip(
+        model.sizes.usual_sizes, scale_ranges(model).tolist(), strict=True
+    ):
+        ends = [
+            round(math.log(WORKING_SIZE / (size * scale), LEVEL_STEP))
+            for scale in (most / _SLACK, least * _SLACK)
+        ]
+        steps.update(range(min(ends), max(ends) + 1))
+    return [2 ** (step / 2) for step in sorted(steps)]
+
+
+def tiles(model: Detector, picture: Tensor) -> Iterator[Tile]:
+    device = model.threshold.device
+    for zoom in zooms(model):
+        spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
+        for across, down in itertools.product(*spans):
+            corner, sides, least, most = zip(across, down, strict=True)
+            image = model.preprocessing.pixels(region(picture, corner, sides, zoom).to(device))
+            exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
+            yield Tile(image, torch.tensor(corner), exact_zoom, torch.tensor([least, most]))
+
+
+def _spans(side: int, zoom: float) -> list[tuple[int, int, float, float]]:
+    """Along one axis: each tile's start and length, and the ends of what it answers for."""
+    count = max(1, math.ceil((side * zoom - 2 * _MARGIN) / _TILE))
+    margin, spans = math.ceil(_MARGIN / zoom), []
+    for first, last in itertools.pairwise(side * step // count for step in range(count + 1)):
+        start, end = max(0, first - margin), min(side, last + margin)
+        # Tiles share a little, lest each put an object on their border in the other.
+        spans.append((start, end - start, first - 3 / zoom, last + 3 / zoom))
+    return spans
+
+
+def in_tile(model: Detector, objects: Parents, tile: Tile, lengths: Tensor) -> Found:
+    """The objects that belong to `tile`, numbered by their rows. `lengths` are the classes'."""
+    score, label, pose, elongation = (each[0].cpu() for each in objects[:4])
+    scale = WORKING_SIZE * pose[:, 3].exp() / tile.zoom.mean() / lengths[label]
+    least, most = scale_ranges(model)[label].unbind(1)
+    excess = torch.maximum(least / scale, scale / most).log().clamp_min(0)
+    score = score * (-((excess / _RANGE_TOLERANCE) ** 2)).exp()
+    size = scale * size_of_boxes(torch.tensor(model.sizes.usual_boxes))[label]
+    wide = elongation[:, :1].clamp(-0.98, 0.98)
+    box = size[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
+    centre = tile.in_picture(pose[:, :2])
+    found = Found(label, score, centre, pose[:, 2], scale, box, torch.arange(len(label)))
+    inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
+    return found.take(inside & (score >= _LEAST_SCORE))
+
+
+def merged(pieces: list[Found], lengths: Tensor) -> Found:
+    """Of objects in one place and of one size, the best stays. Other classes keep a low score."""
+    from scipy.spatial import KDTree
+
+    found = Found.joined(pieces)
+    found = found.take(found.score.argsort(descending=True, stable=True))
+    size = (found.scale * lengths[found.label]).numpy()
+    centre, label, score = found.centre.numpy(), found.label.numpy(), found.score.numpy().copy()
+    beaten = [False] * len(score)
+    for best, near in enumerate(KDTree(centre).query_ball_point(centre, _SAME_PLACE * size)):
+        for other in near if score[best] else ():
+            if other <= best or abs(math.log(size[other] / size[best])) > _SAME_SCALE:
+                continue
+            if label[other] == label[best]:
+                score[other] = 0
+            elif not (beaten[best] or beaten[other]):
+                score[other], beaten[other] = _RUNNER_UP * score[other], True
+    found = found._replace(score=torch.from_numpy(score))
+    return found.take(found.score.argsort(descending=True, stable=True)[: int((score > 0).sum())])

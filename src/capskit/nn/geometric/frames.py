@@ -1,0 +1,79 @@
+"""Geometric poses, and what an image looks like from one.
+
+A pose is `(x, y, angle, log scale)`. Lengths are in pixels from the image's top left corner, so the
+first pixel's centre is at (0.5, 0.5). Angles are in radians, anticlockwise as the image is seen.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def place(pose: Tensor, offset: Tensor) -> Tensor:
+    """Where `offset` `(..., 2)`, in the frame of `pose` `(..., 4)`, lies in the image."""
+    x, y, angle, log_scale = pose.unbind(-1)
+    cos, sin = log_scale.exp() * angle.cos(), log_scale.exp() * angle.sin()
+    across, down = offset.unbind(-1)
+    return torch.stack([x + cos * across + sin * down, y - sin * across + cos * down], -1)
+
+
+def locate(pose: Tensor, point: Tensor) -> Tensor:
+    """The way back from `place`: the offset of `point` `(..., 2)` in the frame of `pose`."""
+    inverse = torch.cat([torch.zeros_like(pose[..., :2]), -pose[..., 2:]], -1)
+    return place(inverse, point - pose[..., :2])
+
+
+def enlarged(pose: Tensor, factor: float) -> Tensor:
+    """`(..., 4)` as it is in an image that is `factor` times as large."""
+    shift = pose.new_tensor([0, 0, 0, math.log(factor)])
+    return pose * pose.new_tensor([factor, factor, 1, 1]) + shift
+
+
+def square_offsets(side: int, spacing: float) -> Tensor:
+    """`(side * side, 2)`: a grid about the origin, row by row."""
+    steps = (torch.arange(side) - (side - 1) / 2) * spacing
+    return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1).flatten(0, 1)
+
+
+def sample(images: Tensor, poses: Tensor, offsets: Tensor) -> Tensor:
+    """Reads `(batch, channels, H, W)` at `offsets` `(samples, 2)` from `poses` `(batch, count, 4)`.
+
+    Gives `(batch, count, samples, channels)`. Beyond its edge, an image goes on as it ends.
+    """
+    corners = place(poses[:, :, None], F.pad(torch.eye(2).to(poses), (0, 0, 1, 0)))
+    corners = corners * poses.new_tensor([2 / images.shape[3], 2 / images.shape[2]]) - 1
+    weights = torch.cat([1 - offsets.sum(1, keepdim=True), offsets], 1)
+    with torch.autocast(images.device.type, enabled=False):
+        grid = (corners.mT @ weights.T).mT
+    return F.grid_sample(images, grid, "bilinear", "border", False).permute(0, 2, 3, 1)
+
+
+def blur(images: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur of `(batch, channels, H, W)`."""
+    reach = math.ceil(2 * sigma)
+    taps = [math.exp(-0.5 * (step / sigma) ** 2) for step in range(-reach, reach + 1)]
+    height, width = images.shape[2:]
+    images = F.pad(images, (reach,) * 4, "replicate")
+    # Sums of shifted views are several times as fast as a convolution of so few channels.
+    for axis, side in ((2, height), (3, width)):
+        total = images.narrow(axis, 0, side) * (taps[0] / sum(taps))
+        for start, tap in enumerate(taps[1:], 1):
+            total = total.add(images.narrow(axis, start, side), alpha=tap / sum(taps))
+        images = total
+    return images
+
+
+def strongest(strengths: Tensor, most: int) -> Tensor:
+    """The indices of the greatest of `(batch, count)`, leaving out what is 0 in every row."""
+    most = min(most, strengths.shape[1])
+    if not torch.compiler.is_compiling():  # an exported graph has fixed sizes
+        most = max(1, min(most, int((strengths > 0).sum(1).max())))
+    return strengths.topk(most, 1).indices
+
+
+def pick(values: Tensor, indices: Tensor) -> Tensor:
+    """From `(batch, count, ...)`, the rows that `(batch, chosen)` names."""
+    rest = values.shape[2:]
+    return values.gather(1, indices[(..., *[None] * len(rest))].expand(-1, -1, *rest))
