@@ -19,16 +19,16 @@ from capskit.nn.geometric.parts import GeometricParts
 from capskit.nn.geometric.routing import GeometricRouting, Parents
 from capskit.nn.geometric.votes import GeometricVotes, PoseVotes
 
-_VIEW_SIDE, _VIEW_SPACING = 20, 1.4  # of the samples that a group takes of its object
+_VIEW_SIDE, _VIEW_SPACING = 22, 1.25  # of the samples that a group takes of its object
 _PART_REACH, _GROUP_REACH = 0.75, 0.3  # to the centre of their object, as a share of its size
 _LEAST_PART, _LEAST_GROUP, _MOST_PARTS = 0.15, 0.03, 3000  # of those that are routed
-_TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 40, 4, 4  # in each window
+_TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 64, 4, 4  # in each window
 
 
 @checked
 class GeometricConfig(DetectorConfig):
     features: Count = 256  # of a part and of a group
-    channels: Count = 24  # in the first layer of a group's network
+    channels: Count = 32  # in the first layer of a group's network
     # The sides of an object that each form a group. With 0, parts vote for objects directly.
     groups: Annotated[int, Field(ge=0, le=16)] = 4
     iterations: Annotated[int, Field(ge=0, le=100)] = 2  # with 0, nothing is routed
@@ -70,11 +70,11 @@ class Geometric(Detector):
             "view_offsets", frames.square_offsets(_VIEW_SIDE, _VIEW_SPACING), persistent=False
         )
         self.group_network = nn.Sequential(
-            *conv_block(channels, width, kernel=3, stride=1, axes=2),
+            *conv_block(channels, width, kernel=5, stride=2, axes=2),
             *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
             *conv_block(2 * width, 3 * width, kernel=3, stride=2, axes=2),
             nn.Flatten(),
-            nn.Linear(3 * width * (_VIEW_SIDE // 4) ** 2, config.features, bias=False),
+            nn.Linear(3 * width * math.ceil(_VIEW_SIDE / 8) ** 2, config.features, bias=False),
             nn.BatchNorm1d(config.features),
             nn.ReLU(inplace=True),
         )
