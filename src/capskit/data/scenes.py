@@ -1,7 +1,7 @@
 """Images of any size, with the objects that are marked in them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,6 +37,13 @@ class Scenes(Examples):
 
     def unlabelled(self) -> Self:
         return dataclasses.replace(self, labels=self.labels[:, :0], classes=())
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Only the small copies change."""
+        pictures = [self.picture(index) for index in range(len(self))]
+        sizes = self.file_sizes
+        sizes = sizes if sizes is None or self.rows is None else sizes[self.rows]
+        return dataclasses.replace(super().mapped(change), pictures=pictures, file_sizes=sizes)
 
     def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
         index = {name: position for position, name in enumerate(classes)}

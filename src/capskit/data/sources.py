@@ -67,7 +67,7 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
     reading.settle()
     if not any(splits.values()):
         raise CapskitError("None of the examples could be read.")
-    for kind in {each.kind for each in splits.values() if each} - {reading.kind}:
+    for kind in {each.kind for each in splits.values() if each} - {reading.kind, "scene"}:
         if reading.kind:
             raise CapskitError(
                 f"This is {kind} data, and cannot be read as {option('kind', reading.kind)}."
@@ -95,6 +95,8 @@ def _read_path(source: Source, reading: Reading) -> Splits:
                 lambda each: folders.read_tree(each, reading),
             ):
                 splits = reader(tree) if splits is None else splits
+    elif (scenes := search.read_file(path, reading)) is not None:
+        return scenes
     elif format_of(path.name) in data_files.READERS:
         return data_files.read_file(Tree(path.parent), path.name, reading)
     else:

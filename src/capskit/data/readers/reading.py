@@ -71,8 +71,9 @@ class Reading:
 
     @property
     def reads_marks(self) -> bool:
-        """A `kind` that the user gives asks for data without marks."""
-        return self.marks != "never" and self.kind is None and self.expected_kind in (None, "image")
+        """Not if the user gave a `kind`. That of later data is the training data's."""
+        asked = self.kind is not None and self.schema is None
+        return self.marks != "never" and not asked and self.expected_kind in (None, "image")
 
     @property
     def table(self) -> TableLayout:
@@ -119,13 +120,16 @@ class Reading:
     def after(self, training: Examples) -> Self:
         """For the other splits of the same data. A column's number may mean another there."""
         later = self._later(training.schema, training.classes or self.classes)
-        if training.kind == "scene":
-            return replace(later, marks="always")
-        return replace(later, kind=cast(Kind, training.kind), label_column=None)
+        kind = "image" if training.kind == "scene" else training.kind
+        marks: MarkUse = (
+            "always" if training.kind == "scene" or later.marks == "always" else "never"
+        )
+        return replace(later, kind=cast(Kind, kind), label_column=None, marks=marks)
 
     def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
         labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"
-        return replace(self, labels=labels, schema=schema, classes=classes)
+        marks: MarkUse = self.marks if self.reads_marks else "never"
+        return replace(self, labels=labels, marks=marks, schema=schema, classes=classes)
 
     def settle(self) -> None:
         """Lists what was unreadable, and stops unless that may be skipped."""

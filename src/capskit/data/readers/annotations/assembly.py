@@ -1,5 +1,6 @@
 """From images by name, with their marks, to the splits of `Scenes`."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -11,11 +12,12 @@ from capskit.data import limits
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers import image_files, labels
 from capskit.data.readers.annotations import places
-from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage
+from capskit.data.readers.annotations.marks import LARGEST_SHARE, Annotations, Mark, MarkedImage
 from capskit.data.readers.names import SPLIT_WORDS
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 from capskit.data.scenes import NO_MARK, Scenes
+from capskit.data.schema import TableLayout
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ def as_splits(tree: Tree, found: Annotations, source: str, reading: Reading) -> 
     images = _once_each(_in_splits(found.images), reading)
     if not images:
         return {}
+    if not found.relative:
+        _require_pixels(images)
     names = [image.name for image in images]
     small = image_files.read_files(
         tree, names, dataclasses.replace(reading, kind="image", size=None)
@@ -33,17 +37,21 @@ def as_splits(tree: Tree, found: Annotations, source: str, reading: Reading) -> 
     assert small.rows is not None
     small = small.take(torch.tensor([row in marks for row in small.rows.tolist()]).bool())
     pictures = image_files.read_all_whole(tree, names, small, reading)
-    scenes = Scenes(**{**vars(small), "kind": "scene"}, pictures=pictures)
+    layout = TableLayout(label_column=found.label_column)
+    schema = reading.schema or dataclasses.replace(small.schema, table=layout)
+    scenes = Scenes(**{**vars(small), "kind": "scene", "schema": schema}, pictures=pictures)
     splits: Splits = {}
     for split in ("train", "validation", "test"):
         if rows := [row for row in marks if images[row].split == split]:
             members = torch.tensor([images[row].split == split for row in marks])
             splits[split] = _marked(scenes.take(members), [marks[row] for row in rows], source)
+    for split in (split for split, each in splits.items() if not each.classes):
+        log.warning("No %s scene has a mark, so those scenes count as unlabelled.", split)
     sizes = ", ".join(f"{len(each):,} {split}" for split, each in splits.items())
     log.info(
-        "Read %s as %s: %s scenes%s with %s %s.",
+        "Read %s as %s. Scenes: %s%s. %s: %s.",
         *(source, found.format, f"{len(scenes):,}", f" ({sizes})" * (len(splits) > 1)),
-        *(f"{sum(map(len, marks.values())):,}", "points" if found.points else "boxes"),
+        *("Points" if found.points else "Boxes", f"{sum(map(len, marks.values())):,}"),
     )
     return splits
 
@@ -56,7 +64,8 @@ def _in_splits(images: list[MarkedImage]) -> list[MarkedImage]:
         return [dataclasses.replace(image, split="train") for image in images]
     if "train" not in named:
         return [dataclasses.replace(image, split=image.split or "train") for image in images]
-    if outside := [image.name for image in images if not image.split]:
+    placed = {image.name for image in images if image.split}
+    if outside := sorted({image.name for image in images} - placed):
         log.warning("Skipped images in no split (%d): %s", len(outside), first_few(outside, 3))
     return [image for image in images if image.split]
 
@@ -108,22 +117,28 @@ def _usable_marks(
             "Left out boxes without area (%d), in %s.",
             *(len(without_area), first_few(dict.fromkeys(without_area), 3)),
         )
-    every = [(images[row].source, mark) for row, marks in usable.items() for mark in marks]
-    if not found.relative and every and all(max(mark[1:]) <= 1 for _, mark in every):
-        raise CapskitError(
-            f"The coordinates in {every[0][0]} are all between 0 and 1, but should be in pixels. "
-            "Multiply them by each image's width and height."
-        )
     return usable
 
 
+def _require_pixels(images: Sequence[MarkedImage]) -> None:
+    """Whole numbers are pixels, however small."""
+    largest = collections.defaultdict[str, list[float]](list)
+    for image in images:
+        largest[image.source] += [max(mark[1:]) for mark in image.marks if any(mark[1:])]
+    for source, values in largest.items():
+        if values and max(values) <= LARGEST_SHARE and any(value % 1 for value in values):
+            raise CapskitError(
+                f"The coordinates in {source} look like shares of the image, from 0 to 1, but "
+                "should be pixels. Multiply them by each image's width and height."
+            )
+
+
 def _fault(image: MarkedImage, marks: Sequence[Mark], width: int, height: int) -> str | None:
-    if image.stated_size not in (None, (width, height)):
-        assert image.stated_size is not None
-        cause = "turned, perhaps by its EXIF tag," if image.stated_size == (height, width) else ""
+    if (stated := image.stated_size) and stated != (width, height):
+        cause = "turned, perhaps by its EXIF tag," if stated == (height, width) else "resized"
         return (
-            f"it gives {image.name} a size of {image.stated_size[0]:g}x{image.stated_size[1]:g}, "
-            f"but the image is {width}x{height}. Was it {cause or 'resized'} after it was marked"
+            f"it gives {image.name} a size of {stated[0]:g}x{stated[1]:g}, but the image is "
+            f"{width}x{height}, and may have been {cause} since it was marked"
         )
     for mark in marks:
         if not (0 <= mark.x <= width and 0 <= mark.y <= height):

@@ -1,10 +1,15 @@
 """What the reader of each format hands over: images by name, with their marks."""
 
+import contextlib
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from capskit.core.errors import CapskitError
+from capskit.data.readers.reading import Reading
+
+LARGEST_SHARE = 1.25  # of an image's side; a box may reach a little beyond the edge
 
 
 class Mark(NamedTuple):
@@ -19,6 +24,16 @@ class Mark(NamedTuple):
         """A box that was drawn from its far corner is the same box."""
         centre = (left + right) / 2, (top + bottom) / 2
         return cls(label, *centre, abs(right - left), abs(bottom - top))
+
+    @classmethod
+    def from_corner(cls, label: str, left: float, top: float, width: float, height: float) -> Self:
+        return cls(label, left + width / 2, top + height / 2, width, height)
+
+    @classmethod
+    def around(cls, label: str, polygon: Sequence[float]) -> Self:
+        """`polygon` has each corner's x and y in turn."""
+        xs, ys = polygon[::2], polygon[1::2]
+        return cls.between(label, min(xs), min(ys), max(xs), max(ys))
 
 
 @dataclass
@@ -35,6 +50,17 @@ class Annotations(NamedTuple):
     images: list[MarkedImage]
     points: bool = False  # and no boxes
     relative: bool = False  # whether coordinates are shares of the image's width and height
+    label_column: str = ""  # of a table
+
+
+@contextlib.contextmanager
+def as_fault(place: str, reading: Reading) -> Iterator[None]:
+    """A CapskitError ends the block, and counts as one unreadable example at `place`."""
+    try:
+        yield
+    except CapskitError as error:
+        cause = str(error).rstrip(".")
+        reading.faults.append(f"{cause}." if place in cause else f"{place}: {cause}.")
 
 
 def number(value: object, what: str) -> float:

@@ -3,10 +3,12 @@
 import collections
 import itertools
 import posixpath
+import re
 from collections.abc import Sequence
 
 from capskit.core.errors import CapskitError, first_few
 from capskit.data.readers.annotations.marks import MarkedImage
+from capskit.data.readers.file_kinds import Finder
 from capskit.data.readers.image_files import is_image_name
 from capskit.data.readers.names import named_split
 
@@ -24,19 +26,27 @@ def images_by_stem(names: Sequence[str]) -> dict[str, list[str]]:
     return dict(found)
 
 
+def endings(path: str) -> list[str]:
+    """`path`, and then what is left of it as each of its leading folders is dropped."""
+    parts = path.replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts)) if parts[-1]]
+
+
+def listed_image(finder: Finder, path: str) -> str:
+    """The image that a file lists. An absolute path may be that of another computer."""
+    tried = endings(path) if re.match(r"[/\\]|[A-Za-z]:", path) else [path]
+    found = next(filter(None, map(finder.find, tried)), [])
+    if len(found) == 1 and len(endings(path)) > 1:
+        return found[0]
+    return nearest(found, finder.table, path)
+
+
 def nearest(images: Sequence[str], source: str, wanted: str) -> str:
     """Of `images`, which go by the name `wanted`, that whose folders are most like `source`'s."""
-    own = source.split("/")[:-1]
 
     def closeness(image: str) -> tuple[int, ...]:
-        folders = image.split("/")[:-1]
-        return (
-            _shared_depth([own, folders]),
-            len(set(own) & set(folders)),
-            posixpath.basename(image) == wanted,
-            folders == own,
-            any(folder.lower() in _IMAGE_FOLDERS for folder in folders),
-        )
+        in_image_folder = bool(_IMAGE_FOLDERS & set(image.lower().split("/")))
+        return *kinship(image, source), posixpath.basename(image) == wanted, in_image_folder
 
     images = [image for image in images if not _in_other_splits(image, source)]
     if not images:
@@ -45,6 +55,12 @@ def nearest(images: Sequence[str], source: str, wanted: str) -> str:
     if len(found := [image for image in images if closeness(image) == best]) > 1:
         raise CapskitError(f"its image may be any of {first_few(found, 3)}")
     return found[0]
+
+
+def kinship(first: str, second: str) -> tuple[int, int]:
+    """Greater for files that lie closer together, or in folders of the same names."""
+    places = [name.split("/")[:-1] for name in (first, second)]
+    return _shared_depth(places), len(set(places[0]) & set(places[1]))
 
 
 def _in_other_splits(first: str, second: str) -> bool:
@@ -60,6 +76,14 @@ def splits_by_folder(names: Sequence[str]) -> list[str | None]:
         for place in set(map(tuple, places))
     }
     return [splits[tuple(place)] for place in places]
+
+
+def splits_of_files(names: Sequence[str]) -> list[str | None]:
+    """For files that list images, by their names or else their folders. A lone one has none."""
+    if len(names) == 1:
+        return [None]
+    by_folder = zip(names, splits_by_folder(names), strict=True)
+    return [named_split(posixpath.basename(name)) or split for name, split in by_folder]
 
 
 def split_by_folders(images: Sequence[MarkedImage]) -> None:

@@ -6,11 +6,11 @@ import re
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from capskit.core.errors import CapskitError, first_few
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers import text_files
 from capskit.data.readers.annotations import places
-from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage, number
-from capskit.data.readers.annotations.sniffing import first_bytes
+from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage, as_fault, number
+from capskit.data.readers.annotations.sniffing import first_bytes, spread
 from capskit.data.readers.image_files import is_image_name
 from capskit.data.readers.names import SPLIT_WORDS
 from capskit.data.readers.reading import Reading
@@ -18,27 +18,25 @@ from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = 10
+_ROOT = re.compile(rb"<annotation[\s>]")
 _LIST = re.compile(r"(.*/|)imagesets/(?:main/)?(\w+)\.txt", re.IGNORECASE)
 _LIST_NAMES = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 
 
 def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
     files = [name for name in tree.names if name.lower().endswith(".xml")]
-    if not any(_is_voc(tree, name) for name in files[:: len(files) // _SAMPLE + 1]):
+    if not any(_ROOT.search(first_bytes(tree, name)) for name in spread(files)):
         return None
     by_stem, lists = places.images_by_stem(tree.names), _lists(tree, reading)
     images, unlisted = [], []
     for name in files:
         root = next((each for each in sorted(lists, reverse=True) if name.startswith(each)), None)
         splits = [None] if root is None else lists[root].pop(places.stem_of(name), [])
-        try:
+        with as_fault(tree.shown(name), reading):
             if splits and (annotation := _parse(tree, name, reading)).tag == "annotation":
                 image, marks = _image(annotation, name, by_stem), _marks(annotation)
                 size = _stated_size(annotation)
                 images += [MarkedImage(image, tree.shown(name), marks, at, size) for at in splits]
-        except CapskitError as error:
-            reading.faults.append(f"{tree.shown(name)}: {str(error).rstrip('.')}.")
         unlisted += [] if splits else [name]
     if unlisted:
         log.warning(
@@ -51,10 +49,6 @@ def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
             *(len(lacking), first_few(lacking, 3)),
         )
     return Annotations("Pascal VOC", images)
-
-
-def _is_voc(tree: Tree, name: str) -> bool:
-    return bool(re.search(rb"<annotation[\s>]", first_bytes(tree, name)))
 
 
 def _lists(tree: Tree, reading: Reading) -> dict[str, dict[str, list[str | None]]]:
@@ -82,10 +76,13 @@ def _stems(tree: Tree, name: str, reading: Reading) -> list[str]:
 
 
 def _parse(tree: Tree, name: str, reading: Reading) -> Element:
+    read = text_files.read_text(tree, name, reading) if reading.encoding else None
+    content = read or bytes(text_files.read_bytes(tree, name))
     try:
-        return ElementTree.fromstring(text_files.read_text(tree, name, reading).strip())
-    except ElementTree.ParseError as error:
-        raise CapskitError(f"it is damaged, or is no XML ({error})") from error
+        return ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        other = "" if content.isascii() else f", or needs its {option('encoding')}"
+        raise CapskitError(f"the XML is damaged{other} ({error})") from error
 
 
 def _image(annotation: Element, name: str, by_stem: dict[str, list[str]]) -> str:

@@ -1,0 +1,136 @@
+"""YOLO: a text file for each image, whose coordinates are shares of its width and height."""
+
+import functools
+import itertools
+import posixpath
+import re
+from collections.abc import Sequence
+
+from capskit.core.errors import CapskitError
+from capskit.data.readers import text_files
+from capskit.data.readers.annotations import places, yolo_layout
+from capskit.data.readers.annotations.marks import (
+    LARGEST_SHARE,
+    Annotations,
+    Mark,
+    MarkedImage,
+    as_fault,
+    number,
+)
+from capskit.data.readers.annotations.sniffing import first_bytes, spread
+from capskit.data.readers.annotations.yolo_layout import Config
+from capskit.data.readers.image_files import is_image_name
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tree import Tree
+
+_LINE = re.compile(rb"(?m)^[\s\xef\xbb\xbf\xfe\xff]{0,9}\d[\d.e+]*([ \t]+[-+]?[\d.][-+\d.,eE]*){4}")
+_MOST_GLANCES = 20
+
+
+def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
+    texts = [name for name in tree.names if name.lower().endswith(".txt")]
+    by_stem = places.images_by_stem(tree.names) if texts else {}
+    paired = [name for name in texts if places.stem_of(name) in by_stem]
+    starts = filter(bytes.strip, (first_bytes(tree, name) for name in (*spread(paired), *paired)))
+    if not any(map(_LINE.search, itertools.islice(starts, _MOST_GLANCES))):
+        return None
+    configs = [
+        yolo_layout.read_config(tree, name, reading)
+        for name in tree.names
+        if yolo_layout.is_config(tree, name)
+    ]
+    configs += [
+        yolo_layout.read_names_file(tree, name, reading)
+        for name in filter(yolo_layout.is_names_file, tree.names)
+    ]
+    lists = [
+        name
+        for name in filter(yolo_layout.is_split_list, texts)
+        if is_image_name(first_bytes(tree, name).strip().split(b"\n")[0].strip().decode("latin-1"))
+    ]
+    layouts = [each for each in configs if each.entries] or [yolo_layout.of_split_lists(lists)]
+    listed = [pair for each in layouts for pair in yolo_layout.images_by_split(tree, each, reading)]
+    return _read(tree, configs, listed, reading)
+
+
+def read_config_file(tree: Tree, name: str, reading: Reading) -> Annotations | None:
+    """`tree` is the folder of the data.yaml, and gets the names of the files that it leads to."""
+    config = yolo_layout.read_config(tree, name, reading)
+    tree.names = yolo_layout.files_of(tree, config, reading) if config.entries else tree.names
+    listed = yolo_layout.images_by_split(tree, config, reading)
+    if config.entries and not listed and not reading.faults:
+        raise CapskitError(f"{tree.shown(name)} names {config.entries[0][1]}, which has no images.")
+    return _read(tree, [config], listed, reading)
+
+
+def _read(
+    tree: Tree, configs: list[Config], listed: Sequence[tuple[str | None, str]], reading: Reading
+) -> Annotations:
+    @functools.cache
+    def config_for(folder: str) -> Config:
+        """Each folder of labels may have a classes.txt of its own. Of equals, the first wins."""
+        return max(
+            configs,
+            key=lambda each: (places.kinship(each.name, f"{folder}/"), -each.name.count("/")),
+            default=Config("", {}, []),
+        )
+
+    label_files, images = _label_files(tree, reading), []
+    for split, image in listed or [(None, each) for each in _scenes(tree, label_files)]:
+        if image not in label_files:
+            images.append(MarkedImage(image, tree.shown(image), [], split))
+        for name in label_files.get(image, ()):
+            with as_fault(tree.shown(name), reading):
+                marks = _marks(tree, name, config_for(posixpath.dirname(name)), reading)
+                images.append(MarkedImage(image, tree.shown(name), marks, split))
+    return Annotations("YOLO", images, relative=True)
+
+
+def _label_files(tree: Tree, reading: Reading) -> dict[str, list[str]]:
+    """By image. A text file that has no image is a label file if it looks like one."""
+    by_stem, found = places.images_by_stem(tree.names), dict[str, list[str]]()
+    for name in (name for name in tree.names if name.lower().endswith(".txt")):
+        stem = places.stem_of(name)
+        images = by_stem.get(stem) or by_stem.get(places.stem_of(stem) * is_image_name(stem), [])
+        if images or _LINE.match(first_bytes(tree, name)):
+            with as_fault(tree.shown(name), reading):
+                found.setdefault(places.nearest(images, name, stem), []).append(name)
+    return found
+
+
+def _scenes(tree: Tree, label_files: dict[str, list[str]]) -> list[str]:
+    """An image without a label file is an empty scene, unless it lies apart, as a preview does."""
+    folders = set(map(posixpath.dirname, label_files))
+    return [
+        name
+        for name in filter(is_image_name, tree.names)
+        if posixpath.dirname(name) in folders or "images" in name.lower().split("/")
+    ]
+
+
+def _marks(tree: Tree, name: str, config: Config, reading: Reading) -> list[Mark]:
+    marks = []
+    for line, text in enumerate(text_files.read_text(tree, name, reading).split("\n"), 1):
+        if not (words := text.partition("#")[0].split()):
+            continue
+        index, *values = (number(word, f"a value in line {line}") for word in words)
+        if index % 1 or index < 0:
+            raise CapskitError(f"line {line} starts with {words[0]}, which is no class number")
+        label = str(int(index))
+        if config.classes and label not in config.classes:
+            raise CapskitError(
+                f"line {line} has the class {label}, which {config.name} does not name. It names "
+                f"{len(config.classes)}, and the first is 0"
+            )
+        # A fifth value is the confidence of the model that made the box.
+        values = values[:4] if config.keypoints or len(values) == 5 else values
+        if len(values) < 4 or len(values) % 2:
+            raise CapskitError(f"line {line} has {len(words)} values, and is no box or polygon")
+        if max(values) > LARGEST_SHARE:
+            raise CapskitError(
+                f"line {line} has the value {max(values):g}, but YOLO's coordinates are shares of "
+                "the image, from 0 to 1"
+            )
+        label = config.classes.get(label, label)
+        marks.append(Mark(label, *values) if len(values) == 4 else Mark.around(label, values))
+    return marks
