@@ -241,6 +241,17 @@ def test_a_whole_picture_is_upright_with_the_channels_and_depth_of_its_file():
         whole("broken.png")
 
 
+def test_a_png_may_say_after_its_pixels_that_it_is_turned():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    values, file = picture("d/a.png", exif=exif), Path("d/a.png")
+    content = file.read_bytes()
+    start, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
+    file.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
+    write("d/a.xml", xml(size=(20, 40)))
+    assert torch.equal(read("d")["train"].picture(0), values.rot90(-1, (1, 2)))
+
+
 def test_crops_keep_the_sizes_of_their_files():
     picture("d/a/1.png", (30, 10))
     picture("d/b/1.png", (8, 90))
@@ -325,6 +336,12 @@ def test_the_names_of_coordinates(header, row):
     assert read("d/t.csv")["train"].marks(0).tolist() == [MARK]
 
 
+def test_a_listed_name_may_have_its_accents_in_another_form():
+    picture("e\u0301.png")
+    write("t.csv", "image,x,y\n\u00e9.png,3,4")
+    assert len(read("t.csv")["train"]) == 1
+
+
 def test_the_columns_that_the_user_names_hold_for_later_tables():
     picture("a.png"), picture("mask.png")
     write("t.csv", "file,shot,label,stage,x,y\nmask.png,a.png,cell,early,3,4")
@@ -363,6 +380,17 @@ def test_yolo_takes_each_folder_s_own_names_or_else_numbers():
     write("d/train/classes.txt", "cat\ndog\n")
     write("d/val/classes.txt", "dog\ncat\n")
     assert [each.classes for each in read("d").values()] == [("dog",), ("cat",)]
+
+
+def test_yolo_does_not_guess_between_images_or_between_names():
+    for name in ("a.png", "a.jpg", "b.png"):
+        picture(f"d/{name}")
+        write(f"d/{name[0]}.txt", "0 .5 .5 .2 .2")
+    assert list(read("d", skip_bad=True)["train"].names) == ["b.png"]
+    write("d/data.yaml", "names: [cat]")
+    write("d/classes.txt", "dog")
+    with pytest.raises(CapskitError, match="name different classes"):
+        read("d")
 
 
 def test_what_is_left_out_is_counted(caplog):

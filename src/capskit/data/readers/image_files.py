@@ -66,6 +66,13 @@ class _Header(NamedTuple):
     pages: int
 
 
+class _Decoded(NamedTuple):
+    images: Tensor  # (count, *shape), with the values as the files have them
+    file_sizes: Tensor  # (count, 2): width and height
+    faults: dict[int, str]  # by index
+    coloured: bool  # whether any file is
+
+
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """See `decode_all`."""
     examples = decode_all(lambda index: _opened(tree, names[index], reading), len(names), reading)
@@ -128,7 +135,8 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
         kind, shape = _layout(headers, count, reading)
         deep = any(each.value_type != "uint8" for each in headers.values())
         pages = _usual_pages(headers, reading) if kind == "image" else 0
-        images, faults, coloured = _decode_in_threads(opener, count, shape, deep, reading, pages)
+        decoded = _decode_in_threads(opener, count, shape, deep, reading, pages)
+    images, file_sizes, faults, coloured = decoded
     reading.faults.extend(faults[index] for index in sorted(faults))
     readable = torch.tensor([index for index in range(count) if index not in faults]).long()
     types = {index: headers[index].value_type for index in readable.tolist()}
@@ -141,8 +149,6 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
         coloured or pages > 1 or (reading.like is not None and reading.like.channels == 3)
     )
     examples = unlabelled(images if all_channels else images[:, :1], kind)
-    sizes = [headers[index].size[::-1] if index in headers else (0, 0) for index in range(count)]
-    file_sizes = torch.tensor(sizes, dtype=torch.int64).view(count, 2)
     return dataclasses.replace(examples, schema=schema, file_sizes=file_sizes).take(readable)
 
 
@@ -205,10 +211,10 @@ def _layout(
 
 def _decode_in_threads(
     opener: Opener, count: int, shape: tuple[int, ...], deep: bool, reading: Reading, pages: int
-) -> tuple[Tensor, dict[int, str], bool]:
-    """The values as the files have them, the faults by index, and whether any file has colour."""
+) -> _Decoded:
     images = store.allocate((count, *shape), torch.float32 if deep else torch.uint8)
     stored, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
+    file_sizes = np.zeros((count, 2), np.int64)
     background = reading.like.background if reading.like else None
 
     def decode_some(start: int) -> None:
@@ -218,6 +224,7 @@ def _decode_in_threads(
                     found = 1 if reading.legacy else pictures.count_pages(picture)
                     if pages and found != pages:
                         raise ValueError(f"it has {found} pages, and the others have {pages}")
+                    file_sizes[index] = pictures.exact_size_of(picture)[::-1]
                     values = pictures.decode(picture, found, shape[1:], background, reading.legacy)
             except CapskitError as error:
                 faults[index] = str(error)
@@ -226,7 +233,7 @@ def _decode_in_threads(
             coloured[index] = (values != values[0]).any()
 
     _in_threads(decode_some, range(0, count, _PER_TASK))
-    return images, faults, bool(coloured.any())
+    return _Decoded(images, torch.from_numpy(file_sizes), faults, bool(coloured.any()))
 
 
 def _in_threads(task: Callable[[int], None], indices: Sequence[int]) -> None:

@@ -46,8 +46,18 @@ def size_of(picture: Picture) -> tuple[int, ...]:
         return picture.shape[1:]
     # Pillow gives a TIFF's size as it will be once turned, and decodes a PNG to find its EXIF.
     has_exif = picture.format != "TIFF" and (picture.format != "PNG" or "exif" in picture.info)
-    turned = has_exif and picture.getexif().get(ExifTags.Base.Orientation, 1) > 4
-    return picture.size if turned else picture.size[::-1]
+    return picture.size if has_exif and _lies_on_its_side(picture) else picture.size[::-1]
+
+
+def exact_size_of(picture: Picture) -> tuple[int, ...]:
+    """As `size_of`, but this decodes a PNG, whose EXIF may follow its pixels."""
+    if isinstance(picture, Image.Image) and picture.format == "PNG" and _lies_on_its_side(picture):
+        return picture.size
+    return size_of(picture)
+
+
+def _lies_on_its_side(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def value_type(picture: Picture) -> str:
@@ -100,7 +110,8 @@ def decode_whole(
 ) -> NDArray[Any]:
     """`(channels, H, W)` in the file's own units, as bytes or as float32."""
     planes = [_planes(_page(picture, page, background, legacy)) for page in range(pages)]
-    return _as_channels(planes).copy()
+    grey_with_alpha = getattr(picture, "mode", "") == "LA" and pages == 1
+    return _as_channels(planes)[: 1 if grey_with_alpha else None].copy()
 
 
 def _page(picture: Picture, page: int, background: float | None, legacy: bool) -> Image.Image:

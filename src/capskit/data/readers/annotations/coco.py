@@ -126,7 +126,8 @@ def _is_crowd(annotation: Entry) -> bool:
 def _mark(annotation: Entry, categories: dict[str, Entry]) -> Mark:
     if (key := _spelling(annotation.get("category_id"))) not in categories:
         raise CapskitError(f"the category {key} is not among the file's categories")
-    label = str(categories[key].get("name", "")).strip() or key
+    name = categories[key].get("name")
+    label = key if name is None else str(name).strip() or key
     match annotation.get("bbox"), annotation.get("segmentation"):
         case [_, _, _, _] as box, _:
             return Mark.from_corner(label, *(number(each, "a value of a bbox") for each in box))

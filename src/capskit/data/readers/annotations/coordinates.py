@@ -15,7 +15,7 @@ _CENTRES = (
     *("cx cy", "xc yc", "xcenter ycenter", "xcentre ycentre", "centerx centery", "centrex centrey"),
     *("centroidx centroidy", "xcentroid ycentroid"),
 )
-_POINTS = "x y", "posx posy", "xpos ypos", "positionx positiony", "xcoord ycoord", "col row"
+_POINTS = "x y", "posx posy", "xpos ypos", "positionx positiony", "xcoord ycoord"
 _SIDES = "width height", "w h"
 _IMAGE_SIDES = "imagewidth imageheight", "imgwidth imgheight", "imagew imageh", "imgw imgh"
 

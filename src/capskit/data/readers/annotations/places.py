@@ -4,6 +4,7 @@ import collections
 import itertools
 import posixpath
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from capskit.core.errors import CapskitError, first_few
@@ -35,26 +36,33 @@ def endings(path: str) -> list[str]:
 def listed_image(finder: Finder, path: str) -> str:
     """The image that a file lists. An absolute path may be that of another computer."""
     tried = endings(path) if re.match(r"[/\\]|[A-Za-z]:", path) else [path]
-    found = next(filter(None, map(finder.find, tried)), [])
+    # macOS writes an accent in a file's name as a letter of its own.
+    spellings = (unicodedata.normalize(form, each) for each in tried for form in ("NFC", "NFD"))
+    found = next(filter(None, map(finder.find, itertools.chain(tried, spellings))), [])
     if len(found) == 1 and len(endings(path)) > 1:
         return found[0]
     return nearest(found, finder.table, path)
 
 
 def nearest(images: Sequence[str], source: str, wanted: str) -> str:
-    """Of `images`, which go by the name `wanted`, that whose folders are most like `source`'s."""
+    """The one image that is `closest`."""
+    if not (found := closest(images, source, wanted)):
+        raise CapskitError(f"there is no image {wanted[:200]!r}")
+    if len(found) > 1:
+        raise CapskitError(f"its image may be any of {first_few(found, 3)}")
+    return found[0]
+
+
+def closest(images: Sequence[str], source: str, wanted: str) -> list[str]:
+    """Of `images`, which go by the name `wanted`, those whose folders are most like `source`'s."""
 
     def closeness(image: str) -> tuple[int, ...]:
         in_image_folder = bool(_IMAGE_FOLDERS & set(image.lower().split("/")))
         return *kinship(image, source), posixpath.basename(image) == wanted, in_image_folder
 
     images = [image for image in images if not _in_other_splits(image, source)]
-    if not images:
-        raise CapskitError(f"there is no image {wanted[:200]!r}")
-    best = max(map(closeness, images))
-    if len(found := [image for image in images if closeness(image) == best]) > 1:
-        raise CapskitError(f"its image may be any of {first_few(found, 3)}")
-    return found[0]
+    best = max(map(closeness, images), default=())
+    return [image for image in images if closeness(image) == best]
 
 
 def kinship(first: str, second: str) -> tuple[int, int]:

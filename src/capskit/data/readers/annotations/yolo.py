@@ -1,6 +1,5 @@
 """YOLO: a text file for each image, whose coordinates are shares of its width and height."""
 
-import functools
 import itertools
 import posixpath
 import re
@@ -49,8 +48,10 @@ def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
         if is_image_name(first_bytes(tree, name).strip().split(b"\n")[0].strip().decode("latin-1"))
     ]
     layouts = [each for each in configs if each.entries] or [yolo_layout.of_split_lists(lists)]
-    listed = [pair for each in layouts for pair in yolo_layout.images_by_split(tree, each, reading)]
-    return _read(tree, configs, listed, reading)
+    listed = {each.name: yolo_layout.images_by_split(tree, each, reading) for each in layouts}
+    if any(listed.values()):  # then a data.yaml that leads nowhere is that of other data
+        configs = [each for each in configs if listed.get(each.name, True)]
+    return _read(tree, configs, [pair for pairs in listed.values() for pair in pairs], reading)
 
 
 def read_config_file(tree: Tree, name: str, reading: Reading) -> Annotations | None:
@@ -66,22 +67,15 @@ def read_config_file(tree: Tree, name: str, reading: Reading) -> Annotations | N
 def _read(
     tree: Tree, configs: list[Config], listed: Sequence[tuple[str | None, str]], reading: Reading
 ) -> Annotations:
-    @functools.cache
-    def config_for(folder: str) -> Config:
-        """Each folder of labels may have a classes.txt of its own. Of equals, the first wins."""
-        return max(
-            configs,
-            key=lambda each: (places.kinship(each.name, f"{folder}/"), -each.name.count("/")),
-            default=Config("", {}, []),
-        )
-
     label_files, images = _label_files(tree, reading), []
+    folders = {posixpath.dirname(name) for names in label_files.values() for name in names}
+    config_of = {folder: yolo_layout.config_for(tree, folder, configs) for folder in folders}
     for split, image in listed or [(None, each) for each in _scenes(tree, label_files)]:
         if image not in label_files:
             images.append(MarkedImage(image, tree.shown(image), [], split))
         for name in label_files.get(image, ()):
             with as_fault(tree.shown(name), reading):
-                marks = _marks(tree, name, config_for(posixpath.dirname(name)), reading)
+                marks = _marks(tree, name, config_of[posixpath.dirname(name)], reading)
                 images.append(MarkedImage(image, tree.shown(name), marks, split))
     return Annotations("YOLO", images, relative=True)
 
@@ -91,10 +85,15 @@ def _label_files(tree: Tree, reading: Reading) -> dict[str, list[str]]:
     by_stem, found = places.images_by_stem(tree.names), dict[str, list[str]]()
     for name in (name for name in tree.names if name.lower().endswith(".txt")):
         stem = places.stem_of(name)
-        images = by_stem.get(stem) or by_stem.get(places.stem_of(stem) * is_image_name(stem), [])
+        images = by_stem.get(stem, [])
+        if not images and is_image_name(stem):  # as in a.jpg.txt
+            images = by_stem.get(places.stem_of(stem), [])
         if images or _LINE.match(first_bytes(tree, name)):
+            closest = places.closest(images, name, stem)
+            for image in closest:  # of a.jpg and a.png, neither may pass for an empty scene
+                found.setdefault(image, [])
             with as_fault(tree.shown(name), reading):
-                found.setdefault(places.nearest(images, name, stem), []).append(name)
+                found[places.nearest(closest, name, stem)].append(name)
     return found
 
 
@@ -131,6 +130,6 @@ def _marks(tree: Tree, name: str, config: Config, reading: Reading) -> list[Mark
                 f"line {line} has the value {max(values):g}, but YOLO's coordinates are shares of "
                 "the image, from 0 to 1"
             )
-        label = config.classes.get(label, label)
+        label = config.classes.get(label) or label
         marks.append(Mark(label, *values) if len(values) == 4 else Mark.around(label, values))
     return marks

@@ -86,6 +86,22 @@ def _lines(tree: Tree, name: str, reading: Reading) -> list[str]:
     return list(filter(None, lines))
 
 
+def config_for(tree: Tree, folder: str, configs: list[Config]) -> Config:
+    """That nearest to a folder of labels, since each may have a classes.txt of its own."""
+
+    def closeness(config: Config) -> tuple[int, ...]:
+        return *places.kinship(config.name, f"{folder}/"), -config.name.count("/")
+
+    best = max(configs, key=closeness, default=Config("", {}, []))
+    for other in configs:
+        if closeness(other) == closeness(best) and other.classes != best.classes:
+            raise CapskitError(
+                f"In {tree.root}, {best.name} and {other.name} name different classes. Keep one, "
+                "or give the right data.yaml as the data."
+            )
+    return best
+
+
 def of_split_lists(names: list[str]) -> Config:
     """For Darknet's train.txt and valid.txt."""
     return Config("", {}, [(_SPLITS[places.stem_of(name).lower()], name) for name in names])
