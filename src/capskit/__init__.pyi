@@ -17,6 +17,7 @@ from .models.registry import create_model as create_model
 from .models.registry import register_model as register_model
 from .reporting.page.report import report as report
 from .routing.registry import register_routing as register_routing
+from .runs.detect import detect as detect
 from .runs.evaluate import evaluate as evaluate
 from .runs.export import export as export
 from .runs.predict import predict as predict

@@ -145,6 +145,33 @@ def predict(
 
 
 @app.command()
+def detect(
+    run: Run,
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Images of any size, or folders of them.")
+    ],
+    threshold: Annotated[
+        float | None, Option(help="The least score; 0 lists every candidate. [as fitted]")
+    ] = None,
+    parts: Annotated[bool, Option("--parts", help="Add each object's parts.")] = False,
+    draw: Annotated[
+        str | None, Option(metavar="FOLDER", help="Write each image there, with its objects.")
+    ] = None,
+    skip_bad: SkipBad = False,
+    device: Device = "auto",
+    backend: Backend = None,
+    plugin: Plugin = None,
+    as_json: Json = False,
+) -> None:
+    """Find every object with its position, angle and size, as CSV or JSON Lines."""
+    from capskit.runs.detect import stream
+
+    with capskit.backend(backend):
+        results = stream(run, inputs, threshold, parts, draw, skip_bad, device)
+        predictions.show_objects(results, as_json, parts)
+
+
+@app.command()
 def report(
     context: typer.Context,
     run: Run,
@@ -222,8 +249,8 @@ def reproduce(
         Argument(
             metavar="NAME",
             help="capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, "
-            "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations or "
-            "fast-slow.",
+            "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, "
+            "fast-slow, scenes, cells or faces.",
         ),
     ],
     data: Annotated[

@@ -33,11 +33,13 @@ Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")
 Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Model = Annotated[str | None, Option(help="One that `info` lists. [compact, or sequence]")]
+Model = Annotated[str | None, Option(help="One that `info` lists. [by the data]")]
 Test = Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")]
 Folder = Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")]
 Kind = Annotated[str | None, Option(help="image, volume, signal or text.")]
-Size = Annotated[str | None, Option(help="Such as 64 or 48x64; for text, the most words.")]
+Size = Annotated[
+    str | None, Option(help="Such as 64 or 48x64; the most words; or the size of marked points.")
+]
 LabelSeparator = Annotated[str | None, Option(help="The delimiter between labels in a cell.")]
 Settings = Annotated[
     list[str] | None,

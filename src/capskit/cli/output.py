@@ -29,6 +29,9 @@ def evaluation(result: Result) -> None:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
         _by_class(metrics)
         return
+    if "mean_ap" in metrics:
+        _objects(result["examples"], split, metrics)
+        return
     rows = [
         (name.replace("_", " "), format(value, ".2%" if name.endswith(_SHARES) else ".4g"))
         for name, value in metrics.items()
@@ -38,6 +41,22 @@ def evaluation(result: Result) -> None:
         table((f"On {examples}", ""), rows)
     else:
         print(f"The {examples} have no labels to score.")
+
+
+def _objects(count: int, split: str, metrics: Result) -> None:
+    if metrics["mean_ap"] is None:
+        print(f"The {count:,}{split} scenes have no marked objects of the model's classes.")
+        return
+    by_overlap = f", or {metrics['ap50']:.3f} by the overlap of boxes" if "ap50" in metrics else ""
+    print(
+        f"Mean average precision {metrics['mean_ap']:.3f} on {count:,}{split} scenes{by_overlap}. "
+        f"A scene's count is off by {metrics['count_error']:.2f} on average."
+    )
+    known = {name: each for name, each in metrics["ap"].items() if each is not None}
+    worst = sorted(known, key=known.__getitem__)[:_MOST_CLASSES]
+    shown = worst if len(worst) < len(known) else known
+    rows = [(printable(name), f"{known[name]:.3f}") for name in shown]
+    table(("class" if shown is known else "worst classes", "average precision"), rows)
 
 
 def _by_class(metrics: Result) -> None:

@@ -1,4 +1,4 @@
-"""The results of `predict`, as they come."""
+"""The results of `predict` and `detect`, as they come."""
 
 import csv
 import json
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from capskit.cli.output import Result
 from capskit.core.errors import printable
 
+_POSE, _BOX = ("score", "x", "y", "angle", "scale"), ("left", "top", "right", "bottom")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -41,6 +42,25 @@ def show(results: Iterable[Result], as_json: bool) -> None:
                 ),
             ]
         )
+
+
+def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
+    """JSON Lines, or CSV with a row for each object. Its parts are one cell of JSON."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, result in enumerate(results):
+        if as_json:
+            print(json.dumps(result))
+            continue
+        if index == 0:
+            writer.writerow(["input", "label", *_POSE, *_BOX, *["parts"] * parts])
+        for found in result["objects"]:
+            row = [
+                _cell(result["input"]),
+                _cell(found["label"]),
+                *map(found.get, _POSE),
+                *found["box"],
+            ]
+            writer.writerow([*row, json.dumps(found["parts"])] if parts else row)
 
 
 def _cell(text: str) -> str:

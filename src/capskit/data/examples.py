@@ -90,7 +90,9 @@ class Examples:
             if not start:
                 changed = allocate((len(self), *piece.shape[1:]), piece.dtype)
             changed[start : start + len(piece)], start = piece, start + len(piece)
-        return dataclasses.replace(self, store=changed, rows=None)
+        sizes = self.file_sizes
+        sizes = sizes if sizes is None or self.rows is None else sizes[self.rows]
+        return dataclasses.replace(self, store=changed, rows=None, file_sizes=sizes)
 
     def batch(self, indices: Tensor | slice) -> Batch:
         """Sequences are cut to the batch's longest."""

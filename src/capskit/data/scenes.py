@@ -25,6 +25,20 @@ class Scenes(Examples):
 
     pictures: Sequence[Tensor] = ()  # `(channels, H, W)` for each row of the store, at full size
 
+    # Scenes that were made from a model's inputs need no preprocessing, and have all classes at the
+    # working size. These are their objects' angles, `(rows of the store, marks)`.
+    made_angles: Tensor | None = None
+
+    @property
+    def made(self) -> bool:
+        return self.made_angles is not None
+
+    def angles(self, index: int) -> Tensor:
+        """`(marks,)` in radians. What people have marked counts as upright."""
+        if self.made_angles is None:
+            return torch.zeros(len(self.marks(index)))
+        return self.made_angles[index if self.rows is None else self.rows[index]]
+
     def picture(self, index: int) -> Tensor:
         return self.pictures[index if self.rows is None else int(self.rows[index])]
 
@@ -41,9 +55,7 @@ class Scenes(Examples):
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         """Only the small copies change."""
         pictures = [self.picture(index) for index in range(len(self))]
-        sizes = self.file_sizes
-        sizes = sizes if sizes is None or self.rows is None else sizes[self.rows]
-        return dataclasses.replace(super().mapped(change), pictures=pictures, file_sizes=sizes)
+        return dataclasses.replace(super().mapped(change), pictures=pictures)
 
     def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
         index = {name: position for position, name in enumerate(classes)}

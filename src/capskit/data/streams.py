@@ -24,7 +24,7 @@ from capskit.data.sources import read_data
 Piece = tuple[list[str], Examples]  # with what to call each example
 
 
-class _AsGiven(Tree):
+class AsGiven(Tree):
     def shown(self, name: str) -> str:
         return name
 
@@ -48,7 +48,7 @@ def batches(
 
 def as_one_batch(inputs: Iterable[object], text: str | Iterable[str], reading: Reading) -> Tensor:
     """Sequences are padded to the longest. For a text model, an input may be a sentence."""
-    given = [each for group in inputs for each in _members(group)]
+    given = [each for group in inputs for each in members(group)]
     if reading.expected_kind == "text" and not text and all(map(_is_sentence, given)):
         given, text = [], list(map(str, given))
     rows = [row for _, x in batches(given, text, reading, 128) for row in x]
@@ -71,7 +71,7 @@ def pieces(
     inputs: Iterable[object], sentences: Sequence[str], reading: Reading, size: int
 ) -> Iterator[Piece]:
     """In order. An input is a path, a list of paths, or an array or Dataset of examples."""
-    given = [each for group in inputs for each in _members(group)]
+    given = [each for group in inputs for each in members(group)]
     if not given and not sentences:
         raise CapskitError(
             f"There is nothing to label. Give files or folders, or {option('text')}."
@@ -85,14 +85,14 @@ def pieces(
     # Loose files share batches.
     for loose, group in itertools.groupby(given, _is_one_example):
         if loose:
-            yield from _files(_AsGiven(Path()), list(map(str, group)), reading, size)
+            yield from _files(AsGiven(Path()), list(map(str, group)), reading, size)
         else:
             for each in group:
                 yield from _pieces_of(each, reading, size)
     yield from _sentences(sentences, reading, size)
 
 
-def _members(group: object) -> list[object]:
+def members(group: object) -> list[object]:
     if isinstance(group, str | os.PathLike):
         return [os.fspath(group)]
     listed = list(group) if isinstance(group, list | tuple | set | Iterator) else None

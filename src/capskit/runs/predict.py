@@ -8,10 +8,13 @@ import torch
 
 from capskit.core.errors import CapskitError, option
 from capskit.data import streams
+from capskit.data.objects.pictures import whole_pictures
 from capskit.data.readers.reading import Reading
 from capskit.data.sources import Data
 from capskit.kernels import dispatch
 from capskit.models.base import Output
+from capskit.models.geometric.detector import Detector
+from capskit.models.geometric.search import Search
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import scoring_batch
 from capskit.runs.storage import checkpoint
@@ -59,6 +62,11 @@ def stream(
     """`predict`, one batch in memory at a time."""
     model = checkpoint.opened(run).to(where := choose_device(device))
     reading, doubts = reading.for_model(preprocessing := model.preprocessing, model.label_names), 0
+    if isinstance(model, Detector) and (parts or (poses and preprocessing.kind == "scene")):
+        raise CapskitError("For the poses and the parts of the objects in an image, use detect.")
+    if isinstance(model, Detector) and preprocessing.kind == "scene":
+        yield from _classes_in_scenes(model, inputs, reading)
+        return
     for names, x in streams.batches(inputs, text, reading, scoring_batch(model)):
         with torch.no_grad():
             output = model.explain(x.to(where))
@@ -87,6 +95,17 @@ def stream(
             yield result
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
+
+
+def _classes_in_scenes(
+    model: Detector, inputs: Iterable[Data], reading: Reading
+) -> Iterator[dict[str, Any]]:
+    """A class's score is that of its best object, and the label lists the classes found."""
+    search = Search(model)
+    for name, picture in whole_pictures(inputs, reading):
+        scores = search(picture).best_scores(len(model.classes))
+        by_class = dict(zip(model.classes, scores.tolist(), strict=True))
+        yield {"input": name, **model.objective.answer(scores), "scores": by_class}
 
 
 def _parts(output: Output, row: int) -> list[dict[str, Any]]:

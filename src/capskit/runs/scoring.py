@@ -12,7 +12,7 @@ from capskit.data.examples import UNKNOWN, Examples
 from capskit.data.scenes import Scenes
 from capskit.models.base import Model, Output
 from capskit.models.geometric.detector import Detector
-from capskit.models.geometric.search import search
+from capskit.models.geometric.search import Search
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
 
@@ -68,9 +68,9 @@ def score(
 
 
 def _score_scenes(model: Detector, scenes: Scenes, enough: Callable[[], bool]) -> Scored:
-    own = {}
+    own, search = {}, Search(model, scenes.made)
     for number in range(processes.rank(), len(scenes), processes.count()):
-        own[number] = search(model, scenes.picture(number))
+        own[number] = search(scenes.picture(number))
         if enough():
             break
     objects = tuple(_gathered(own))

@@ -41,7 +41,7 @@ def paste(crops: Tensor, places: Tensor, present: Tensor, canvas: Tensor, mixed:
 
 
 def backdrop(crops: Tensor, side: int) -> Tensor:
-    """`(count, channels, side, side)`: each crop's plain colour, or a corner of it over and over."""
+    """`(count, channels, side, side)`: each crop's plain colour, or its corner over and over."""
     found = foreground(crops)
     plain = found.background.expand(-1, -1, side, side)
     if found.plain.all():

@@ -113,16 +113,21 @@ def read_all_whole(
     return wholes
 
 
-def _whole(tree: Tree, name: str, reading: Reading) -> Tensor:
+def whole_of(picture: Picture, reading: Reading) -> Tensor:
+    """As `read_whole`, for a picture that is open."""
     background = reading.like.background if reading.like else None
-    with _opened(tree, name, reading) as picture:
-        type_name = pictures.value_type(picture)
-        pages = 1 if reading.legacy else pictures.count_pages(picture)
-        whole = torch.from_numpy(pictures.decode_whole(picture, pages, background, reading.legacy))
+    type_name = pictures.value_type(picture)
+    pages = 1 if reading.legacy else pictures.count_pages(picture)
+    whole = torch.from_numpy(pictures.decode_whole(picture, pages, background, reading.legacy))
     if type_name == "uint8":
         return whole.byte()
     _scale(whole[None], {0: type_name}, reading)
     return whole
+
+
+def _whole(tree: Tree, name: str, reading: Reading) -> Tensor:
+    with _opened(tree, name, reading) as picture:
+        return whole_of(picture, reading)
 
 
 def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:

@@ -1,4 +1,4 @@
-"""Finding the objects in an image of any size: a pyramid of tiles, and one answer for each place."""
+"""Finding the objects in an image of any size: a pyramid of tiles, and one answer in a place."""
 
 import itertools
 import math
@@ -32,53 +32,75 @@ class Tile(NamedTuple):
         return points.cpu() / self.zoom + self.corner
 
 
-@torch.no_grad()
-def search(model: Detector, picture: Tensor) -> Found:
-    """Every candidate in `(channels, H, W)`, which has bytes or floats as it was read."""
-    lengths = torch.tensor(model.sizes.usual_sizes)
-    pieces = [
-        in_tile(model, model.find(each.image), each, lengths) for each in tiles(model, picture)
-    ]
-    return merged(pieces, lengths)
+class Search:
+    """With `made`, it is for scenes that `made_scenes` gives, and not for the user's pictures."""
 
+    def __init__(self, model: Detector, made: bool = False) -> None:
+        self.model, self.made, sizes = model, made, model.sizes
+        usual = torch.tensor(sizes.usual_sizes)
+        self.lengths = torch.full_like(usual, WORKING_SIZE) if made else usual
+        self.box_sizes = size_of_boxes(torch.tensor(sizes.usual_boxes)) * self.lengths / usual
+        given = model.config.min_scale, model.config.max_scale
+        ranges = [[given[end] or each[end] for end in (0, 1)] for each in sizes.scale_ranges]
+        self.scale_ranges = torch.tensor(ranges).sort(1).values
 
-def at_working_size(model: Detector, image: Tensor) -> Found:
-    """As `search` at one level, for `(1, channels, H, W)` that shows all classes at one size."""
-    whole = Tile(image, torch.zeros(2), torch.ones(2), torch.tensor([[0, 0], image.shape[:1:-1]]))
-    lengths = torch.full((len(model.classes),), WORKING_SIZE)
-    return merged([in_tile(model, model.find(image), whole, lengths)], lengths)
+    @torch.no_grad()
+    def __call__(self, picture: Tensor) -> Found:
+        """Every candidate in `(channels, H, W)`, which has bytes or floats as it was read."""
+        pieces = [self.in_tile(self.model.find(tile.image), tile) for tile in self.tiles(picture)]
+        return self.merged(pieces)
 
+    def zooms(self) -> list[float]:
+        """The factors by which the levels of the pyramid are enlarged."""
+        sizes = self.lengths[:, None] * self.scale_ranges * torch.tensor([_SLACK, 1 / _SLACK])
+        ends = ((WORKING_SIZE / sizes).log() / math.log(LEVEL_STEP)).round().long().sort(1).values
+        steps = {step for first, last in ends.tolist() for step in range(first, last + 1)}
+        return [2 ** (step / 2) for step in sorted(steps)]
 
-def scale_ranges(model: Detector) -> Tensor:
-    """`(classes, 2)`: the least and the greatest scale."""
-    given = model.config.min_scale, model.config.max_scale
-    ranges = [[given[end] or each[end] for end in (0, 1)] for each in model.sizes.scale_ranges]
-    return torch.tensor(ranges).sort(1).values
+    def tiles(self, picture: Tensor) -> Iterator[Tile]:
+        for zoom in self.zooms():
+            spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
+            for across, down in itertools.product(*spans):
+                corner, sides, least, most = zip(across, down, strict=True)
+                image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
+                image = image if self.made else self.model.preprocessing.pixels(image)
+                exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
+                yield Tile(image, torch.tensor(corner), exact_zoom, torch.tensor([least, most]))
 
+    def in_tile(self, objects: Parents, tile: Tile) -> Found:
+        """The objects that belong to `tile`, numbered by their rows."""
+        score, label, pose, elongation = (each[0].cpu() for each in objects[:4])
+        scale = WORKING_SIZE * pose[:, 3].exp() / tile.zoom.mean() / self.lengths[label]
+        least, most = self.scale_ranges[label].unbind(1)
+        excess = torch.maximum(least / scale, scale / most).log().clamp_min(0)
+        score = score * (-((excess / _RANGE_TOLERANCE) ** 2)).exp()
+        wide = elongation[:, :1].clamp(-0.98, 0.98)
+        box = (scale * self.box_sizes[label])[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
+        centre = tile.in_picture(pose[:, :2])
+        found = Found(label, score, centre, pose[:, 2], scale, box, torch.arange(len(label)))
+        inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
+        return found.take(inside & (score >= _LEAST_SCORE))
 
-def zooms(model: Detector) -> list[float]:
-    """The factors by which the levels of the pyramid are enlarged."""
-    steps: set[int] = set()
-    for size, (least, most) in zip(
-        model.sizes.usual_sizes, scale_ranges(model).tolist(), strict=True
-    ):
-        ends = [
-            round(math.log(WORKING_SIZE / (size * scale), LEVEL_STEP))
-            for scale in (most / _SLACK, least * _SLACK)
-        ]
-        steps.update(range(min(ends), max(ends) + 1))
-    return [2 ** (step / 2) for step in sorted(steps)]
+    def merged(self, pieces: list[Found]) -> Found:
+        """Of objects in one place and of one size, the best stays; other classes score little."""
+        from scipy.spatial import KDTree
 
-
-def tiles(model: Detector, picture: Tensor) -> Iterator[Tile]:
-    device = model.threshold.device
-    for zoom in zooms(model):
-        spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
-        for across, down in itertools.product(*spans):
-            corner, sides, least, most = zip(across, down, strict=True)
-            image = model.preprocessing.pixels(region(picture, corner, sides, zoom).to(device))
-            exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
-            yield Tile(image, torch.tensor(corner), exact_zoom, torch.tensor([least, most]))
+        found = Found.joined(pieces)
+        found = found.take(found.score.argsort(descending=True, stable=True))
+        size = (found.scale * self.lengths[found.label]).numpy()
+        centre, label, score = found.centre.numpy(), found.label.numpy(), found.score.numpy().copy()
+        beaten = [False] * len(score)
+        for best, near in enumerate(KDTree(centre).query_ball_point(centre, _SAME_PLACE * size)):
+            for other in near if score[best] else ():
+                if other <= best or abs(math.log(size[other] / size[best])) > _SAME_SCALE:
+                    continue
+                if label[other] == label[best]:
+                    score[other] = 0
+                elif not (beaten[best] or beaten[other]):
+                    score[other], beaten[other] = _RUNNER_UP * score[other], True
+        found = found._replace(score=torch.from_numpy(score))
+        order = found.score.argsort(descending=True, stable=True)
+        return found.take(order[: int((score > 0).sum())])
 
 
 def _spans(side: int, zoom: float) -> list[tuple[int, int, float, float]]:
@@ -90,40 +112,3 @@ def _spans(side: int, zoom: float) -> list[tuple[int, int, float, float]]:
         # Tiles share a little, lest each put an object on their border in the other.
         spans.append((start, end - start, first - 3 / zoom, last + 3 / zoom))
     return spans
-
-
-def in_tile(model: Detector, objects: Parents, tile: Tile, lengths: Tensor) -> Found:
-    """The objects that belong to `tile`, numbered by their rows. `lengths` are the classes'."""
-    score, label, pose, elongation = (each[0].cpu() for each in objects[:4])
-    scale = WORKING_SIZE * pose[:, 3].exp() / tile.zoom.mean() / lengths[label]
-    least, most = scale_ranges(model)[label].unbind(1)
-    excess = torch.maximum(least / scale, scale / most).log().clamp_min(0)
-    score = score * (-((excess / _RANGE_TOLERANCE) ** 2)).exp()
-    size = scale * size_of_boxes(torch.tensor(model.sizes.usual_boxes))[label]
-    wide = elongation[:, :1].clamp(-0.98, 0.98)
-    box = size[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
-    centre = tile.in_picture(pose[:, :2])
-    found = Found(label, score, centre, pose[:, 2], scale, box, torch.arange(len(label)))
-    inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
-    return found.take(inside & (score >= _LEAST_SCORE))
-
-
-def merged(pieces: list[Found], lengths: Tensor) -> Found:
-    """Of objects in one place and of one size, the best stays. Other classes keep a low score."""
-    from scipy.spatial import KDTree
-
-    found = Found.joined(pieces)
-    found = found.take(found.score.argsort(descending=True, stable=True))
-    size = (found.scale * lengths[found.label]).numpy()
-    centre, label, score = found.centre.numpy(), found.label.numpy(), found.score.numpy().copy()
-    beaten = [False] * len(score)
-    for best, near in enumerate(KDTree(centre).query_ball_point(centre, _SAME_PLACE * size)):
-        for other in near if score[best] else ():
-            if other <= best or abs(math.log(size[other] / size[best])) > _SAME_SCALE:
-                continue
-            if label[other] == label[best]:
-                score[other] = 0
-            elif not (beaten[best] or beaten[other]):
-                score[other], beaten[other] = _RUNNER_UP * score[other], True
-    found = found._replace(score=torch.from_numpy(score))
-    return found.take(found.score.argsort(descending=True, stable=True)[: int((score > 0).sum())])

@@ -133,7 +133,7 @@ class _Agreement:
         return _exp(logarithm) * (self.votes.type[..., None] == types[:, None, None])
 
     def of_first_positions(self, pose: Tensor) -> Tensor:
-        """`(batch, child, parent)`: by the position of each child's first vote, and nothing else."""
+        """`(batch, child, parent)`: by the position of each child's first vote alone."""
         distances = _squared_distances(self.votes.pose[:, :, 0], pose)
         return _exp(-0.5 * self.precision[:, :, 0] * distances)
 

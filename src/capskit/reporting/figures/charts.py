@@ -13,7 +13,7 @@ from capskit.reporting.findings.classes import MOST_NAMED, ClassFigures, Confusi
 
 Records = Sequence[Mapping[str, Any]]
 
-_CURVES = ("loss", "accuracy", "squared_error", "parts_present")
+_CURVES = ("loss", "accuracy", "mean_ap", "squared_error", "parts_present")
 _MOST_POINTS, _MOST_CELLS = 2000, 500
 
 

@@ -8,14 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.palette import PALETTE
 from capskit.core.task import real_steps
 from capskit.data.text import RESERVED, tokenise
 from capskit.reporting.report_data import ReportData
 
-PALETTE = (
-    *("#4c9be8", "#ff8c2b", "#45c35a", "#f2555a", "#b58af5", "#d9b23a"),
-    *("#f57fc8", "#2fc9c2", "#a7d13d", "#c98a68", "#8590ff", "#9fb2bf"),
-)
 MOST_WORDS = 512
 _LARGEST_SIDE, _MOST_STEPS, _MOST_LINES = 160, 200, 12
 

@@ -1,0 +1,93 @@
+"""A picture with its objects, their axes and their counts drawn on it."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from capskit.core.errors import printable
+from capskit.core.palette import PALETTE
+from capskit.data.objects.windows import region
+from capskit.data.preprocessing import Preprocessing
+
+_SHORTEST, _LONGEST = 640, 4096  # of a drawing's longer side
+_LETTERS, _LINE = 14, 22  # the height of text, and of a line of counts
+_LONGEST_LABEL = 24
+
+
+def drawn(
+    picture: Tensor,
+    objects: Sequence[Mapping[str, Any]],
+    classes: Sequence[str],
+    preprocessing: Preprocessing,
+) -> Image.Image:
+    """`objects` are as `detect` gives them. An axis points to what was up in training."""
+    height, width = picture.shape[1:]
+    zoom = min(max(1, math.ceil(_SHORTEST / max(height, width))), _LONGEST / max(height, width))
+    image = _visible(region(picture, (0, 0), (width, height), zoom)[0], preprocessing)
+    pen, font = ImageDraw.Draw(image), _font()
+    colours = {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(classes)}
+    for found in reversed(objects):  # the best on top
+        colour, x, y = colours[found["label"]], zoom * found["x"], zoom * found["y"]
+        left, top, right, bottom = (zoom * each for each in found["box"])
+        pen.rectangle((left, top, right, bottom), outline=colour, width=2)
+        for part in found.get("parts", ()):
+            pen.circle(
+                (zoom * part["x"], zoom * part["y"]), 2, PALETTE[part["group"] % len(PALETTE)]
+            )
+        pen.circle((x, y), 3, colour)
+        if found["angle"] is not None:
+            angle, length = math.radians(found["angle"]), 0.5 * max(right - left, bottom - top)
+            tip = x - length * math.sin(angle), y - length * math.cos(angle)
+            pen.line([(x, y), tip], colour, 3)
+            pen.regular_polygon((*tip, 8), 3, found["angle"], colour)
+        corner = max(0, left), max(0, top - _LETTERS - 2)
+        pen.text(corner, _short(found["label"]), colour, font, stroke_width=2, stroke_fill="black")
+    counts = collections.Counter(found["label"] for found in objects)
+    legend = [
+        (f"{_short(name)}: {counts[name]}", colours[name]) for name in classes if counts[name]
+    ]
+    return _with_legend(image, legend or [("No objects", "white")], font)
+
+
+def _visible(values: Tensor, preprocessing: Preprocessing) -> Image.Image:
+    """In the range that the model sees. Of other channels than grey or colour, the mean."""
+    low, high = preprocessing.value_range
+    values = values if len(values) == 3 else values.mean(0).expand(3, -1, -1)
+    pixels = (255 * (values - low) / (high - low)).round().clamp(0, 255).to(torch.uint8)
+    return Image.fromarray(pixels.permute(1, 2, 0).numpy())
+
+
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own has few letters beyond English."""
+    import matplotlib
+
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf")
+    return ImageFont.truetype(path, _LETTERS)
+
+
+def _short(label: str) -> str:
+    label = printable(label)
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+
+
+def _with_legend(
+    image: Image.Image, entries: list[tuple[str, str]], font: ImageFont.FreeTypeFont
+) -> Image.Image:
+    """The entries go below the image, on as many lines as they need."""
+    places, x, y = [], 8.0, image.height + 4
+    for text, _ in entries:
+        if x > 8 and x + font.getlength(text) > image.width:
+            x, y = 8.0, y + _LINE
+        places.append((x, y))
+        x += font.getlength(text) + _LINE
+    whole = Image.new("RGB", (image.width, y + _LINE), "#1b2230")
+    whole.paste(image)
+    for place, (text, colour) in zip(places, entries, strict=True):
+        ImageDraw.Draw(whole).text(place, text, colour, font)
+    return whole

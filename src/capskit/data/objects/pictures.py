@@ -1,0 +1,63 @@
+"""What `detect` is given, as one picture at a time at its full size."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from capskit.core.errors import CapskitError
+from capskit.data import streams
+from capskit.data.readers import folders, image_files
+from capskit.data.readers.file_kinds import IMAGES
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.text_files import format_of
+from capskit.data.readers.tree import Tree, is_tree, open_tree
+
+_ARRAY_FORMATS = (".npy", ".npz")
+
+
+def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple[str, Tensor]]:
+    """Names, and `(channels, H, W)` as `read_whole` gives it, in order."""
+    given = [each for group in inputs for each in streams.members(group)]
+    if not given:
+        raise CapskitError("There is nothing to search. Give images, or folders of them.")
+    for each in given:
+        if isinstance(each, str) and not os.path.exists(each):
+            raise CapskitError(f"There is no file or folder {each!r}.")
+    reading = dataclasses.replace(reading, labels="ignored")
+    for each in given:
+        if not isinstance(each, str) or format_of(each) in _ARRAY_FORMATS:
+            yield from _arrays(each, reading)
+        elif not is_tree(Path(each)):
+            yield from _files(streams.AsGiven(Path()), [each], reading)
+        else:
+            with open_tree(Path(each)) as tree:
+                if not (names := list(filter(IMAGES.has, tree.names))):
+                    raise CapskitError(f"There are no images in {each}.")
+                if any(map(image_files.is_unread_photo, tree.names)):
+                    folders.warn_of_others(tree, IMAGES)
+                yield from _files(tree, names, reading)
+
+
+def _files(tree: Tree, names: list[str], reading: Reading) -> Iterator[tuple[str, Tensor]]:
+    for name in names:
+        try:
+            yield tree.shown(name), image_files.read_whole(tree, name, reading)
+        except CapskitError as error:
+            reading.faults.append(str(error))
+            reading.settle()
+
+
+def _arrays(given: object, reading: Reading) -> Iterator[tuple[str, Tensor]]:
+    listed = given if isinstance(given, list) else [given]
+    if all(isinstance(each, Image.Image) for each in listed):  # a reader would resize these
+        for number, image in enumerate(listed):
+            yield str(number), image_files.whole_of(image, reading)
+        return
+    for [name], example in streams.pieces([given], [], reading, 1):
+        if example.kind != "image" or example.file_sizes is not None:
+            raise CapskitError("To find objects, give image files, or arrays of images.")
+        yield name, example.inputs[0]

@@ -1,0 +1,53 @@
+"""The parts of each object that a search finds."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from capskit.data.objects.found import Found
+from capskit.models.geometric.geometric import Geometric, Parse
+from capskit.models.geometric.search import Search
+
+_LEAST_SHARE = 0.1
+
+
+class Members(NamedTuple):
+    """The parts of one object."""
+
+    centre: Tensor  # (part, 2), in the picture's pixels
+    angle: Tensor  # (part,), in radians
+    share: Tensor  # (part,): how much of the part the object has
+    group: Tensor  # (part,): numbered from 0 within the object
+
+
+def shares_of_parts(parse: Parse) -> Tensor:
+    """`(batch, part, object)`: through the groups, if there are any."""
+    shares = parse.objects.shares
+    if parse.groups is not None:
+        shares = parse.groups.shares * (parse.groups.activation[:, None] > 0) @ shares
+    return shares * parse.parts.activation[..., None]
+
+
+@torch.no_grad()
+def search_with_parts(model: Geometric, picture: Tensor) -> tuple[Found, list[Members]]:
+    """What `Search` finds, and the parts of each object."""
+    search, pieces, members = Search(model), [], list[Members]()
+    for tile in search.tiles(picture):
+        parse = model.parse(tile.image)
+        found, shares = search.in_tile(parse.objects, tile), shares_of_parts(parse)[0].cpu()
+        pose = parse.parts.pose[0].cpu()
+        for row in found.number.tolist():
+            own = shares[:, row] >= _LEAST_SHARE
+            group = torch.zeros(len(own), dtype=torch.long)
+            if parse.groups is not None:
+                group = (parse.groups.shares[0] * parse.objects.shares[0, :, row]).argmax(1).cpu()
+            group = group[own].unique(return_inverse=True)[1]
+            members.append(
+                Members(tile.in_picture(pose[own, :2]), pose[own, 2], shares[own, row], group)
+            )
+        pieces.append(
+            found._replace(number=torch.arange(len(members) - len(found.label), len(members)))
+        )
+    found = search.merged(pieces)
+    return found, [members[number] for number in found.number.tolist()]
