@@ -21,7 +21,7 @@ from capskit.nn.geometric.votes import GeometricVotes, PoseVotes
 
 _VIEW_SIDE, _VIEW_SPACING = 22, 1.25  # of the samples that a group takes of its object
 _PART_REACH, _GROUP_REACH = 0.75, 0.3  # to the centre of their object, as a share of its size
-_LEAST_PART, _LEAST_GROUP, _MOST_PARTS = 0.15, 0.03, 3000  # of those that are routed
+_LEAST_PART, _LEAST_GROUP, _MOST_PARTS = 0.15, 0.01, 3000  # of those that are routed
 _TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 64, 4, 4  # in each window
 
 
@@ -63,7 +63,7 @@ class Geometric(Detector):
         channels, classes, width = task.input_shape[0], len(task.classes), config.channels
         self.parts = GeometricParts(channels, config.features)
         self.part_votes = GeometricVotes(config.features, classes)
-        self.part_routing = GeometricRouting(config.iterations)
+        self.part_routing = GeometricRouting(config.iterations, doubt=1.5 if config.groups else 4)
         if not config.groups:
             return
         self.register_buffer(
@@ -79,7 +79,7 @@ class Geometric(Detector):
             nn.ReLU(inplace=True),
         )
         self.group_votes = GeometricVotes(config.features, classes, reach=3)
-        self.group_routing = GeometricRouting(config.iterations, doubt=0.15, angle_weight=0.7)
+        self.group_routing = GeometricRouting(config.iterations, doubt=0.08, angle_weight=0.7)
 
     def find(self, images: Tensor) -> Parents:
         return self.parse(images).objects
