@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast, get_args
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert
@@ -112,7 +112,8 @@ class Reading:
     def after(self, training: Examples) -> Self:
         """For the other splits of the same data. A column's number may mean another there."""
         later = self._later(training.schema, training.classes or self.classes)
-        return replace(later, kind=cast(Kind, training.kind), label_column=None)
+        kind = training.kind if training.kind in get_args(Kind) else self.kind
+        return replace(later, kind=cast(Kind | None, kind), label_column=None)
 
     def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
         labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"
