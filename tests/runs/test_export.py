@@ -65,7 +65,7 @@ def test_an_unfinished_run_and_a_missing_folder_are_refused_at_once(monkeypatch,
     assert "no folder" in command("export", GOLDEN / "cnn", "--out", "nowhere/model.onnx")[2]
     monkeypatch.setattr(MODELS["scae"], "unfinished", True)
     status, _, err = command("export", GOLDEN / "scae", "--out", "model.onnx")
-    assert (status, "and then export" in " ".join(err.split())) == (2, True)
+    assert (status, "Then export" in " ".join(err.split())) == (2, True)
 
 
 def test_a_file_that_answers_otherwise_is_not_written(monkeypatch, command):

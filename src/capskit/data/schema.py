@@ -35,3 +35,7 @@ class Schema:
     fill_values: tuple[float, ...] = ()  # by channel, for one that an example lacks altogether
     sample_rate: int = 0  # of audio, which becomes log-mel frames
     legacy: bool = False  # from release 0.1.0, which saved less and read by the rules marked so
+
+    def __post_init__(self) -> None:
+        # As loading makes it, so that a checkpoint is the same file after a resume.
+        object.__setattr__(self, "white", float(self.white))

@@ -58,10 +58,10 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
 def as_images(array: NDArray[Any], name: str, reading: Reading, axes: int = 2) -> Examples:
     """`(count, channels, *size)`, in uint8 or in float32 with a full scale of 1."""
     low, high, channel_axis = array.min(), array.max(), None
-    if not (np.isfinite(low) and np.isfinite(high)):
-        raise CapskitError(f"{name} has pixels that are missing or infinite. Fill them in first.")
     if array.ndim == axes == 2:
         array, channel_axis = _unflatten(array, name, reading)
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise CapskitError(f"{name} has pixels that are missing or infinite. Fill them in first.")
     array, type_name = _channels_first(array, name, axes, reading), pixels.value_type(array.dtype)
     white = pixels.full_scale(high, type_name)
     schema = reading.decided(value_type=type_name, white=white, channel_axis=channel_axis)

@@ -23,7 +23,7 @@ _MEASUREMENTS = (
     "them, group them into a few named classes."
 )
 _MANY_CLASSES = 20
-_HIDDEN = {
+HIDDEN = {
     "-1.0",
     "?",
     "",
@@ -57,7 +57,7 @@ def with_names(
 def _are_measurements(distinct: set[str], count: int) -> bool:
     """Many numbers that rarely repeat. Class numbers are whole, and leave few gaps between them."""
     try:
-        values = np.array([name.replace(",", ".") for name in distinct - _HIDDEN], float)
+        values = np.array([name.replace(",", ".") for name in distinct - HIDDEN], float)
     except ValueError:
         return False
     values = values[np.isfinite(values)]
@@ -72,7 +72,7 @@ def as_known(examples: Examples, classes: Sequence[str], split: str) -> Examples
     names = [
         name if name in exact else spellings.get(likeness(name), name) for name in examples.classes
     ]
-    if classes and names and all(name not in exact and likeness(name) in _HIDDEN for name in names):
+    if classes and names and all(name not in exact and likeness(name) in HIDDEN for name in names):
         log.warning(
             "Every label in the %s data is %r, so it counts as unlabelled.", split, names[0]
         )

@@ -45,7 +45,7 @@ def as_signals(
     features = (
         reading.schema.features
         if reading.schema
-        else rows and (named_features or _in_different_units(values))
+        else rows and (named_features or (not _are_padded(values) and _in_different_units(values)))
     )
     if features:
         values, lengths = values.reshape(len(values), 1, -1), None
@@ -103,6 +103,12 @@ def _fill(signal: NDArray[np.float32], fill_values: NDArray[Any]) -> None:
     for channel in np.flatnonzero(missing.any(0) & ~absent):
         known = np.flatnonzero(~missing[:, channel])
         signal[:, channel] = np.interp(np.arange(len(signal)), known, signal[known, channel])
+
+
+def _are_padded(rows: NDArray[np.float32]) -> bool:
+    """Whether some rows end well before others, and none goes on after a gap near the end."""
+    missing = np.isnan(rows[:, -3:])
+    return bool(missing.all(1).any() and (missing[:, 1:] >= missing[:, :-1]).all())
 
 
 def _in_different_units(rows: NDArray[np.float32]) -> bool:

@@ -110,10 +110,7 @@ def find_inputs(sheet: Sheet, free: list[int], labelled: bool, reading: Reading)
     named = [at for at in sheet.named(TEXT_NAMES) if at in free and at not in remarks]
     prose = [at for at in texts if sheet.mostly(at, lambda cell: len(cell.split(None, 3)) > 2)]
     if kind == "text" and not labelled and not sheet.has_header and len(free) > 1:
-        raise CapskitError(
-            f"The rows of {sheet.shown} may be texts with commas, or several columns. Put the "
-            f"texts in quotation marks or in a .txt file, or give {option('input_column')}."
-        )
+        raise texts_or_columns(sheet)
     if kind != "text" and len(packed := list(filter(sheet.packed, texts))) == 1:
         return packed
     written = sorted({*named, *(at for at in prose if not (named and sheet.repeats(at)))})
@@ -140,6 +137,13 @@ def find_inputs(sheet: Sheet, free: list[int], labelled: bool, reading: Reading)
     raise CapskitError(
         f"Any of {sheet.listed(found or free)} in {sheet.shown} may be the input. Name one or a "
         f"range with {option('input_column')}, or give {option('kind', 'signal')} for the numbers."
+    )
+
+
+def texts_or_columns(sheet: Sheet) -> CapskitError:
+    return CapskitError(
+        f"The rows of {sheet.shown} may be texts with commas, or several columns. Put the texts in "
+        f"quotation marks or in a .txt file, or give {option('input_column')}."
     )
 
 

@@ -86,6 +86,11 @@ def _looks_like_names(top: list[str], body: list[list[str]], reading: Reading) -
         return True
     if len(top) == 1 or (reading.table.width and not reading.table.columns):
         return False
+    # A later table of texts has none of the known names here, so only labels below set it apart.
+    if reading.table.content == "text" and not any(
+        cell in reading.classes for cells in below.values() for cell in cells
+    ):
+        return False
     return not (any(map(is_media_name, top)) or any(map(numbers.is_number, top)) or _is_prose(top))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capskit.core.errors import CapskitError, first_few, option
-from capskit.data.readers.labels import likeness
+from capskit.data.readers.labels import HIDDEN, likeness, split_cell
 from capskit.data.readers.names import name_key, named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import columns
@@ -112,6 +112,8 @@ def _by_position(
         if len(inputs) == len(before.input_positions):
             return inputs, labels
     elif width == before.width:
+        if before.content == "text" and not (asked or _could_be_labels(sheet, labels, reading)):
+            raise columns.texts_or_columns(sheet)
         return inputs, labels
     # Signals may have any length, if nothing stands after them.
     steps = before.content == "numbers" and reading.expected_kind == "signal" and everything_else
@@ -132,6 +134,16 @@ def _by_position(
         f"{sheet.shown} has {width:,} columns, and the training table has {before.width:,} with "
         f"its labels. Give it the same columns, or name the inputs with {option('input_column')}."
     )
+
+
+def _could_be_labels(sheet: Sheet, places: list[int], reading: Reading) -> bool:
+    """Unless the column has only unknown words, as the second halves of sentences would be."""
+    if len(places) != 1 or not reading.classes or sheet.numeric(places[0]):
+        return True
+    known, separator = {*map(likeness, reading.classes), *HIDDEN}, reading.table.label_separator
+    cells = sheet.counts(places[0])
+    names = (name for cell in cells for name in split_cell(cell, separator or "\0"))
+    return not cells or any(likeness(name) in known for name in names)
 
 
 def _lacking(sheet: Sheet, names: Sequence[str]) -> CapskitError:
