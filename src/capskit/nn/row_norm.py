@@ -10,8 +10,10 @@ class RowNorm(nn.BatchNorm1d):
         if mask is None or not self.training:
             normed = self._normalise(input.flatten(0, -2)).view_as(input)
             return normed if mask is None else normed.where(mask[..., None], 0)
+        if mask.all():  # picking the rows and putting them back would copy them twice
+            return self.forward(input)
         normed = self._normalise(input[mask])
-        return normed.new_zeros(input.shape).index_put((mask,), normed)
+        return normed.new_zeros(input.shape).index_put_((mask,), normed)
 
     def _normalise(self, rows: Tensor) -> Tensor:
         if not self.training or len(rows) > 1:

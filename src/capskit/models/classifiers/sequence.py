@@ -7,6 +7,7 @@ from dataclasses import field
 from typing import Annotated, ClassVar, Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -76,8 +77,12 @@ class _Convolution(nn.Module):
 
     def forward(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Padding is zero before and after, as is what lies beyond the ends."""
-        mask = mask[:, :: self.conv.stride[0]]
-        return self.norm(self.conv(steps.mT).mT, mask).relu(), mask
+        conv, mask = self.conv, mask[:, :: self.conv.stride[0]]
+        # As an image of one row with its channels last. conv1d would copy it there and back.
+        row, weight = steps[:, None].permute(0, 3, 1, 2), conv.weight[:, :, None]
+        weight = weight.to(memory_format=torch.channels_last)
+        row = F.conv2d(row, weight, None, (1, conv.stride[0]), (0, conv.kernel_size[0] // 2))
+        return self.norm(row.squeeze(2).mT, mask).relu(), mask
 
 
 def _pooled(steps: Tensor, mask: Tensor) -> Tensor:
