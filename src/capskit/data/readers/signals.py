@@ -16,6 +16,7 @@ from capskit.data.readers.reading import Reading
 log = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 16  # to judge the columns' units by
+_PIECE = 2**18  # values, which stay in the processor's cache
 _OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
 
 
@@ -61,7 +62,7 @@ def as_signals(
 
     finite = np.isfinite(values)
     whole = bool(finite.all())
-    counts = np.count_nonzero(finite, (0, 1)).clip(1)
+    counts = max(1, len(values) * len(steps)) if whole else finite.sum((0, 1)).clip(1)
     means = values.sum((0, 1), np.float64, where=whole or finite) / counts
     schema = reading.decided(
         features=features, channel_axis=axis, fill_values=tuple(means.tolist())
@@ -113,9 +114,13 @@ def _are_padded(rows: NDArray[np.float32]) -> bool:
 
 def _in_different_units(rows: NDArray[np.float32]) -> bool:
     """Neighbouring steps of a signal are of like size. Neighbouring features often are not."""
-    sizes = np.abs(rows)
-    counts = np.count_nonzero(counted := (sizes > 0) & (sizes < np.inf), 0)
-    sizes = sizes.sum(0, where=counted)[counts > 0] / counts[counts > 0]
+    totals, counts = np.zeros((2, rows.shape[1]))
+    for piece in np.array_split(rows, rows.size // _PIECE + 1):
+        sizes = np.abs(piece)
+        sizes[~np.isfinite(sizes)] = 0
+        totals += sizes.sum(0, np.float64)
+        counts += (sizes > 0).sum(0, np.int32)
+    sizes = totals[counts > 0] / counts[counts > 0]
     if len(rows) < _FEWEST_ROWS or len(sizes) < 2:
         return False
     jumps = np.abs(np.diff(np.log(sizes))) > np.log(_OTHER_UNIT)

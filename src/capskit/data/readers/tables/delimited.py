@@ -40,10 +40,7 @@ class DelimitedSheet(Sheet):
         self.shown, self.before, self.quoted = shown, reading.table, '"' in text
         first_lines = list(itertools.islice(_lines_of(text), _TOP_ROWS))
         self.delimiter = delimiter or _find_delimiter(first_lines, self.before.delimiter)
-        line_starts = [0]
-        while 0 < (start := text.find("\n", line_starts[-1]) + 1) < len(text):
-            line_starts.append(start)
-        starts, widths = self._records(text, line_starts)
+        starts, widths = self._records(text)
         limits.require_few_columns(shown, width := int(widths.max(initial=1)))
         limits.require_memory(f"The table {shown}", 24 * width * len(starts), "Split it.")
         top = self._top_rows(text, min(_TOP_ROWS, max(8, _TOP_CELLS // width)))
@@ -53,12 +50,16 @@ class DelimitedSheet(Sheet):
         if not body:
             raise CapskitError(f"{shown} has a header, but no rows.")
         first = min(body)
-        self.text, self.start = text, line_starts[starts[first]]
+        self.text, self.start = (
+            text,
+            sum(map(len, itertools.islice(_lines_of(text), starts[first]))),
+        )
         self.lines, self.width = (
             starts[first:] + 1,
             max(int(widths[first:].max()), len(header or ())),
         )
-        self.marked = [cell for row in body.values() for cell in row if "," in cell or "." in cell]
+        marked = (cell for row in body.values() for cell in row if "," in cell or "." in cell)
+        self.marked = list(itertools.islice(marked, _TOP_CELLS))
         commas = numbers.marks_of(self.marked) == {","} and self.delimiter != ","
         self.parsed_with = "," if commas else "."
         # Labels usually stand first or last, and must keep their spelling.
@@ -66,7 +67,8 @@ class DelimitedSheet(Sheet):
             at: [row[at] for row in body.values() if at < len(row)] for at in (0, self.width - 1)
         }
         as_text = {at: object for at, cells in edges.items() if 2 * len(set(cells)) <= len(cells)}
-        frame = self._parse(dtype=as_text or None)
+        # Given any type, pandas makes a Series of every column. `cells` can parse one anew.
+        frame = self._parse(dtype=as_text if as_text and self.width < _WIDE else None)
         if (empty := frame[0].isna()).any():
             frame = frame.drop(frame.index[empty][frame[empty].isna().all(axis=1)])
         if header:
@@ -163,10 +165,11 @@ class DelimitedSheet(Sheet):
                 break
         return rows
 
-    def _records(self, text: str, line_starts: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _records(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """The line at which each starts, and its number of cells. pandas tells neither."""
         if not self.quoted:
-            return np.arange(len(line_starts)), _count_by_line(text, self.delimiter) + 1
+            counts = _count_by_line(text, self.delimiter)
+            return np.arange(len(counts)), counts + 1
         starts, widths, swallowing, reader = [0], [], [], self._reader(text)
         try:
             for cells in reader:
@@ -184,7 +187,7 @@ class DelimitedSheet(Sheet):
         # Tabs need no quoting, so their writers often leave a quotation mark as it is.
         if swallowing and self.delimiter in ("\t", ONE_COLUMN):
             self.quoted = False
-            return self._records(text, line_starts)
+            return self._records(text)
         for first, last in swallowing[:3]:
             log.warning(
                 "In %s, a quotation runs from line %d to line %d, and makes one cell of what look "
@@ -211,12 +214,14 @@ def _without_repeated_header(frame: Any, header: list[str]) -> Any:
 
 
 def _count_by_line(text: str, delimiter: str) -> NDArray[Any]:
-    """Deleting everything else first is several times as fast as counting in each line."""
-    others = bytes(set(range(256)) - {ord(delimiter), ord("\n")})
-    pieces = (text[at : at + _PIECE].encode() for at in range(0, len(text), _PIECE))
-    kept = b"".join(piece.translate(None, others) for piece in pieces)
-    lines = kept.split(b"\n")
-    return np.array(list(map(len, lines[:-1] if text.endswith("\n") else lines)))
+    counts, start = [np.zeros(0, np.int32)], 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE) + 1 or len(text)
+        letters = np.frombuffer(text[start:end].encode(), np.uint8)
+        lines = np.append(0, np.flatnonzero(letters[:-1] == ord("\n")) + 1)
+        counts.append(np.add.reduceat(letters == ord(delimiter), lines, dtype=np.int32))
+        start = end
+    return np.concatenate(counts)
 
 
 def _lines_of(text: str) -> Iterator[str]:

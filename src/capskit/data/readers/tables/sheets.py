@@ -1,7 +1,6 @@
 """A table's cells, whatever its format, and what each column is like."""
 
 import collections
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -36,7 +35,7 @@ class Sheet:
         self.parsed = [each.kind in "iuf" for each in frame.dtypes]  # already as numbers
         self.present = frame.notna().to_numpy()
         self.filled = self.present.sum(0)
-        self.counts = functools.cache(self._counts)
+        self._counts: dict[int, collections.Counter[str]] = {}
 
     def cells(self, at: int) -> list[str]:
         """As they were written, without surrounding spaces."""
@@ -44,11 +43,12 @@ class Sheet:
             map(_spelling, self.frame.iloc[:, at].astype(object).where(self.present[:, at], ""))
         )
 
-    def _counts(self, at: int) -> collections.Counter[str]:
+    def counts(self, at: int) -> collections.Counter[str]:
         """Of the cells that are not missing. Numbers may be spelt otherwise than in the file."""
-        found = collections.Counter(map(_spelling, self.frame.iloc[:, at].dropna().tolist()))
-        del found[""]
-        return found
+        if at not in self._counts:
+            cells = self.frame.iloc[:, at].dropna().tolist()
+            self._counts[at] = collections.Counter(filter(None, map(_spelling, cells)))
+        return self._counts[at]
 
     def mostly(self, at: int, test: Callable[[str], object]) -> bool:
         counts = self.counts(at)
@@ -97,10 +97,12 @@ class Sheet:
     ) -> tuple[NDArray[Any], dict[int, str]]:
         """`(rows, columns)` with NaN for what is missing, and by row a cell that is no number."""
         table, unreadable = self.frame.iloc[:, list(columns)], {}
-        values = np.empty(table.shape, np.float32, order="F")
         parsed = np.array([each.kind in "iufb" for each in table.dtypes])
         with np.errstate(over="ignore"):
-            values[:, parsed] = table.iloc[:, parsed].to_numpy(np.float32, na_value=np.nan)
+            known = table.iloc[:, parsed].to_numpy(np.float32, copy=True, na_value=np.nan)
+            values = known if parsed.all() else np.empty(table.shape, np.float32, order="F")
+            if values is not known:
+                values[:, parsed] = known
             for at in np.flatnonzero(~parsed).tolist():
                 cells = (
                     table.iloc[:, at]
