@@ -13,15 +13,16 @@ from capskit.objectives.scored import Scored
 from capskit.runs import processes
 
 SCORING_BATCH = 128
-_VALUES_PER_BATCH = 2**21
+_VALUES_PER_BATCH, _VALUES_PER_CLASS = 2**21, 16
 
 # From the indices of some examples, and perhaps their targets.
 Shortcut = Callable[[Tensor, Tensor | None], Output]
 
 
 def scoring_batch(model: Model) -> int:
-    """Large inputs go in small batches, so that scoring takes less memory than training."""
-    return max(1, min(SCORING_BATCH, _VALUES_PER_BATCH // math.prod(model.task.input_shape)))
+    """Large inputs and many classes get small batches, so that scoring fits where training does."""
+    values = max(math.prod(model.task.input_shape), _VALUES_PER_CLASS * len(model.task.classes))
+    return max(1, min(SCORING_BATCH, _VALUES_PER_BATCH // values))
 
 
 @torch.no_grad()
