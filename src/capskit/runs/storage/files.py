@@ -1,5 +1,6 @@
 """Versioned safetensors files, written so that a crash leaves the old one or the new one."""
 
+import collections
 import contextlib
 import json
 import os
@@ -61,14 +62,20 @@ def reading(path: Path) -> Iterator[None]:
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
-    dense = {name: _own_copy(tensor) for name, tensor in tensors.items()}
+    dense = _unshared(tensors)
     stamp = {"format_version": FORMAT_VERSION, "kind": kind, "crc32": _checksum(dense)}
     write_atomically(path, safetensors.torch.save(dense, {_KEY: json.dumps({**stamp, **header})}))
 
 
-def _own_copy(tensor: Tensor) -> Tensor:
-    """safetensors refuses tensors that share memory, as tied weights do."""
-    return tensor.detach().to("cpu", copy=True).contiguous()
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as tied weights do. Only those are copied."""
+    users = collections.Counter(each.untyped_storage().data_ptr() for each in tensors.values())
+    return {
+        name: each.detach()
+        .to("cpu", copy=users[each.untyped_storage().data_ptr()] > 1)
+        .contiguous()
+        for name, each in tensors.items()
+    }
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
