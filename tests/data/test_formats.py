@@ -178,3 +178,54 @@ def test_limits_on_lines_and_columns(monkeypatch):
     Path("wide.csv").write_text("1," * 200)
     with pytest.raises(CapskitError, match="201 cells, and the limit is 100"):
         read("wide.csv")
+
+
+@pytest.mark.parametrize("cells", [[[1, 2.5], [3, 4]], [(1, 2.5), (3, 4)]])
+def test_short_lists_of_numbers_are_no_text(cells):
+    found = read_data(pd.DataFrame({"x": cells, "label": ["a", "b"]}))["train"]
+    assert found.inputs[..., 0].tolist() == [[1, 2.5], [3, 4]]
+
+
+def test_the_bytes_of_pictures_are_no_text():
+    with pytest.raises(CapskitError, match="binary data"):
+        read_data(pd.DataFrame({"image": [b"\x89PNG\r\n\x1a\n\0\0 a b"] * 2, "label": ["a", "b"]}))
+
+
+def test_numbers_written_as_text_have_one_decimal_mark():
+    frame = pd.DataFrame({"a": ["1,250", "2,500"], "b": ["3,000", "4,125"], "label": ["x", "y"]})
+    with pytest.raises(CapskitError, match="decimals or thousands"):
+        read_data(frame)
+    found = read_data(frame.assign(b=["3,5", "4"]))["train"]
+    assert found.inputs[:, 0].tolist() == [[1.25, 3.5], [2.5, 4]]
+
+
+def test_a_json_line_must_be_an_object():
+    Path("t.jsonl").write_text('["ab", "cd"]\n')
+    with pytest.raises(CapskitError, match=r"line 1 .* no JSON object"):
+        read_data("t.jsonl")
+
+
+def test_a_ts_file_names_its_faults():
+    Path("a.ts").write_text("@data\n1,2,3:1\n")
+    with pytest.raises(CapskitError, match="@classLabel"):
+        read_data("a.ts")
+    Path("a.ts").write_text("@classLabel true a b\n@data\n1,x:3,4:a\n  # remark\n5,6:7,8:b\n")
+    with pytest.raises(CapskitError, match="line 3: 'x' is no number"):
+        read_data("a.ts")
+    found = read_data("a.ts", Reading(skip_bad=True))["train"]
+    assert (found.inputs.tolist(), found.classes) == ([[[5, 7], [6, 8]]], ("b",))
+
+
+def test_text_files_share_one_guess_at_their_encoding(caplog):
+    texts = ["да"] + ["это очень хороший фильм, и мне он понравился"] * 5
+    for index, each in enumerate(texts):
+        Path("data", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Path("data", "ab"[index % 2], f"{index}.txt").write_text(each, "cp1251")
+    found = read_data("data")["train"]
+    assert (found.names[0], found.schema.encoding) == ("да", "cp1251")
+    assert caplog.text.count("guessed") == 1
+
+
+def test_signals_of_several_lengths_are_no_features():
+    waves = [np.sin(np.arange(20 + n) * (1 + n % 2)) for n in range(40)]
+    assert read_data((waves, ["slow", "fast"] * 20))["train"].shape == (59, 1)

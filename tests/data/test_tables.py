@@ -459,3 +459,47 @@ def test_image_paths_may_start_above_the_table(start):
     paths = write_pictures("data/sub/images", 2)
     rows = [[start + path.relative_to("data").as_posix(), "x"] for path in paths]
     assert len(read(written([["file", "label"], *rows]), "data/list.csv")) == 2
+
+
+@pytest.mark.parametrize("cell", ["inf", "#DIV/0!", "about 5"])
+def test_a_bad_cell_makes_no_header_of_the_first_row(cell):
+    rows = [[n + 2, 9, 2, 6, n % 2] for n in range(8)]
+    with pytest.raises(CapskitError, match=r"line 1: .* is no number"):
+        read(written([[cell, 3, 1, 4, 0], *rows]), label_column=-1)
+    assert len(read(written([[17, 3, 99, 4, "outcome"], *rows]), label_column=-1)) == 8
+
+
+def test_a_row_in_order_is_no_header_among_others_in_order():
+    rows = [[5.1, 3.5, 1.4, 0.2, "rare"], *([4.9 + n, 3, 1.4, 0.2, "ab"[n % 2]] for n in range(8))]
+    assert len(first := read(written(rows), label_column=-1)) == 9
+    assert len(later("1,2,3,4,new\n5,1,7,2,a\n", first)) == 2
+
+
+@pytest.mark.parametrize(("delimiter", "half"), [(",", "0.5"), (";", "0,5")])
+def test_true_and_false_are_features(delimiter, half):
+    rows = [["age", "smokes", "label"], [half, "TRUE", "x"], [30, "false", "y"], [40, "", "y"]]
+    assert read(written(rows, delimiter)).inputs[:, 0].tolist() == [[0.5, 1], [30, 0], [40, 0.5]]
+
+
+def test_measurements_may_be_named_like_labels_or_identifiers():
+    rows = [[n % 3, n % 2, 7 * n, 20 + n / 4, ["walk", "run"][n > 5]] for n in range(12)]
+    table = written([["x", "y", "z", "mass_index", "activity"], *rows])
+    with pytest.raises(CapskitError, match="which column"):
+        read(table)
+    assert read(table, label_column=-1).schema.table.columns == ("x", "y", "z", "mass_index")
+
+
+def test_columns_that_are_no_numbers_are_named():
+    with pytest.raises(CapskitError, match=r"such as 'm', in 'sex'.*get_dummies"):
+        read("age,sex,weight,label\n20,m,70,x\n30,f,60,y\n")
+    with pytest.raises(CapskitError, match="measurements, codes or the names of files"):
+        read(codes := "code,label\n007,x\n120,y\n")
+    assert words_of(read(codes, kind="text")) == [list("007"), list("120")]
+
+
+def test_later_sentences_are_neither_a_header_nor_cut_at_their_commas():
+    first = read("text,label\nso it is,x\nit is not,y\n")
+    with pytest.raises(CapskitError, match="texts with commas"):
+        later("good, very good\nbad, very bad\n", first)
+    assert labels_of(later("saying,mood\nso it is now,x\nit is not so,y\n", first)) == ["x", "y"]
+    assert labels_of(later("so,x\nnot,z\n", first)) == ["x", "z"]

@@ -192,7 +192,7 @@ def _classes(names: Iterable[str], source: object) -> tuple[str, ...]:
                 "%s has the labels %r and %r, which count as two; respell one to join them.",
                 *(source, first, name),
             )
-    for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"}:
+    for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A", "?"}:
         log.warning("%s has the label %r, which counts as a class like any other.", source, name)
     return classes
 

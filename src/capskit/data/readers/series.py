@@ -20,16 +20,21 @@ def read_ts(tree: Tree, name: str, reading: Reading) -> Splits:
     """A line has an example's channels and then its label, with colons between them."""
     shown, tags, rows = tree.shown(name), dict[str, list[str]](), dict[int, list[str]]()
     for number, line in enumerate(text_files.read_text(tree, name, reading).split("\n"), 1):
-        if line.strip().startswith("@"):
+        if (line := line.strip()).startswith("@"):
             tag, *words = line.lower().split()
             tags[tag] = words[:1]
-        elif "@data" in tags and line.strip() and not line.startswith(("#", "%")):
+        elif "@data" in tags and line and not line.startswith(("#", "%")):
             rows[number] = line.split(":")
     if not rows or tags.get("@timestamps") == ["true"]:
         problem = (
             "has time stamps. Resample it to even steps" if rows else "has no rows after @data"
         )
         raise CapskitError(f"{shown} {problem}.")
+    if not tags.keys() & {"@classlabel", "@targetlabel"}:
+        raise CapskitError(
+            f"{shown} does not say whether its rows end in labels. Add the line "
+            "'@classLabel true' or '@classLabel false' above @data."
+        )
     labelled = ["true"] in (tags.get("@classlabel"), tags.get("@targetlabel"))
     names = [row.pop().strip() for row in rows.values()] if labelled else None
     width = max(1, len(next(iter(rows.values()))))
@@ -37,8 +42,16 @@ def read_ts(tree: Tree, name: str, reading: Reading) -> Splits:
         if len(row) != width:
             raise CapskitError(f"{shown} line {number} has {len(row)} channels, and not {width}.")
     cells = [channel.replace(",", " ") for row in rows.values() for channel in row]
-    values = numbers.unpack_all(cells)[0].reshape(len(rows), width, -1)
-    return _as_splits(values, names, shown, reading)
+    values, unreadable = numbers.unpack_all(cells)
+    values, lines = values.reshape(len(rows), width, -1), list(rows)
+    if faults := {at // width: cell for at, cell in unreadable.items()}:
+        reading.faults.extend(
+            f"{shown} line {lines[at]}: {cell[:40]!r} is no number, or is too large."
+            for at, cell in faults.items()
+        )
+        values = np.delete(values, list(faults), 0)
+        names = names and [name for at, name in enumerate(names) if at not in faults]
+    return _as_splits(values, names, shown, reading) if len(values) else {}
 
 
 def read_arff(tree: Tree, name: str, reading: Reading) -> Splits:

@@ -2,12 +2,13 @@
 
 import bz2
 import codecs
+import contextlib
 import dataclasses
 import gzip
 import logging
 import lzma
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -105,17 +106,39 @@ def read_text(tree: Tree, name: str, reading: Reading) -> str:
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """An unlabelled example for each file. Its `rows` are the indices of the readable ones."""
-    documents, readable = [""] * len(names), []
+    documents, foreign = dict[int, str](), dict[int, bytearray]()
     for index, name in enumerate(names):
-        try:
-            documents[index] = read_text(tree, name, reading).strip()
-        except CapskitError as error:
-            reading.faults.append(str(error))
-            continue
-        if documents[index]:
-            readable.append(index)
-        else:
-            reading.faults.append(f"{tree.shown(name)} is empty.")
-    examples = text.as_examples(documents, reading.most_words, reading.schema)
-    schema = reading.decided(tokens=examples.schema.tokens, encoding=reading.encoding or "")
+        with _noting_faults(reading):
+            content = read_bytes(tree, name)
+            encoding, guessed = encoding_of(content, reading)
+            if guessed and reading.schema is None:
+                foreign[index] = content
+                continue
+            documents[index] = decode(content, encoding, tree.shown(name)).strip()
+            if guessed:
+                warn_of_guess(tree.shown(name), encoding, [documents[index]])
+    # The training files that are not Unicode share one guess, as a short file says little.
+    encoding = encoding_of(bytearray(b"\n").join(foreign.values()), reading)[0] if foreign else ""
+    for index, content in foreign.items():
+        with _noting_faults(reading):
+            documents[index] = decode(content, encoding, tree.shown(names[index])).strip()
+    if foreign:
+        shown = tree.shown(names[min(foreign)])
+        shown += f", like {len(foreign) - 1:,} more," * (len(foreign) > 1)
+        warn_of_guess(shown, encoding, (documents.get(index, "") for index in foreign))
+    reading.faults.extend(
+        f"{tree.shown(names[index])} is empty." for index, each in documents.items() if not each
+    )
+    texts = [documents.get(index, "") for index in range(len(names))]
+    readable = [index for index, each in enumerate(texts) if each]
+    examples = text.as_examples(texts, reading.most_words, reading.schema)
+    schema = reading.decided(tokens=examples.schema.tokens, encoding=reading.encoding or encoding)
     return dataclasses.replace(examples, schema=schema).take(torch.tensor(readable).long())
+
+
+@contextlib.contextmanager
+def _noting_faults(reading: Reading) -> Iterator[None]:
+    try:
+        yield
+    except CapskitError as error:
+        reading.faults.append(str(error))

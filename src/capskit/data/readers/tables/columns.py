@@ -21,6 +21,7 @@ FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", ""), False)
 _MOST_FEATURES = 64  # beyond this, columns are steps or pixels, and labels stand first or last
 _TIME_NAMES = "time|timestamp|date|datetime|createdat"
 _ID_NAMES = r"|no|nr|row|unnamed\d+|level\d|(row|sample|image)id"
+_NO_TEXT = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}$|\{'.*\}$|\[\[|.*\0", re.DOTALL)
 _ID_WORDS = {"id", "ids", "idx", "index", "label", "class", "target"}
 
 
@@ -28,7 +29,8 @@ def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
     """One column, or one of zeros and ones for each class; none, if the table has no labels."""
     for pattern in LABEL_NAMES:
         found = [at for at in sheet.named(pattern) if at in free]
-        found = [at for at in found if sheet.keys[at] != "y" or sheet.repeats(at)]
+        axes = {"x", "z"} <= set(sheet.keys)
+        found = [at for at in found if sheet.keys[at] != "y" or (sheet.repeats(at) and not axes)]
         if len(found) > 1 and reading.labels != "ignored":
             raise CapskitError(
                 f"Any of {sheet.listed(found)} in {sheet.shown} may be the labels. Name one with "
@@ -86,7 +88,9 @@ def _holding_the_classes(sheet: Sheet, free: list[int], reading: Reading) -> lis
 
 def _identifiers(sheet: Sheet) -> set[int]:
     """Row numbers, IDs and times are no features."""
-    found = {at for at, name in enumerate(sheet.names) if words_of(name) & _ID_WORDS}
+    named = (at for at, name in enumerate(sheet.names) if words_of(name) & _ID_WORDS)
+    # A column with fractions, such as a body mass index, is a measurement whatever its name.
+    found = {at for at in named if not (sheet.parsed[at] and (sheet.frame.iloc[:, at] % 1).any())}
     found |= set(sheet.named(f"{_ID_NAMES}|{_TIME_NAMES}"))
     found |= set(filter(sheet.numeric, sheet.named("subject|user|patient|participant")))
     if len(sheet.frame) >= numbers.MANY and sheet.parsed[0]:
@@ -129,14 +133,31 @@ def find_inputs(sheet: Sheet, free: list[int], labelled: bool, reading: Reading)
         return written
     choices = (
         [paths, texts, numeric]
-        if kind == "image"
+        if kind in ("image", "text")
         else [paths, texts if kind or len(numeric) < 2 else []]
     )
     if len(found := next((each for each in choices if each), [])) == 1:
         return found
+    if numeric and not found:
+        raise _not_only_numbers(sheet, numeric, texts)
     raise CapskitError(
         f"Any of {sheet.listed(found or free)} in {sheet.shown} may be the input. Name one or a "
         f"range with {option('input_column')}, or give {option('kind', 'signal')} for the numbers."
+    )
+
+
+def _not_only_numbers(sheet: Sheet, numeric: list[int], worded: list[int]) -> CapskitError:
+    if not worded:
+        return CapskitError(
+            f"The numbers in {sheet.listed(numeric)} of {sheet.shown} may be measurements, codes "
+            f"or the names of files. Give {option('kind')} as signal, text or image."
+        )
+    cell = next((cell for cell in sheet.counts(worded[0]) if not numbers.is_value(cell)), "")
+    return CapskitError(
+        f"{sheet.shown} has numbers in {sheet.listed(numeric)}, and other cells, such as "
+        f"{cell[:40]!r}, in {sheet.listed(worded)}. Turn those into numbers (pandas.get_dummies "
+        f"does so for categories), leave them out with {option('kind', 'signal')}, or name the "
+        f"input with {option('input_column')}."
     )
 
 
@@ -156,14 +177,15 @@ def content_of(sheet: Sheet, inputs: list[int], reading: Reading) -> Content:
         return "text" if kind is None and 2 * worded > len(inputs) else "numbers"
     if sheet.mostly(at, is_media_name) or (reading.schema and reading.schema.sample_rate):
         return "paths"
-    if kind == "signal" or sheet.packed(at):
+    if kind == "signal" or sheet.packed(at) or sheet.mostly(at, numbers.is_list):
         return "numbers"
     if kind or at in _identifiers(sheet):
         return "paths"
-    if sheet.mostly(at, re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}|\{'.*\}|\[\[.*").fullmatch):
+    if sheet.mostly(at, _NO_TEXT.match):
         raise CapskitError(
             f"The column {sheet.names[at]!r} of {sheet.shown} seems to name files that are no "
-            f"images or audio, or to hold nested data: {next(iter(sheet.counts(at)))[:60]!r}. Save "
+            f"images or audio, or to hold nested or binary data: "
+            f"{next(iter(sheet.counts(at)))[:60]!r}. Save "
             f"those as image files or in an .npz file, or give {option('kind', 'text')}."
         )
     return "text"

@@ -37,9 +37,9 @@ class DelimitedSheet(Sheet):
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
         if hint := re.match(r'"?sep=."?[ \t]*(?=\n)', text):  # from Excel
             text = text[hint.end() :]
-        self.shown, self.before, self.quoted = shown, reading.table, '"' in text
+        self.shown, self.quoted = shown, '"' in text
         first_lines = list(itertools.islice(_lines_of(text), _TOP_ROWS))
-        self.delimiter = delimiter or _find_delimiter(first_lines, self.before.delimiter)
+        self.delimiter = delimiter or _find_delimiter(first_lines, reading.table.delimiter)
         starts, widths = self._records(text)
         limits.require_few_columns(shown, width := int(widths.max(initial=1)))
         limits.require_memory(f"The table {shown}", 24 * width * len(starts), "Split it.")
@@ -87,30 +87,7 @@ class DelimitedSheet(Sheet):
     def numbers(
         self, columns: Sequence[int], mark: str = "."
     ) -> tuple[NDArray[Any], dict[int, str]]:
-        """The top rows, and all cells that pandas left as text, decide the decimal mark."""
-        left = (self.frame[at].tolist() for at in columns if not self.parsed[at])
-        cells = {cell for column in left for cell in column if isinstance(cell, str)}
-        commas = [
-            cell for cell in (*self.marked, *cells) if "," in cell and numbers.is_number(cell)
-        ]
-        marked = (
-            [*self.marked, *(cell for cell in cells if "," in cell or "." in cell)]
-            if commas
-            else self.marked
-        )
-        marks, saved = numbers.marks_of(marked), self.before.decimal_mark
-        if len(marks) == 1:
-            self.decimal_mark = marks.pop()
-        elif saved and self.before.delimiter == self.delimiter:
-            self.decimal_mark = saved
-        elif commas and self.delimiter == ";":
-            self.decimal_mark = ","
-        elif commas:
-            raise CapskitError(
-                f"In {self.shown}, the comma of {commas[0]!r} may mark decimals or thousands. Save "
-                "the numbers with a decimal point, and no mark for thousands."
-            )
-        if (mark := self.decimal_mark or mark) != self.parsed_with:
+        if mark != self.parsed_with:
             self.frame = self._parse(dtype=object).loc[self.frame.index]
         return super().numbers(columns, mark)
 

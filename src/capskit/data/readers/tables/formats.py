@@ -94,8 +94,9 @@ def _json_lines(tree: Tree, name: str, reading: Reading) -> Sheet:
     text, rows = text_files.read_text(tree, name, reading), dict[int, Any]()
     for number, line in enumerate(text.split("\n"), 1):
         with explained(f"{tree.shown(name)} line {number}", "JSON object"):
-            rows |= {number: dict(json.loads(line))} if line.strip() else {}
-    frame = pandas.DataFrame([*rows.values()], index=[*rows])
+            rows |= {number: {**json.loads(line)}} if line.strip() else {}
+    with explained(tree.shown(name), "JSON Lines file"):
+        frame = pandas.DataFrame([*rows.values()], index=[*rows])
     return Sheet(tree.shown(name), frame, list(map(str, frame.columns)))
 
 

@@ -17,6 +17,7 @@ TEXT_NAMES = (
     r"|headline|summary|abstract|premise|hypothesis|sequence|seq)\d?"
 )
 _LONGEST_TITLE, _LONGEST_NAME = 5, 4  # in rows, and in words
+_UNEVEN = 1.5  # the ratio of the longest step of an axis to its shortest
 
 
 def split_header(top: Rows, reading: Reading) -> tuple[list[str] | None, Rows]:
@@ -77,12 +78,18 @@ def _looks_like_names(top: list[str], body: list[list[str]], reading: Reading) -
         return False
     if len(top) > 3 and top[1:] in ([str(n) for n in range(s, s + len(top) - 1)] for s in (0, 1)):
         return True  # as pandas numbers columns that have no names
+    values = _values_in(top)
+    # A few words among numbers in no order are bad cells, unless one stands above the labels.
+    edges = (below[at] for at in (0, len(top) - 1) if at in words)
+    above_labels = any(2 * len(set(cells)) <= len(cells) for cells in edges)
+    if len(values) > 2 * len(words) and not (_is_ordered(values) or above_labels):
+        return False
     for test in (numbers.is_number, is_media_name):
         if any(
             below[at] and all(map(test, below[at][:20])) and not test(words[at]) for at in words
         ):
             return True
-    if words and _is_axis(top):
+    if words and len(values) > 3 and _is_axis(values, body, reading):
         return True
     if len(top) == 1 or (reading.table.width and not reading.table.columns):
         return False
@@ -94,10 +101,19 @@ def _looks_like_names(top: list[str], body: list[list[str]], reading: Reading) -
     return not (any(map(is_media_name, top)) or any(map(numbers.is_number, top)) or _is_prose(top))
 
 
-def _is_axis(cells: list[str]) -> bool:
-    """Such as the wavelengths of spectra, or the times of signals."""
-    values = [
-        numbers.parse(cell.replace(",", "."), ".") for cell in cells if numbers.is_number(cell)
-    ]
-    rising = {later > earlier for earlier, later in itertools.pairwise(values)}
-    return len(set(values)) == len(values) > 3 and len(rising) == 1
+def _values_in(row: list[str]) -> list[float]:
+    return [numbers.parse(cell.replace(",", "."), ".") for cell in row if numbers.is_number(cell)]
+
+
+def _is_axis(values: list[float], body: list[list[str]], reading: Reading) -> bool:
+    """Such as the wavelengths of spectra. Where the data is ordered too, its steps must be even."""
+    if not _is_ordered(values) or (reading.table.width and not reading.table.columns):
+        return False
+    steps = [abs(later - earlier) for earlier, later in itertools.pairwise(values)]
+    even = max(steps) <= _UNEVEN * min(steps)
+    return even or not all(_is_ordered(_values_in(row), strictly=False) for row in body[:3])
+
+
+def _is_ordered(values: list[float], strictly: bool = True) -> bool:
+    rising = sorted(set(values) if strictly else values)
+    return values in (rising, rising[::-1])

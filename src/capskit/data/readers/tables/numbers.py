@@ -13,6 +13,7 @@ from capskit.data import store
 
 MANY = 8
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
+TRUTHS = {"true": 1.0, "false": 0.0}
 
 _SPACES = str.maketrans("\u2212", "-", " '\u00a0\u202f\u2019")
 _BY_MARK = {
@@ -26,6 +27,11 @@ _BY_MARK = {
 
 def is_number(cell: str) -> bool:
     return len(cell) < 40 and bool(marks_of([cell]))
+
+
+def is_value(cell: str) -> bool:
+    """Whether `parse` makes a number of it."""
+    return cell.lower() in TRUTHS or is_number(cell)
 
 
 def marks_of(cells: Iterable[str]) -> set[str]:
@@ -45,13 +51,18 @@ def is_packed(cell: str) -> bool:
     return len(first) == MANY and all(is_number(each) or each.lower() in MISSING for each in first)
 
 
+def is_list(cell: str) -> bool:
+    """Whether it is a list of numbers in brackets, however short."""
+    return cell.startswith("[") and all(map(is_number, unpack(cell, MANY)[:MANY] or [""]))
+
+
 def parse(cell: Any, mark: str) -> float:
     """NaN if it is missing, and infinite if it is no number."""
     if isinstance(cell, int | float):
         return cell
     if _BY_MARK[mark].fullmatch(plain := str(cell).translate(_SPACES)):
         return float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
-    return math.nan if plain.lower() in MISSING else math.inf
+    return math.nan if plain.lower() in MISSING else TRUTHS.get(plain.lower(), math.inf)
 
 
 def unpack_all(cells: list[str]) -> tuple[NDArray[np.float32], dict[int, str]]:

@@ -12,6 +12,7 @@ from capskit.core.errors import CapskitError, first_few, unknown_name
 from capskit.data import limits
 from capskit.data.readers.names import name_key
 from capskit.data.readers.tables import numbers
+from capskit.data.schema import TableLayout
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,8 +23,9 @@ _NEARLY_ALL = 0.7  # a few bad cells must not change what a column is
 class Sheet:
     """`frame` has the rows of data, indexed by their lines. Columns go by position, from 0."""
 
-    delimiter = encoding = decimal_mark = ""  # of delimited text
+    delimiter = encoding = ""  # of delimited text
     guessed_encoding = False
+    marked: Sequence[str] = ()  # cells of the top rows that have a point or a comma, as written
 
     def __init__(self, shown: str, frame: "DataFrame", header: Sequence[str] | None) -> None:
         limits.require_few_columns(shown, frame.shape[1])
@@ -59,7 +61,7 @@ class Sheet:
         return bool(counts)
 
     def numeric(self, at: int) -> bool:
-        return self.parsed[at] or self.mostly(at, numbers.is_number)
+        return self.parsed[at] or self.mostly(at, numbers.is_value)
 
     def packed(self, at: int) -> bool:
         """Whether each cell holds many numbers."""
@@ -92,6 +94,23 @@ class Sheet:
     def listed(self, columns: Sequence[int]) -> str:
         return first_few((repr(self.names[at]) for at in columns), 6)
 
+    def find_decimal_mark(self, columns: Sequence[int], before: TableLayout) -> str:
+        """From the top rows and all cells that are still text. It is "" if no number shows one."""
+        left = (self.frame.iloc[:, at].tolist() for at in columns if not self.parsed[at])
+        cells = sorted({cell for column in left for cell in column if isinstance(cell, str)})
+        marked = [*self.marked, *(cell for cell in cells if "," in cell or "." in cell)]
+        commas = [cell for cell in marked if "," in cell and numbers.is_number(cell)]
+        if len(marks := numbers.marks_of(marked if commas else self.marked)) == 1:
+            return marks.pop()
+        if before.decimal_mark and before.delimiter == self.delimiter:
+            return before.decimal_mark
+        if commas and self.delimiter != ";":
+            raise CapskitError(
+                f"In {self.shown}, the comma of {commas[0]!r} may mark decimals or thousands. Save "
+                "the numbers with a decimal point, and no mark for thousands."
+            )
+        return "," if commas else ""
+
     def numbers(
         self, columns: Sequence[int], mark: str = "."
     ) -> tuple[NDArray[Any], dict[int, str]]:
@@ -120,8 +139,8 @@ def _spelling(value: object) -> str:
     """A typed cell as text. A whole number has no decimals, and a list is written as in Python."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, np.ndarray):
-        return str(value.tolist())
+    if isinstance(value, np.ndarray | tuple):
+        return str(np.asarray(value, object).tolist())
     return (
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value).strip()
     )

@@ -43,7 +43,7 @@ class Table:
         self.roles = assign_roles(sheet, reading, has_labels)
         same_content = None if reading.input_column else reading.table.content
         self.content = same_content or columns.content_of(sheet, self.roles.inputs, reading)
-        self.usable, self.ragged = np.ones(len(sheet.frame), bool), False
+        self.usable, self.ragged, self.decimal_mark = np.ones(len(sheet.frame), bool), False, ""
         for row in np.flatnonzero(sheet.present[:, len(sheet.names) :].any(1)).tolist():
             self._refuse(row, f"it has over {len(sheet.names)} cells")
 
@@ -127,7 +127,8 @@ class Table:
         if (len(inputs) == 1 and not sheet.numeric(inputs[0])) or sheet.packed(inputs[0]):
             values, unreadable = numbers.unpack_all(sheet.cells(inputs[0]))
         else:
-            values, unreadable = sheet.numbers(inputs)
+            self.decimal_mark = sheet.find_decimal_mark(inputs, reading.table)
+            values, unreadable = sheet.numbers(inputs, self.decimal_mark or ".")
         for row, cell in unreadable.items():
             self._refuse(row, f"{cell[:40]!r} is no number, or is too large")
         missing = np.isnan(values)
@@ -210,7 +211,7 @@ class Table:
             ragged=self.ragged,
             label_separator="" if flags else separator,
             delimiter=sheet.delimiter,
-            decimal_mark=sheet.decimal_mark,
+            decimal_mark=self.decimal_mark,
         )
         unicode = sheet.encoding.lower().startswith(("utf", "ascii"))
         return dataclasses.replace(
@@ -227,6 +228,6 @@ class Table:
         if unused := [at for at in unused if sheet.names[at]]:
             parts.append(f"not used: {sheet.listed(unused)}")
         dialect = [DELIMITERS.get(sheet.delimiter), sheet.encoding]
-        dialect += ["decimal commas"] if sheet.decimal_mark == "," else []
+        dialect += ["decimal commas"] if self.decimal_mark == "," else []
         dialect += ["a header" if sheet.has_header else "no header"]
         return f"Read {sheet.shown} ({', '.join(filter(None, dialect))}): {'; '.join(parts)}."
