@@ -14,6 +14,7 @@ from samples import damaged_copies, draw_bars, write_pictures
 
 from capskit import CapskitError
 from capskit.data.readers.reading import Reading
+from capskit.data.schema import Schema, TableLayout
 from capskit.data.sources import read_data
 from capskit.data.text import tokenise
 
@@ -503,3 +504,9 @@ def test_later_sentences_are_neither_a_header_nor_cut_at_their_commas():
         later("good, very good\nbad, very bad\n", first)
     assert labels_of(later("saying,mood\nso it is now,x\nit is not so,y\n", first)) == ["x", "y"]
     assert labels_of(later("so,x\nnot,z\n", first)) == ["x", "z"]
+
+
+def test_an_old_checkpoint_still_leaves_true_and_false_out():
+    first = read(table := "1.5,True,7,x\n2.5,False,3,y\n", label_column=-1)
+    old = Schema(TableLayout(width=4), legacy=True)
+    assert (first.shape, later(table, first, schema=old).shape) == ((3, 1), (2, 1))

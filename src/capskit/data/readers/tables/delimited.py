@@ -1,7 +1,9 @@
 """CSV and its relatives. This finds the delimiter and the first row, and pandas parses the rest."""
 
 import collections
+import contextlib
 import csv
+import gc
 import itertools
 import logging
 import os
@@ -30,6 +32,18 @@ _PIECE = 2**16  # letters; encoding them all at once would take fresh memory, wh
 _WIDE = 1000  # columns
 _TOP_ROWS, _TOP_CELLS = 300, 3000
 _MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """pandas makes objects for each column, and many set off scans of the whole heap."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class DelimitedSheet(Sheet):
@@ -91,6 +105,7 @@ class DelimitedSheet(Sheet):
             self.frame = self._parse(dtype=object).loc[self.frame.index]
         return super().numbers(columns, mark)
 
+    @_without_collection()
     def _parse(self, **options: Any) -> Any:
         import pandas
 
