@@ -120,11 +120,11 @@ class Reading:
     def after(self, training: Examples) -> Self:
         """For the other splits of the same data. A column's number may mean another there."""
         later = self._later(training.schema, training.classes or self.classes)
-        kind = "image" if training.kind == "scene" else training.kind
+        kind = {"scene": "image", "points": self.kind}.get(training.kind, training.kind)
         marks: MarkUse = (
             "always" if training.kind == "scene" or later.marks == "always" else "never"
         )
-        return replace(later, kind=cast(Kind, kind), label_column=None, marks=marks)
+        return replace(later, kind=cast(Kind | None, kind), label_column=None, marks=marks)
 
     def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
         labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"

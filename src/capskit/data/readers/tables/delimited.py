@@ -1,7 +1,9 @@
 """CSV and its relatives. This finds the delimiter and the first row, and pandas parses the rest."""
 
 import collections
+import contextlib
 import csv
+import gc
 import itertools
 import logging
 import os
@@ -32,18 +34,27 @@ _TOP_ROWS, _TOP_CELLS = 300, 3000
 _MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """pandas makes objects for each column, and many set off scans of the whole heap."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class DelimitedSheet(Sheet):
     def __init__(self, shown: str, text: str, reading: Reading, delimiter: str = "") -> None:
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
         if hint := re.match(r'"?sep=."?[ \t]*(?=\n)', text):  # from Excel
             text = text[hint.end() :]
-        self.shown, self.before, self.quoted = shown, reading.table, '"' in text
+        self.shown, self.quoted = shown, '"' in text
         first_lines = list(itertools.islice(_lines_of(text), _TOP_ROWS))
-        self.delimiter = delimiter or _find_delimiter(first_lines, self.before.delimiter)
-        line_starts = [0]
-        while 0 < (start := text.find("\n", line_starts[-1]) + 1) < len(text):
-            line_starts.append(start)
-        starts, widths = self._records(text, line_starts)
+        self.delimiter = delimiter or _find_delimiter(first_lines, reading.table.delimiter)
+        starts, widths = self._records(text)
         limits.require_few_columns(shown, width := int(widths.max(initial=1)))
         limits.require_memory(f"The table {shown}", 24 * width * len(starts), "Split it.")
         top = self._top_rows(text, min(_TOP_ROWS, max(8, _TOP_CELLS // width)))
@@ -53,12 +64,16 @@ class DelimitedSheet(Sheet):
         if not body:
             raise CapskitError(f"{shown} has a header, but no rows.")
         first = min(body)
-        self.text, self.start = text, line_starts[starts[first]]
+        self.text, self.start = (
+            text,
+            sum(map(len, itertools.islice(_lines_of(text), starts[first]))),
+        )
         self.lines, self.width = (
             starts[first:] + 1,
             max(int(widths[first:].max()), len(header or ())),
         )
-        self.marked = [cell for row in body.values() for cell in row if "," in cell or "." in cell]
+        marked = (cell for row in body.values() for cell in row if "," in cell or "." in cell)
+        self.marked = list(itertools.islice(marked, _TOP_CELLS))
         commas = numbers.marks_of(self.marked) == {","} and self.delimiter != ","
         self.parsed_with = "," if commas else "."
         # Labels usually stand first or last, and must keep their spelling.
@@ -66,7 +81,8 @@ class DelimitedSheet(Sheet):
             at: [row[at] for row in body.values() if at < len(row)] for at in (0, self.width - 1)
         }
         as_text = {at: object for at, cells in edges.items() if 2 * len(set(cells)) <= len(cells)}
-        frame = self._parse(dtype=as_text or None)
+        # Given any type, pandas makes a Series of every column. `cells` can parse one anew.
+        frame = self._parse(dtype=as_text if as_text and self.width < _WIDE else None)
         if (empty := frame[0].isna()).any():
             frame = frame.drop(frame.index[empty][frame[empty].isna().all(axis=1)])
         if header:
@@ -85,33 +101,11 @@ class DelimitedSheet(Sheet):
     def numbers(
         self, columns: Sequence[int], mark: str = "."
     ) -> tuple[NDArray[Any], dict[int, str]]:
-        """The top rows, and all cells that pandas left as text, decide the decimal mark."""
-        left = (self.frame[at].tolist() for at in columns if not self.parsed[at])
-        cells = {cell for column in left for cell in column if isinstance(cell, str)}
-        commas = [
-            cell for cell in (*self.marked, *cells) if "," in cell and numbers.is_number(cell)
-        ]
-        marked = (
-            [*self.marked, *(cell for cell in cells if "," in cell or "." in cell)]
-            if commas
-            else self.marked
-        )
-        marks, saved = numbers.marks_of(marked), self.before.decimal_mark
-        if len(marks) == 1:
-            self.decimal_mark = marks.pop()
-        elif saved and self.before.delimiter == self.delimiter:
-            self.decimal_mark = saved
-        elif commas and self.delimiter == ";":
-            self.decimal_mark = ","
-        elif commas:
-            raise CapskitError(
-                f"In {self.shown}, the comma of {commas[0]!r} may mark decimals or thousands. Save "
-                "the numbers with a decimal point, and no mark for thousands."
-            )
-        if (mark := self.decimal_mark or mark) != self.parsed_with:
+        if mark != self.parsed_with:
             self.frame = self._parse(dtype=object).loc[self.frame.index]
         return super().numbers(columns, mark)
 
+    @_without_collection()
     def _parse(self, **options: Any) -> Any:
         import pandas
 
@@ -163,10 +157,11 @@ class DelimitedSheet(Sheet):
                 break
         return rows
 
-    def _records(self, text: str, line_starts: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _records(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """The line at which each starts, and its number of cells. pandas tells neither."""
         if not self.quoted:
-            return np.arange(len(line_starts)), _count_by_line(text, self.delimiter) + 1
+            counts = _count_by_line(text, self.delimiter)
+            return np.arange(len(counts)), counts + 1
         starts, widths, swallowing, reader = [0], [], [], self._reader(text)
         try:
             for cells in reader:
@@ -184,7 +179,7 @@ class DelimitedSheet(Sheet):
         # Tabs need no quoting, so their writers often leave a quotation mark as it is.
         if swallowing and self.delimiter in ("\t", ONE_COLUMN):
             self.quoted = False
-            return self._records(text, line_starts)
+            return self._records(text)
         for first, last in swallowing[:3]:
             log.warning(
                 "In %s, a quotation runs from line %d to line %d, and makes one cell of what look "
@@ -211,12 +206,14 @@ def _without_repeated_header(frame: Any, header: list[str]) -> Any:
 
 
 def _count_by_line(text: str, delimiter: str) -> NDArray[Any]:
-    """Deleting everything else first is several times as fast as counting in each line."""
-    others = bytes(set(range(256)) - {ord(delimiter), ord("\n")})
-    pieces = (text[at : at + _PIECE].encode() for at in range(0, len(text), _PIECE))
-    kept = b"".join(piece.translate(None, others) for piece in pieces)
-    lines = kept.split(b"\n")
-    return np.array(list(map(len, lines[:-1] if text.endswith("\n") else lines)))
+    counts, start = [np.zeros(0, np.int32)], 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE) + 1 or len(text)
+        letters = np.frombuffer(text[start:end].encode(), np.uint8)
+        lines = np.append(0, np.flatnonzero(letters[:-1] == ord("\n")) + 1)
+        counts.append(np.add.reduceat(letters == ord(delimiter), lines, dtype=np.int32))
+        start = end
+    return np.concatenate(counts)
 
 
 def _lines_of(text: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A table's cells, whatever its format, and what each column is like."""
 
 import collections
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from capskit.core.errors import CapskitError, first_few, unknown_name
 from capskit.data import limits
 from capskit.data.readers.names import name_key
 from capskit.data.readers.tables import numbers
+from capskit.data.schema import TableLayout
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -23,8 +23,9 @@ _NEARLY_ALL = 0.7  # a few bad cells must not change what a column is
 class Sheet:
     """`frame` has the rows of data, indexed by their lines. Columns go by position, from 0."""
 
-    delimiter = encoding = decimal_mark = ""  # of delimited text
+    delimiter = encoding = ""  # of delimited text
     guessed_encoding = False
+    marked: Sequence[str] = ()  # cells of the top rows that have a point or a comma, as written
 
     def __init__(self, shown: str, frame: "DataFrame", header: Sequence[str] | None) -> None:
         limits.require_few_columns(shown, frame.shape[1])
@@ -36,7 +37,7 @@ class Sheet:
         self.parsed = [each.kind in "iuf" for each in frame.dtypes]  # already as numbers
         self.present = frame.notna().to_numpy()
         self.filled = self.present.sum(0)
-        self.counts = functools.cache(self._counts)
+        self._counts: dict[int, collections.Counter[str]] = {}
 
     def cells(self, at: int) -> list[str]:
         """As they were written, without surrounding spaces."""
@@ -44,11 +45,12 @@ class Sheet:
             map(_spelling, self.frame.iloc[:, at].astype(object).where(self.present[:, at], ""))
         )
 
-    def _counts(self, at: int) -> collections.Counter[str]:
+    def counts(self, at: int) -> collections.Counter[str]:
         """Of the cells that are not missing. Numbers may be spelt otherwise than in the file."""
-        found = collections.Counter(map(_spelling, self.frame.iloc[:, at].dropna().tolist()))
-        del found[""]
-        return found
+        if at not in self._counts:
+            cells = self.frame.iloc[:, at].dropna().tolist()
+            self._counts[at] = collections.Counter(filter(None, map(_spelling, cells)))
+        return self._counts[at]
 
     def mostly(self, at: int, test: Callable[[str], object]) -> bool:
         counts = self.counts(at)
@@ -59,7 +61,7 @@ class Sheet:
         return bool(counts)
 
     def numeric(self, at: int) -> bool:
-        return self.parsed[at] or self.mostly(at, numbers.is_number)
+        return self.parsed[at] or self.mostly(at, numbers.is_value)
 
     def packed(self, at: int) -> bool:
         """Whether each cell holds many numbers."""
@@ -92,15 +94,34 @@ class Sheet:
     def listed(self, columns: Sequence[int]) -> str:
         return first_few((repr(self.names[at]) for at in columns), 6)
 
+    def find_decimal_mark(self, columns: Sequence[int], before: TableLayout) -> str:
+        """From the top rows and all cells that are still text. It is "" if no number shows one."""
+        left = (self.frame.iloc[:, at].tolist() for at in columns if not self.parsed[at])
+        cells = sorted({cell for column in left for cell in column if isinstance(cell, str)})
+        marked = [*self.marked, *(cell for cell in cells if "," in cell or "." in cell)]
+        commas = [cell for cell in marked if "," in cell and numbers.is_number(cell)]
+        if len(marks := numbers.marks_of(marked if commas else self.marked)) == 1:
+            return marks.pop()
+        if before.decimal_mark and before.delimiter == self.delimiter:
+            return before.decimal_mark
+        if commas and self.delimiter != ";":
+            raise CapskitError(
+                f"In {self.shown}, the comma of {commas[0]!r} may mark decimals or thousands. Save "
+                "the numbers with a decimal point, and no mark for thousands."
+            )
+        return "," if commas else ""
+
     def numbers(
         self, columns: Sequence[int], mark: str = "."
     ) -> tuple[NDArray[Any], dict[int, str]]:
         """`(rows, columns)` with NaN for what is missing, and by row a cell that is no number."""
         table, unreadable = self.frame.iloc[:, list(columns)], {}
-        values = np.empty(table.shape, np.float32, order="F")
         parsed = np.array([each.kind in "iufb" for each in table.dtypes])
         with np.errstate(over="ignore"):
-            values[:, parsed] = table.iloc[:, parsed].to_numpy(np.float32, na_value=np.nan)
+            known = table.iloc[:, parsed].to_numpy(np.float32, copy=True, na_value=np.nan)
+            values = known if parsed.all() else np.empty(table.shape, np.float32, order="F")
+            if values is not known:
+                values[:, parsed] = known
             for at in np.flatnonzero(~parsed).tolist():
                 cells = (
                     table.iloc[:, at]
@@ -118,8 +139,8 @@ def _spelling(value: object) -> str:
     """A typed cell as text. A whole number has no decimals, and a list is written as in Python."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, np.ndarray):
-        return str(value.tolist())
+    if isinstance(value, np.ndarray | tuple):
+        return str(np.asarray(value, object).tolist())
     return (
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value).strip()
     )
