@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 # Compiled graphs on disk would outlive an edit to an operator's fake or backward.
@@ -86,3 +88,32 @@ def command(capsys):
         return (ended.value.code, *capsys.readouterr())
 
     return run_command
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("the report page was not tested in a browser: install chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a run's report from disk. Any error, dialog or request then fails the test."""
+    faults, context = [], browser.new_context(offline=True)
+
+    def open_page(run, width=1200, **options):
+        page, address = context.new_page(), Path(capskit.report(run, **options)["path"]).resolve()
+        page.set_viewport_size({"width": width, "height": 800})
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda fault: faults.append(str(fault)))
+        page.on("request", lambda asked: asked.url == address.as_uri() or faults.append(asked.url))
+        page.goto(address.as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert not faults

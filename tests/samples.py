@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 
 TINY = {"channels": "8,8", "strides": "2,1", "primary_types": 2, "class_dim": 4, "batch_size": 16}
@@ -16,6 +16,12 @@ TINY_PARTS = {"channels": "8,8", "strides": "2,2", "parts": 3, "template_side": 
 TINY_SCAE = TINY_PARTS | {"special_features": 2, "objects": 4, "object_hidden": 8, "code_width": 4}
 TINY_CONSTELLATION = {"blocks": 1, "width": 8, "code_width": 8, "object_hidden": 8}
 TINY_SEQUENCE = {"embedding": 8, "channels": "12", "class_dim": 4, "batch_size": 16, "lr": 0.02}
+TINY_DETECTOR = {"channels": 4, "features": 16, "max_scale": 1}
+SHAPES = {
+    "hook": np.array([-6 - 9j, -6 + 8j, 8 + 8j, 8 + 1j]),
+    "ring": 8.5 * np.exp(1j * np.linspace(0, 6.5, 40)),
+    "tee": np.array([-9 - 8j, 9 - 8j, -8j, 10j]),
+}
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 
@@ -165,3 +171,21 @@ def assert_all_near(actual, expected, tolerance=1e-5):
     assert actual.keys() == expected.keys()
     for name in expected:
         assert_near(actual[name], expected[name], tolerance, name)
+
+
+def draw_shapes(size, objects):
+    """A grey picture `size` (width, height) large. An object is (name, x, y, degrees, scale)."""
+    picture = Image.new("L", (4 * size[0], 4 * size[1]))
+    for name, x, y, degrees, scale in objects:
+        # As a complex number, since the y axis points down, an anticlockwise turn is negative.
+        points = 4 * (x + 1j * y + scale * SHAPES[name] * np.exp(-1j * np.radians(degrees)))
+        line = [(each.real, each.imag) for each in points]
+        ImageDraw.Draw(picture).line(line, 255, round(12 * scale), "curve")
+    return picture.reduce(4)
+
+
+def shape_crops(count):
+    """Upright shapes of 28x28, and their names."""
+    rng, names = np.random.default_rng(0), np.resize(list(SHAPES), count)
+    poses = [(name, 14, 14, rng.uniform(-3, 3), rng.uniform(0.95, 1.05)) for name in names]
+    return np.stack([draw_shapes((28, 28), [each]) for each in poses]), names

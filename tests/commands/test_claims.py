@@ -22,9 +22,10 @@ from capskit.nn import margin_loss
 from capskit.runs.budget import Budget
 
 WITH_FIGURES = {"multimnist", "affine", "capsnet-ablation", "adversarial"}
+DETECTORS = {"scenes", "cells", "faces"}  # test_detect.py runs these
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in DETECTORS])
 def test_every_recipe_has_a_quick_form(name, command, monkeypatch):
     monkeypatch.setattr(constellations, "_SIZES", {"train": 500, "validation": 20, "test": 20})
     images, labels = draw_bars(54, 0)

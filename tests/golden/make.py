@@ -15,6 +15,7 @@ sys.path.insert(0, str(HERE.parent))
 from samples import (
     TINY,
     TINY_CONSTELLATION,
+    TINY_DETECTOR,
     TINY_PARTS,
     TINY_SCAE,
     TINY_SEQUENCE,
@@ -32,8 +33,10 @@ SETTINGS = {
     "capsnet": {"channels": 2, "primary_types": 1, "primary_dim": 4, "class_dim": 4}
     | {"decoder_hidden": 4, "decoder_side": 6, "batch_size": 16, "lr": 0.02, "primary_rate": 1},
     "cnn": {"channels": "4,4", "strides": "2,1", "hidden": 8, "batch_size": 16},
+    "cnn-detector": TINY_DETECTOR,
     "compact": TINY,
     "constellation": TINY_CONSTELLATION,
+    "geometric": TINY_DETECTOR,
     "paper-cnn": {"channels": 2, "hidden": 4, "batch_size": 16},
     "parts": TINY_PARTS,
     "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},

@@ -1,11 +1,9 @@
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from samples import (
     TINY,
     TINY_CONSTELLATION,
+    TINY_DETECTOR,
     TINY_PARTS,
     TINY_SCAE,
     TINY_SEQUENCE,
@@ -39,6 +37,8 @@ RUNS = {
     "scae": (COLOURED, TINY_SCAE | {"claims": "each"}),
     "scae everywhere": (BARS, TINY_SCAE | {"mixing": "everywhere", "margin": 1}),
     "parts": (BARS, TINY_PARTS | {"slow_steps": 3}),
+    "geometric": (BARS, TINY_DETECTOR),
+    "cnn-detector": (COLOURED, TINY_DETECTOR),
     "constellation": ({"train": generate(100, 0)}, TINY_CONSTELLATION),
 }
 
@@ -55,32 +55,3 @@ def run_of(tmp_path_factory):
         return root / kind
 
     return find
-
-
-@pytest.fixture(scope="session")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("the report page was not tested in a browser: install chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a run's report from disk. Any error, dialog or request then fails the test."""
-    faults, context = [], browser.new_context(offline=True)
-
-    def open_page(run, width=1200, **options):
-        page, address = context.new_page(), Path(capskit.report(run, **options)["path"]).resolve()
-        page.set_viewport_size({"width": width, "height": 800})
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda fault: faults.append(str(fault)))
-        page.on("request", lambda asked: asked.url == address.as_uri() or faults.append(asked.url))
-        page.goto(address.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert not faults

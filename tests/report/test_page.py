@@ -27,6 +27,8 @@ SECTIONS = {
     "scae": "learning templates parts objects clusters",
     "parts": "learning templates parts inference prior",
     "constellation": "learning objects",
+    "geometric": "learning scenes classes mistakes",
+    "cnn-detector": "learning scenes classes mistakes",
 }
 HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{7*7}} $a^$"]
 

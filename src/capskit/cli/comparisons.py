@@ -10,6 +10,8 @@ from capskit.runs.budget import Budget
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
     "interval": ("95% interval", lambda ends: f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"),
+    "mean_ap": ("mean average precision", "{:.3f}".format),
+    "count_error": ("a scene's count is off by", "{:.2f}".format),
     "parameters": ("parameters", "{:,}".format),
     "seconds": ("seconds to train", "{:.1f}".format),
     "epochs": ("epochs", "{:.1f}".format),
@@ -37,9 +39,10 @@ def show(result: Result) -> None:
         accuracies = (f"{each['fractions'][share]['accuracy']:.1%}" for each in models)
         rows.append((f"trained on {result['training_examples'][share]:,}", *accuracies))
     table((result["model"], *result["models"]), rows, fold=False)
+    tested = "objects in test scenes" if "mean_ap" in first else "test examples"
     print(
         f"Means of {len(result['seeds'])} seeds, with {result['training_examples']['1']:,} "
-        f"training and {result['examples']:,} test examples, and {Budget(**result['budget'])}."
+        f"training examples, {result['examples']:,} {tested}, and {Budget(**result['budget'])}."
     )
     print(f"The plot is {printable(result['figure'])}.")
     print(result["verdict"])

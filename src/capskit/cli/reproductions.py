@@ -17,6 +17,9 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "parameters": "{:,}".format,
     "epochs": "{:.1f}".format,
     "seconds": "{:.0f}".format,
+    "degrees_off": "{:.1f}".format,
+    "count_error": "{:.2f}".format,
+    **dict.fromkeys(("auc", "mean_ap", "ap50"), "{:.3f}".format),
 }
 
 
@@ -25,6 +28,7 @@ def show(result: Result) -> None:
         "accuracy": _accuracy,
         "viewpoints": _viewpoints,
         "inference": _inference,
+        "measured": _detectors,
         "models": _models,
     }
     next(draw for key, draw in tables.items() if key in result)(result)
@@ -51,15 +55,25 @@ def _accuracy(result: Result) -> None:
         print(f"Entropy of the couplings by layer, where 1 is no routing: {shares}.")
 
 
-def _models(result: Result) -> None:
-    published = {f"{name} (paper)": each for name, each in result["published"]["models"].items()}
+def _by_model(result: Result, published: Result) -> list[str]:
+    """Prints a row for each model, and gives the keys of the columns."""
     keys = list(next(iter(result["models"].values())))
     rows = [
         (name, *(_SPELLINGS.get(key, _percent)(each[key]) if key in each else "" for key in keys))
-        for name, each in (result["models"] | published).items()
+        for name, each in {**result["models"], **published}.items()
     ]
     table((result["name"], *(key.replace("_", " ") for key in keys)), rows, fold=False)
-    if "affine_matched" in keys:
+    return keys
+
+
+def _detectors(result: Result) -> None:
+    _by_model(result, {})
+    print(f"{result['measured']}.")
+
+
+def _models(result: Result) -> None:
+    published = {f"{name} (paper)": each for name, each in result["published"]["models"].items()}
+    if "affine_matched" in _by_model(result, published):
         print(
             "All but `affine at best` are at the checkpoints nearest to equal validation accuracy."
         )

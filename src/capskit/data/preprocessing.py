@@ -76,8 +76,8 @@ class Preprocessing:
             return plain
         if examples.kind == "scene":
             window = (WINDOW_SIDE, WINDOW_SIDE)
-            shape, value_range = (examples.shape[0], *window), _value_range(examples)
-            return dataclasses.replace(plain, shape=shape, frame=window, value_range=value_range)
+            plain = dataclasses.replace(plain, shape=(examples.shape[0], *window), frame=window)
+            return dataclasses.replace(plain, value_range=_value_range(examples))
         channels, *sides = examples.shape[:: -1 if examples.kind == "signal" else 1]
         frame = size or tuple(sides)
         shape = (channels, *(max(1, round(crop * side)) for side in frame))

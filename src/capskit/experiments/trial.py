@@ -82,7 +82,7 @@ class Experiment:
     """A named recipe. `published` has the paper's figures, with their `data` and `source`."""
 
     run: Callable[[Trial], dict[str, Any]]
-    data: str
+    data: str | None  # None where the user must give it
     budget: Budget
     published: Mapping[str, Any]
     departures: str

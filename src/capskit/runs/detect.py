@@ -1,6 +1,5 @@
 """Finding, counting and orienting objects in images."""
 
-import io
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -80,15 +79,17 @@ def stream(
             found, members = search_with_parts(model, picture)
         else:
             found, members = search(picture), []
-        objects = _described(model, found.take(found.score >= least))
+        objects = described(model, found.take(found.score >= least))
         for each, own in zip(objects, members, strict=False):
             each["parts"] = _parts(own)
         if drawings:
-            drawings.write(name, drawn(picture, objects, model.classes, model.preprocessing))
+            value_range = model.preprocessing.value_range
+            drawings.write(name, drawn(picture, objects, model.classes, value_range))
         yield {"input": name, "objects": objects}
 
 
-def _described(model: Detector, found: Found) -> list[dict[str, Any]]:
+def described(model: Detector, found: Found) -> list[dict[str, Any]]:
+    """The objects as `detect` gives them."""
     oriented, objects = model.oriented.tolist(), []
     for label, score, (x, y), angle, scale, (width, height), _ in zip(
         *(each.tolist() for each in found), strict=True
@@ -142,5 +143,4 @@ class _Drawings:
             each for each in itertools.chain([stem], numbered) if each.casefold() not in self.taken
         )
         self.taken.add(stem.casefold())
-        image.save(content := io.BytesIO(), "png", compress_level=3)
-        files.write_atomically(self.folder / f"{stem}-objects.png", content.getvalue(), self.advice)
+        files.write_picture(self.folder / f"{stem}-objects.png", image, self.advice)

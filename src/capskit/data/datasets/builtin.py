@@ -8,6 +8,7 @@ import torch
 from capskit.core.errors import CapskitError
 from capskit.data.datasets.constellations import constellations
 from capskit.data.datasets.downloads import Download, fetch
+from capskit.data.datasets.toy_drawings import toy_drawings
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.data.readers import cifar, idx, norb
@@ -116,4 +117,5 @@ BUILT_IN: dict[str, Callable[[], Splits]] = {
     "fashion-mnist": fashion_mnist,
     "mnist": mnist,
     "smallnorb": smallnorb,
+    "toy-drawings": toy_drawings,
 }

@@ -13,7 +13,6 @@ from torch import Tensor
 from capskit.core.errors import printable
 from capskit.core.palette import PALETTE
 from capskit.data.objects.windows import region
-from capskit.data.preprocessing import Preprocessing
 
 _SHORTEST, _LONGEST = 640, 4096  # of a drawing's longer side
 _LETTERS, _LINE = 14, 22  # the height of text, and of a line of counts
@@ -24,12 +23,12 @@ def drawn(
     picture: Tensor,
     objects: Sequence[Mapping[str, Any]],
     classes: Sequence[str],
-    preprocessing: Preprocessing,
+    value_range: Sequence[float],
 ) -> Image.Image:
     """`objects` are as `detect` gives them. An axis points to what was up in training."""
     height, width = picture.shape[1:]
     zoom = min(max(1, math.ceil(_SHORTEST / max(height, width))), _LONGEST / max(height, width))
-    image = _visible(region(picture, (0, 0), (width, height), zoom)[0], preprocessing)
+    image = _visible(region(picture, (0, 0), (width, height), zoom)[0], value_range)
     pen, font = ImageDraw.Draw(image), _font()
     colours = {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(classes)}
     for found in reversed(objects):  # the best on top
@@ -55,9 +54,9 @@ def drawn(
     return _with_legend(image, legend or [("No objects", "white")], font)
 
 
-def _visible(values: Tensor, preprocessing: Preprocessing) -> Image.Image:
+def _visible(values: Tensor, value_range: Sequence[float]) -> Image.Image:
     """In the range that the model sees. Of other channels than grey or colour, the mean."""
-    low, high = preprocessing.value_range
+    low, high = value_range
     values = values if len(values) == 3 else values.mean(0).expand(3, -1, -1)
     pixels = (255 * (values - low) / (high - low)).round().clamp(0, 255).to(torch.uint8)
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())

@@ -53,8 +53,9 @@ def _files(tree: Tree, names: list[str], reading: Reading) -> Iterator[tuple[str
 
 def _arrays(given: object, reading: Reading) -> Iterator[tuple[str, Tensor]]:
     listed = given if isinstance(given, list) else [given]
-    if all(isinstance(each, Image.Image) for each in listed):  # a reader would resize these
-        for number, image in enumerate(listed):
+    images = [each for each in listed if isinstance(each, Image.Image)]
+    if len(images) == len(listed):  # a reader would resize these
+        for number, image in enumerate(images):
             yield str(number), image_files.whole_of(image, reading)
         return
     for [name], example in streams.pieces([given], [], reading, 1):

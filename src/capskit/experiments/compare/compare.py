@@ -19,6 +19,7 @@ from capskit.experiments.plan import Plan, reserve
 from capskit.experiments.splits import with_test
 from capskit.experiments.trial import Trial
 from capskit.kernels import dispatch
+from capskit.models.base import finds_objects
 from capskit.models.registry import DEFAULT_MODELS, MODELS
 from capskit.reporting.figures.results import comparison
 from capskit.reporting.figures.style import save
@@ -64,7 +65,8 @@ def compare(
     """Trains a capsule model, the same with uniform routing, and a CNN, and gives a `verdict`.
 
     All get the same splits, seeds, augmentation and budget. Options that are not listed here are
-    those of `train`; the budget is that of each run.
+    those of `train`; the budget is that of each run. "geometric" meets its own form without routing
+    and "cnn-detector", and its accuracy is the share of the objects in test scenes that it finds.
 
     Args:
         routing: the routings to compare, or their names. The verdict is on the first.
@@ -111,7 +113,10 @@ def compare(
             raise CapskitError(f"The {option('test')} data has no labels.")
     passes = min(max(math.ceil(_EXAMPLES_SEEN / len(first)), _FEWEST_EPOCHS), _MOST_EPOCHS)
     usual = {"seed": 0, "seeds": _SEEDS, "model": DEFAULT_MODELS[first.kind]}
-    default = Plan("compare", Budget(passes, _MINUTES), dict.fromkeys(options) | usual)
+    # A detector's scenes are new at every step, so only time limits it.
+    searches = finds_objects(MODELS.named(options["model"] or DEFAULT_MODELS[first.kind]))
+    budget = Budget(None if searches else passes, _MINUTES)
+    default = Plan("compare", budget, dict.fromkeys(options) | usual)
 
     with reserve(out, base_name, asked, default, resume) as (root, plan), dispatch.backend(backend):
         chosen, model_class = plan.options, MODELS.named(plan.options["model"])

@@ -16,8 +16,10 @@ from capskit.data.examples import Examples
 from capskit.data.order import hold_out
 from capskit.experiments.compare import verdict
 from capskit.experiments.compare.contestants import Contestant
+from capskit.experiments.compare.finding import objects_found
 from capskit.experiments.compare.robustness import robustness
 from capskit.experiments.trial import Trial
+from capskit.models.geometric.detector import Detector
 from capskit.models.registry import MODELS
 from capskit.runs.budget import Budget
 from capskit.runs.evaluate import prepare_for_scoring
@@ -66,7 +68,7 @@ def run_contest(
     found = verdict.differences({name: right[name, 1] for name in models})
     return {
         "seeds": seeds,
-        "examples": len(test),
+        "examples": right[rivals[0].name, 1].shape[1],
         "training_examples": sizes,
         "models": models,
         "differences": {
@@ -97,6 +99,9 @@ def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor,
     """Which answers are right; and of a run on all the data, its other figures."""
     model = trial.load(run)
     prepared = prepare_for_scoring(model, test, "test")
+    if isinstance(model, Detector):
+        right, figures = objects_found(model, prepared)
+        return right, trial.cost(run) | figures
     right = score(model, prepared).right
     return right, trial.cost(run) | robustness(model, prepared) if share == 1 else {}
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from capskit.core import settings
 from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.models import configs
-from capskit.models.base import reads_labels
+from capskit.models.base import finds_objects, reads_labels
 from capskit.models.classifiers.sequence import SequenceModel
 from capskit.models.classifiers.stem import StemConfig
+from capskit.models.geometric.geometric import Geometric
 from capskit.models.registry import MODELS, with_preset
 from capskit.routing import AttentionRouting, EMRouting, KMeansRouting, Routing, UniformRouting
 from capskit.routing.registry import ROUTINGS, routing_named
@@ -65,7 +66,11 @@ def contestants(model: str, asked: Sequence[Any], given: Mapping[str, object]) -
             f"The config of {model} has no routing to replace; leave out {option('routing')}."
         )
     else:
-        found = [Contestant("model", model, model, _fitting(model, options, {}))]
+        name = model if finds_objects(model_class) else "model"
+        found = [Contestant(name, model, model, _fitting(model, options, {}))]
+    if issubclass(model_class, Geometric):
+        unrouted = _fitting(model, options, {"iterations": 0})
+        found.append(Contestant("no-routing", "its form without routing", model, unrouted))
     found.append(_cnn_beside(model, {key: given[key] for key in given.keys() - {"routing"}}))
     known = {*_names(model, {}), *(key for each in found for key in each.settings)}
     for key in options.keys() - known:
@@ -100,6 +105,8 @@ def _cnn_beside(model: str, given: Mapping[str, object]) -> Contestant:
     """It shares the recipe's settings, and all others too where it shares the model's stem."""
     model_class, options = MODELS.named(model), with_preset(model, given)
     recipe = {key: options[key] for key in options.keys() & configs.RESERVED}
+    if finds_objects(model_class):
+        return Contestant("cnn", "the CNN", "cnn-detector", _fitting("cnn-detector", options, {}))
     if not model_class.framed:
         shared = given if issubclass(model_class, SequenceModel) else recipe
         pooled = _fitting("sequence", shared, {"head": "pooled", "encoder": "convolutions"})

@@ -19,9 +19,11 @@ from capskit.experiments.papers import (
     adversarial,
     affine,
     constellations,
+    faces,
     fast_slow,
     mnist,
     multimnist,
+    objects,
     viewpoints,
 )
 from capskit.experiments.plan import Plan, reserve
@@ -38,10 +40,13 @@ _QUICK_EXAMPLES = 400
 _NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
 _NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
 _NARROW_MATRIX: dict[str, object] = {"channels": 4, "primary_types": 2, "conv_types": (3,)}
+_NARROW_DETECTOR: dict[str, object] = {"channels": 4, "features": 16, "max_scale": 1}
 _TINY_MODELS: dict[str, dict[str, object]] = {
     "capsnet": {**_NARROW_CAPSULES, "channels": 8},
     "cnn": {**_NARROW_STEM, "hidden": 16},
     "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
+    "cnn-detector": _NARROW_DETECTOR,
+    "geometric": _NARROW_DETECTOR,
     "matrix": _NARROW_MATRIX,
     "matrix-small": _NARROW_MATRIX,
     "paper-cnn": {"channels": (4,), "hidden": (16,)},
@@ -61,6 +66,9 @@ EXPERIMENTS = {
     "viewpoints": viewpoints.VIEWPOINTS,
     "constellations": constellations.CONSTELLATIONS,
     "fast-slow": fast_slow.FAST_SLOW,
+    "scenes": objects.SCENES,
+    "cells": objects.CELLS,
+    "faces": faces.FACES,
 }
 
 
@@ -107,7 +115,11 @@ def reproduce(
     asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
     usual = Budget(epochs=1) if quick else experiment.budget
     # These are not held against a resumed run, whose data may have moved; its digest is.
-    sources = {"data": _findable(data or experiment.data), "test": test and _findable(test)}
+    if not (first_source := data or experiment.data) and not resume:
+        raise CapskitError(
+            f"{name} needs {option('data')}: {experiment.published['data']}, or the like."
+        )
+    sources = {"data": first_source and _findable(first_source), "test": test and _findable(test)}
     default = Plan(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
     started = time.monotonic()
     with reserve(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):

@@ -1,12 +1,14 @@
 """What is fitted on held-out data after training: the threshold, and which classes have angles."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from capskit.data.examples import Examples
+from capskit.data.objects.found import Found
 from capskit.data.scenes import Scenes
 from capskit.models.geometric.detector import Detector
 from capskit.models.geometric.made_scenes import Layout, made_scenes
@@ -26,7 +28,7 @@ class Judged(NamedTuple):
     label: Tensor
     score: Tensor
     right: Tensor
-    error: Tensor  # of its angle, if it is right
+    error: Tensor  # of its angle in radians, if it is right
 
 
 def calibrate(model: Detector, validation: Examples) -> None:
@@ -35,8 +37,8 @@ def calibrate(model: Detector, validation: Examples) -> None:
         count = min(max(math.ceil(len(validation) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
         scenes = made_scenes(validation, model.sizes, _LAYOUT, count)
     search = Search(model, scenes.made)
-    pieces = [_judged(search, scenes, index) for index in range(len(scenes))]
-    label, score, right, error = map(torch.cat, zip(*pieces, strict=True))
+    objects = [search(scenes.picture(index)) for index in range(len(scenes))]
+    label, score, right, error = judged(model, objects, scenes)
     if not right.any():
         return
     model.threshold.fill_(_best_threshold(score, right))
@@ -47,11 +49,15 @@ def calibrate(model: Detector, validation: Examples) -> None:
             model.oriented[each] = bool(consistency > _LEAST_CONSISTENCY)
 
 
-def _judged(search: Search, scenes: Scenes, index: int) -> Judged:
-    found = search(scenes.picture(index))
-    matches = by_centre(found, scenes.marks(index), search.model.sizes.usual_sizes)
-    truth = torch.cat([scenes.angles(index), torch.zeros(1)])[matches]
-    return Judged(found.label, found.score, matches >= 0, found.angle - truth)
+def judged(model: Detector, objects: Sequence[Found], scenes: Scenes) -> Judged:
+    """`objects` has what was found in each of the scenes."""
+    pieces = []
+    for index, found in enumerate(objects):
+        matches = by_centre(found, scenes.marks(index), model.sizes.usual_sizes)
+        truth = torch.cat([scenes.angles(index), torch.zeros(1)])[matches]
+        error = (found.angle - truth + math.pi) % math.tau - math.pi
+        pieces.append(Judged(found.label, found.score, matches >= 0, error))
+    return Judged(*map(torch.cat, zip(*pieces, strict=True)))
 
 
 def _best_threshold(score: Tensor, right: Tensor) -> float:

@@ -81,6 +81,9 @@ class Geometric(Detector):
         self.group_votes = GeometricVotes(config.features, classes, reach=3)
         self.group_routing = GeometricRouting(config.iterations, doubt=0.08, angle_weight=0.7)
 
+    def routings(self) -> list[GeometricRouting]:
+        return [each for each in self.children() if isinstance(each, GeometricRouting)]
+
     def find(self, images: Tensor) -> Parents:
         return self.parse(images).objects
 

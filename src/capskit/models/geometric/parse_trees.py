@@ -29,6 +29,14 @@ def shares_of_parts(parse: Parse) -> Tensor:
     return shares * parse.parts.activation[..., None]
 
 
+def groups_of_parts(parse: Parse, row: int, parts: Tensor) -> Tensor:
+    """For the first image: by which group, from 0, each of `parts` reaches the object `row`."""
+    if parse.groups is None:
+        return torch.zeros_like(parts)
+    through = parse.groups.shares[0, parts] * parse.objects.shares[0, :, row]
+    return through.argmax(1).unique(return_inverse=True)[1].cpu()
+
+
 @torch.no_grad()
 def search_with_parts(model: Geometric, picture: Tensor) -> tuple[Found, list[Members]]:
     """What `Search` finds, and the parts of each object."""
@@ -38,11 +46,8 @@ def search_with_parts(model: Geometric, picture: Tensor) -> tuple[Found, list[Me
         found, shares = search.in_tile(parse.objects, tile), shares_of_parts(parse)[0].cpu()
         pose = parse.parts.pose[0].cpu()
         for row in found.number.tolist():
-            own = shares[:, row] >= _LEAST_SHARE
-            group = torch.zeros(len(own), dtype=torch.long)
-            if parse.groups is not None:
-                group = (parse.groups.shares[0] * parse.objects.shares[0, :, row]).argmax(1).cpu()
-            group = group[own].unique(return_inverse=True)[1]
+            own = (shares[:, row] >= _LEAST_SHARE).nonzero()[:, 0]
+            group = groups_of_parts(parse, row, own)
             members.append(
                 Members(tile.in_picture(pose[own, :2]), pose[own, 2], shares[own, row], group)
             )

@@ -61,11 +61,12 @@ class Search:
         for zoom in self.zooms():
             spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
             for across, down in itertools.product(*spans):
-                corner, sides, least, most = zip(across, down, strict=True)
+                corner, sides = (across.start, down.start), (across.length, down.length)
+                own = torch.tensor([across.own, down.own]).T
                 image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
                 image = image if self.made else self.model.preprocessing.pixels(image)
                 exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
-                yield Tile(image, torch.tensor(corner), exact_zoom, torch.tensor([least, most]))
+                yield Tile(image, torch.tensor(corner), exact_zoom, own)
 
     def in_tile(self, objects: Parents, tile: Tile) -> Found:
         """The objects that belong to `tile`, numbered by their rows."""
@@ -103,12 +104,19 @@ class Search:
         return found.take(order[: int((score > 0).sum())])
 
 
-def _spans(side: int, zoom: float) -> list[tuple[int, int, float, float]]:
-    """Along one axis: each tile's start and length, and the ends of what it answers for."""
+class _Span(NamedTuple):
+    """A tile along one axis, in the picture's pixels."""
+
+    start: int
+    length: int
+    own: tuple[float, float]  # the ends of what it answers for
+
+
+def _spans(side: int, zoom: float) -> list[_Span]:
     count = max(1, math.ceil((side * zoom - 2 * _MARGIN) / _TILE))
     margin, spans = math.ceil(_MARGIN / zoom), []
     for first, last in itertools.pairwise(side * step // count for step in range(count + 1)):
         start, end = max(0, first - margin), min(side, last + margin)
         # Tiles share a little, lest each put an object on their border in the other.
-        spans.append((start, end - start, first - 3 / zoom, last + 3 / zoom))
+        spans.append(_Span(start, end - start, (first - 3 / zoom, last + 3 / zoom)))
     return spans

@@ -12,7 +12,7 @@ from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart
 Models = Mapping[str, Mapping[str, Any]]
 
 _COLOURS = (BLUE, ORANGE, "#2f9e5b", "#8a56d6", "#c4356b", "#b08a12", "#1a9fa8")
-_NAMES = {"accuracy": "undistorted"}
+_NAMES = {"accuracy": "undistorted", "mean_ap": "mean average precision"}
 _DISTORTIONS = ("accuracy", "rotated", "scaled", "shuffled")
 
 
@@ -49,12 +49,11 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     first = next(iter(models.values()))
     figure, charts = chart(4.8, 3.8, 2 + bool(first["fractions"]))
     _intervals(charts[0], models)
-    _bars(
-        charts[1],
-        models,
-        [each for each in _DISTORTIONS if each in first],
-        "Accuracy under distortion",
-    )
+    if "mean_ap" in first:
+        _bars(charts[1], models, ["mean_ap"], "Finding objects")
+    else:
+        distortions = [each for each in _DISTORTIONS if each in first]
+        _bars(charts[1], models, distortions, "Accuracy under distortion")
     figure.legend(
         *charts[1].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False
     )

@@ -9,11 +9,11 @@ import jinja2
 from markupsafe import Markup
 
 from capskit.core.errors import CapskitError, option, printable
+from capskit.core.palette import PALETTE
 from capskit.data.readers.reading import Reading
 from capskit.data.sources import Data, Source
 from capskit.models import configs
 from capskit.models.registry import MODELS
-from capskit.reporting.findings.tiles import PALETTE
 from capskit.reporting.page import embedding, sections
 from capskit.reporting.report_data import ReportData
 from capskit.runs.storage import checkpoint, files, folder

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from capskit.models.autoencoders.base import GenerativeModel, PartModel
+from capskit.models.geometric.detector import Detector
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
 from capskit.reporting.findings.tiles import Gallery, Tile, example_tile
-from capskit.reporting.page import decoder
+from capskit.reporting.page import decoder, scene_view
 from capskit.reporting.page.embedding import numbers
 from capskit.reporting.report_data import ReportData
 
@@ -39,6 +40,10 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
     for test in tests if report_data.split != "test" else []:
         if isinstance(test.get("accuracy"), float):
             found.append((f"{test['accuracy']:.2%}", "right, on the test split"))
+        if precision := test.get("metrics", {}).get("mean_ap"):
+            found.append((f"{precision:.3f}", "mean average precision, on the test split"))
+    for last in [each for each in records if each.get("mean_ap")][-1:]:
+        found.append((f"{last['mean_ap']:.3f}", "mean average precision, in validation"))
     found.append(
         (f"{sum(each.numel() for each in report_data.model.parameters()):,}", "parameters")
     )
@@ -54,7 +59,7 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
 def all_of(report_data: ReportData) -> list[Section]:
     makers: list[Callable[[ReportData], Section | None]] = [_curves]
     if report_data.found is not None:
-        makers += [_classes, _mistakes, _reconstructions, _poses, _routing, _capsules]
+        makers += [_scenes, _classes, _mistakes, _reconstructions, _poses, _routing, _capsules]
     makers += [_templates]
     if report_data.found is not None:
         makers += [_parts, _objects, _clusters, _slow_inference]
@@ -81,6 +86,13 @@ def _curves(report_data: ReportData) -> Section | None:
     names = charts.curve_names(report_data.records)
     figures = {name: charts.curves(report_data.records, [name]) for name in names}
     return Section("learning", "Learning", "curves.html", {"figures": figures}) if names else None
+
+
+def _scenes(report_data: ReportData) -> Section | None:
+    if not isinstance(report_data.model, Detector):
+        return None
+    values = scene_view.values(report_data, report_data.model)
+    return None if values is None else Section("scenes", "Scenes", "scenes.html", values)
 
 
 def _classes(report_data: ReportData) -> Section | None:

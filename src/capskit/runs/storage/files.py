@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import json
 import os
 import zlib
@@ -12,6 +13,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
@@ -37,6 +39,11 @@ def write_atomically(path: Path, content: bytes, advice: str = "") -> None:
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_picture(path: Path, image: Image.Image, advice: str = "") -> None:
+    image.save(content := io.BytesIO(), "png", compress_level=3)
+    write_atomically(path, content.getvalue(), advice)
 
 
 @contextlib.contextmanager

@@ -121,7 +121,7 @@ def _preprocessing_for(
 def _object_sizes(training: Examples, reading: Reading) -> ObjectSizes:
     if not isinstance(training, Scenes):
         return ObjectSizes.of_crops(training)
-    return ObjectSizes.of_scenes(training, reading.size and max(reading.size))
+    return ObjectSizes.of_scenes(training, max(reading.size) if reading.size else None)
 
 
 def _some_batches(training: Examples, preprocessing: Preprocessing, seed: int) -> Iterator[Batch]:
