@@ -19,7 +19,7 @@ TINY_SEQUENCE = {"embedding": 8, "channels": "12", "class_dim": 4, "batch_size":
 TINY_DETECTOR = {"channels": 4, "features": 16, "max_scale": 1}
 SHAPES = {
     "hook": np.array([-6 - 9j, -6 + 8j, 8 + 8j, 8 + 1j]),
-    "ring": 8.5 * np.exp(1j * np.linspace(0, 6.5, 40)),
+    "ring": None,
     "tee": np.array([-9 - 8j, 9 - 8j, -8j, 10j]),
 }
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
@@ -177,6 +177,11 @@ def draw_shapes(size, objects):
     """A grey picture `size` (width, height) large. An object is (name, x, y, degrees, scale)."""
     picture = Image.new("L", (4 * size[0], 4 * size[1]))
     for name, x, y, degrees, scale in objects:
+        if name == "ring":  # a line of straight pieces would give its angle away
+            centre, radius = np.array([4 * x, 4 * y]), 40 * scale
+            corners = [*(centre - radius), *(centre + radius - 1)]
+            ImageDraw.Draw(picture).ellipse(corners, outline=255, width=round(12 * scale))
+            continue
         # As a complex number, since the y axis points down, an anticlockwise turn is negative.
         points = 4 * (x + 1j * y + scale * SHAPES[name] * np.exp(-1j * np.radians(degrees)))
         line = [(each.real, each.imag) for each in points]

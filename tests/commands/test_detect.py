@@ -15,6 +15,7 @@ from samples import SHAPES, TINY_DETECTOR, assert_same_run, draw_shapes, shape_c
 import capskit
 from capskit.data.datasets import toy_drawings
 from capskit.data.objects.found import Found
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_training_data
 from capskit.objectives import matching
 from capskit.runs.training.shots import few_of_each
@@ -166,7 +167,7 @@ def test_points_resume_and_start_other_runs(command):
 
 
 def test_shots_keep_so_many_objects_of_each_class():
-    scenes = read_training_data(write_scenes(8))["train"]
+    scenes = read_training_data(write_scenes(8), Reading(marks="always"))["train"]
     assert few_of_each(scenes, 3, 0).all_marks()[:, 0].long().bincount().tolist() == [3, 3, 3]
     crops = read_training_data(shape_crops(30))["train"]
     assert few_of_each(crops, 2, 0).labels.bincount().tolist() == [2, 2, 2]
@@ -176,7 +177,7 @@ def test_average_precision_counts_a_second_hit_on_one_mark_as_wrong():
     marks = torch.tensor([[0, 10, 10, 9, 9], [0, 50, 10, 9, 9], [0, 90, 10, 9, 9.0]])
     centres, scores = torch.tensor([[11, 10], [10, 10], [50, 12.5]]), torch.tensor([0.9, 0.8, 0.7])
     zeros = torch.zeros(3).long()
-    found = Found(zeros, scores, centres, zeros, zeros + 1, torch.full((3, 2), 9.0), zeros)
+    found = Found(zeros, scores, centres, zeros, zeros + 1, torch.full((3, 2), 9.0), zeros, zeros)
     matches = matching.by_centre(found, marks, [9])
     assert matches.tolist() == matching.by_overlap(found, marks).tolist() == [0, -1, 1]
     assert matching.average_precision(scores, matches >= 0, 3) == pytest.approx((1 + 2 / 3) / 3)
@@ -211,7 +212,7 @@ def test_the_recipes_have_a_quick_form(name, column, command, monkeypatch):
 def test_a_scrambled_face_has_the_same_features_in_other_places():
     real, scrambled = (toy_drawings.faces(20, moved, 0).float() for moved in (False, True))
     whites = [(each.amin(1) > 235)[:, 10:38, 10:38] for each in (real, scrambled)]
-    assert whites[1].sum() == pytest.approx(whites[0].sum(), rel=0.3)
+    assert int(whites[1].sum()) == pytest.approx(int(whites[0].sum()), rel=0.3)
     assert whites[0][:, 14:].sum() == 0 < whites[1][:, 14:].sum()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from capskit.data.examples import Examples, Splits, split_to_score
+from capskit.data.readers.reading import MarkUse
 from capskit.models.base import Model
 from capskit.objectives.scored import Scored
 from capskit.runs.budget import Budget
@@ -87,4 +88,5 @@ class Experiment:
     published: Mapping[str, Any]
     departures: str
     takes_test: bool = False
+    marks: MarkUse = "never"  # whether the data is read as annotated scenes
     full: "Experiment | None" = None  # at the length of the paper

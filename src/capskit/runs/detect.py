@@ -91,7 +91,7 @@ def stream(
 def described(model: Detector, found: Found) -> list[dict[str, Any]]:
     """The objects as `detect` gives them."""
     oriented, objects = model.oriented.tolist(), []
-    for label, score, (x, y), angle, scale, (width, height), _ in zip(
+    for label, score, (x, y), angle, scale, (width, height), *_ in zip(
         *(each.tolist() for each in found), strict=True
     ):
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2

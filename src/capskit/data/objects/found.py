@@ -16,6 +16,7 @@ class Found(NamedTuple):
     angle: Tensor  # (object,), in radians
     scale: Tensor  # (object,)
     box: Tensor  # (object, 2): its width and height
+    level: Tensor  # (object,): that of the image pyramid at which it scored best
     number: Tensor  # (object,): its place among the candidates, by which its parts know it
 
     @classmethod

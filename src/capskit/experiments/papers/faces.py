@@ -9,6 +9,8 @@ from capskit.data.datasets import toy_drawings
 from capskit.data.examples import as_floats, unlabelled
 from capskit.experiments.papers.objects import METHOD
 from capskit.experiments.trial import Experiment, Trial
+from capskit.models.geometric.detector import Detector
+from capskit.models.geometric.search import Search
 from capskit.reporting.figures.galleries import gallery
 from capskit.reporting.figures.style import save
 from capskit.reporting.findings.tiles import Group, grid_tile
@@ -30,10 +32,13 @@ def _run(trial: Trial) -> dict[str, Any]:
     models, rows = {}, []
     for name in ("geometric", "cnn-detector", "cnn"):
         trial.train(name, name, {})
-        model, scores = trial.load(name), trial.score(name, unlabelled(images)).scores
+        model = trial.load(name)
         face = model.classes.index("face")
-        # A detector may also say that nothing is there.
-        least = float(getattr(model, "threshold", 0))
+        if isinstance(model, Detector):  # as in `detect`, it may also say that nothing is there
+            search, least = Search(model), float(model.threshold)
+            scores = torch.stack([search(each).best_scores(len(model.classes)) for each in images])
+        else:
+            scores, least = trial.score(name, unlabelled(images)).scores, 0
         accepted = ((scores.argmax(1) == face) & (scores[:, face] >= least)).double()
         models[name] = {
             "auc": float(roc_auc_score(real, scores[:, face])),

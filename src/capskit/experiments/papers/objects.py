@@ -115,4 +115,5 @@ CELLS = Experiment(
     Budget(minutes=5),
     published={"data": "the blood smears of BCCD (Shenggan/BCCD_Dataset)", "source": METHOD},
     departures="many red cells in BCCD have no box, which caps every model's precision",
+    marks="always",
 )

@@ -12,6 +12,7 @@ from capskit.core.settings import convert_option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import split_to_score
 from capskit.data.order import shuffled
+from capskit.data.readers.reading import Reading
 from capskit.data.sources import Source, read_data, read_training_data
 from capskit.experiments.info import machine
 from capskit.experiments.papers import (
@@ -126,7 +127,7 @@ def reproduce(
         budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
         experiment = _form(name, full := plan.options["full"])
         source, test = plan.options["data"] if data is None else data, test or plan.options["test"]
-        splits = read_training_data(source)
+        splits = read_training_data(source, Reading(marks=experiment.marks))
         given = None if test is None else split_to_score(read_data(test))[1]
         if full:
             slow = budget == experiment.budget and choose_device(device).type == "cpu"

@@ -1,4 +1,7 @@
-"""What is fitted on held-out data after training: the threshold, and which classes have angles."""
+"""What is fitted on held-out data after training.
+
+That is how well an object's parts must agree, the threshold, and which classes have angles.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +14,7 @@ from capskit.data.examples import Examples
 from capskit.data.objects.found import Found
 from capskit.data.scenes import Scenes
 from capskit.models.geometric.detector import Detector
+from capskit.models.geometric.geometric import Geometric
 from capskit.models.geometric.made_scenes import Layout, made_scenes
 from capskit.models.geometric.search import Search
 from capskit.nn.geometric import angles
@@ -20,6 +24,8 @@ _LAYOUT = Layout(objects=16, side=160, gap=20)
 _FEWEST_SCENES, _MOST_SCENES = 3, 30
 _LEAST_CONSISTENCY = 0.6  # the mean cosine of the angles' errors, in a class that has an angle
 _FEWEST_JUDGED = 3
+_COHERENCE_SCENES, _FEWEST_COHERENT = 10, 8
+_STRICTEST = 0.85  # of the usual coherence, since real scenes are harder than those made from crops
 
 
 class Judged(NamedTuple):
@@ -37,6 +43,8 @@ def calibrate(model: Detector, validation: Examples) -> None:
         count = min(max(math.ceil(len(validation) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
         scenes = made_scenes(validation, model.sizes, _LAYOUT, count)
     search = Search(model, scenes.made)
+    if isinstance(model, Geometric):
+        _fit_coherence(model, search, scenes)
     objects = [search(scenes.picture(index)) for index in range(len(scenes))]
     label, score, right, error = judged(model, objects, scenes)
     if not right.any():
@@ -58,6 +66,36 @@ def judged(model: Detector, objects: Sequence[Found], scenes: Scenes) -> Judged:
         error = (found.angle - truth + math.pi) % math.tau - math.pi
         pieces.append(Judged(found.label, found.score, matches >= 0, error))
     return Judged(*map(torch.cat, zip(*pieces, strict=True)))
+
+
+@torch.no_grad()
+def _fit_coherence(model: Geometric, search: Search, scenes: Scenes) -> None:
+    """For each class, a limit well below the coherence of the objects that are rightly found."""
+    model.least_coherence.fill_(-1)
+    labels, values = [], []
+    for index in range(min(len(scenes), _COHERENCE_SCENES)):
+        found, coherence = _search_with_coherence(model, search, scenes.picture(index))
+        right = by_centre(found, scenes.marks(index), model.sizes.usual_sizes) >= 0
+        labels.append(found.label[right])
+        values.append(coherence[right])
+    label, coherence = torch.cat(labels), torch.cat(values)
+    for each in label.unique():
+        if len(own := coherence[label == each]) >= _FEWEST_COHERENT:
+            low, usual = own.quantile(torch.tensor([0.1, 0.5])).tolist()
+            model.least_coherence[each] = min(usual - 2.5 * (usual - low), _STRICTEST * usual)
+
+
+def _search_with_coherence(
+    model: Geometric, search: Search, picture: Tensor
+) -> tuple[Found, Tensor]:
+    pieces, coherence = [], torch.zeros(0)
+    for tile in search.tiles(picture):
+        parse = model.parse(tile.image)
+        found = search.in_tile(parse.objects, tile)
+        pieces.append(found._replace(number=found.number + len(coherence)))
+        coherence = torch.cat([coherence, parse.coherence[0].cpu()])
+    found = search.merged(pieces)
+    return found, coherence[found.number]
 
 
 def _best_threshold(score: Tensor, right: Tensor) -> float:

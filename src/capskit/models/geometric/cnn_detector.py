@@ -63,7 +63,7 @@ class CnnDetector(Detector):
 
     def _cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Upright poses `(batch, cell, 4)`, and features `(batch, cell, features)`."""
-        features = self.network(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        features = self.network(images.clone(memory_format=torch.channels_last))
         rows, columns = (
             torch.arange(side, device=images.device) * _STRIDE + 0.5 for side in features.shape[2:]
         )

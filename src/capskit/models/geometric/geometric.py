@@ -22,7 +22,8 @@ from capskit.nn.geometric.votes import GeometricVotes, PoseVotes
 _VIEW_SIDE, _VIEW_SPACING = 22, 1.25  # of the samples that a group takes of its object
 _PART_REACH, _GROUP_REACH = 0.75, 0.3  # to the centre of their object, as a share of its size
 _LEAST_PART, _LEAST_GROUP, _MOST_PARTS = 0.15, 0.01, 3000  # of those that are routed
-_TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 64, 4, 4  # in each window
+_COHERENCE_WIDTH = 0.04  # over about so much, an object that is too incoherent fades
+_TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 32, 5, 3  # in each window
 
 
 @checked
@@ -41,6 +42,7 @@ class Parse(NamedTuple):
     votes: PoseVotes  # those of the parts
     groups: Parents | None  # a group's pose is that of the object, as its parts have it
     objects: Parents
+    coherence: Tensor  # (batch, object): how well the parts agree with each
 
 
 class Geometric(Detector):
@@ -56,11 +58,14 @@ class Geometric(Detector):
         for voter in ("part_votes", "group_votes")
         for layer in ("classifier", "by_type")
     )
+    fitted = (*Detector.fitted, "least_coherence")
+    least_coherence: Tensor  # (classes,): an object's score is halved there, and fades below
     view_offsets: Tensor
 
     def __init__(self, config: GeometricConfig, task: Task) -> None:
         super().__init__(config, task)
         channels, classes, width = task.input_shape[0], len(task.classes), config.channels
+        self.register_buffer("least_coherence", torch.full((classes,), -1.0))
         self.parts = GeometricParts(channels, config.features)
         self.part_votes = GeometricVotes(config.features, classes)
         self.part_routing = GeometricRouting(config.iterations, doubt=1.5 if config.groups else 4)
@@ -96,14 +101,13 @@ class Geometric(Detector):
         present = (frames.pick(strength, kept) > 0).to(strength.dtype)
         parts = Capsules(frames.pick(parts.pose, kept), present)
         votes = self.part_votes(parts, frames.pick(features, kept))
-        if not self.config.groups:
-            return Parse(parts, votes, None, self.part_routing(votes))
-        groups = _firm(self.part_routing(self._by_side(votes, parts)))
-        views = _within_reach(groups.pose)
-        group_votes = self.group_votes(
-            Capsules(views, groups.activation), self._look(images, views)
-        )
-        return Parse(parts, votes, groups, self.group_routing(group_votes))
+        groups, objects = self._route(images, parts, votes)
+        coherence = self.part_routing.coherence(votes, objects)
+        if self.config.iterations:
+            # The few parts of each group may agree, although those of the whole do not.
+            margin = (coherence - self.least_coherence[objects.type]) / _COHERENCE_WIDTH
+            objects = objects._replace(activation=objects.activation * margin.sigmoid())
+        return Parse(parts, votes, groups, objects, coherence)
 
     def loss_of(self, lesson: Lesson) -> Tensor:
         parts, features = self.parts(lesson.images, most=_TRAINED_PARTS)
@@ -119,6 +123,19 @@ class Geometric(Detector):
             self.group_votes, views, self._look(lesson.images, views), every, lesson, _GROUP_REACH
         )
 
+    def _route(
+        self, images: Tensor, parts: Capsules, votes: PoseVotes
+    ) -> tuple[Parents | None, Parents]:
+        """The groups, if there are any, and the objects."""
+        if not self.config.groups:
+            return None, self.part_routing(votes)
+        groups = _firm(self.part_routing(self._by_side(votes, parts)))
+        views = _within_reach(groups.pose)
+        group_votes = self.group_votes(
+            Capsules(views, groups.activation), self._look(images, views)
+        )
+        return groups, self.group_routing(group_votes)
+
     def _by_side(self, votes: PoseVotes, parts: Capsules) -> PoseVotes:
         """With a type for each class and each side of the voted object on which a part can lie."""
         across, down = frames.locate(votes.pose, parts.pose[:, :, None, :2]).unbind(3)
@@ -128,8 +145,9 @@ class Geometric(Detector):
 
     def _look(self, images: Tensor, views: Tensor) -> Tensor:
         """Features `(batch, group, features)` of the images in the poses `(batch, group, 4)`."""
-        samples = frames.sample(images, views, self.view_offsets).flatten(0, 1).contiguous()
-        upright = samples.unflatten(1, (_VIEW_SIDE, _VIEW_SIDE)).permute(0, 3, 1, 2)
+        samples = frames.sample(images, views, self.view_offsets).flatten(0, 1)
+        upright = samples.mT.unflatten(2, (_VIEW_SIDE, _VIEW_SIDE))
+        upright = upright.clone(memory_format=torch.channels_last)
         return self.group_network(upright).unflatten(0, (-1, views.shape[1]))
 
     def _voted(self, parts: Capsules, features: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ _TILE, _MARGIN = 256, 28  # in the pixels of a level
 _SLACK = 1.13  # a level also serves objects that are so much further from its own size
 _LEAST_SCORE = 0.01
 _RANGE_TOLERANCE = 0.25  # of the log scale, beyond the range of a class
-_SAME_PLACE, _SAME_SCALE = 0.42, 0.8  # as a share of the larger one's size; of the log size
+_SAME_PLACE, _SAME_SCALE = 0.5, 0.8  # as a share of the better one's size; of the log size
+_POOL = 1
 _RUNNER_UP = 0.1  # the share of its score that is left to another class in the same place
 
 
@@ -27,6 +28,7 @@ class Tile(NamedTuple):
     corner: Tensor  # (2,): its top left in the picture
     zoom: Tensor  # (2,): its pixels for each of the picture's, across and down
     own: Tensor  # (2, 2): the least and greatest x and y of the objects that it answers for
+    level: int  # of the pyramid
 
     def in_picture(self, points: Tensor) -> Tensor:
         return points.cpu() / self.zoom + self.corner
@@ -58,7 +60,7 @@ class Search:
         return [2 ** (step / 2) for step in sorted(steps)]
 
     def tiles(self, picture: Tensor) -> Iterator[Tile]:
-        for zoom in self.zooms():
+        for level, zoom in enumerate(self.zooms()):
             spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
             for across, down in itertools.product(*spans):
                 corner, sides = (across.start, down.start), (across.length, down.length)
@@ -66,7 +68,7 @@ class Search:
                 image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
                 image = image if self.made else self.model.preprocessing.pixels(image)
                 exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
-                yield Tile(image, torch.tensor(corner), exact_zoom, own)
+                yield Tile(image, torch.tensor(corner), exact_zoom, own, level)
 
     def in_tile(self, objects: Parents, tile: Tile) -> Found:
         """The objects that belong to `tile`, numbered by their rows."""
@@ -78,30 +80,49 @@ class Search:
         wide = elongation[:, :1].clamp(-0.98, 0.98)
         box = (scale * self.box_sizes[label])[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
         centre = tile.in_picture(pose[:, :2])
-        found = Found(label, score, centre, pose[:, 2], scale, box, torch.arange(len(label)))
+        level, number = torch.full_like(label, tile.level), torch.arange(len(label))
+        found = Found(label, score, centre, pose[:, 2], scale, box, level, number)
         inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
         return found.take(inside & (score >= _LEAST_SCORE))
 
     def merged(self, pieces: list[Found]) -> Found:
-        """Of objects in one place and of one size, the best stays; other classes score little."""
+        """One object of a class in each place, whose score pools those of the pyramid's levels.
+
+        Where classes dispute a place, the best keeps its score, and the others keep a little.
+        """
+        found = _best_first(Found.joined(pieces))
+        label, score = found.label.tolist(), found.score.tolist()
+        level = found.level.tolist()
+        counted = [{each} for each in level]  # neighbouring tiles may both report one object
+        for best, other in self._rivals(found):
+            if score[best] and label[other] == label[best]:
+                if level[other] not in counted[best]:
+                    counted[best].add(level[other])
+                    score[best] += _POOL * score[other]
+                score[other] = 0
+
+        found = _best_first(found._replace(score=torch.tensor(score).tanh()))
+        beaten = [False] * len(found.label)
+        for best, other in self._rivals(found):
+            beaten[other] = beaten[other] or not beaten[best]
+        kept_share = torch.where(torch.tensor(beaten, dtype=torch.bool), _RUNNER_UP, 1)
+        return _best_first(found._replace(score=found.score * kept_share))
+
+    def _rivals(self, found: Found) -> Iterator[tuple[int, int]]:
+        """In order, each object with every later one that has about its place and size."""
         from scipy.spatial import KDTree
 
-        found = Found.joined(pieces)
-        found = found.take(found.score.argsort(descending=True, stable=True))
-        size = (found.scale * self.lengths[found.label]).numpy()
-        centre, label, score = found.centre.numpy(), found.label.numpy(), found.score.numpy().copy()
-        beaten = [False] * len(score)
+        centre, size = found.centre.numpy(), (found.scale * self.lengths[found.label]).numpy()
         for best, near in enumerate(KDTree(centre).query_ball_point(centre, _SAME_PLACE * size)):
-            for other in near if score[best] else ():
-                if other <= best or abs(math.log(size[other] / size[best])) > _SAME_SCALE:
-                    continue
-                if label[other] == label[best]:
-                    score[other] = 0
-                elif not (beaten[best] or beaten[other]):
-                    score[other], beaten[other] = _RUNNER_UP * score[other], True
-        found = found._replace(score=torch.from_numpy(score))
-        order = found.score.argsort(descending=True, stable=True)
-        return found.take(order[: int((score > 0).sum())])
+            for other in sorted(near):
+                if other > best and abs(math.log(size[other] / size[best])) <= _SAME_SCALE:
+                    yield best, other
+
+
+def _best_first(found: Found) -> Found:
+    """Without those that have no score."""
+    order = found.score.argsort(descending=True, stable=True)
+    return found.take(order[: int((found.score > 0).sum())])
 
 
 class _Span(NamedTuple):

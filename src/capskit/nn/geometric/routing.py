@@ -58,11 +58,25 @@ class GeometricRouting(nn.Module):
     def forward(self, votes: PoseVotes) -> Parents:
         """Time and memory grow with the square of the number of children."""
         with torch.autocast(votes.pose.device.type, enabled=False):
-            # Distances come from products of coordinates, which are more exact near the origin.
-            weights = votes.activation / (votes.activation.sum(1, keepdim=True) + _TINY)
-            origin = weights[:, None] @ votes.pose[:, :, 0] * votes.pose.new_tensor([1, 1, 0, 0])
+            origin = _middle(votes)
             parents = self._route(votes._replace(pose=votes.pose - origin[:, None]))
             return parents._replace(pose=parents.pose + origin)
+
+    def coherence(self, votes: PoseVotes, parents: Parents) -> Tensor:
+        """`(batch, parent)`: the mean agreement of the votes for a parent's type near its place.
+
+        It is near 1 where a whole's parts are in their places, and lower where they are not.
+        """
+        with torch.autocast(votes.pose.device.type, enabled=False):
+            origin = _middle(votes)
+            votes, pose = votes._replace(pose=votes.pose - origin[:, None]), parents.pose - origin
+            agreement = _Agreement(votes, 0.4 * self.radius, self.angle_weight)
+            distances = _squared_distances(votes.pose.flatten(1, 2), pose)
+            near = _exp(-0.5 * distances / (self.radius * pose[:, None, :, 3].exp()) ** 2)
+            near = near * (votes.type.flatten(1)[..., None] == parents.type[:, None])
+            mass = (votes.activation[..., None] * votes.weight).flatten(1)[:, None]
+            agreeing = mass @ (near * agreement.of(parents.type, pose).flatten(1, 2))
+            return (agreeing / (mass @ near + _TINY))[:, 0]
 
     def _route(self, votes: PoseVotes) -> Parents:
         agreement = _Agreement(votes, 0.4 * self.radius, self.angle_weight)
@@ -136,6 +150,12 @@ class _Agreement:
         """`(batch, child, parent)`: by the position of each child's first vote alone."""
         distances = _squared_distances(self.votes.pose[:, :, 0], pose)
         return _exp(-0.5 * self.precision[:, :, 0] * distances)
+
+
+def _middle(votes: PoseVotes) -> Tensor:
+    """`(batch, 1, 4)`. Distances come from products of coordinates, so are most exact near 0."""
+    weights = votes.activation / (votes.activation.sum(1, keepdim=True) + _TINY)
+    return weights[:, None] @ votes.pose[:, :, 0] * votes.pose.new_tensor([1, 1, 0, 0])
 
 
 def _exp(logarithm: Tensor) -> Tensor:

@@ -153,7 +153,7 @@ def _poses(report_data: ReportData) -> Section | None:
 
 
 def _routing(report_data: ReportData) -> Section | None:
-    if not trace(report_data.model, report_data.input(0)):
+    if not (routed_layers(report_data.model) and trace(report_data.model, report_data.input(0))):
         return None
     choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:

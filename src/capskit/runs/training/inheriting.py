@@ -23,6 +23,8 @@ def inherited_preprocessing(
             f"{option('init')} keeps that run's settings; leave preset=default out of "
             f"{option('set')}."
         )
+    if old.objects.usual_sizes:  # a detector takes crops or scenes of any size
+        return dataclasses.replace(new, shape=(old.channels, *new.shape[1:]))
     if old.kind != new.kind:
         raise CapskitError(
             f"The {option('init')} run takes {old.kind} data, but this is {new.kind} data."

@@ -97,6 +97,8 @@ def reading(
         state = RunState.read(resumed)
         name, before = MODELS.name_of(state.model), state.reading
         known = {"schema": state.model.preprocessing.schema, "classes": state.model.label_names}
+    elif parent and finds_objects(type(parent)):
+        pass  # its weights fit inputs of any size
     elif parent and asked.size:
         raise CapskitError(
             f"{option('init')} keeps that run's preprocessing; leave out {option('size')}."
