@@ -9,9 +9,10 @@ from torch.testing import assert_close
 
 import capskit
 from capskit import Capsules
+from capskit.core import angles
+from capskit.core.pose_votes import PoseVotes
 from capskit.nn import GeometricParts, GeometricRouting, GeometricVotes
-from capskit.nn.geometric import angles, frames
-from capskit.nn.geometric.votes import PoseVotes
+from capskit.nn.geometric import frames
 
 MOTIONS = [(0, 0, 0.7, 0), (31.5, -12, 0, 0), (0, 0, 0, 0.6), (5, 40, -2.4, -0.3)]
 

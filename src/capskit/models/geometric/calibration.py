@@ -10,21 +10,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from capskit.core import angles
 from capskit.data.examples import Examples
 from capskit.data.objects.found import Found
 from capskit.data.scenes import Scenes
-from capskit.models.geometric.detector import Detector
+from capskit.models.geometric.detector import LEVEL_STEP, Detector
 from capskit.models.geometric.geometric import Geometric
 from capskit.models.geometric.made_scenes import Layout, made_scenes
 from capskit.models.geometric.search import Search
-from capskit.nn.geometric import angles
 from capskit.objectives.matching import by_centre
 
 _LAYOUT = Layout(objects=16, side=160, gap=20)
 _FEWEST_SCENES, _MOST_SCENES = 3, 30
 _LEAST_CONSISTENCY = 0.6  # the mean cosine of the angles' errors, in a class that has an angle
 _FEWEST_JUDGED = 3
-_COHERENCE_SCENES, _FEWEST_COHERENT = 10, 8
+_COHERENCE_SCENES, _FEWEST_COHERENT, _LEAST_SURE = 10, 8, 0.3
 _STRICTEST = 0.85  # of the usual coherence, since real scenes are harder than those made from crops
 
 
@@ -74,28 +74,20 @@ def _fit_coherence(model: Geometric, search: Search, scenes: Scenes) -> None:
     model.least_coherence.fill_(-1)
     labels, values = [], []
     for index in range(min(len(scenes), _COHERENCE_SCENES)):
-        found, coherence = _search_with_coherence(model, search, scenes.picture(index))
-        right = by_centre(found, scenes.marks(index), model.sizes.usual_sizes) >= 0
-        labels.append(found.label[right])
-        values.append(coherence[right])
+        for tile in search.tiles(scenes.picture(index)):
+            parse = model.parse(tile.image)
+            found = search.merged([search.in_tile(parse.objects, tile)])
+            right = by_centre(found, scenes.marks(index), model.sizes.usual_sizes) >= 0
+            # Parts agree less at the levels of the pyramid beside an object's own.
+            own_level = parse.objects.pose[0, found.number, 3].abs() < math.log(LEVEL_STEP) / 2
+            counted = right & own_level.cpu() & (found.score > _LEAST_SURE)
+            labels.append(found.label[counted])
+            values.append(parse.coherence[0].cpu()[found.number[counted]])
     label, coherence = torch.cat(labels), torch.cat(values)
     for each in label.unique():
         if len(own := coherence[label == each]) >= _FEWEST_COHERENT:
             low, usual = own.quantile(torch.tensor([0.1, 0.5])).tolist()
             model.least_coherence[each] = min(usual - 2.5 * (usual - low), _STRICTEST * usual)
-
-
-def _search_with_coherence(
-    model: Geometric, search: Search, picture: Tensor
-) -> tuple[Found, Tensor]:
-    pieces, coherence = [], torch.zeros(0)
-    for tile in search.tiles(picture):
-        parse = model.parse(tile.image)
-        found = search.in_tile(parse.objects, tile)
-        pieces.append(found._replace(number=found.number + len(coherence)))
-        coherence = torch.cat([coherence, parse.coherence[0].cpu()])
-    found = search.merged(pieces)
-    return found, coherence[found.number]
 
 
 def _best_threshold(score: Tensor, right: Tensor) -> float:

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.pose_votes import Parents
+from capskit.core.selection import pick, strongest
 from capskit.core.settings import Count, checked
 from capskit.core.task import Task
 from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
-from capskit.nn.geometric import frames
-from capskit.nn.geometric.routing import GeometricRouting, Parents
+from capskit.nn.geometric.routing import GeometricRouting
 from capskit.nn.geometric.votes import GeometricVotes
 
 _STRIDE = 4
@@ -51,9 +52,9 @@ class CnnDetector(Detector):
     def find(self, images: Tensor) -> Parents:
         poses, features = self._cells(images)
         belongs = 1 - self.votes.classifier(features).softmax(2)[..., -1]
-        kept = frames.strongest(strength := belongs * (belongs > _LEAST_CELL), _MOST_CELLS)
-        cells = Capsules(frames.pick(poses, kept), (frames.pick(strength, kept) > 0).float())
-        return self.peaks(self.votes(cells, frames.pick(features, kept)))
+        kept = strongest(strength := belongs * (belongs > _LEAST_CELL), _MOST_CELLS)
+        cells = Capsules(pick(poses, kept), (pick(strength, kept) > 0).float())
+        return self.peaks(self.votes(cells, pick(features, kept)))
 
     def loss_of(self, lesson: Lesson) -> Tensor:
         poses, features = self._cells(lesson.images)

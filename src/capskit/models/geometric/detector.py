@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
+from capskit.core.pose_votes import Parents
+from capskit.core.selection import pick
 from capskit.core.settings import Positive, Share, checked
 from capskit.core.task import Task
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes
@@ -14,8 +16,6 @@ from capskit.models.base import Model, Output
 from capskit.models.geometric import lessons
 from capskit.models.geometric.lessons import Lesson
 from capskit.models.recipe import Recipe
-from capskit.nn.geometric import frames
-from capskit.nn.geometric.routing import Parents
 
 LEVEL_STEP = math.sqrt(2)  # between the levels of the image pyramid
 _LEAST_POSED = 0.05  # a class with a lower score has no pose
@@ -93,7 +93,7 @@ class Detector(Model):
             wanted = torch.tensor([each == size for each, _ in views], device=x.device)
             own = (found.type[..., None] == labels) & wanted
             score, best = (found.activation[..., None] * own).max(1)
-            across, down, angle, log_scale = frames.pick(found.pose, best).unbind(2)
+            across, down, angle, log_scale = pick(found.pose, best).unbind(2)
             entries = [
                 across * x.shape[3] / size[1],
                 down * x.shape[2] / size[0],

@@ -8,6 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.pose_votes import Parents, PoseVotes
+from capskit.core.selection import pick, strongest
 from capskit.core.settings import Count, checked
 from capskit.core.task import Task
 from capskit.models.classifiers.stem import conv_block
@@ -16,8 +18,8 @@ from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
 from capskit.nn.geometric import frames
 from capskit.nn.geometric.parts import GeometricParts
-from capskit.nn.geometric.routing import GeometricRouting, Parents
-from capskit.nn.geometric.votes import GeometricVotes, PoseVotes
+from capskit.nn.geometric.routing import GeometricRouting
+from capskit.nn.geometric.votes import GeometricVotes
 
 _VIEW_SIDE, _VIEW_SPACING = 22, 1.25  # of the samples that a group takes of its object
 _PART_REACH, _GROUP_REACH = 0.75, 0.3  # to the centre of their object, as a share of its size
@@ -41,6 +43,7 @@ class Parse(NamedTuple):
     parts: Capsules
     votes: PoseVotes  # those of the parts
     groups: Parents | None  # a group's pose is that of the object, as its parts have it
+    voters: Tensor | None  # (batch, voter): the groups that are the children of the objects
     objects: Parents
     coherence: Tensor  # (batch, object): how well the parts agree with each
 
@@ -97,17 +100,17 @@ class Geometric(Detector):
         parts, features = self.parts(images)
         belongs = 1 - self.part_votes.classifier(features).softmax(2)[..., -1]
         strength = parts.activation * belongs * (belongs > _LEAST_PART)
-        kept = frames.strongest(strength, _MOST_PARTS)
-        present = (frames.pick(strength, kept) > 0).to(strength.dtype)
-        parts = Capsules(frames.pick(parts.pose, kept), present)
-        votes = self.part_votes(parts, frames.pick(features, kept))
-        groups, objects = self._route(images, parts, votes)
+        kept = strongest(strength, _MOST_PARTS)
+        present = (pick(strength, kept) > 0).to(strength.dtype)
+        parts = Capsules(pick(parts.pose, kept), present)
+        votes = self.part_votes(parts, pick(features, kept))
+        groups, voters, objects = self._route(images, parts, votes)
         coherence = self.part_routing.coherence(votes, objects)
         if self.config.iterations:
             # The few parts of each group may agree, although those of the whole do not.
             margin = (coherence - self.least_coherence[objects.type]) / _COHERENCE_WIDTH
             objects = objects._replace(activation=objects.activation * margin.sigmoid())
-        return Parse(parts, votes, groups, objects, coherence)
+        return Parse(parts, votes, groups, voters, objects, coherence)
 
     def loss_of(self, lesson: Lesson) -> Tensor:
         parts, features = self.parts(lesson.images, most=_TRAINED_PARTS)
@@ -125,16 +128,17 @@ class Geometric(Detector):
 
     def _route(
         self, images: Tensor, parts: Capsules, votes: PoseVotes
-    ) -> tuple[Parents | None, Parents]:
-        """The groups, if there are any, and the objects."""
+    ) -> tuple[Parents | None, Tensor | None, Parents]:
+        """The groups, if there are any, those of them that vote, and the objects."""
         if not self.config.groups:
-            return None, self.part_routing(votes)
-        groups = _firm(self.part_routing(self._by_side(votes, parts)))
-        views = _within_reach(groups.pose)
-        group_votes = self.group_votes(
-            Capsules(views, groups.activation), self._look(images, views)
-        )
-        return groups, self.group_routing(group_votes)
+            return None, None, self.part_routing(votes)
+        groups = self.part_routing(self._by_side(votes, parts))
+        firmness = groups.activation * (groups.activation > _LEAST_GROUP)
+        voters = strongest(firmness, firmness.shape[1])
+        views = _within_reach(pick(groups.pose, voters))
+        children = Capsules(views, pick(firmness, voters))
+        group_votes = self.group_votes(children, self._look(images, views))
+        return groups._replace(activation=firmness), voters, self.group_routing(group_votes)
 
     def _by_side(self, votes: PoseVotes, parts: Capsules) -> PoseVotes:
         """With a type for each class and each side of the voted object on which a part can lie."""
@@ -154,17 +158,8 @@ class Geometric(Detector):
         """Poses that some parts vote for. Groups learn from them to mend or refuse such errors."""
         belongs = 1 - self.part_votes.classifier(features).softmax(2)[..., -1]
         chosen = torch.multinomial(belongs * parts.activation + 1e-3, _VOTED_FRAMES, True)
-        some = Capsules(frames.pick(parts.pose, chosen), frames.pick(parts.activation, chosen))
-        return self.part_votes(some, frames.pick(features, chosen)).pose[:, :, 0]
-
-
-def _firm(groups: Parents) -> Parents:
-    """Without the groups that are too faint to be worth a look."""
-    activation = groups.activation * (groups.activation > _LEAST_GROUP)
-    kept = frames.strongest(activation, activation.shape[1])
-    groups = groups._replace(activation=activation, shares=groups.shares.mT)
-    firm = Parents(*(frames.pick(each, kept) for each in groups))
-    return firm._replace(shares=firm.shares.mT)
+        some = Capsules(pick(parts.pose, chosen), pick(parts.activation, chosen))
+        return self.part_votes(some, pick(features, chosen)).pose[:, :, 0]
 
 
 def _within_reach(pose: Tensor) -> Tensor:
@@ -177,7 +172,7 @@ def _near_truth(lesson: Lesson) -> Tensor:
     inside = ((lesson.pose[..., :2] - lessons.SIDE / 2).abs() < 0.4 * lessons.SIDE).all(2)
     fits = lesson.pose[..., 3].abs() < lessons.SCALE_REACH
     weights = (lesson.label >= 0) * inside * (0.2 + fits) + 1e-6
-    pose = frames.pick(lesson.pose, torch.multinomial(weights, _TRUE_FRAMES, True))
+    pose = pick(lesson.pose, torch.multinomial(weights, _TRUE_FRAMES, True))
     pose = pose + torch.randn_like(pose) * pose.new_tensor([1.3, 1.3, 0.25, 0.08])
     pose[:, 0, 2] += math.tau * torch.rand_like(pose[:, 0, 2])
     return pose

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.selection import pick
 from capskit.data.objects import pasting
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes, size_of_boxes
 from capskit.nn.geometric import frames
@@ -134,7 +135,7 @@ def loss_of_votes(
     if_free = (log_chances + log_unmarked).logsumexp(2)
     likelihood = log_chances.gather(2, label[..., None])[..., 0].where(owned, if_free)
 
-    truth = frames.pick(lesson.pose, owner)[owned], lesson.elongation.gather(1, owner)[owned]
+    truth = pick(lesson.pose, owner)[owned], lesson.elongation.gather(1, owner)[owned]
     misses = voter.pose_loss(poses[owned], features[owned], label[owned], *truth)
     return (misses.sum() - likelihood[counted].sum()) / counted.sum().clamp_min(1)
 

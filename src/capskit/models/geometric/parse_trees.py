@@ -24,16 +24,17 @@ class Members(NamedTuple):
 def shares_of_parts(parse: Parse) -> Tensor:
     """`(batch, part, object)`: through the groups, if there are any."""
     shares = parse.objects.shares
-    if parse.groups is not None:
-        shares = parse.groups.shares * (parse.groups.activation[:, None] > 0) @ shares
+    if parse.groups is not None and parse.voters is not None:
+        firm = parse.groups.shares * (parse.groups.activation[:, None] > 0)
+        shares = firm.take_along_dim(parse.voters[:, None], 2) @ shares
     return shares * parse.parts.activation[..., None]
 
 
 def groups_of_parts(parse: Parse, row: int, parts: Tensor) -> Tensor:
     """For the first image: by which group, from 0, each of `parts` reaches the object `row`."""
-    if parse.groups is None:
+    if parse.groups is None or parse.voters is None:
         return torch.zeros_like(parts)
-    through = parse.groups.shares[0, parts] * parse.objects.shares[0, :, row]
+    through = parse.groups.shares[0, parts][:, parse.voters[0]] * parse.objects.shares[0, :, row]
     return through.argmax(1).unique(return_inverse=True)[1].cpu()
 
 

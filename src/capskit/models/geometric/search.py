@@ -8,18 +8,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from capskit.core.pose_votes import Parents
 from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
 from capskit.data.objects.windows import region
 from capskit.models.geometric.detector import LEVEL_STEP, Detector
-from capskit.nn.geometric.routing import Parents
 
 _TILE, _MARGIN = 256, 28  # in the pixels of a level
 _SLACK = 1.13  # a level also serves objects that are so much further from its own size
 _LEAST_SCORE = 0.01
 _RANGE_TOLERANCE = 0.25  # of the log scale, beyond the range of a class
 _SAME_PLACE, _SAME_SCALE = 0.5, 0.8  # as a share of the better one's size; of the log size
-_POOL = 1
 _RUNNER_UP = 0.1  # the share of its score that is left to another class in the same place
 
 
@@ -98,7 +97,7 @@ class Search:
             if score[best] and label[other] == label[best]:
                 if level[other] not in counted[best]:
                     counted[best].add(level[other])
-                    score[best] += _POOL * score[other]
+                    score[best] += score[other]
                 score[other] = 0
 
         found = _best_first(found._replace(score=torch.tensor(score).tanh()))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from capskit.core import settings
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
+from capskit.core.selection import strongest
 from capskit.nn.geometric import frames
 
 _CELL = 3  # each square of so many pixels has at most one part
@@ -83,7 +84,7 @@ def _edge_points(smooth: Tensor, most: int | None) -> Capsules:
     steepest, channel = steepest.flatten(2).max(1, keepdim=True)
     present = (steepest[:, 0] > (2 * _LEAST_GRADIENT) ** 2).to(smooth.dtype)
     order = present if most is None else present * (1 + torch.rand_like(present))
-    chosen = frames.strongest(order, most or present.shape[1])
+    chosen = strongest(order, most or present.shape[1])
     pixel = pixels.flatten(2).gather(1, channel)[:, 0].gather(1, chosen)
     entry = channel[:, 0].gather(1, chosen) * smooth.shape[2] * width + pixel
     angle = torch.atan2(up.flatten(1).gather(1, entry), right.flatten(1).gather(1, entry) + 1e-20)

@@ -1,32 +1,17 @@
 """Votes for the pose of a whole: a child's frame, composed with a learned relation."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-from capskit.core import settings
+from capskit.core import angles, settings
 from capskit.core.capsules import Capsules
-from capskit.nn.geometric import angles, frames
+from capskit.core.pose_votes import PoseVotes
+from capskit.nn.geometric import frames
 
 _HIDDEN = 192
 _RELATION = (2, 1, 1, 2, 2 * angles.HARMONICS)  # offset, scale, variance, elongation and angle
 _LEAST_DEVIATION = 0.05  # of a vote's position, as a share of the reach
 _FREEDOM = 4  # of the Student's t by which positions are learned, so that outliers count little
-
-
-class PoseVotes(NamedTuple):
-    """Each child's votes for its few likeliest types of parent, in the image's frame."""
-
-    activation: Tensor  # (batch, child)
-    type: Tensor  # (batch, child, vote)
-    weight: Tensor  # (batch, child, vote): the type's probability. The rest is for "none of these"
-    pose: Tensor  # (batch, child, vote, 4)
-    variance: Tensor  # (batch, child, vote): of the position, in squared pixels
-    belief: Tensor  # (batch, child, vote, 12): the angle's log density, as a Fourier series
-    # (batch, child, vote, 2): the parent's shape. At an angle a, (w² - h²) / (w² + h²) of its box
-    # is the product of this with (cos 2a, sin 2a).
-    elongation: Tensor
 
 
 class GeometricVotes(nn.Module):

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.pose_votes import PoseVotes
 from capskit.data.examples import as_floats
 from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE
@@ -19,7 +20,6 @@ from capskit.models.geometric.made_scenes import Layout, made_scenes
 from capskit.models.geometric.parse_trees import groups_of_parts, shares_of_parts
 from capskit.models.geometric.search import Search, Tile
 from capskit.nn.geometric import frames
-from capskit.nn.geometric.votes import PoseVotes
 from capskit.reporting.report_data import ReportData
 
 SIDE, TURNS = 96, 12  # of a scene as the model sees it; and the angles at which it does
@@ -95,7 +95,7 @@ def views_of(scene: Scene, model: Detector, made: bool) -> list[View]:
     for turn in range(TURNS):
         pose = torch.tensor([SIDE / 2, SIDE / 2, -math.tau * turn / TURNS, 0])
         zoom = torch.full((2,), float(scene.zoom))
-        tile = Tile(_seen_from(upright, pose, SIDE), torch.zeros(2), zoom, everywhere)
+        tile = Tile(_seen_from(upright, pose, SIDE), torch.zeros(2), zoom, everywhere, level=0)
         if isinstance(search.model, Geometric):
             views.append(_parsed(search, search.model, tile, model.config.iterations))
             continue
