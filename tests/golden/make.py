@@ -21,6 +21,7 @@ from samples import (
     TINY_SEQUENCE,
     draw_waves,
     ramp,
+    shape_crops,
     write_backbone,
     write_bars,
 )
@@ -36,7 +37,7 @@ SETTINGS = {
     "cnn-detector": TINY_DETECTOR,
     "compact": TINY,
     "constellation": TINY_CONSTELLATION,
-    "geometric": TINY_DETECTOR,
+    "geometric": TINY_DETECTOR | {"iterations": 1},
     "paper-cnn": {"channels": 2, "hidden": 4, "batch_size": 16},
     "parts": TINY_PARTS,
     "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},
@@ -46,6 +47,7 @@ SETTINGS = {
     "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3", "batch_size": 16},
 }
 DATA = {"constellation": {"train": generate(150, 0)}, "sequence": draw_waves(60, 0)}
+DATA |= dict.fromkeys(["cnn-detector", "geometric"], shape_crops(30))
 RESUMABLE = {"compact"}
 
 listing = HERE / "scores.json"

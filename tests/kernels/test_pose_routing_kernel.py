@@ -14,7 +14,9 @@ def random_votes(children, types, side):
     layer = GeometricVotes(8, types, reach=3)
     poses = torch.rand(3, children, 4) * torch.tensor([side, side, math.tau, 0.3])
     present = torch.rand(3, children) * (torch.rand(3, children) > 0.2)
-    return layer(Capsules(poses, present * torch.tensor([[1], [1], [0]])), torch.randn(3, children, 8))
+    return layer(
+        Capsules(poses, present * torch.tensor([[1], [1], [0]])), torch.randn(3, children, 8)
+    )
 
 
 @pytest.mark.parametrize("iterations", [0, 1, 3])
@@ -36,7 +38,9 @@ def test_the_kernel_finds_the_parents_of_the_reference(
     assert torch.equal(ours.type[real], expected.type[real])
     assert_close(ours.pose[real], expected.pose[real].float(), atol=1e-3, rtol=0)
     assert_close(ours.elongation[real], expected.elongation[real].float(), atol=1e-4, rtol=0)
-    assert_close(coherence[real], routing.coherence(wide, expected)[real].float(), atol=1e-4, rtol=0)
+    assert_close(
+        coherence[real], routing.coherence(wide, expected)[real].float(), atol=1e-4, rtol=0
+    )
 
 
 def test_gradients_take_the_reference(kernel_calls):

@@ -135,9 +135,9 @@ struct Sums {
 
   Pose mean(float tiny) const {
     Series mean_belief = belief;
-    for (float& each : mean_belief) each /= mass + tiny;
-    return {x / (precision + tiny), y / (precision + tiny), most_likely(mean_belief),
-            log_scale / (mass + tiny)};
+    const float divisor = std::max(mass, tiny), total_precision = std::max(precision, tiny);
+    for (float& each : mean_belief) each /= divisor;
+    return {x / total_precision, y / total_precision, most_likely(mean_belief), log_scale / divisor};
   }
 
   float mass = 0, precision = 0, x = 0, y = 0, log_scale = 0, elongation[2] = {};
@@ -225,7 +225,7 @@ class Image {
         total += near;
         agreeing += near * votes_[v].agreement(target, squared);
       });
-      result[p] = agreeing / (total + numbers_.tiny);
+      result[p] = agreeing / std::max(total, numbers_.tiny);
     }
   }
 
@@ -269,7 +269,7 @@ class Image {
       parents.density[p] = sums[p].mass;
       parents.pose[p] = sums[p].mean(numbers_.tiny);
       for (int k = 0; k < 2; ++k)
-        parents.elongation[2 * p + k] = sums[p].elongation[k] / (sums[p].mass + numbers_.tiny);
+        parents.elongation[2 * p + k] = sums[p].elongation[k] / std::max(sums[p].mass, numbers_.tiny);
     }
   }
 

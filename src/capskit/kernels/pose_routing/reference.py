@@ -15,7 +15,7 @@ from capskit.core.selection import pick
 TOLERANCE = 0.4  # added to the deviation of every vote's position, as a share of the radius
 SCALE_PRECISION = 1 / 0.25**2  # of the log scale
 OUTLIER = 0.05  # what "none of these" claims of a child that is sure of its type
-TINY = 1e-9
+TINY = 1e-9  # the least divisor. It is not added, as the ONNX exporter drops so small a term
 
 
 class Options(NamedTuple):
@@ -68,7 +68,7 @@ def coherence(votes: PoseVotes, types: Tensor, pose: Tensor, options: Options) -
     near = near * (votes.type.flatten(1)[..., None] == types[:, None])
     mass = (votes.activation[..., None] * votes.weight).flatten(1)[:, None]
     agreeing = mass @ (near * _Agreement(votes, options).of(types, pose).flatten(1, 2))
-    return (agreeing / (mass @ near + TINY))[:, 0]
+    return (agreeing / (mass @ near).clamp_min(TINY))[:, 0]
 
 
 class _Agreement:
@@ -134,6 +134,6 @@ def _means(votes: PoseVotes, given: Tensor, precision: Tensor) -> tuple[Tensor, 
     mass, total_precision, position, log_scale, elongation, belief = sums.split(
         [each.shape[3] for each in terms], 2
     )
-    angle = angles.most_likely(belief / (mass + TINY))[..., None]
-    pose = torch.cat([position / (total_precision + TINY), angle, log_scale / (mass + TINY)], 2)
-    return mass[..., 0], pose, elongation / (mass + TINY)
+    position, divisor = position / total_precision.clamp_min(TINY), mass.clamp_min(TINY)
+    angle = angles.most_likely(belief / divisor)[..., None]
+    return mass[..., 0], torch.cat([position, angle, log_scale / divisor], 2), elongation / divisor

@@ -1,6 +1,7 @@
 """What the models that find objects share: their training, and their use as classifiers."""
 
 import math
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +42,7 @@ class Detector(Model):
     takes, learns = ("image", "scene"), "objects"
     default_epochs, validations = 2000, 3
     smallest_side = 1
-    fitted = ("threshold", "oriented")
+    fitted: ClassVar[tuple[str, ...]] = ("threshold", "oriented")
     threshold: Tensor  # the least score of an object that is reported
     oriented: Tensor  # bool (classes,): whether a class has an angle that can be told
 

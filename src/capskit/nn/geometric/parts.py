@@ -87,6 +87,8 @@ def _edge_points(smooth: Tensor, most: int | None) -> Capsules:
     chosen = strongest(order, most or present.shape[1])
     pixel = pixels.flatten(2).gather(1, channel)[:, 0].gather(1, chosen)
     entry = channel[:, 0].gather(1, chosen) * smooth.shape[2] * width + pixel
-    angle = torch.atan2(up.flatten(1).gather(1, entry), right.flatten(1).gather(1, entry) + 1e-20)
+    up, right, present = up.flatten(1), right.flatten(1), present.gather(1, chosen)
+    # Padding gets a direction too, since that of (0, 0) is not a number in ONNX.
+    angle = torch.atan2(up.gather(1, entry), right.gather(1, entry) + (1 - present))
     x, y = ((each + 0.5).to(angle.dtype) for each in (pixel % width, pixel // width))
-    return Capsules(torch.stack([x, y, angle, torch.zeros_like(x)], 2), present.gather(1, chosen))
+    return Capsules(torch.stack([x, y, angle, torch.zeros_like(x)], 2), present)

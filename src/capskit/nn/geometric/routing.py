@@ -73,6 +73,6 @@ class GeometricRouting(nn.Module):
 
 def _centred(votes: PoseVotes) -> tuple[PoseVotes, Tensor]:
     """The votes about their middle, where distances are most exact, and that `(batch, 1, 4)`."""
-    weights = votes.activation / (votes.activation.sum(1, keepdim=True) + TINY)
+    weights = votes.activation / votes.activation.sum(1, keepdim=True).clamp_min(TINY)
     origin = weights[:, None] @ votes.pose[:, :, 0] * votes.pose.new_tensor([1, 1, 0, 0])
     return votes._replace(pose=votes.pose - origin[:, None]), origin

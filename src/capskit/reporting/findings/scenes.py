@@ -130,4 +130,5 @@ def _shown(search: Search, candidates: Found, tile: Tile) -> Found:
     found = search.merged([candidates])
     found = found._replace(centre=found.centre * tile.zoom, box=found.box * tile.zoom)
     inside = (found.centre - SIDE / 2).norm(dim=1) < _RADIUS
-    return found.take(inside & (found.score >= search.model.threshold))
+    # The threshold is for scores that pool several levels of the pyramid, and this is only one.
+    return found.take(inside & (found.score >= search.model.threshold / 2))

@@ -112,7 +112,7 @@ class Loop:
         validated = self.validation.take(slice(self.at.validation_size))
         if isinstance(self.model, Detector):
             calibrate(self.model, validated)
-        if not (self.state.best or isinstance(self.model, Detector)):
+        if not self.state.best or isinstance(self.model, Detector):  # its scores have changed
             self.best.keep_sample(score(self.model, validated))
         checkpoint.write(self.model, self.run / folder.MODEL)
 
@@ -206,11 +206,11 @@ class Loop:
         if validating is None:  # a forward pass is about a third of a step
             batches = len(self.validation) / self.state.recipe.batch_size
             validating = min(0.4 * batches * self.step_seconds, self.longest_validation())
-        # `finish` reads training examples, and then the validation split is scored again.
+        # After `finish` or `calibrate` has read its examples, the validation split is scored again.
         fitting = min(self.model.fit_examples, len(self.training)) / len(self.validation)
         calibrating = isinstance(self.model, Detector)
         reserved = (
-            1.2 * validating * (1 + fitting + bool(fitting) + calibrating)
+            1.2 * validating * (1 + fitting + bool(fitting) + 2 * calibrating)
             + 3 * self.save_seconds
             + self.step_seconds
         )

@@ -54,7 +54,7 @@ function showAll() {
   const lines = claimed.map((part) => voteLine(part, usedVote(part), colour(part), 0.3 * share[part]));
   layer("votes").replaceChildren(...lines);
   const joined = hasParts ? ` ${claimed.length} of ${owner.length} parts have joined one.` : "";
-  readout.textContent = `Objects above the threshold: ${objects.length}.${joined}`;
+  readout.textContent = `Objects found: ${objects.length}.${joined}`;
 }
 
 function showObject(object) {
