@@ -23,11 +23,15 @@ $(VENV)/.built: $(VENV)/.dependencies $(KERNEL_SOURCES)
 demo: install
 	$(BIN)/capskit train digits --epochs 12 --out runs/demo --overwrite
 	$(BIN)/capskit report runs/demo
+	$(BIN)/capskit train toy-drawings --model geometric --minutes 1 --out runs/demo-objects --overwrite
+	$(BIN)/capskit report runs/demo-objects
+	$(BIN)/capskit detect runs/demo-objects docs/images/scene.png --draw runs/demo-objects
 
 # The README's pictures. Name a folder of IDX files as MNIST=..., or it is downloaded.
 MNIST ?= mnist
-screenshots: runs/screenshots/capsnet/report.html runs/screenshots/matrix-small/report.html
+screenshots: demo runs/screenshots/capsnet/report.html runs/screenshots/matrix-small/report.html
 	$(BIN)/python docs/screenshots.py runs/screenshots
+	cp runs/demo-objects/scene-objects.png docs/images/
 
 runs/screenshots/%/report.html: | install
 	test -f $(@D)/model.safetensors || $(BIN)/capskit train $(MNIST) --model $* --epochs 1 --out $(@D)

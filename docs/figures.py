@@ -1,4 +1,4 @@
-"""Draws the figures of capsules.md: make figures"""
+"""Draws the figures of capsules.md, and the demo's scene: make figures"""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
+from capskit.data.datasets import toy_drawings
 from capskit.nn import CapsuleLinear, squash
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE
 from capskit.routing import DynamicRouting
@@ -84,3 +85,4 @@ def routing():
 
 for draw, name in ((agreement, "agreement"), (routing, "clustering")):
     draw().savefig(IMAGES / f"{name}.png", dpi=100, metadata={"Software": None})
+toy_drawings.scene(columns=9, rows=3, seed=0).save(IMAGES / "scene.png")

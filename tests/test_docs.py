@@ -38,7 +38,8 @@ def test_every_command_runs(code, bars, command, monkeypatch):
     """On tiny data, for one epoch, and in one process. The targets of make must only exist."""
     monkeypatch.setitem(BUILT_IN, "mnist", lambda: read_data(bars))
     write_pictures("photos", 45)
-    Image.fromarray(draw_bars(1, 0)[0][0]).save("seven.png")
+    for name in ("seven.png", "scene.png"):
+        Image.fromarray(draw_bars(1, 0)[0][0]).save(name)
     rows = [f"a {word} film no {n},{word}" for n in range(40) for word in ("good", "bad")]
     Path("reviews.csv").write_text("\n".join(["text,label", *rows]))
     for words in filter(None, (shlex.split(line, comments=True) for line in code.splitlines())):
@@ -61,8 +62,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    page = "".join(
-        (ROOT / f"docs/{name}.md").read_text() for name in ("commands", "autoencoders", "own-data")
-    )
+    names = "commands", "autoencoders", "own-data", "objects"
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     settings = {name for each in capskit.info()["models"].values() for name in each}
     assert not {name for name in settings if f"`{name}`" not in page}

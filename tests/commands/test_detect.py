@@ -17,6 +17,7 @@ from capskit.data.datasets import toy_drawings
 from capskit.data.objects.found import Found
 from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_training_data
+from capskit.models.geometric.search import Search
 from capskit.objectives import matching
 from capskit.runs.training.shots import few_of_each
 
@@ -77,6 +78,8 @@ def test_objects_are_found_at_angles_and_sizes_that_no_crop_had(finder):
     assert_found(result["objects"], OBJECTS)
     scores = [each["score"] for each in result["objects"]]
     assert scores == sorted(scores, reverse=True)
+    with capskit.backend("reference"):
+        assert_found(capskit.detect(finder, SCENE)[0]["objects"], OBJECTS)
     assert len(capskit.detect(finder, SCENE, threshold=0)[0]["objects"]) > len(OBJECTS)
 
 
@@ -214,6 +217,25 @@ def test_a_scrambled_face_has_the_same_features_in_other_places():
     whites = [(each.amin(1) > 235)[:, 10:38, 10:38] for each in (real, scrambled)]
     assert int(whites[1].sum()) == pytest.approx(int(whites[0].sum()), rel=0.3)
     assert whites[0][:, 14:].sum() == 0 < whites[1][:, 14:].sum()
+
+
+def test_an_object_whose_parts_agree_less_than_its_class_did_in_validation_fades(finder):
+    model = capskit.load(finder)
+    assert_found(capskit.detect(model, SCENE)[0]["objects"], OBJECTS)
+    model.least_coherence[model.classes.index("hook")] = 1
+    others = [each for each in OBJECTS if each[0] != "hook"]
+    assert_found(capskit.detect(model, SCENE)[0]["objects"], others)
+
+
+def test_scores_pool_over_the_levels_of_the_pyramid_but_not_over_tiles(finder):
+    def candidate(label, score, level):
+        values = label, score, [50.0, 50], 0.0, 1.0, [20.0, 20], level, 0
+        return Found(*(torch.tensor([each]) for each in values))
+
+    pieces = [candidate(*each) for each in [(0, 0.5, 0), (0, 0.4, 0), (0, 0.3, 1), (1, 0.6, 0)]]
+    found = Search(capskit.load(finder)).merged(pieces)
+    assert found.label.tolist() == [0, 1]
+    assert found.score.tolist() == pytest.approx([math.tanh(0.8), 0.1 * math.tanh(0.6)])
 
 
 def test_the_report_shows_poses_following_a_turn_and_parts_voting(finder, visit):

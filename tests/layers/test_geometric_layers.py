@@ -144,6 +144,16 @@ def test_votes_that_disagree_on_the_angle_make_a_weaker_parent():
     assert other.activation.max() < one.activation.max() - 0.1
 
 
+def test_coherence_falls_when_some_parts_are_out_of_place():
+    in_place = torch.tensor([20.0, 20, 0, 0]).repeat(24, 1)
+    moved_aside = in_place + torch.tensor([5.0, 0, 2, 0]) * (torch.arange(24) < 8)[:, None]
+    routing, coherence = GeometricRouting(), []
+    for votes in (sure_votes(each, [0] * 24) for each in (in_place, moved_aside)):
+        coherence.append(float(routing.coherence(votes, routing(votes))[0, 0]))
+    # The eight votes, 5 pixels off, each weigh exp(-5² / (2 * 4²)), and agree with nothing.
+    assert coherence == pytest.approx([1, 16 / (16 + 8 * math.exp(-25 / 32))], abs=0.01)
+
+
 def test_the_loss_of_a_vote_teaches_it_the_pose_of_its_parent():
     layer, features = GeometricVotes(4, 1), torch.randn(1, 4).expand(16, -1)
     parents = torch.randn(16, 4) * torch.tensor([20, 20, 2, 0.2])
