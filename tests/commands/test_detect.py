@@ -88,9 +88,31 @@ def test_objects_on_the_borders_of_tiles_are_found_once(finder):
     assert_found(capskit.detect(finder, draw_shapes((920, 70), objects))[0]["objects"], objects)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (3, 500), (700, 400)])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (3, 500), (700, 400)])
 def test_an_empty_image_has_no_objects(size, finder):
-    assert capskit.detect(finder, Image.new("L", size), threshold=0)[0]["objects"] == []
+    assert capskit.detect(finder, Image.new("RGB", size), threshold=0)[0]["objects"] == []
+
+
+def test_an_array_may_be_one_image_or_several(finder):
+    grey, colour = np.array(SCENE), np.array(SCENE.convert("RGB"))
+    for given in (grey, colour, grey[None], torch.from_numpy(colour).permute(2, 0, 1)[None]):
+        [result] = capskit.detect(finder, given)
+        assert_found(result["objects"], OBJECTS)
+    counts = [len(each["objects"]) for each in capskit.detect(finder, [grey, 0 * grey[:40]])]
+    assert counts == [len(OBJECTS), 0]
+    with pytest.raises(capskit.CapskitError, match="one colour image or three grey"):
+        capskit.detect(finder, colour.transpose(2, 0, 1))
+
+
+def test_an_image_on_another_scale_of_values_is_named(finder, caplog):
+    Image.fromarray(16 * np.array(SCENE).astype(np.uint16)).save("dim.png")
+    capskit.detect(finder, "dim.png")
+    assert "another scale" in caplog.text
+
+
+def test_a_handful_of_crops_is_all_trained_on():
+    capskit.train(shape_crops(3), model="geometric", out="run", epochs=1, set=TINY_DETECTOR)
+    assert len(capskit.load("run").trained_on) == 3
 
 
 def test_each_object_has_its_own_parts_in_several_groups(finder):

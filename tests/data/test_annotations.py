@@ -382,6 +382,33 @@ def test_yolo_takes_each_folder_s_own_names_or_else_numbers():
     assert [each.classes for each in read("d").values()] == [("dog",), ("cat",)]
 
 
+@pytest.mark.parametrize(
+    "values", [".175 .35 .25 .3 0.93 7", ".05 .2 .3 .2 .3 .5 .05 .5 0.93"], ids=["track", "polygon"]
+)
+def test_yolo_ignores_a_confidence_and_a_track(values, caplog):
+    picture("d/a.png"), picture("d/b.png")
+    write("d/a.txt", f"0 {values}")
+    assert read("d")["train"].all_marks().tolist() == [pytest.approx(MARK)]
+    assert "no objects (1): b.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"), [("0.93 1", "triangle"), (".1 .1 1 .2 .2 0", "keypoints")]
+)
+def test_yolo_refuses_what_may_be_no_polygon(extra, cause):
+    picture("d/a.png")
+    write("d/a.txt", f"0 .5 .5 .2 .2 {extra}")
+    with pytest.raises(CapskitError, match=cause):
+        read("d")
+
+
+def test_a_turned_box_of_cvat_gives_the_box_around_it():
+    picture("d/a.png")
+    turned = "<attribute><name>rotation</name><value>90</value></attribute>"
+    write("d/a.xml", xml().replace("</object>", f"<attributes>{turned}</attributes></object>"))
+    assert read("d")["train"].all_marks().tolist() == [pytest.approx([0, 7, 7, 6, 10])]
+
+
 def test_yolo_does_not_guess_between_images_or_between_names():
     for name in ("a.png", "a.jpg", "b.png"):
         picture(f"d/{name}")

@@ -27,6 +27,7 @@ _SAMPLE = 1000
 _ODD_SHARE = 0.01  # of the training images, which may lie outside the range, as with a hot pixel
 # As shares of the range of pixel values:
 _SLIGHT, _OVERSHOOT, _NARROW, _OTHER_SCALE = 0.02, 0.1, 0.3, 10
+_FAINT = 0.07  # a little more than 12 bits are of 16
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ class Preprocessing:
                 f"The signals have {examples.shape[1]} channels; the model takes {self.channels}."
             )
         if examples.kind == "scene":  # they are converted a tile at a time
-            self._check_range(examples)
+            self.check_range(examples)
         if not self.frame or examples.kind == "scene":
             return examples
         if self.kind == "signal":
@@ -165,7 +166,7 @@ class Preprocessing:
             log.info(
                 "Converting %s inputs from %s to the model's %s.", f"{len(examples):,}", *shapes
             )
-        in_range = self._check_range(examples) and self.value_range == (0, 1)
+        in_range = self.check_range(examples) and self.value_range == (0, 1)
         if examples.shape == framed and in_range and not self.standardise:
             return (
                 dataclasses.replace(examples, store=self.crop(examples.store)) if crop else examples
@@ -216,7 +217,7 @@ class Preprocessing:
     def _in_pixels(self, values: Iterable[float]) -> list[float]:
         return [float(f"{each * (self.schema.white or 1):.5g}") for each in values]
 
-    def _check_range(self, images: Examples) -> bool:
+    def check_range(self, images: Examples) -> bool:
         """Whether no value will be clipped. Names a scale unlike that of the training data."""
         if images.store.dtype == torch.uint8 and self.value_range == (0, 1):
             return True
@@ -229,7 +230,7 @@ class Preprocessing:
             raise CapskitError(f"{difference} Rescale them like the training images.")
         if clipped := int((excess > _SLIGHT).sum()):
             log.warning("%s %d of them are clipped to that.", difference, clipped)
-        elif 0 < highs.max() - low < _SLIGHT * (high - low):
+        elif 0 < highs.max() - low < _FAINT * (high - low):
             log.warning("%s They may be on another scale.", difference)
         return bool(excess.max() <= 0)
 

@@ -38,8 +38,10 @@ class ObjectsInScenes(Objective):
             known = first_few(map(repr, classes))
             problem = f"has labels that the model lacks: {first_few(unknown)}. It knows {known}"
             if len(unknown) == len(examples.classes):
+                numbered = all(map(str.isdigit, examples.classes))
+                advice = " For YOLO, give the folder that has the data.yaml." if numbered else ""
                 raise CapskitError(
-                    f"The data to score only {problem}. Give data with those labels."
+                    f"The data to score only {problem}. Give data with those labels.{advice}"
                 )
             warn(f"The data to score ({split}) {problem}. Those objects are left out.")
         return examples.relabelled(classes)

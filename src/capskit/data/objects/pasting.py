@@ -10,6 +10,8 @@ from capskit.data.objects.foreground import foreground
 
 _FEATHER = 0.2  # the share of a crop's radius over which it fades into the scene
 _CORNER = 0.25  # the share of a crop's side that gives a scene its texture
+_LEAST_CONTRAST = 0.2  # of an object against a new background, on average
+_SOLID_SHARE = 0.4  # of its crop, that a solid object covers
 _SHAPES = 6  # in cluttered scenes
 
 
@@ -18,7 +20,7 @@ def paste(crops: Tensor, places: Tensor, present: Tensor, canvas: Tensor, mixed:
 
     `places` `(scene, slot, 5)` has each crop's x, y, angle, width and height, and `present` says
     which are drawn. On a plain background only the object is drawn. If `mixed`, half the scenes
-    have their objects added to what is behind them, as ink or light is.
+    on the crops' own background have their objects added to each other, as ink or light is.
     """
     scenes, slots = present.shape
     crops, places = crops.flatten(0, 1), places.flatten(0, 1)
@@ -29,10 +31,10 @@ def paste(crops: Tensor, places: Tensor, present: Tensor, canvas: Tensor, mixed:
     layers = F.avg_pool2d(layers, 3, 1, 1).where(shrunk, layers)  # against aliasing
     drawn = F.grid_sample(layers, _grid(places, *canvas.shape[2:]), align_corners=False)
     drawn = drawn.unflatten(0, (scenes, slots)) * present[..., None, None, None]
-    added = found.plain.view(scenes, slots).all(1) & (
-        torch.rand_like(canvas[:, 0, 0, 0]) < mixed / 2
-    )
     backgrounds = found.background.unflatten(0, (scenes, slots))
+    familiar = (canvas - backgrounds[:, 0]).abs().mean((1, 2, 3)) < _LEAST_CONTRAST / 2
+    added = found.plain.view(scenes, slots).all(1) & familiar
+    added = added & (torch.rand_like(canvas[:, 0, 0, 0]) < mixed / 2)
     for slot in range(slots):
         difference, opacity = drawn[:, slot, :-1], drawn[:, slot, -1:]
         covered = canvas.lerp(difference + backgrounds[:, slot], opacity)
@@ -53,6 +55,20 @@ def backdrop(crops: Tensor, side: int) -> Tensor:
     places[:, 3:] = _CORNER * 24 * (1 + torch.rand_like(places[:, 3:4]))
     tiled = F.grid_sample(corner, _grid(places, side, side), "bilinear", "reflection", False)
     return plain.where(found.plain[:, None, None, None], tiled)
+
+
+def other_colours(crops: Tensor, canvas: Tensor) -> Tensor:
+    """Most of `canvas` in random plain colours, against which each crop's object stands out."""
+    found, (count, channels) = foreground(crops), crops.shape[:2]
+    grey, colour, saturation = (
+        torch.rand(count, each, 1, 1).to(crops) for each in (1, channels, 1)
+    )
+    colour, solid = grey.lerp(colour, saturation), found.opacity > 0.9
+    contrast = ((crops - colour).abs().amax(1, keepdim=True) * solid).sum((2, 3), keepdim=True)
+    area = solid.sum((2, 3), keepdim=True)
+    # For a thin stroke, another background is little more than another contrast.
+    worthwhile = torch.rand_like(grey) < area / (_SOLID_SHARE * math.prod(crops.shape[2:]))
+    return colour.where(worthwhile & (contrast > _LEAST_CONTRAST * area), canvas)
 
 
 def clutter(count: int, channels: int, side: int, device: torch.device) -> Tensor:

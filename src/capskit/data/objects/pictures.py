@@ -4,12 +4,15 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data import streams
+from capskit.data.examples import unlabelled
 from capskit.data.readers import folders, image_files
 from capskit.data.readers.file_kinds import IMAGES
 from capskit.data.readers.reading import Reading
@@ -17,6 +20,7 @@ from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree, is_tree, open_tree
 
 _ARRAY_FORMATS = (".npy", ".npz")
+_CHANNELS = (1, 3, 4)
 
 
 def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple[str, Tensor]]:
@@ -28,6 +32,13 @@ def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple
         if isinstance(each, str) and not os.path.exists(each):
             raise CapskitError(f"There is no file or folder {each!r}.")
     reading = dataclasses.replace(reading, labels="ignored")
+    for name, picture in _pictures(given, reading):
+        if reading.like:
+            reading.like.check_range(unlabelled(picture[None]))
+        yield name, picture
+
+
+def _pictures(given: list[object], reading: Reading) -> Iterator[tuple[str, Tensor]]:
     for each in given:
         if not isinstance(each, str) or format_of(each) in _ARRAY_FORMATS:
             yield from _arrays(each, reading)
@@ -52,13 +63,27 @@ def _files(tree: Tree, names: list[str], reading: Reading) -> Iterator[tuple[str
 
 
 def _arrays(given: object, reading: Reading) -> Iterator[tuple[str, Tensor]]:
-    listed = given if isinstance(given, list) else [given]
-    images = [each for each in listed if isinstance(each, Image.Image)]
-    if len(images) == len(listed):  # a reader would resize these
-        for number, image in enumerate(images):
-            yield str(number), image_files.whole_of(image, reading)
-        return
-    for [name], example in streams.pieces([given], [], reading, 1):
-        if example.kind != "image" or example.file_sizes is not None:
-            raise CapskitError("To find objects, give image files, or arrays of images.")
-        yield name, example.inputs[0]
+    """The members of a list are single images, and may differ in size."""
+    listed = isinstance(given, list)
+    for number, each in enumerate(given if isinstance(given, list) else [given]):
+        if isinstance(each, Image.Image):  # a reader would resize it
+            yield str(number), image_files.whole_of(each, reading)
+            continue
+        if hasattr(each, "shape") and (listed or _is_one_image(each, reading)):
+            each = each[None] if np.ndim(each) < 4 else each  # type: ignore[index]
+        for [name], example in streams.pieces([each], [], reading, 1):
+            if example.kind != "image" or example.file_sizes is not None:
+                raise CapskitError("To find objects, give image files, or arrays of images.")
+            yield str(number) if listed else name, example.inputs[0]
+
+
+def _is_one_image(array: Any, reading: Reading) -> bool:
+    """As opposed to a batch of them."""
+    shape = tuple(array.shape)
+    if len(shape) != 3 or shape[2] in _CHANNELS:
+        return len(shape) <= 3
+    if shape[0] == 3 and reading.like and reading.like.channels != 3:
+        raise CapskitError(
+            f"An array of {shape} may be one colour image or three grey ones. Give a list of them."
+        )
+    return shape[0] == 3

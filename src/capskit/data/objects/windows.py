@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from capskit.data import store
-from capskit.data.examples import Examples
+from capskit.data.examples import Examples, as_floats
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
 from capskit.data.preprocessing import WINDOW_SIDE, Preprocessing
 from capskit.data.scenes import NO_MARK, Scenes
@@ -17,6 +17,7 @@ from capskit.data.scenes import NO_MARK, Scenes
 _PER_MARK, _FEWEST, _MOST = 4, 1500, 20_000
 _ANYWHERE = 0.35  # the share of windows that are about no marked object
 _OTHER_SIZE = 0.2  # and of those that show their object too small or too large to be found
+_LEAST_AS_BYTES = 4  # PyTorch's resizing of bytes fails for the smallest results
 _MOST_MARKS = 64  # in a window, the nearest to its middle
 
 
@@ -28,9 +29,11 @@ def region(picture: Tensor, corner: tuple[int, int], sides: tuple[int, int], zoo
     (left, top), (width, height) = corner, sides
     piece = picture[None, :, top : top + height, left : left + width]
     size = [max(1, round(side * zoom)) for side in piece.shape[2:]]
+    if min(size) < _LEAST_AS_BYTES:
+        piece = as_floats(piece)
     if zoom != 1:  # bytes are resized as they are, which is faster and needs no large copy
         piece = F.interpolate(piece, size, mode="bilinear", antialias=True)
-    return (piece / 255 if piece.dtype == torch.uint8 else piece).contiguous()
+    return as_floats(piece).contiguous()
 
 
 def cut_windows(scenes: Scenes, preprocessing: Preprocessing, seed: int) -> Examples:

@@ -23,7 +23,7 @@ from capskit.objectives.matching import by_centre
 _LAYOUT = Layout(objects=16, side=160, gap=20)
 _FEWEST_SCENES, _MOST_SCENES = 3, 30
 _LEAST_CONSISTENCY = 0.6  # the mean cosine of the angles' errors, in a class that has an angle
-_FEWEST_JUDGED = 3
+_FEWEST_JUDGED = 5
 _COHERENCE_SCENES, _FEWEST_COHERENT, _LEAST_SURE = 10, 8, 0.3
 _STRICTEST = 0.85  # of the usual coherence, since real scenes are harder than those made from crops
 
@@ -44,7 +44,7 @@ def calibrate(model: Detector, validation: Examples) -> None:
         scenes = made_scenes(validation, model.sizes, _LAYOUT, count)
     search = Search(model, scenes.made)
     if isinstance(model, Geometric):
-        _fit_coherence(model, search, scenes)
+        _fit_coherence(model, search, scenes, validation)
     objects = [search(scenes.picture(index)) for index in range(len(scenes))]
     label, score, right, error = judged(model, objects, scenes)
     if not right.any():
@@ -69,7 +69,7 @@ def judged(model: Detector, objects: Sequence[Found], scenes: Scenes) -> Judged:
 
 
 @torch.no_grad()
-def _fit_coherence(model: Geometric, search: Search, scenes: Scenes) -> None:
+def _fit_coherence(model: Geometric, search: Search, scenes: Scenes, validation: Examples) -> None:
     """For each class, a limit well below the coherence of the objects that are rightly found."""
     model.least_coherence.fill_(-1)
     labels, values = [], []
@@ -85,7 +85,9 @@ def _fit_coherence(model: Geometric, search: Search, scenes: Scenes) -> None:
             values.append(parse.coherence[0].cpu()[found.number[counted]])
     label, coherence = torch.cat(labels), torch.cat(values)
     for each in label.unique():
-        if len(own := coherence[label == each]) >= _FEWEST_COHERENT:
+        # Many pasted copies of a few crops would make a class seem more uniform than it is.
+        crops = len(label) if validation is scenes else int((validation.labels == each).sum())
+        if min(crops, len(own := coherence[label == each])) >= _FEWEST_COHERENT:
             low, usual = own.quantile(torch.tensor([0.1, 0.5])).tolist()
             model.least_coherence[each] = min(usual - 2.5 * (usual - low), _STRICTEST * usual)
 

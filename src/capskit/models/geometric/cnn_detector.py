@@ -4,6 +4,8 @@ It has the same training windows, head, loss and pyramid, and about as many weig
 frames and no routing: each cell of a grid speaks for the object whose centre is near it.
 """
 
+import dataclasses
+
 import torch
 from torch import Tensor, nn
 
@@ -33,6 +35,7 @@ class CnnDetectorConfig(DetectorConfig):
 
 class CnnDetector(Detector):
     default_config = CnnDetectorConfig()
+    recipe = dataclasses.replace(Detector.recipe, lr=0.01)
     comparable = False
     class_weights = ("votes.classifier.", "votes.by_type.")
 

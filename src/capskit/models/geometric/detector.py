@@ -27,7 +27,8 @@ class DetectorConfig:
     # The sizes that are searched, relative to a class's usual one. None leaves them to the data.
     min_scale: Positive | None = None
     max_scale: Positive | None = None
-    clutter: Share = 0.25  # the share of training scenes, if made from crops, that are cluttered
+    # The share of the scenes made from crops that are cluttered. Up to as many get a new colour.
+    clutter: Share = 0.25
 
     def __post_init__(self) -> None:
         least, most = self.min_scale or 0.25, self.max_scale or 64

@@ -57,6 +57,8 @@ def from_crops(crops: Tensor, labels: Tensor, sizes: ObjectSizes, clutter: float
         things = pasting.clutter(cluttered, crops.shape[1], SIDE, crops.device)
         strength = (0.7 + 0.6 * _uniform(crops, cluttered, 1, 1, 1)).clamp(max=1)
         canvas = torch.cat([canvas[:cluttered].lerp(things, strength), canvas[cluttered:]])
+        recoloured = slice(cluttered, 2 * cluttered)
+        canvas[recoloured] = pasting.other_colours(crops[chosen[recoloured, 0]], canvas[recoloured])
     lesson = pasted(crops, labels, sizes, chosen, pose, present, canvas, varied=True)
     return lesson._replace(images=_disturbed(lesson.images))
 

@@ -17,7 +17,7 @@ from capskit.runs.training.shots import few_of_each
 log = logging.getLogger(__name__)
 
 ONE_CLASS = "object"
-_FEWEST_SCENES = 5
+_FEWEST_SCENES, _FEWEST_CROPS = 5, 10  # with fewer, in all and for each class, none are held out
 
 
 def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
@@ -63,10 +63,12 @@ def _held_out(
     if "validation" in splits:
         given = splits["validation"]  # shuffled, as a short run scores only the first examples
         return splits["train"], shuffled(given, seed)
-    if (scenes := splits["train"]).kind == "scene":
-        return _held_out_scenes(scenes, recipe, seed)
+    if (training := splits["train"]).kind == "scene":
+        return _held_out_scenes(training, recipe, seed)
+    if finds_objects(model_class) and len(training) < _FEWEST_CROPS * len(training.classes):
+        return training, training  # every class is needed for the threshold and the angles
     sizes = recipe.validation, recipe.max_validation
-    return hold_out(splits["train"], *sizes, seed, stratified=reads_labels(model_class))
+    return hold_out(training, *sizes, seed, stratified=reads_labels(model_class))
 
 
 def _held_out_scenes(scenes: Examples, recipe: Recipe, seed: int) -> tuple[Examples, Examples]:

@@ -34,8 +34,8 @@ def endings(path: str) -> list[str]:
 
 
 def listed_image(finder: Finder, path: str) -> str:
-    """The image that a file lists. An absolute path may be that of another computer."""
-    tried = endings(path) if re.match(r"[/\\]|[A-Za-z]:", path) else [path]
+    """The image that a file lists. A path from the root or from above may be another computer's."""
+    tried = endings(path) if re.match(r"[/\\]|[A-Za-z]:|\.\.[/\\]", path) else [path]
     # macOS writes an accent in a file's name as a letter of its own.
     spellings = (unicodedata.normalize(form, each) for each in tried for form in ("NFC", "NFD"))
     found = next(filter(None, map(finder.find, itertools.chain(tried, spellings))), [])

@@ -49,6 +49,11 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Annotation
         return None
     if len({len(each.coordinates.columns) for each in tables} - {1}) > 1:
         raise CapskitError(f"{tree.root} has tables of points and tables of boxes. Give one.")
+    for table in (each for each in tables if each.angles):
+        log.warning(
+            "Angles are not read from %s: its boxes are taken as upright, whatever %s says.",
+            *(table.sheet.shown, table.sheet.listed(table.angles)),
+        )
     splits = places.splits_of_files([each.name for each in tables])
     images = [image for each, at in zip(tables, splits, strict=True) for image in each.images(at)]
     sheet, label = tables[0].sheet, tables[0].label
@@ -70,6 +75,7 @@ class _MarkTable:
         self.free = [at for at in range(len(sheet.names)) if at not in taken and sheet.filled[at]]
         self.labels = self._label_columns()
         self.label = next(iter(self.labels), None)
+        self.angles = [at for at in sheet.named("angle|rotation|theta") if at not in self.labels]
 
     def classifies(self) -> bool:
         """Whether it has one row for each image, and a column that may be their classes."""

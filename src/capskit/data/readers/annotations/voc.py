@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each image, and perhaps lists of the splits in ImageSets/Main."""
 
 import logging
+import math
 import posixpath
 import re
 from xml.etree import ElementTree
@@ -111,5 +112,14 @@ def _marks(annotation: Element) -> list[Mark]:
             number(thing.findtext(f"bndbox/{edge}"), f"the {edge} of object {place}")
             for edge in ("xmin", "ymin", "xmax", "ymax")
         ]
-        marks.append(Mark.between(label, *corners))
+        marks.append(_turned(Mark.between(label, *corners), thing, place))
     return marks
+
+
+def _turned(mark: Mark, thing: Element, place: int) -> Mark:
+    """CVAT writes a turned box as an upright one with a rotation. This is the box around it."""
+    rotation = thing.findtext("attributes/attribute[name='rotation']/value") or 0
+    angle = math.radians(number(rotation, f"the rotation of object {place}"))
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    width, height = mark.width, mark.height
+    return mark._replace(width=cos * width + sin * height, height=sin * width + cos * height)

@@ -1,11 +1,12 @@
 """YOLO: a text file for each image, whose coordinates are shares of its width and height."""
 
 import itertools
+import logging
 import posixpath
 import re
 from collections.abc import Sequence
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, first_few
 from capskit.data.readers import text_files
 from capskit.data.readers.annotations import places, yolo_layout
 from capskit.data.readers.annotations.marks import (
@@ -21,6 +22,8 @@ from capskit.data.readers.annotations.yolo_layout import Config
 from capskit.data.readers.image_files import is_image_name
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
+
+log = logging.getLogger(__name__)
 
 _LINE = re.compile(rb"(?m)^[\s\xef\xbb\xbf\xfe\xff]{0,9}\d[\d.e+]*([ \t]+[-+]?[\d.][-+\d.,eE]*){4}")
 _MOST_GLANCES = 20
@@ -77,6 +80,11 @@ def _read(
             with as_fault(tree.shown(name), reading):
                 marks = _marks(tree, name, config_of[posixpath.dirname(name)], reading)
                 images.append(MarkedImage(image, tree.shown(name), marks, split))
+    if bare := [each.name for each in images if each.name not in label_files]:
+        log.warning(
+            "Images without a label file are taken to have no objects (%d): %s.",
+            *(len(bare), first_few(bare, 3)),
+        )
     return Annotations("YOLO", images, relative=True)
 
 
@@ -121,8 +129,7 @@ def _marks(tree: Tree, name: str, config: Config, reading: Reading) -> list[Mark
                 f"line {line} has the class {label}, which {config.name} does not name. It names "
                 f"{len(config.classes)}, and the first is 0"
             )
-        # A fifth value is the confidence of the model that made the box.
-        values = values[:4] if config.keypoints or len(values) == 5 else values
+        values = values[:4] if config.keypoints else _without_extras(values, words[1:], line)
         if len(values) < 4 or len(values) % 2:
             raise CapskitError(f"line {line} has {len(words)} values, and is no box or polygon")
         if max(values) > LARGEST_SHARE:
@@ -133,3 +140,23 @@ def _marks(tree: Tree, name: str, config: Config, reading: Reading) -> list[Mark
         label = config.classes.get(label) or label
         marks.append(Mark(label, *values) if len(values) == 4 else Mark.around(label, values))
     return marks
+
+
+def _without_extras(values: list[float], words: list[str], line: int) -> list[float]:
+    """A model writes its confidence after the coordinates, and a tracker then a whole number."""
+    if len(values) == 6 and words[-1].isdigit() and "." in words[-2]:
+        if values[-1] <= 1:
+            raise CapskitError(
+                f"line {line} may be a triangle, or a box with a confidence and a track's number. "
+                "Keep the class and the four values of a box"
+            )
+        return values[:4]
+    flags = values[6::3]
+    if (
+        len(values) % 3 == 1
+        and flags
+        and set(flags) <= {0, 1, 2}
+        and (len(flags) > 1 or flags == [2])
+    ):
+        raise CapskitError(f"line {line} seems to have keypoints. Add kpt_shape to the data.yaml")
+    return values[: len(values) // 2 * 2]
