@@ -4,8 +4,10 @@ import collections
 import logging
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.readers import data_files, text_files
@@ -141,7 +143,7 @@ class _MarkTable:
                 "centre. Name four columns left, top, width, height for the corner, or cx, cy, "
                 "width, height for the centre."
             )
-        labels, (values, unreadable) = self._label_cells(), sheet.numbers(columns)
+        labels, (values, unreadable) = self._label_cells(), self._numbers(columns)
         problems = {int(row): f"{cell[:40]!r} is no number" for row, cell in unreadable.items()}
         for row in np.flatnonzero(sheet.present[:, len(sheet.names) :].any(1)).tolist():
             problems[row] = f"it has over {len(sheet.names)} cells"
@@ -153,6 +155,10 @@ class _MarkTable:
             elif given.any() and not label:
                 problems.setdefault(row, "it has no label")
         return marks, problems
+
+    def _numbers(self, columns: Sequence[int]) -> tuple[NDArray[Any], dict[int, str]]:
+        mark = self.sheet.find_decimal_mark(columns, self.reading.table)
+        return self.sheet.numbers(columns, mark or ".")
 
     def _splits(self, of_file: str | None, problems: dict[int, str]) -> list[str | None]:
         if self.split is None:
@@ -167,7 +173,7 @@ class _MarkTable:
         """A width and a height that repeat those of every box are not the image's."""
         if not self.coordinates.image_sides:
             return [None] * len(marks)
-        sizes = self.sheet.numbers(self.coordinates.image_sides)[0]
+        sizes = self._numbers(self.coordinates.image_sides)[0]
         if all(abs(sizes[row] - mark[3:]).max() <= 1 for row, mark in enumerate(marks) if mark):
             return [None] * len(marks)
         return [(width, height) if width > 0 < height else None for width, height in sizes.tolist()]
