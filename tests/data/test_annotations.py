@@ -386,6 +386,7 @@ def test_yolo_takes_each_folder_s_own_names_or_else_numbers():
     "values", [".175 .35 .25 .3 0.93 7", ".05 .2 .3 .2 .3 .5 .05 .5 0.93"], ids=["track", "polygon"]
 )
 def test_yolo_ignores_a_confidence_and_a_track(values, caplog):
+    caplog.set_level(logging.INFO)
     picture("d/a.png"), picture("d/b.png")
     write("d/a.txt", f"0 {values}")
     assert read("d")["train"].all_marks().tolist() == [pytest.approx(MARK)]

@@ -81,7 +81,7 @@ def _read(
                 marks = _marks(tree, name, config_of[posixpath.dirname(name)], reading)
                 images.append(MarkedImage(image, tree.shown(name), marks, split))
     if bare := [each.name for each in images if each.name not in label_files]:
-        log.warning(
+        log.info(
             "Images without a label file are taken to have no objects (%d): %s.",
             *(len(bare), first_few(bare, 3)),
         )
