@@ -25,6 +25,7 @@ _FEWEST_SCENES, _MOST_SCENES = 3, 30
 _LEAST_CONSISTENCY = 0.6  # the mean cosine of the angles' errors, in a class that has an angle
 _FEWEST_JUDGED = 5
 _COHERENCE_SCENES, _FEWEST_COHERENT, _LEAST_SURE = 10, 8, 0.3
+_LOOSEST = 0.7  # a class that varies more, as handwriting does, would only lose by a limit
 _STRICTEST = 0.85  # of the usual coherence, since real scenes are harder than those made from crops
 
 
@@ -89,7 +90,8 @@ def _fit_coherence(model: Geometric, search: Search, scenes: Scenes, validation:
         crops = len(label) if validation is scenes else int((validation.labels == each).sum())
         if min(crops, len(own := coherence[label == each])) >= _FEWEST_COHERENT:
             low, usual = own.quantile(torch.tensor([0.1, 0.5])).tolist()
-            model.least_coherence[each] = min(usual - 2.5 * (usual - low), _STRICTEST * usual)
+            limit = min(usual - 4 * (usual - low), _STRICTEST * usual)
+            model.least_coherence[each] = limit if limit >= _LOOSEST * usual else -1
 
 
 def _best_threshold(score: Tensor, right: Tensor) -> float:

@@ -138,7 +138,19 @@ class Geometric(Detector):
         views = _within_reach(pick(groups.pose, voters))
         children = Capsules(views, pick(firmness, voters))
         group_votes = self.group_votes(children, self._look(images, views))
-        return groups._replace(activation=firmness), voters, self.group_routing(group_votes)
+        objects = self._confirmed(images, self.group_routing(group_votes))
+        return groups._replace(activation=firmness), voters, objects
+
+    def _confirmed(self, images: Tensor, objects: Parents) -> Parents:
+        """Each object keeps as much of its score as a last look, in its own pose, bears out."""
+        firmness = objects.activation * (objects.activation > _LEAST_GROUP)
+        firm = strongest(firmness, firmness.shape[1])
+        features = self._look(images, _within_reach(pick(objects.pose, firm)))
+        chances = self.group_votes.classifier(features).softmax(2)
+        borne_out = chances.gather(2, pick(objects.type, firm)[..., None])[..., 0]
+        return objects._replace(
+            activation=firmness.scatter(1, firm, pick(firmness, firm) * borne_out)
+        )
 
     def _by_side(self, votes: PoseVotes, parts: Capsules) -> PoseVotes:
         """With a type for each class and each side of the voted object on which a part can lie."""
