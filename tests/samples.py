@@ -37,11 +37,14 @@ def write_idx(path, array):
     path.write_bytes(gzip.compress(idx_bytes(array)) if path.suffix == ".gz" else idx_bytes(array))
 
 
-def draw_bars(count, seed, side=12, labels=(3, 5, 10)):
-    """Bright horizontal, vertical and diagonal bars on dark noise, labelled in that order."""
+def draw_bars(count, seed, side=12, labels=(3, 5, 10), noise=45):
+    """Bright horizontal, vertical and diagonal bars on dark noise, labelled in that order.
+
+    With less noise, bars in one place would be near-copies of each other.
+    """
     rng = np.random.default_rng(seed)
     kinds = np.arange(count) % len(labels)
-    images = rng.integers(0, 20, (count, side, side), dtype=np.uint8)
+    images = rng.integers(0, noise, (count, side, side), dtype=np.uint8)
     along = np.arange(2, side - 2)
     for image, kind in zip(images, kinds, strict=True):
         across = rng.integers(3, side - 3)
@@ -78,9 +81,36 @@ def write_backbone(folder, kind="resnet"):
         "vit": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
         | {"intermediate_size": 16, "image_size": 32, "patch_size": 4},
     }
+    sizes["vit_mae"] = sizes["vit"]
+    sizes["swin"] = {"embed_dim": 8, "depths": [1, 1, 1, 1], "num_heads": [1, 1, 1, 1]}
     config = transformers.AutoConfig.for_model(kind, **sizes[kind])
-    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder)
+    auto = (
+        transformers.AutoModel
+        if kind == "vit_mae"
+        else transformers.AutoModelForImageClassification
+    )
+    auto.from_config(config).save_pretrained(folder)
     return folder
+
+
+def write_text_backbone(folder):
+    """A tiny BERT with random weights, and its tokeniser."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "film", "good", "bad", "no", "##s"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes |= {"intermediate_size": 16, "max_position_embeddings": 12}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(
+        folder
+    )
+    return folder
+
+
+def reviews(count):
+    labels = np.resize(["good", "bad"], count).tolist()
+    return [f"a {word} film no {number}" for number, word in enumerate(labels)], labels
 
 
 def write_split(folder, prefix, images, labels):
@@ -137,6 +167,8 @@ def damaged_copies(content, count=150):
 
 
 def ramp(shape):
+    if len(shape) == 1:  # the numbers of words
+        return 2 + torch.arange(14).view(2, 7) % 9
     return torch.linspace(0, 1, 2 * int(np.prod(shape))).view(2, *shape)
 
 
@@ -194,3 +226,15 @@ def shape_crops(count):
     rng, names = np.random.default_rng(0), np.resize(list(SHAPES), count)
     poses = [(name, 14, 14, rng.uniform(-3, 3), rng.uniform(0.95, 1.05)) for name in names]
     return np.stack([draw_shapes((28, 28), [each]) for each in poses]), names
+
+
+def write_photos(folder, count, seed):
+    """Smooth random pictures, of which the class "light" is a little lighter."""
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        name = ["dark", "light"][index % 2]
+        pixels = rng.integers(0, 200, (5, 5, 3)) + 50 * (index % 2)
+        (path := Path(folder, name, f"{seed}-{index}.png")).parent.mkdir(
+            exist_ok=True, parents=True
+        )
+        Image.fromarray(pixels.astype("u1")).resize((32, 32), Image.BICUBIC).save(path)

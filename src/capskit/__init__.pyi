@@ -1,6 +1,7 @@
 from . import nn as nn
 from . import plot as plot
 from . import routing as routing
+from . import sklearn as sklearn
 from .core.capsules import Capsules as Capsules
 from .core.errors import CapskitError as CapskitError
 from .core.task import Task as Task

@@ -21,9 +21,11 @@ from samples import (
     TINY_SEQUENCE,
     draw_waves,
     ramp,
+    reviews,
     shape_crops,
     write_backbone,
     write_bars,
+    write_text_backbone,
 )
 
 import capskit
@@ -41,12 +43,15 @@ SETTINGS = {
     "paper-cnn": {"channels": 2, "hidden": 4, "batch_size": 16},
     "parts": TINY_PARTS,
     "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},
+    "pretrained-text": {"channels": "8", "class_dim": 4},
     "scae": TINY_SCAE,
     "sequence": TINY_SEQUENCE,
     "matrix": {"channels": 4, "primary_types": 2, "conv_types": "2,3", "batch_size": 16},
     "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3", "batch_size": 16},
 }
 DATA = {"constellation": {"train": generate(150, 0)}, "sequence": draw_waves(60, 0)}
+DATA["pretrained-text"] = reviews(40)
+BACKBONES = {"pretrained": write_backbone, "pretrained-text": write_text_backbone}
 DATA |= dict.fromkeys(["cnn-detector", "geometric"], shape_crops(30))
 RESUMABLE = {"compact"}
 
@@ -56,7 +61,7 @@ for name in sorted(MODELS.keys() - scores.keys()):
     with tempfile.TemporaryDirectory() as folder:
         data = DATA.get(name) or write_bars(Path(folder))
         with contextlib.chdir(folder):  # so that no path of this machine gets into the file
-            backbone = write_backbone(Path("tiny")) if name == "pretrained" else None
+            backbone = BACKBONES[name](Path("tiny")) if name in BACKBONES else None
             capskit.train(
                 data, model=name, backbone=backbone, out=HERE / name, epochs=8, set=SETTINGS[name]
             )

@@ -104,7 +104,7 @@ def json_keys(line):
 
 def write_data():
     """Into the working folder. All of it is whole numbers, and so the same on every machine."""
-    images, labels = draw_bars(60, 0)
+    images, labels = draw_bars(60, 0, noise=20)
     np.savez("bars.npz", x=images, y=labels, angle=np.arange(60) // 3 * 18)
     Image.fromarray(images[0]).save("bar.png")
     words = ["red", "round", "small"]

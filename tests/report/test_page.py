@@ -11,7 +11,7 @@ from capskit.reporting.findings.tiles import colours_of
 from capskit.reporting.page import decoder
 from capskit.reporting.report_data import ReportData
 
-CLASSIFIER = "learning classes mistakes"
+CLASSIFIER = "learning classes mistakes evidence"
 ROUTED, DECODED = f"{CLASSIFIER} routing capsules", f"{CLASSIFIER} decoder poses routing capsules"
 SECTIONS = {
     "compact": DECODED,

@@ -22,7 +22,7 @@ from samples import (
 
 import capskit
 from capskit import CapskitError
-from capskit.models.classifiers import backbone
+from capskit.models.backbones import vision as backbone
 from capskit.objectives.multi_label import best_thresholds
 from capskit.runs.storage.state import RunState
 from capskit.runs.training import memory
@@ -199,7 +199,7 @@ def test_a_backbone(kind, frozen, bars, monkeypatch):
         bars, backbone=write_backbone(Path("net"), kind), out="run", epochs=5, set=settings
     )
     assert result["accuracy"] > 0.7
-    assert (sum(seen) < 200) == frozen  # there are 180 images
+    assert (sum(seen) < 400) == frozen  # there are 180 images, and novelty reads them again
     fresh = capskit.create_model(
         "pretrained", input_shape=(1, 12, 12), num_classes=3, backbone="net"
     )
@@ -232,4 +232,9 @@ def test_a_backbone_run_resumes_and_its_mistakes_are_named(bars):
 def test_the_backbone_gets_the_largest_images_that_fit_the_budget(seconds, side, monkeypatch):
     clock = iter(range(0, 100, 8))  # a second for each image of 96x96
     monkeypatch.setattr(backbone, "perf_counter", lambda: next(clock))
-    assert backbone.largest_side_within(lambda images, side: None, seconds) == side
+
+    def network(images, side):
+        return images
+
+    network.facts = {"network": {}}
+    assert backbone.largest_side_within(network, seconds) == side

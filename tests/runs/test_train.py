@@ -65,7 +65,9 @@ def test_the_test_split_has_no_say_and_a_seed_repeats_bit_for_bit(bars, tmp_path
 def test_validation_picks_the_model(keep, bars, monkeypatch):
     seen, score = [], loop.score
 
-    def best_in_the_middle(model, *arguments):
+    def best_in_the_middle(model, *arguments, **at_the_end):
+        if at_the_end:
+            return score(model, *arguments, **at_the_end)
         seen.append(model.class_capsules.weight.detach().clone())
         scored = score(model, *arguments)
         answers = scored.labels if len(seen) == 2 else (scored.labels + 1) % 3

@@ -14,6 +14,9 @@ from capskit.cli.options import (
     Encoding,
     Epochs,
     Folder,
+    Folds,
+    GroupColumn,
+    GroupPattern,
     Header,
     InputColumn,
     Json,
@@ -30,6 +33,7 @@ from capskit.cli.options import (
     Settings,
     Size,
     SkipBad,
+    Task,
     Test,
     arguments_in,
 )
@@ -68,6 +72,11 @@ def train(
     ] = None,
     balance: Annotated[bool, Option("--balance", help="Show all classes equally often.")] = False,
     shots: Annotated[int | None, Option(help="Train on so many of each class.")] = None,
+    task: Task = None,
+    folds: Folds = None,
+    refit: Annotated[bool, Option("--refit", help="After the folds, train on them all.")] = False,
+    group_column: GroupColumn = None,
+    group_pattern: GroupPattern = None,
     kind: Kind = None,
     size: Size = None,
     label_column: LabelColumn = None,
@@ -84,6 +93,7 @@ def train(
     init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
     resume: Resume = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also write its events.")] = False,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
@@ -122,6 +132,15 @@ def predict(
     text: Annotated[list[str] | None, Option(help="A sentence to label. Repeatable.")] = None,
     poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,
     parts: Annotated[bool, Option("--parts", help="Add an autoencoder's parts.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add calibrated probabilities.")
+    ] = False,
+    novelty: Annotated[
+        bool, Option("--novelty", help="Add how unlike the training data each is.")
+    ] = False,
+    explain: Annotated[
+        str | None, Option(metavar="FOLDER", help="Draw each input's evidence there.")
+    ] = None,
     label_column: LabelColumn = None,
     input_column: InputColumn = None,
     encoding: Encoding = None,
@@ -134,12 +153,11 @@ def predict(
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
     from capskit.data.readers.reading import Reading
-    from capskit.runs.predict import stream
+    from capskit.runs.predict import Extras, stream
 
     reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
-    results = stream(
-        run, inputs or [], text or [], reading, poses=poses, parts=parts, device=device
-    )
+    extras = Extras(poses, parts, probabilities, novelty, explain)
+    results = stream(run, inputs or [], text or [], reading, extras, device)
     with capskit.backend(backend):
         predictions.show(results, as_json)
 
@@ -219,6 +237,10 @@ def compare(
     ] = None,
     epochs: Epochs = None,
     minutes: Minutes = None,
+    task: Task = None,
+    folds: Folds = None,
+    group_column: GroupColumn = None,
+    group_pattern: GroupPattern = None,
     kind: Kind = None,
     size: Size = None,
     label_column: LabelColumn = None,

@@ -9,7 +9,9 @@ from capskit.runs.budget import Budget
 
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
+    "explained": ("variance explained", "{:.2%}".format),
     "interval": ("95% interval", lambda ends: f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"),
+    "rmse": ("RMSE", "{:.4g}".format),
     "mean_ap": ("mean average precision", "{:.3f}".format),
     "count_error": ("a scene's count is off by", "{:.2f}".format),
     "parameters": ("parameters", "{:,}".format),
@@ -28,15 +30,16 @@ def show(result: Result) -> None:
     rows = [
         (label, *(spell(each[key]) for each in models))
         for key, (label, spell) in _ROWS.items()
-        if key in first
+        if first.get(key) is not None
     ]
     gaps = (
         f"{-100 * it['mean'] + 0:+.1f} ±{100 * it['margin']:.1f}"
         for it in result["differences"].values()
     )
     rows.insert(2, ("points over the first", "", *gaps))
+    main = "explained" if "explained" in first else "accuracy"
     for share in first["fractions"]:
-        accuracies = (f"{each['fractions'][share]['accuracy']:.1%}" for each in models)
+        accuracies = (f"{each['fractions'][share][main]:.1%}" for each in models)
         rows.append((f"trained on {result['training_examples'][share]:,}", *accuracies))
     table((result["model"], *result["models"]), rows, fold=False)
     tested = "objects in test scenes" if "mean_ap" in first else "test examples"

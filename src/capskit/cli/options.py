@@ -40,6 +40,14 @@ Kind = Annotated[str | None, Option(help="image, volume, signal or text.")]
 Size = Annotated[
     str | None, Option(help="Such as 64 or 48x64; the most words; or the size of marked points.")
 ]
+Task = Annotated[str | None, Option(help="classification, or regression for numbers.")]
+Folds = Annotated[int | None, Option(metavar="K", help="Cross-validate on the training data.")]
+GroupColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="Groups, such as patients, to keep together.")
+]
+GroupPattern = Annotated[
+    str | None, Option(metavar="REGEX", help="Finds those groups in the files' names.")
+]
 LabelSeparator = Annotated[str | None, Option(help="The delimiter between labels in a cell.")]
 Settings = Annotated[
     list[str] | None,

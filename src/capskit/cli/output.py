@@ -12,7 +12,8 @@ from capskit.core.errors import printable
 Result = Mapping[str, Any]
 
 _SHARES = ("accuracy", "segmentation_error")
-_MOST_CLASSES = 20
+_ERRORS = {"rmse": "RMSE", "mae": "mean absolute error", "r2": "R squared"}
+_MOST_CLASSES, _MOST_PAIRS = 20, 3
 
 
 def show(result: Result, as_json: bool, as_text: Callable[[Result], None]) -> None:
@@ -25,9 +26,20 @@ def show(result: Result, as_json: bool, as_text: Callable[[Result], None]) -> No
 def evaluation(result: Result) -> None:
     split = "" if result["split"] == "all" else f" {result['split']}"
     examples, metrics = f"{result['examples']:,}{split} examples", result["metrics"]
+    if "folds" in result:
+        _folds(result)
+        return
     if "wrong" in metrics:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
+        _copies(result)
+        _further_figures(metrics)
         _by_class(metrics)
+        return
+    if "rmse" in metrics:
+        targets = metrics.get("by_target") or {"": metrics}
+        rows = [(printable(name), *_errors(each)) for name, each in targets.items()]
+        table((f"On {examples}", *_ERRORS.values()), rows)
+        _copies(result)
         return
     if "mean_ap" in metrics:
         _objects(result["examples"], split, metrics)
@@ -35,12 +47,58 @@ def evaluation(result: Result) -> None:
     rows = [
         (name.replace("_", " "), format(value, ".2%" if name.endswith(_SHARES) else ".4g"))
         for name, value in metrics.items()
-        if value is not None
+        if isinstance(value, int | float)
     ]
-    if rows:
+    if any(name != "seen" for name, _ in rows):
         table((f"On {examples}", ""), rows)
     else:
         print(f"The {examples} have no labels to score.")
+
+
+def _errors(metrics: Result) -> list[str]:
+    return ["-" if metrics.get(name) is None else f"{metrics[name]:.4g}" for name in _ERRORS]
+
+
+def _further_figures(metrics: Result) -> None:
+    low, high = metrics["accuracy_interval"]
+    auc = "" if metrics.get("auc") is None else f"AUC {metrics['auc']:.4f}, "
+    print(
+        f"Its 95% interval is {low:.1%} to {high:.1%}. {auc}{'m' if auc else 'M'}acro F1 "
+        f"{metrics['macro_f1']:.2%}, calibration error {metrics['calibration_error']:.3f}."
+    )
+
+
+def _copies(result: Result) -> None:
+    if not (seen := (metrics := result["metrics"]).get("seen")):
+        return
+    rest = f" On the other {result['examples'] - seen:,}, the"
+    if metrics.get("unseen_accuracy") is not None:
+        rest += f" accuracy is {metrics['unseen_accuracy']:.2%}."
+    elif metrics.get("unseen_rmse") is not None:
+        rest += f" RMSE is {metrics['unseen_rmse']:.4g}."
+    else:
+        rest = ""
+    print(f"The model has seen {seen:,} of these examples, or near-copies of them.{rest}")
+    pairs = [
+        each for each in metrics["seen_pairs"] if each["original"] not in (None, each["example"])
+    ]
+    for each in pairs[:_MOST_PAIRS]:
+        print(printable(f"  {each['example'][:200]!r} is like {each['original'][:200]!r}"))
+
+
+def _folds(result: Result) -> None:
+    named = [*enumerate(result["folds"], 1), ("mean", result)]
+    if result["accuracy"] is None:
+        rows = [(str(name), f"{it['examples']:,}", *_errors(it["metrics"])) for name, it in named]
+        table(("fold", "examples", *_ERRORS.values()), rows)
+    else:
+        rows = [(str(name), f"{it['examples']:,}", f"{it['accuracy']:.2%}") for name, it in named]
+        table(("fold", "examples", "accuracy"), rows)
+        _further_figures(result["metrics"])
+    print(f"The out-of-fold predictions are in {printable(result['predictions'])}.")
+    if result.get("refit"):
+        print("After training on all the folds:")
+        evaluation(result["refit"])
 
 
 def _objects(count: int, split: str, metrics: Result) -> None:
@@ -68,11 +126,15 @@ def _by_class(metrics: Result) -> None:
     recalls = {name: share for name, share in metrics["recall"].items() if share is not None}
     names = sorted(recalls, key=recalls.__getitem__)[:_MOST_CLASSES]
     shown = names if len(names) < len(recalls) else recalls
+    columns = "recall", "precision", "specificity"
     rows = [
-        (printable(name), f"{recalls[name]:.1%}", "-" if precision is None else f"{precision:.1%}")
-        for name, precision in ((name, metrics["precision"][name]) for name in shown)
+        (printable(name), *(_share(metrics[column][name]) for column in columns)) for name in shown
     ]
-    table(("class" if shown is recalls else "worst classes", "recall", "precision"), rows)
+    table(("class" if shown is recalls else "worst classes", *columns), rows)
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
 
 
 def page(result: Result) -> None:

@@ -2,15 +2,13 @@
 
 import csv
 import json
-import re
 import sys
 from collections.abc import Iterable
 
 from capskit.cli.output import Result
-from capskit.core.errors import printable
+from capskit.core.spreadsheets import cell
 
 _POSE, _BOX = ("score", "x", "y", "angle", "scale"), ("left", "top", "right", "bottom")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def show(results: Iterable[Result], as_json: bool) -> None:
@@ -20,28 +18,35 @@ def show(results: Iterable[Result], as_json: bool) -> None:
         if as_json:
             print(json.dumps(result))
             continue
-        numbers = {f"score_{label}": value for label, value in result["scores"].items()}
-        for name, pose in result.get("poses", {}).items():
-            numbers |= {f"pose_{name}_{entry}": value for entry, value in enumerate(pose)}
-        for at, part in enumerate(result.get("parts", [])):
-            numbers[f"part_{at}_presence"] = part["presence"]
-            numbers |= {
-                f"part_{at}_pose_{entry}": value for entry, value in enumerate(part["pose"])
-            }
-            numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
+        columns = _columns(result)
         if index == 0:
-            writer.writerow(map(_cell, ["input", "label", *numbers]))
+            writer.writerow(map(cell, columns))
+        writer.writerow(columns.values())
+
+
+def _columns(result: Result) -> dict[str, object]:
+    columns: dict[str, object] = {"input": cell(result["input"])}
+    numbers = {f"score_{label}": value for label, value in result["scores"].items()}
+    if "value" in result:
+        several, numbers = len(result["scores"]) > 1, {}
+        for name, value in result["scores"].items():
+            columns[f"value_{name}" if several else "value"] = f"{value:.7g}"
+    else:
         label = result["label"] or ""
-        texts = _cell(result["input"]), _cell(label if isinstance(label, str) else "|".join(label))
-        writer.writerow(
-            [
-                *texts,
-                *(
-                    value if isinstance(value, int) else f"{value:.6f}"
-                    for value in numbers.values()
-                ),
-            ]
-        )
+        columns["label"] = cell(label if isinstance(label, str) else "|".join(label))
+    for label, value in result.get("probabilities", {}).items():
+        numbers[f"probability_{label}"] = value
+    numbers |= {name: result[name] for name in ("novelty", "unfamiliar") if name in result}
+    for name, pose in result.get("poses", {}).items():
+        numbers |= {f"pose_{name}_{entry}": value for entry, value in enumerate(pose)}
+    for at, part in enumerate(result.get("parts", [])):
+        numbers[f"part_{at}_presence"] = part["presence"]
+        numbers |= {f"part_{at}_pose_{entry}": value for entry, value in enumerate(part["pose"])}
+        numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
+    columns |= {name: it if isinstance(it, int) else f"{it:.6f}" for name, it in numbers.items()}
+    return columns | (
+        {"explanation": cell(result["explanation"])} if "explanation" in result else {}
+    )
 
 
 def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
@@ -55,15 +60,9 @@ def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
             writer.writerow(["input", "label", *_POSE, *_BOX, *["parts"] * parts])
         for found in result["objects"]:
             row = [
-                _cell(result["input"]),
-                _cell(found["label"]),
+                cell(result["input"]),
+                cell(found["label"]),
                 *map(found.get, _POSE),
                 *found["box"],
             ]
             writer.writerow([*row, json.dumps(found["parts"])] if parts else row)
-
-
-def _cell(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return printable(f"'{text}" if is_formula else text)

@@ -16,7 +16,7 @@ from capskit.data.schema import Schema
 from capskit.data.store import allocate
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
-_PIECE = 256
+_PIECE, _QUANTILES = 256, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +30,10 @@ class Examples:
     """
 
     store: Tensor  # inputs, perhaps on disk; taking some examples copies none of them
-    labels: Tensor  # indices into classes, (count,) or one per point; or bool (count, classes)
-    classes: tuple[str, ...]  # none, if there are no labels
+    # Indices into classes, (count,) or one per point; bool (count, classes) for several labels; or
+    # floats (count, targets) for regression.
+    labels: Tensor
+    classes: tuple[str, ...]  # or the names of the targets; none, if there are no labels
     kind: InputKind = "image"
     rows: Tensor | None = None  # (count,) of the store; None for all
     words: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class Examples:
     schema: Schema = field(default_factory=Schema)
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
+    groups: NDArray[np.object_] | None = None  # (count,): a group is never split, such as a patient
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -58,6 +61,11 @@ class Examples:
         """Whether an example may have several labels."""
         return self.labels.dtype == torch.bool
 
+    @property
+    def numeric(self) -> bool:
+        """Whether the labels are numbers to be predicted."""
+        return self.labels.is_floating_point() and self.kind != "scene"
+
     def unlabelled(self) -> Self:
         return dataclasses.replace(self, labels=torch.full((len(self),), UNKNOWN), classes=())
 
@@ -65,9 +73,9 @@ class Examples:
         views = {axis: degrees[indices] for axis, degrees in self.views.items()}
         rows = (torch.arange(len(self)) if self.rows is None else self.rows)[indices]
         places = indices if isinstance(indices, slice) else indices.numpy()
-        names = None if self.names is None else self.names[places]
+        names, groups = (it if it is None else it[places] for it in (self.names, self.groups))
         return dataclasses.replace(
-            self, rows=rows, labels=self.labels[indices], names=names, views=views
+            self, rows=rows, labels=self.labels[indices], names=names, views=views, groups=groups
         )
 
     def to(self, device: torch.device) -> Self:
@@ -78,6 +86,13 @@ class Examples:
 
     def named(self, names: Sequence[str]) -> Self:
         return dataclasses.replace(self, names=np.array(names, object))
+
+    def shown_names(self, split: str) -> list[str]:
+        """Each one's file or text, or else its split and its number from 0 among the rows read."""
+        if self.names is not None:
+            return self.names.tolist()
+        rows = range(len(self)) if self.rows is None else self.rows.tolist()
+        return [f"{split}:{row}" for row in rows]
 
     def pieces(self) -> Iterator[Tensor]:
         """The inputs as they are stored, a few at a time."""
@@ -119,7 +134,10 @@ class Examples:
         return dataclasses.replace(self, labels=labels, classes=tuple(classes))
 
     def strata(self) -> Tensor:
-        """`(count,)`: the label or, of several, the rarest."""
+        """`(count,)`: the label; of several, the rarest; of numbers, the first one's quantile."""
+        if self.numeric:
+            ranks = self.labels[:, 0].argsort(stable=True).argsort()
+            return ranks * min(_QUANTILES, len(self) // _QUANTILES) // len(self)
         if not self.multi_label:
             return self.labels
         counts = self.labels.sum(0).expand_as(self.labels)

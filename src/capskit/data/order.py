@@ -1,10 +1,12 @@
 """Random choices, keyed by seed and epoch so that resuming needs no generator's state."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
 
 _HOLD_OUT, _ORDER, _DRAWS = range(3)
@@ -13,20 +15,65 @@ _HOLD_OUT, _ORDER, _DRAWS = range(3)
 def hold_out(
     examples: Examples, share: float, most: int, seed: int, stratified: bool = True
 ) -> tuple[Examples, Examples]:
-    """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest."""
-    rng = np.random.default_rng([seed, _HOLD_OUT])
-    labels = (examples if stratified else examples.unlabelled()).strata().numpy()
+    """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest.
+
+    A group goes to one side as a whole, and counts for the class of its first example.
+    """
+    rng, everyone = np.random.default_rng([seed, _HOLD_OUT]), np.arange(len(examples))
+    groups = everyone if examples.groups is None else examples.groups
+    _, firsts, group_of, sizes = np.unique(groups, True, True, True)
+    labels = (examples if stratified else examples.unlabelled()).strata().numpy()[firsts]
+    if examples.groups is not None and len(set(labels)) == len(labels):
+        if stratified and not examples.numeric and len(set(groups)) == len(_pairs(examples)):
+            raise CapskitError("Every class is just one group, which leaves none to validate on.")
+        labels = 0 * labels  # the groups mix their classes
     # Spread each class evenly over [0, 1): then the lowest ranks are a stratified sample.
     ranks = np.full(len(labels), np.inf)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
         ranks[members[1:]] = (np.arange(len(members) - 1) + rng.random()) / len(members)
-    count = min(max(1, round(share * len(labels))), most, int(np.isfinite(ranks).sum()))
-    if count == 0:
-        cause = "Every class has" if stratified else "There is"
-        raise CapskitError(f"{cause} just one example, which leaves none to validate on.")
-    order = torch.from_numpy(np.argsort(ranks, kind="stable"))
-    return examples.take(order[count:].sort().values), examples.take(order[:count])
+    wanted, by_rank = min(max(1, round(share * len(examples))), most), ranks.argsort(kind="stable")
+    chosen = by_rank[
+        : min(np.searchsorted(sizes[by_rank].cumsum(), wanted) + 1, np.isfinite(ranks).sum())
+    ]
+    if not len(chosen):
+        cause = "Every class has" if stratified and examples.groups is None else "There is"
+        unit = "example" if examples.groups is None else "group"
+        raise CapskitError(f"{cause} just one {unit}, which leaves none to validate on.")
+    order, count = (
+        torch.from_numpy(by_rank.argsort()[group_of].argsort(kind="stable")),
+        sizes[chosen].sum(),
+    )
+    held_out = order[:count] if examples.groups is None else order[:count][rng.permutation(count)]
+    return examples.take(order[count:].sort().values), examples.take(held_out)
+
+
+def _pairs(examples: Examples) -> set[tuple[object, int]]:
+    """Each group with each class that it has."""
+    assert examples.groups is not None
+    return set(zip(examples.groups, examples.strata().tolist(), strict=True))
+
+
+def folds_of(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+    """For each fold, the indices of the rest and its own. No group is split."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    strata = examples.strata().numpy()
+    units = len(examples) if examples.groups is None else len(set(examples.groups))
+    if count > units:
+        noun = "examples" if examples.groups is None else "groups"
+        raise CapskitError(f"{option('folds')} is {count}, but there are only {units} {noun}.")
+    if np.unique(strata, return_counts=True)[1].max() < count:
+        strata = 0 * strata
+    kind = StratifiedKFold if examples.groups is None else StratifiedGroupKFold
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # of rare classes, which each run names too
+        folds = list(
+            kind(count, shuffle=True, random_state=seed).split(strata, strata, examples.groups)
+        )
+    if not all(len(own) for _, own in folds):
+        raise CapskitError(f"The groups are too uneven for {count} folds. Ask for fewer.")
+    return [(torch.from_numpy(rest), torch.from_numpy(own)) for rest, own in folds]
 
 
 def epoch_order(count: int, seed: int, epoch: int) -> Tensor:

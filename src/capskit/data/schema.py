@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Content = Literal["paths", "text", "numbers"]
-Tokens = Literal["words", "characters"]
+Tokens = Literal["words", "characters", "subwords"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Schema:
     table: TableLayout = field(default_factory=TableLayout)
     encoding: str = ""  # for later files that are not Unicode
     tokens: Tokens = "words"
+    tokeniser: str = ""  # for subwords: that of a text backbone, as JSON
+    regression: bool = False  # the labels are numbers to be predicted
     value_type: str = ""  # of the pixels: "uint8", "uint16", "int" or "float"
     white: float = 0.0  # the full scale of pixels of that type
     pages: int = 0  # of each TIFF file, where they are channels

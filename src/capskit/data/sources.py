@@ -14,10 +14,12 @@ from capskit.data.readers import (
     cifar,
     data_files,
     folders,
+    groups,
     idx,
     in_memory,
     labels,
     norb,
+    targets,
 )
 from capskit.data.readers.annotations import search
 from capskit.data.readers.reading import Reading
@@ -73,6 +75,8 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
                 f"This is {kind} data, and cannot be read as {option('kind', reading.kind)}."
             )
     splits = {name: each for name, each in splits.items() if each}
+    if reading.regression:
+        return {name: targets.for_regression(each) for name, each in splits.items()}
     later = reading.schema is not None and reading.labels != "needed"
     classes = reading.classes or (splits["train"].classes if "train" in splits else ())
     for name in splits.keys() - (set() if later else {"train"}):
@@ -123,4 +127,4 @@ def read_training_data(data: Data, reading: Reading | None = None) -> Splits:
     splits = read_data(data, reading)
     if "train" not in splits:
         raise CapskitError(f"The data has no training split, only: {', '.join(splits)}.")
-    return splits
+    return groups.as_asked(splits, reading or Reading())

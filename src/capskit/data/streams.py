@@ -149,4 +149,4 @@ def _sentences(sentences: Sequence[str], reading: Reading, size: int) -> Iterato
         some = list(sentences[start : start + size])
         if not all(each.strip() for each in some):
             raise CapskitError(f"A sentence in {option('text')} is empty.")
-        yield some, text.as_examples(some, reading.most_words, reading.schema)
+        yield some, text.as_examples(some, reading.most_words, reading.text_schema)

@@ -1,15 +1,17 @@
 """From sentences to words, and from words to numbers."""
 
 import dataclasses
+import functools
 import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from capskit.core.errors import option
+from capskit.core.errors import option, require_extra
 from capskit.data import store
 from capskit.data.examples import Examples, unlabelled
 from capskit.data.schema import Schema, Tokens
@@ -44,13 +46,35 @@ def tokenise(sentence: str, tokens: Tokens = "words") -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", sentence).translate(_QUOTES).lower())
 
 
+@functools.lru_cache(maxsize=2)
+def subword_tokeniser(description: str) -> Any:
+    """From the JSON of Hugging Face's `tokenizers`."""
+    require_extra("backbones", "A text backbone", "tokenizers")
+    from tokenizers import Tokenizer
+
+    tokeniser = Tokenizer.from_str(description)
+    tokeniser.no_padding()
+    tokeniser.no_truncation()
+    return tokeniser
+
+
+def _tokens_of(sentence: str, schema: Schema) -> list[str]:
+    if schema.tokens != "subwords":
+        return tokenise(sentence, schema.tokens)
+    tokeniser = subword_tokeniser(schema.tokeniser)
+    # Not the encoding's own tokens, which for an unknown piece may be the text itself.
+    return list(
+        map(tokeniser.id_to_token, tokeniser.encode(sentence, add_special_tokens=False).ids)
+    )
+
+
 def as_examples(sentences: Sequence[str], most_steps: int, schema: Schema | None) -> Examples:
     """Unlabelled, with every word that occurs. Without a `schema`, these sentences decide it."""
     schema = schema or Schema(tokens=tokens_for(sentences))
     index = {word: position for position, word in enumerate(RESERVED)}
     rows, beginnings, cut = [], [], 0
     for sentence in sentences:
-        words = tokenise(sentence, schema.tokens)
+        words = _tokens_of(sentence, schema)
         long = len(sentence) > _KEPT_LETTERS
         beginnings.append(f"{sentence[:_KEPT_LETTERS]}…" if long else sentence)
         cut += len(words) > most_steps
@@ -72,7 +96,11 @@ def as_examples(sentences: Sequence[str], most_steps: int, schema: Schema | None
 
 
 def vocabulary_of(texts: Examples) -> tuple[str, ...]:
-    """The reserved words, and then the commonest."""
+    """The reserved words, and then the commonest; or all subwords, in the backbone's order."""
+    if texts.schema.tokens == "subwords":
+        tokeniser = subword_tokeniser(texts.schema.tokeniser)
+        count = max(tokeniser.get_vocab().values()) + 1
+        return *RESERVED, *(tokeniser.id_to_token(number) or "" for number in range(count))
     counts = torch.zeros(len(texts.words), dtype=torch.long)
     for piece in texts.pieces():
         counts += piece.flatten().bincount(minlength=len(counts))

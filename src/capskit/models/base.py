@@ -29,7 +29,8 @@ class Output:
     """What a model returns. A pytree.
 
     Attributes:
-        scores: `(batch, classes)`, each in [0, 1]. They never depend on the target.
+        scores: `(batch, classes)`, each in [0, 1]; in regression, the predicted numbers. They
+            never depend on the target.
         pose: the class capsules `(batch, classes, dim)`, if the model has any.
         reconstruction: images, drawn from the target's capsule or else from the longest.
         loss: a scalar; of a classifier, only if a target was given.
@@ -91,11 +92,14 @@ class Model(nn.Module):
     photo_settings: ClassVar[Mapping[str, object]] = {}  # defaults for photographs
     # Only a model that learns classes or objects is shown labels.
     learns: ClassVar[Literal["classes", "clusters", "structure", "objects"]] = "classes"
+    # Whether it can learn numbers too, which it can if its answers come from `from_logits`.
+    regresses: ClassVar[bool] = False
     fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets
     # With no budget given, whichever of these ends first.
     default_minutes: ClassVar[float] = 3
     default_epochs: ClassVar[int] = 30
-    validations: ClassVar[int | None] = None  # the most in a run; None for one after each epoch
+    least_steps: ClassVar[int] = 0  # small data gets more epochs by default, to make so many
+    validations: ClassVar[int | None] = None  # the most in a run; None for about one an epoch
     # Images with a side under the first are scaled up, until that side is the second.
     smallest_side: ClassVar[int] = 8
     enlarged_side: ClassVar[int] = 8
@@ -115,6 +119,11 @@ class Model(nn.Module):
         """For a new model, fills in what needs a download, or the budget's time per example."""
         return config
 
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        """Defaults that suit this data, for a new run that names no preset."""
+        return {}
+
     def __init__(self, config: Any, task: Task) -> None:
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
         super().__init__()
@@ -123,9 +132,10 @@ class Model(nn.Module):
         too_small = len(size) == 2 and min(size) < self.smallest_side
         scale = self.enlarged_side / min(size) if too_small else 1
         self.working_size: Any = tuple(round(side * scale) for side in size)
-        # A run or a checkpoint replaces these two.
+        # A run or a checkpoint replaces these three.
         self.preprocessing = Preprocessing.of_shape(task.input_shape, self.takes, self.framed)
         self.trained_on = torch.empty(0, dtype=torch.long, device="cpu")  # examples' fingerprints
+        self.estimates: dict[str, Tensor] = {}  # for probabilities and novelty; on the CPU
         self.objective.add_buffers()
 
     def initialise(self, batches: Iterable[Batch]) -> None:

@@ -22,6 +22,7 @@ from capskit.models.classifiers.compact import Compact
 from capskit.models.classifiers.matrix import Matrix, MatrixSmall
 from capskit.models.classifiers.paper_cnn import PaperCnn
 from capskit.models.classifiers.pretrained import Pretrained
+from capskit.models.classifiers.pretrained_text import PretrainedText
 from capskit.models.classifiers.sequence import SequenceModel
 from capskit.models.geometric.cnn_detector import CnnDetector
 from capskit.models.geometric.geometric import Geometric
@@ -41,6 +42,7 @@ _BUILT_IN: dict[str, type[Model]] = {
     "paper-cnn": PaperCnn,
     "parts": Parts,
     "pretrained": Pretrained,
+    "pretrained-text": PretrainedText,
     "scae": Scae,
     "sequence": SequenceModel,
 }
@@ -53,7 +55,7 @@ DEFAULT_MODELS = {
     "points": "constellation",
     "scene": "geometric",
 }
-BACKBONE_MODEL = "pretrained"
+BACKBONE_MODELS = {"image": "pretrained", "text": "pretrained-text"}
 _AXES = {
     "image": ("channels", "height", "width"),
     "volume": ("channels", "depth", "height", "width"),

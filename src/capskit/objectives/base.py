@@ -39,6 +39,13 @@ class Objective:
     def add_buffers(self) -> None:
         """Gives a new model the buffers that `fit` fills."""
 
+    def initialise(self, training: Examples) -> None:
+        """Measures the labels of a new run."""
+
+    def readout(self, dim: int) -> nn.Module | None:
+        """The layer from the last capsules' poses to logits; None if their lengths serve."""
+        return None
+
     def review_split(self, training: Examples, held_out: Examples | None, balanced: bool) -> None:
         """Warns of what may spoil a new run. `held_out` is None if the user chose the split."""
 
@@ -63,6 +70,14 @@ class Objective:
     def fit(self, validation: Scored) -> None:
         """Fits whatever `decide` depends on."""
 
+    def calibration(self, validation: Scored) -> Tensor | None:
+        """The weights for `probabilities`, if there are any."""
+        return None
+
+    def probabilities(self, scores: Tensor) -> Tensor | None:
+        """`(batch, classes)`, if scores are those of classes."""
+        return None
+
     def fitted(self) -> dict[str, Any]:
         """What an exported model needs to decide alike, as JSON."""
         return {"thresholds": None}
@@ -76,7 +91,7 @@ class Objective:
         return {}
 
     def right(self, scored: Scored) -> Tensor:
-        """Bool: which answers are right, for `compare` to pair with another model's."""
+        """How right each answer is, at most 1, for `compare` to pair with another model's."""
         return scored.right
 
     def selection_score(self, validation: Scored, balanced: bool) -> float | None:
@@ -90,6 +105,10 @@ class Objective:
     def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
         """The `accuracy` and the `metrics` that `evaluate` gives."""
         return None, {}
+
+    def unseen_metrics(self, unseen: Scored) -> Metrics:
+        """The main figure for the examples that have no copy in the training data."""
+        return {}
 
     def mistakes(self, scored: Scored) -> Tensor:
         """The indices of the wrong answers, the worst first."""

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from torch import Tensor
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import UNKNOWN, Examples
 from capskit.nn.losses import multi_hot
+from capskit.objectives import probabilities
 from capskit.objectives.base import Metrics, Objective, ScoreTraining, Warn
 from capskit.objectives.scored import Scored
 
@@ -104,8 +105,50 @@ class Classes(Objective):
         precision, recall, _, _ = self.precision_recall_f1(scored)
         metrics = {"error": scored.wrong / len(scored.labels), "wrong": scored.wrong}
         metrics |= self.averages(scored)
-        by_class = {"recall": self._by_name(recall), "precision": self._by_name(precision)}
-        return scored.accuracy, {**metrics, **by_class}
+        truth, given = self.flags(scored.labels), self.flags(scored.guesses)
+        specificity = (~truth & ~given).sum(0).double() / (~truth).sum(0)
+        chances = self.probabilities(scored.scores)
+        return scored.accuracy, {
+            **metrics,
+            "macro_f1": self.f1(scored, "macro"),
+            "auc": _mean_auc(truth, chances),
+            "calibration_error": self.calibration_error(chances, scored),
+            "accuracy_interval": wilson_interval(int(scored.right.sum()), len(scored.labels)),
+            "recall": self._by_name(recall),
+            "precision": self._by_name(precision),
+            "specificity": self._by_name(specificity),
+        }
+
+    def unseen_metrics(self, unseen: Scored) -> Metrics:
+        return {"unseen_accuracy": unseen.accuracy if len(unseen.labels) else None}
+
+    def flags(self, labels: Tensor) -> Tensor:
+        """Bool `(examples, classes)`, from labels or guesses."""
+        return labels[:, None] == torch.arange(len(self.task.classes))
+
+    def calibration(self, validation: Scored) -> Tensor | None:
+        known = validation.take(
+            validation.labels.long().view(len(validation.labels), -1)[:, 0] >= 0
+        )
+        if not len(known.labels):
+            return None
+        return probabilities.fit_weights(
+            known.scores, self.flags(known.labels), self.task.multi_label
+        )
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        weights = cast(Any, self.model).estimates.get("calibration")
+        if weights is None:
+            weights = probabilities.uncalibrated(self.task.multi_label)
+        logits = probabilities.logits_of(scores, weights)
+        return logits.sigmoid() if self.task.multi_label else logits.softmax(1)
+
+    def calibration_error(self, chances: Tensor, scored: Scored) -> float:
+        return probabilities.calibration_error(chances.amax(1), scored.right)
+
+    def f1(self, scored: Scored, average: str) -> float:
+        f1 = self.precision_recall_f1(scored, average)[2]
+        return 0.0 if math.isnan(f1) else float(f1)
 
     def averages(self, scored: Scored) -> dict[str, float]:
         recall = torch.from_numpy(self.precision_recall_f1(scored)[1])
@@ -147,3 +190,20 @@ class Classes(Objective):
     def _by_name(self, shares: Any) -> dict[str, float | None]:
         named = zip(self.task.classes, shares.tolist(), strict=True)
         return {name: None if math.isnan(share) else share for name, share in named}
+
+
+def wilson_interval(right: int, count: int) -> list[float]:
+    """The 95% interval of an accuracy."""
+    from scipy.stats import binomtest
+
+    return list(map(float, binomtest(right, count).proportion_ci(method="wilson")))
+
+
+def _mean_auc(truth: Tensor, chances: Tensor) -> float | None:
+    """Of each class against the rest, over the classes that some but not all examples have."""
+    from sklearn.metrics import roc_auc_score
+
+    usable = truth.any(0) & ~truth.all(0)
+    if not (usable.any() and chances.isfinite().all()):
+        return None
+    return float(roc_auc_score(truth[:, usable].squeeze(1), chances[:, usable].squeeze(1)))

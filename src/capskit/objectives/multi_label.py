@@ -1,7 +1,6 @@
 """Multi-label classification: an example has any number of labels."""
 
 import itertools
-import math
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.nn.losses import multi_hot
+from capskit.objectives import probabilities
 from capskit.objectives.classes import Classes
 from capskit.objectives.scored import Scored
 
@@ -61,10 +61,13 @@ class MultiLabel(Classes):
         return super().doubt_about(best, validation, balanced=False)
 
     def averages(self, scored: Scored) -> dict[str, float]:
-        f1 = {
-            f"{kind}_f1": self.precision_recall_f1(scored, kind)[2] for kind in ("micro", "macro")
-        }
-        return {name: 0.0 if math.isnan(each) else float(each) for name, each in f1.items()}
+        return {f"{average}_f1": self.f1(scored, average) for average in ("micro", "macro")}
+
+    def flags(self, labels: Tensor) -> Tensor:
+        return labels
+
+    def calibration_error(self, chances: Tensor, scored: Scored) -> float:
+        return probabilities.calibration_error(chances.flatten(), scored.labels.flatten())
 
     def confidence(self, scored: Scored) -> Tensor:
         wrong = scored.guesses != scored.labels

@@ -5,11 +5,13 @@ from capskit.objectives.classes import Classes
 from capskit.objectives.clusters import Clusters
 from capskit.objectives.multi_label import MultiLabel
 from capskit.objectives.objects import ObjectsInCrops, ObjectsInScenes
+from capskit.objectives.regression import Regression
 from capskit.objectives.structure import Structure
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "classes": Classes,
     "multi_label": MultiLabel,
+    "regression": Regression,
     "clusters": Clusters,
     "structure": Structure,
     "objects": ObjectsInCrops,

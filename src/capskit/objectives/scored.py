@@ -15,9 +15,12 @@ class Scored(NamedTuple):
     measures: dict[str, Tensor]  # (examples,) each
     features: Tensor | None = None
     owners: Tensor | None = None
-    objects: tuple[
-        Found, ...
-    ] = ()  # of scenes, whose labels are marks and scores each class's best
+    # Of scenes, whose labels are marks, and whose scores are those of each class's best object.
+    objects: tuple[Found, ...] = ()
+
+    def take(self, chosen: Tensor) -> "Scored":
+        """The answers for some of the examples, without their loss."""
+        return Scored(self.scores[chosen], self.guesses[chosen], self.labels[chosen], None, {})
 
     @property
     def right(self) -> Tensor:

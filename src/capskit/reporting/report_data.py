@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
@@ -14,15 +15,17 @@ from capskit.data.sources import Data
 from capskit.models.base import Model
 from capskit.objectives.classes import Classes
 from capskit.runs.evaluate import prepare_for_scoring, read_for
+from capskit.runs.overlap import Overlap
 from capskit.runs.scoring import score
 from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.sample import ValidationSample
+from capskit.runs.storage.seen import Seen
 from capskit.runs.storage.state import is_unfinished
 
 log = logging.getLogger(__name__)
 
 _CHECKED = 4  # kept examples that are scored again
-_DRIFT = 0.02  # by which another device may score them otherwise
+_DRIFT, _RELATIVE_DRIFT = 0.02, 0.001  # by which another device may score them otherwise
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class ReportData:
     records: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
     split: str = "validation"
     found: ValidationSample | None = None
+    overlap: dict[str, Any] = field(default_factory=dict)  # the metrics on copies, of given data
     notes: list[str] = field(default_factory=list)  # what a reader of the report should know
 
     @classmethod
@@ -50,8 +54,11 @@ class ReportData:
             )
         if data is not None:
             self.split, examples = split_to_score(read_for(model, data, reading or Reading()))
-            examples = prepare_for_scoring(model, examples, self.split, self._warn)
-            self.found = ValidationSample.of(model, score(model, examples), examples)
+            prepared = prepare_for_scoring(model, examples, self.split, self._warn)
+            self.found = ValidationSample.of(model, scored := score(model, prepared), prepared)
+            record = Seen.read(checkpoint.run_folder_of(run))
+            overlap = Overlap.of(model, record, examples, self.split)
+            self.overlap = overlap.metrics(model, scored, self.labelled or prepared.numeric)
         elif whole and (self.folder / folder.VALIDATION).is_file():
             self._read_kept()
         elif self.records or self.notes:
@@ -121,7 +128,7 @@ class ReportData:
             self.notes.append(f"{error} Or give {option('data')}.")
             return
         before = kept.scored.scores[kept.indices[:_CHECKED]]
-        if before.shape == again.shape and (before - again).abs().max() <= _DRIFT:
+        if before.shape == again.shape and torch.allclose(before, again, _RELATIVE_DRIFT, _DRIFT):
             self.found = kept
             return
         self.notes.append(

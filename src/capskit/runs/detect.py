@@ -1,12 +1,8 @@
 """Finding, counting and orienting objects in images."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
-
-from PIL import Image
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.settings import Share, convert_option
@@ -21,7 +17,8 @@ from capskit.models.geometric.geometric import Geometric
 from capskit.models.geometric.parse_trees import Members, search_with_parts
 from capskit.models.geometric.search import Search
 from capskit.runs.devices import choose_device
-from capskit.runs.storage import checkpoint, files
+from capskit.runs.storage import checkpoint
+from capskit.runs.storage.picture_folder import PictureFolder
 
 
 def detect(
@@ -73,7 +70,10 @@ def stream(
         raise CapskitError(f"This model finds no parts; leave out {option('parts', True)}.")
     least = float(model.threshold) if threshold is None else threshold
     reading = Reading(skip_bad=skip_bad).for_model(model.preprocessing)
-    search, drawings = Search(model), None if draw is None else _Drawings(Path(draw).expanduser())
+    search, drawings = (
+        Search(model),
+        None if draw is None else PictureFolder(draw, "draw", "objects"),
+    )
     for name, picture in whole_pictures(inputs, reading):
         if parts and isinstance(model, Geometric):
             found, members = search_with_parts(model, picture)
@@ -124,23 +124,3 @@ def _parts(members: Members) -> list[dict[str, Any]]:
 
 def _degrees(angle: float) -> float:
     return round(math.degrees(math.remainder(angle, math.tau)), 1)
-
-
-class _Drawings:
-    """Inputs that share a name get numbers, so that no drawing of one call replaces another."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.taken = folder, set[str]()
-        self.advice = f"Choose another {option('draw')}."
-        with files.writing(folder, self.advice):
-            folder.mkdir(parents=True, exist_ok=True)
-
-    def write(self, name: str, image: Image.Image) -> None:
-        path = Path(name)
-        stem = path.name.replace(":", "-") if ":" in path.suffix else path.stem
-        numbered = (f"{stem}-{number}" for number in itertools.count(2))
-        stem = next(
-            each for each in itertools.chain([stem], numbered) if each.casefold() not in self.taken
-        )
-        self.taken.add(stem.casefold())
-        files.write_picture(self.folder / f"{stem}-objects.png", image, self.advice)

@@ -17,8 +17,10 @@ from capskit.objectives.base import Warn
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
 from capskit.runs.devices import choose_device
+from capskit.runs.overlap import Overlap
 from capskit.runs.scoring import score
 from capskit.runs.storage import checkpoint
+from capskit.runs.storage.seen import Seen
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ def evaluate(
     """Scores a run or a model on the test split of `data`, or on all of it if it has none.
 
     Returns `split`, `accuracy` (0 to 1; None without labels or classes), `examples` and `metrics`.
-    Warns if the model was trained on any of those examples. The options for reading are those of
+    If the model has seen some of those examples, or near-copies of them, the metrics also have
+    `seen`, `seen_pairs` and `unseen_accuracy`. The options for reading are those of
     `train`; by default, data is read as it was for training.
     """
     model = checkpoint.opened(run).to(where := choose_device(device))
@@ -49,7 +52,9 @@ def evaluate(
     split, examples = split_to_score(splits)
     training = splits.get("train") if split != "all" else None
     with processes.joined(where), dispatch.backend(backend):
-        return score_split(model, prepare_for_scoring(model, examples, split), split, training)
+        prepared = prepare_for_scoring(model, examples, split)
+        overlap = Overlap.of(model, Seen.read(checkpoint.run_folder_of(run)), examples, split)
+        return score_split(model, prepared, split, training, overlap)
 
 
 def read_for(model: Model, data: Data, asked: Reading) -> Splits:
@@ -82,7 +87,7 @@ def prepare_for_scoring(
 
 
 def score_split(
-    model: Model, prepared: Examples, split: str, training: Examples | None
+    model: Model, prepared: Examples, split: str, training: Examples | None, overlap: Overlap
 ) -> dict[str, Any]:
     """What `evaluate` gives. An objective may fit a linear probe on `training`."""
 
@@ -95,5 +100,6 @@ def score_split(
     scored, accuracy, metrics = score(model, prepared), None, dict[str, Any]()
     if prepared.classes or not model.objective.supervised:
         accuracy, metrics = model.objective_for(prepared).metrics(scored, score_training)
+    metrics |= overlap.metrics(model, scored, bool(prepared.classes) and prepared.kind != "scene")
     metrics = {**metrics, **scored.mean_measures, "loss": scored.loss}
     return {"split": split, "accuracy": accuracy, "examples": len(prepared), "metrics": metrics}

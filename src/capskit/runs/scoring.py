@@ -15,6 +15,7 @@ from capskit.models.geometric.detector import Detector
 from capskit.models.geometric.search import Search
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
+from capskit.runs.novelty import described_by
 
 SCORING_BATCH = 128
 _VALUES_PER_BATCH, _VALUES_PER_CLASS = 2**21, 16
@@ -35,15 +36,18 @@ def score(
     examples: Examples,
     enough: Callable[[], bool] = lambda: False,
     shortcut: Shortcut | None = None,
+    described: bool = False,
 ) -> Scored:
     """Scores `examples` in eval mode and in order, until they end or `enough` says so.
 
-    Several processes take the batches in turn, and all get the whole result.
+    Several processes take the batches in turn, and all get the whole result. If `described`, its
+    `features` are those by which novelty is judged.
     """
     model.eval()
     if isinstance(examples, Scenes):
         return _score_scenes(cast(Detector, model), examples, enough)
-    labelled = model.objective.supervised and bool((examples.labels.long() != UNKNOWN).all())
+    known = examples.numeric or bool((examples.labels.long() != UNKNOWN).all())
+    labelled = model.objective.supervised and known
     own, device = {}, next(model.parameters()).device
     batches = torch.arange(len(examples)).split(scoring_batch(model))
     for number in range(processes.rank(), len(batches), processes.count()):
@@ -55,6 +59,7 @@ def score(
             output = model(x := examples.batch(indices).x.to(device), target=target)
             found = model.measure(x, output)
         found |= {name: getattr(output, name) for name in ("scores", "features", "owners")}
+        found |= {"features": described_by(model, output)} if described else {}
         found |= {} if output.loss is None else {"loss": output.loss.expand(len(indices))}
         own[number] = {name: each.cpu() for name, each in found.items() if each is not None}
         if enough():

@@ -1,38 +1,24 @@
 """Training a model on data, from options to a scored run."""
 
-import dataclasses
-import logging
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-import torch
-
-from capskit.core.errors import CapskitError, first_few, option
+from capskit.core.errors import CapskitError, option, require_extra
 from capskit.core.settings import convert_option
-from capskit.data.examples import Examples, Splits, split_to_score
-from capskit.data.objects.windows import cut_windows
-from capskit.data.preprocessing import describe
-from capskit.data.readers.reading import Kind, Reading, Size, parse_size
-from capskit.data.scenes import Scenes
+from capskit.data.readers.reading import Kind, Reading, Size, TaskName, parse_size
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
-from capskit.models.registry import DEFAULT_MODELS, MODELS
+from capskit.models.registry import DEFAULT_MODELS
 from capskit.routing import Routing
 from capskit.runs import processes
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import prepare_for_scoring, read_for, score_split
 from capskit.runs.storage import checkpoint, folder
-from capskit.runs.storage.state import RunState
-from capskit.runs.training import memory, request
-from capskit.runs.training.loop import Loop, Progress
-from capskit.runs.training.new_run import new_run
+from capskit.runs.training import request
+from capskit.runs.training.cross_validation import Folds, cross_validate
+from capskit.runs.training.loop import Progress
 from capskit.runs.training.request import Request, Seed
-from capskit.runs.training.resuming import resumed
-from capskit.runs.training.splits import training_and_validation, usable_splits
-
-log = logging.getLogger(__name__)
+from capskit.runs.training.single_run import Job, fit_and_score
 
 
 def train(
@@ -51,6 +37,11 @@ def train(
     backbone: Source | None = None,
     balance: bool = False,
     shots: int | None = None,
+    task: TaskName | None = None,
+    folds: int | None = None,
+    refit: bool = False,
+    group_column: str | None = None,
+    group_pattern: str | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
     label_column: str | None = None,
@@ -67,6 +58,7 @@ def train(
     init: checkpoint.Run | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
     """Trains a model, and scores it once.
@@ -87,9 +79,14 @@ def train(
         batch_size: the most examples in a step.
         lr: the peak learning rate.
         clusters: how many "scae" finds; by default 10.
-        backbone: a pretrained vision model to put capsules on, by its name or its folder.
+        backbone: a pretrained vision or text model to put capsules on, by its name or its folder.
         balance: show every class equally often.
         shots: train on only so many examples, or objects in scenes, of each class.
+        task: "regression" takes the labels as numbers to predict.
+        folds: cross-validate on the training data, with a run for each of so many folds.
+        refit: after that, train on all of it, and score the test split.
+        group_column: a column or array with each example's group, which is never split.
+        group_pattern: or a regular expression that finds the group in a file's name.
         kind: what the inputs are: "image", "volume", "signal" or "text".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
         label_column: in a table, by name or by number from 1; or a range with one per class.
@@ -106,17 +103,27 @@ def train(
         init: a run or model whose architecture and weights to start from; classes may differ.
         resume: go on from the last checkpoint in `out`.
         overwrite: replace a run in `out`.
+        tensorboard: also write the metrics for TensorBoard, into the run's folder.
         progress: called after every step, with `done` (0 to 1), `seconds`, `epoch`, `step`,
             `loss` and `accuracy` as attributes.
 
     Returns:
-        What `evaluate` gives; its `split` says which was scored.
+        What `evaluate` gives; its `split` says which was scored. With `folds`, it has the mean
+        figures, each fold's result in `folds`, the path of the out-of-fold `predictions`, and the
+        result of the `refit`.
     """
     if test is not None and no_test:
         raise CapskitError(
             f"{option('test')} names data to score and {option('no_test', True)} forbids it; give "
             "only one."
         )
+    folds = convert_option("folds", folds, Folds | None)
+    if refit and not folds:
+        raise CapskitError(
+            f"{option('refit', True)} follows a cross-validation; give {option('folds')}."
+        )
+    if tensorboard:
+        require_extra("tensorboard", option("tensorboard", True), "tensorboard")
     options = request.merge(
         set or {},
         routing=routing,
@@ -128,7 +135,7 @@ def train(
         shots=shots,
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
-    parent = None if init is None or (resume and out) else checkpoint.opened(init)
+    parent = None if init is None or (resume and out and not folds) else checkpoint.opened(init)
     asked = Request(
         model=request.model_name(model, parent, options),
         settings=options,
@@ -139,71 +146,15 @@ def train(
         device=choose_device(device),
     )
     columns = label_column, input_column, label_separator, encoding, header, skip_bad
-    reading = Reading(kind, parse_size(size), *columns)
+    reading = Reading(kind, parse_size(size), *columns, task, group_column, group_pattern)
+    reading = request.with_tokeniser(reading, asked.model, options)
     with processes.joined(asked.device), dispatch.backend(backend):
-        last = request.run_to_resume(data, asked.model, out) if resume else None
+        last = request.run_to_resume(data, asked.model, out) if resume and not folds else None
         reading = processes.from_first(lambda: request.reading(reading, asked.model, parent, last))
         splits = read_training_data(data, reading)
         name = asked.model or DEFAULT_MODELS[splits["train"].kind]
+        job = Job(name, asked, reading, test, no_test, tensorboard, progress)
         with folder.reserve(out or None, request.base_name(data, name), resume, overwrite) as run:
-            saved = processes.from_first(lambda: RunState.read(run)) if resume else None
-            splits = usable_splits(type(saved.model) if saved else MODELS.named(name), splits)
-            if saved:
-                state = resumed(saved, run, asked, splits)
-            else:
-                state = processes.from_first(lambda: new_run(name, asked, splits, reading))
-            if test is not None:
-                alike = dataclasses.replace(reading, label_column=None)
-                splits = {**splits, "test": split_to_score(read_for(state.model, test, alike))[1]}
-            return _fit_and_score(state, splits, not no_test, run, asked.device, progress)
-
-
-def _fit_and_score(
-    state: RunState,
-    splits: Splits,
-    score_test: bool,
-    run: Path,
-    device: torch.device,
-    progress: Callable[[Progress], None] | None,
-) -> dict[str, Any]:
-    model, test = state.model, splits.get("test") if score_test else None
-    training, validation = training_and_validation(type(model), splits, state.recipe, state.seed)
-    _announce(state, training, len(validation), run)
-    batch_size = min(state.recipe.batch_size, len(training))
-    probe = training if model.objective.supervised else training.unlabelled()
-    if not isinstance(training, Scenes):  # whose windows are always small
-        memory.require_room_for_steps(model, probe, batch_size, device)
-    validation = prepare_for_scoring(model, validation, "validation")
-    # Prepared now, so that unusable test data is refused before the time is spent.
-    test = test and prepare_for_scoring(model, test, "test")
-
-    shown = model.preprocessing.conform(training, crop=False), validation
-    if isinstance(training, Scenes):
-        shown = cut_windows(training, model.preprocessing, state.seed), validation
-    if not model.objective.supervised:
-        shown = shown[0].unlabelled(), validation.unlabelled()
-    Loop(state, *shown, run, device, progress).fit()
-    log.info("Saved %s.", run / folder.MODEL)
-    if test is None:
-        return score_split(model, validation, "validation", training)
-    result = score_split(model, test, "test", splits["train"])
-    folder.append_metrics(run, result)
-    return result
-
-
-def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
-    model, kind = state.model, training.kind
-    noun = "scenes" if kind == "points" else f"{kind}s"
-    names = first_few(map(repr, model.classes), 4)
-    aim = model.objective.description.format(count=f"{len(model.classes):,}", names=names)
-    sizes = f"{len(training):,} training and {validation:,} validation {noun}"
-    log.info("Data: %s, %s, %s.", sizes, describe(training.shape, kind), aim)
-    if summary := model.preprocessing.summary():
-        log.info("%s", summary)
-    if kind == "image" and model.working_size != model.task.input_shape[1:]:
-        log.info(
-            "They are too small for this model, and are scaled up to %dx%d.", *model.working_size
-        )
-    doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"
-    size = f"{sum(each.numel() for each in model.parameters()):,} parameters"
-    log.info("%s %s (%s) in %s for %s.", doing, MODELS.name_of(model), size, run, state.budget)
+            if folds:
+                return cross_validate(job, splits, run, folds, refit, resume, overwrite)
+            return fit_and_score(job, splits, run, resume)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -70,11 +69,15 @@ def _arrays(given: object, reading: Reading) -> Iterator[tuple[str, Tensor]]:
             yield str(number), image_files.whole_of(each, reading)
             continue
         if hasattr(each, "shape") and (listed or _is_one_image(each, reading)):
-            each = each[None] if np.ndim(each) < 4 else each  # type: ignore[index]
+            each = _as_batch(each)
         for [name], example in streams.pieces([each], [], reading, 1):
             if example.kind != "image" or example.file_sizes is not None:
                 raise CapskitError("To find objects, give image files, or arrays of images.")
             yield str(number) if listed else name, example.inputs[0]
+
+
+def _as_batch(image: Any) -> Any:
+    return image[None] if image.ndim < 4 else image
 
 
 def _is_one_image(array: Any, reading: Reading) -> bool:

@@ -41,7 +41,7 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
                 np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
             )
             examples = text.as_examples(
-                sentences.ravel().tolist(), reading.most_words, reading.schema
+                sentences.ravel().tolist(), reading.most_words, reading.text_schema
             )
         elif kind == "signal":
             examples = signals.as_signals(array, lengths.get(name), name, reading)

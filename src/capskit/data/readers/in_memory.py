@@ -18,7 +18,7 @@ from torch.utils.data import Dataset, IterableDataset
 from capskit.core.errors import CapskitError, first_few
 from capskit.data import store
 from capskit.data.examples import Examples, Splits, unlabelled
-from capskit.data.readers import image_files, labels, named_arrays
+from capskit.data.readers import image_files, named_arrays
 from capskit.data.readers.file_kinds import commonest_kind, is_media_name
 from capskit.data.readers.names import SPLIT_WORDS, split_of
 from capskit.data.readers.reading import Reading
@@ -139,7 +139,9 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     if (given := get_labels()) is None or reading.labels == "ignored":
         return examples
     assert examples.rows is not None
-    everything = labels.with_array(unlabelled(examples.store), _array(given), "x", "y")
+    everything = named_arrays.with_labels(
+        unlabelled(examples.store), _array(given), "x", "y", reading
+    )
     return dataclasses.replace(
         examples, labels=everything.labels[examples.rows], classes=everything.classes
     )

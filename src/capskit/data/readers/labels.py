@@ -18,10 +18,6 @@ from capskit.data.examples import Examples
 
 log = logging.getLogger(__name__)
 
-_MEASUREMENTS = (
-    "The labels in {} look like measurements ({}), and capskit does no regression. To classify by "
-    "them, group them into a few named classes."
-)
 _MANY_CLASSES = 20
 HIDDEN = {
     "-1.0",
@@ -47,11 +43,19 @@ def with_names(
 ) -> Examples:
     """One label for each example."""
     if not from_folders and _are_measurements(set(names), len(names)):
-        raise CapskitError(_MEASUREMENTS.format(source, first_few(names, 3)))
+        raise _measurements(source, names)
     classes = classes_of(names, source)
     index = {name: position for position, name in enumerate(classes)}
     labels = torch.from_numpy(np.array([index[name] for name in names], np.int64))
     return dataclasses.replace(examples, labels=labels, classes=classes)
+
+
+def _measurements(source: object, labels: Iterable[str]) -> CapskitError:
+    return CapskitError(
+        f"The labels in {source} look like measurements ({first_few(labels, 3)}). To predict them, "
+        f"give {option('task', 'regression')}. To classify by them, group them into a few named "
+        "classes."
+    )
 
 
 def _are_measurements(distinct: set[str], count: int) -> bool:
@@ -156,7 +160,7 @@ def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name:
     if kind == "f" and np.isnan(labels).all():
         return examples
     if kind == "f" and np.isfinite(labels).all() and (labels % 1).any():
-        raise CapskitError(_MEASUREMENTS.format(name, first_few(map(str, labels.ravel()[:4]), 3)))
+        raise _measurements(name, map(str, labels.ravel()[:4]))
     if kind not in "biufSU" or (kind == "f" and not np.isfinite(labels).all()):
         raise CapskitError(f"{name} should hold whole numbers or text as labels.")
     if flags and (labels.sum(1) != 1).any():

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError, first_few
-from capskit.data.examples import Splits, unlabelled
-from capskit.data.readers import arrays, labels
+from capskit.data.examples import Examples, Splits, unlabelled
+from capskit.data.readers import arrays, labels, targets
 from capskit.data.readers.names import SPLIT_WORDS, split_of
 from capskit.data.readers.reading import Reading
 
@@ -33,7 +33,7 @@ _SPLIT = "|".join(word for words in SPLIT_WORDS.values() for word in words)
 def read(
     keys: Sequence[str], load: Callable[[str], NDArray[Any]], source: object, reading: Reading
 ) -> Splits:
-    found = _arrange(keys, source)
+    found = _arrange([key for key in keys if key != reading.group_column], source)
     names = {key: f"{key!r} in {source}" for key in keys}
     inputs = {names[roles["inputs"]]: load(roles["inputs"]) for roles in found.values()}
     lengths = {names[r["inputs"]]: load(r["lengths"]) for r in found.values() if "lengths" in r}
@@ -45,7 +45,7 @@ def read(
         if "labels" in roles and reading.labels != "ignored":
             sources = names[roles["inputs"]], names[roles["labels"]]
             try:
-                everything = labels.with_array(everything, load(roles["labels"]), *sources)
+                everything = with_labels(everything, load(roles["labels"]), *sources, reading)
             except CapskitError as error:
                 if reading.labels != "unneeded":
                     raise
@@ -58,6 +58,13 @@ def read(
                 log.warning(
                     "Skipped %s: it does not hold one number per image.", names[roles[axis]]
                 )
+        if split == "train" and reading.group_column in keys:
+            groups = load(str(reading.group_column)).astype(str).astype(object).ravel()
+            if len(groups) != len(everything):
+                raise CapskitError(
+                    f"{names[str(reading.group_column)]} needs a group for each example."
+                )
+            everything = dataclasses.replace(everything, groups=groups)
         everything = dataclasses.replace(
             everything,
             kind=readable.kind,
@@ -75,6 +82,14 @@ def read(
             for split, each in splits.items()
         }
     return splits
+
+
+def with_labels(
+    examples: Examples, given: NDArray[Any], inputs_name: str, name: str, reading: Reading
+) -> Examples:
+    if reading.regression:
+        return targets.with_values(examples, given, name)
+    return labels.with_array(examples, given, inputs_name, name)
 
 
 def _arrange(keys: Sequence[str], source: object) -> dict[str, dict[str, str]]:

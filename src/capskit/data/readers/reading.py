@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, cast
 
 from capskit.core.errors import CapskitError, first_few, option
-from capskit.core.settings import convert
+from capskit.core.settings import convert, convert_option
 from capskit.data import limits
 from capskit.data.examples import Examples
 from capskit.data.preprocessing import Preprocessing
@@ -22,15 +22,17 @@ LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 # Marks in images are read "always" for a model that finds objects, and "never" for another. With no
 # model chosen yet, they are read "if unambiguous": unless the data is as likely meant to classify.
 MarkUse = Literal["never", "if unambiguous", "always"]
+TaskName = Literal["classification", "regression"]
 Size = int | str | tuple[int, ...]
 
 _MOST_LISTED = 100
 _OPTIONS = "kind size label_column input_column label_separator encoding header skip_bad"
+_OPTIONS += " task group_column group_pattern"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The user's options, up to `skip_bad`, and then what the run knows."""
+    """The user's options, up to `group_pattern`, and then what the run knows."""
 
     kind: Kind | None = None
     size: tuple[int, ...] | None = None
@@ -40,7 +42,11 @@ class Reading:
     encoding: str | None = None
     header: bool | None = None
     skip_bad: bool = False
+    task: TaskName | None = None
+    group_column: str | None = None
+    group_pattern: str | None = None
     labels: LabelUse = "optional"
+    tokeniser: str = ""  # for training texts, if a backbone brings one
     marks: MarkUse = "never"
     largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
     like: Preprocessing | None = None  # that of the run which gets the data
@@ -50,7 +56,12 @@ class Reading:
 
     def __post_init__(self) -> None:
         convert("kind", self.kind, Kind | None)
-        for name in ("label_column", "input_column"):
+        convert_option("task", self.task, TaskName | None)
+        if self.group_column is not None and self.group_pattern is not None:
+            raise CapskitError(
+                f"Give {option('group_column')} or {option('group_pattern')}, and not both."
+            )
+        for name in ("label_column", "input_column", "group_column"):
             if (column := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(column))
         try:
@@ -73,7 +84,21 @@ class Reading:
     def reads_marks(self) -> bool:
         """Not if the user gave a `kind`. That of later data is the training data's."""
         asked = self.kind is not None and self.schema is None
-        return self.marks != "never" and not asked and self.expected_kind in (None, "image")
+        return (
+            self.marks != "never"
+            and not (asked or self.regression)
+            and self.expected_kind in (None, "image")
+        )
+
+    @property
+    def regression(self) -> bool:
+        return self.task == "regression" or (self.schema is not None and self.schema.regression)
+
+    @property
+    def text_schema(self) -> Schema | None:
+        """None, if the training texts are to decide their tokens."""
+        given = Schema(tokens="subwords", tokeniser=self.tokeniser) if self.tokeniser else None
+        return self.schema or given
 
     @property
     def table(self) -> TableLayout:

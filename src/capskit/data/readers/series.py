@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Splits
-from capskit.data.readers import labels, signals, text_files
+from capskit.data.readers import labels, signals, targets, text_files
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats, numbers
 from capskit.data.readers.tables.tables import Table
@@ -70,7 +70,7 @@ def read_arff(tree: Tree, name: str, reading: Reading) -> Splits:
     if (
         reading.label_column is None
         and reading.schema is None
-        and attributes.types()[-1] == "nominal"
+        and (attributes.types()[-1] == "nominal" or reading.regression)
     ):
         reading = dataclasses.replace(reading, label_column=last)
     return Table(formats.of_frame(pandas.DataFrame(records), shown), reading, tree, name).read()
@@ -84,7 +84,8 @@ def _as_splits(
         values.transpose(0, 2, 1), None, shown, reading, channels_last=True
     )
     if names is not None and reading.labels != "ignored":
-        examples = labels.with_names(
-            examples, np.array(names)[np.asarray(examples.rows)].tolist(), shown
-        )
+        kept = np.array(names)[np.asarray(examples.rows)]
+        if reading.regression:
+            return {"train": targets.with_values(examples, kept, shown)}
+        examples = labels.with_names(examples, kept.tolist(), shown)
     return {"train": examples}

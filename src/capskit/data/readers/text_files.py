@@ -131,7 +131,7 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     )
     texts = [documents.get(index, "") for index in range(len(names))]
     readable = [index for index, each in enumerate(texts) if each]
-    examples = text.as_examples(texts, reading.most_words, reading.schema)
+    examples = text.as_examples(texts, reading.most_words, reading.text_schema)
     schema = reading.decided(tokens=examples.schema.tokens, encoding=reading.encoding or encoding)
     return dataclasses.replace(examples, schema=schema).take(torch.tensor(readable).long())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 import statistics
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from capskit.core import settings
-from capskit.data.examples import Examples
+from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.experiments.compare import verdict
 from capskit.experiments.compare.contestants import Contestant
@@ -31,30 +32,39 @@ log = logging.getLogger(__name__)
 
 
 def run_contest(
-    trial: Trial, rivals: list[Contestant], count: int, fractions: Sequence[float]
+    trial: Trial,
+    rounds: list[Splits],
+    rivals: list[Contestant],
+    count: int,
+    fractions: Sequence[float],
 ) -> dict[str, Any]:
+    """`rounds` has the splits of each fold. A seed's answers on them all count as one test."""
     seeds, shares = trial.seeds(count), [1, *sorted({*fractions})]
-    total, test = len(shares) * len(seeds) * len(rivals), trial.splits["test"]
+    settings_of_runs = list(itertools.product(shares, seeds, enumerate(rounds, 1)))
+    total = len(settings_of_runs) * len(rivals)
     log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
     runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
     augmentation: dict[str, object] = {}
     sizes = {}
-    for share in shares:
-        for seed in seeds:
-            own = _trial_for(trial, rivals[0], seed, share)
-            sizes[f"{share:g}"] = len(own.splits["train"])
-            for rival in rivals:
-                run = f"{rival.name}-seed{seed}" + (f"-share{share:g}" if share < 1 else "")
-                log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
-                with _warnings_only():
-                    own.train(run, rival.model, augmentation | rival.settings)
-                    runs.setdefault((rival.name, share), []).append(_test(own, run, test, share))
-                # Another model's own augmentation would decide the rows on rotation and scale.
-                if not augmentation:
-                    recipe = RunState.read(own.out / run).recipe
-                    augmentation = settings.flatten(recipe.augmentation)
+    for share, seed, (fold, splits) in settings_of_runs:
+        own = _trial_for(dataclasses.replace(trial, splits=splits), rivals[0], seed, share)
+        sizes[f"{share:g}"] = len(own.splits["train"])
+        for rival in rivals:
+            run = f"{rival.name}-seed{seed}" + (f"-share{share:g}" if share < 1 else "")
+            run += f"-fold{fold}" if len(rounds) > 1 else ""
+            log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
+            with _warnings_only():
+                own.train(run, rival.model, augmentation | rival.settings)
+                tested = _test(own, run, splits["test"], share)
+            runs.setdefault((rival.name, share), []).append(tested)
+            # Another model's own augmentation would decide the rows on rotation and scale.
+            if not augmentation:
+                augmentation = settings.flatten(RunState.read(own.out / run).recipe.augmentation)
 
-    right = {key: torch.stack([each for each, _ in found]) for key, found in runs.items()}
+    right = {
+        key: torch.cat([each for each, _ in found]).view(len(seeds), -1)
+        for key, found in runs.items()
+    }
     models = {}
     for name in (rival.name for rival in rivals):
         figures = [each for _, each in runs[name, 1]]
@@ -102,12 +112,25 @@ def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor,
     if isinstance(model, Detector):
         right, figures = objects_found(model, prepared)
         return right, trial.cost(run) | figures
-    right = score(model, prepared).right
+    right = model.objective.right(scored := score(model, prepared))
+    if prepared.numeric:
+        return right, trial.cost(run) | {
+            "rmse": model.objective.metrics(scored, lambda: None)[1]["rmse"]
+        }
     return right, trial.cost(run) | robustness(model, prepared) if share == 1 else {}
 
 
 def _accuracy(right: Tensor) -> dict[str, Any]:
+    """In regression it is the share of the targets' variance that is explained."""
     by_seed = right.double().mean(1).tolist()
+    if right.is_floating_point():
+        interval = verdict.mean_interval(right)
+        return {
+            "accuracy": None,
+            "explained": statistics.fmean(by_seed),
+            "interval": interval,
+            "by_seed": by_seed,
+        }
     interval = verdict.accuracy_interval(by_seed, right.shape[1])
     return {"accuracy": statistics.fmean(by_seed), "interval": interval, "by_seed": by_seed}
 

@@ -35,16 +35,32 @@ def accuracy_interval(by_seed: Sequence[float], examples: int) -> list[float]:
     return [max(0, mean - below), min(1, mean + above)]
 
 
+def mean_interval(values: Tensor) -> list[float]:
+    """95%, about the mean of `(seed, example)`, with Student's t for the examples and the seeds."""
+    means = values.double().mean(0), values.double().mean(1)
+    errors = (
+        _student(RISK, len(it) - 1) * float(it.std()) / len(it) ** 0.5
+        for it in means
+        if len(it) > 1
+    )
+    margin, mean = math.hypot(*errors), float(means[0].mean())
+    return [mean - margin, min(1, mean + margin)]
+
+
 def difference(first: Tensor, second: Tensor, risk: float = RISK) -> Difference:
     """Of two models' accuracies, from bool `(seed, example)`: which answers were right.
+    In regression they are floats.
 
     Examples are paired and seeds are not. Each of the two errors gets its own Student's t, and
     both include the noise of single answers, so the margin errs on the wide side.
     """
+    unseen_wins = 0 if first.is_floating_point() else 2
     first, second, (seeds, examples) = first.double(), second.double(), first.shape
     gains = (first - second).mean(0)
     # As if each model had won one more example: a few that all agree prove nothing.
-    by_example = (float(gains.var(correction=0)) * examples + 2) / (examples + 1) / examples
+    by_example = (
+        (float(gains.var(correction=0)) * examples + unseen_wins) / (examples + 1) / examples
+    )
     by_seed = float(first.mean(1).var() + second.mean(1).var()) / seeds
     # One model's seeds may scatter far more than the other's. With so few, even Welch's degrees of
     # freedom would then double the risk.

@@ -38,7 +38,8 @@ class CapsuleConfig:
 class CapsuleClassifier(Model):
     """A subclass sets `stem` and `primary`, then calls `add_head`."""
 
-    class_weights = ("class_capsules.", "decoder.layers.0.")
+    class_weights = ("class_capsules.", "readout.", "decoder.layers.0.")
+    regresses = True
     config: CapsuleConfig
     stem: nn.Module
     primary: PrimaryCapsules
@@ -58,12 +59,14 @@ class CapsuleClassifier(Model):
             children, dim, types = parents, config.class_dim, None
         self.hidden, self.class_capsules = nn.Sequential(*layers[:-1]), layers[-1]
 
+        self.readout = self.objective.readout(dim)
+
         channels, *size = self.task.input_shape
         scale = min(1, config.decoder_side ** (2 / len(size)) / max(size))
         drawn = (channels, *(max(1, round(side * scale)) for side in size))
         self.decoder = (
             ReconstructionDecoder(classes, dim, drawn, config.decoder_hidden)
-            if config.decoder
+            if config.decoder and self.readout is None  # it draws from the capsule of a class
             else None
         )
 
@@ -74,6 +77,9 @@ class CapsuleClassifier(Model):
     def classify(self, features: Tensor, target: Tensor | None, x: Tensor | None = None) -> Output:
         """From the stem's features. `x` is what the decoder should redraw."""
         capsules = self.class_capsules(self.hidden(self.primary(features)))
+        if self.readout is not None:
+            values, loss = self.from_logits(self.readout(capsules.pose), target)
+            return Output(values, capsules.pose, loss=loss)
         # Rounding, or a squash of the user's own, can make a capsule longer than 1.
         scores = capsules.activation.clamp(max=1)
         drawn = None if self.decoder is None else self.decoder(capsules, target)

@@ -31,7 +31,7 @@ class _MeanOverPositions(nn.Module):
 
 class Cnn(Model):
     default_config = CnnConfig()
-    comparable = False
+    comparable, regresses, least_steps = False, True, Compact.least_steps
     recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
     class_weights = ("classifier.",)
 

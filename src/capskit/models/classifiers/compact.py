@@ -25,6 +25,7 @@ class Compact(CapsuleClassifier):
         lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
     )
     takes = ("image", "volume", "signal")
+    least_steps = 1000
     photo_settings: ClassVar = {
         "flip": True,
         "shift": 0.1,

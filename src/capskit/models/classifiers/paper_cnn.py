@@ -29,7 +29,7 @@ class PaperCnn(Model):
     """Padded 5x5 convolutions with no pooling, which gives the paper's 35.4 million weights."""
 
     default_config = PaperCnnConfig()
-    comparable = False
+    comparable, regresses = False, True
     recipe = dataclasses.replace(CapsNet.recipe, lr=0.002)
     largest_side, class_weights = CapsNet.largest_side, ("classifier.",)
 

@@ -18,8 +18,9 @@ from capskit.core.settings import (
     checked,
 )
 from capskit.core.task import Augmentation, Batch, Task
+from capskit.models.backbones import hub
+from capskit.models.backbones.vision import Backbone, facts_of, largest_side_within
 from capskit.models.base import Output, Stage
-from capskit.models.classifiers.backbone import Backbone, facts_of, largest_side_within, loading
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.recipe import Recipe
 from capskit.nn import PrimaryCapsules
@@ -56,13 +57,13 @@ class Pretrained(CapsuleClassifier):
             )
         if task.input_shape[0] not in (1, 3):
             raise CapskitError(f"A backbone takes 1 or 3 channels, not {task.input_shape[0]}.")
-        with loading(config.backbone):
+        with hub.loading(config.backbone):
             facts = facts_of(config.backbone)
             backbone = Backbone(json.dumps(facts)).eval()
             allowed = seconds_each * (_FEATURE_SHARE if config.frozen else 1 / _TUNING_PASSES)
             side = config.backbone_side or largest_side_within(backbone, allowed)
-            with torch.no_grad():
-                facts["width"] = backbone(torch.zeros(1, 3, side, side), side).shape[1]
+            ramp = torch.linspace(0, 1, 3 * side**2).view(1, 3, side, side)
+            facts["width"] = hub.repeatable(lambda: backbone(ramp, side, config.grid)).shape[1]
         log.info("%s sees the images at %dx%d.", config.backbone, side, side)
         return dataclasses.replace(config, backbone_side=side, architecture=json.dumps(facts))
 
@@ -79,8 +80,8 @@ class Pretrained(CapsuleClassifier):
             raise CapskitError("Cached features leave no image to redraw; set frozen=false too.")
 
     def initialise(self, batches: Iterable[Batch]) -> None:
-        with loading(self.config.backbone):
-            self.backbone.load_pretrained(self.config.backbone)
+        with hub.loading(self.config.backbone):
+            hub.load_weights(self.backbone.network, self.config.backbone)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field
 from typing import Annotated, ClassVar, Literal
 
@@ -19,7 +19,8 @@ from capskit.core.settings import (
     Dropout,
     checked,
 )
-from capskit.core.task import Batch, Task, real_steps
+from capskit.core.task import Batch, InputKind, Task, real_steps
+from capskit.data.examples import Examples
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.recipe import Recipe
 from capskit.nn import CapsuleLinear, margin_loss, squash
@@ -51,6 +52,7 @@ class SequenceConfig:
     embedding: Count = 128
     word_dropout: Dropout = 0.1  # the share of words that training shows as unknown
     scale_signals: bool = True  # each channel, to the mean 0 and the spread 1 of the training data
+    differences: bool = False  # a signal also gets its change from step to step, scaled by itself
     encoder: Literal["convolutions", "none"] = "convolutions"
     channels: Annotated[Counts, Field(min_length=1)] = (128, 128)  # the last may be repeated
     strides: Counts = ()  # by default, from the length of the signals
@@ -97,23 +99,28 @@ class SequenceModel(Model):
 
     default_config = SequenceConfig()
     recipe = Recipe(lr=0.005, batch_size=32, weight_decay=0.05)
-    presets: ClassVar = {"classic": CLASSIC}
-    takes, framed = ("signal", "text"), False
-    default_epochs = 40
-    class_weights = ("class_capsules.", "classifier.")
+    presets: ClassVar[Mapping[str, Mapping[str, object]]] = {"classic": CLASSIC}
+    takes: ClassVar[tuple[InputKind, ...]] = ("signal", "text")
+    default_epochs, least_steps, regresses = 40, 1500, True
+    class_weights = ("class_capsules.", "readout.", "classifier.")
     mean: Tensor
     spread: Tensor
+    change_spread: Tensor
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        settings: dict[str, object] = {}
+        in_time = training.kind == "signal" and training.shape[0] > 1
+        if in_time and not training.schema.sample_rate:
+            settings |= {"differences": True, "channels": (64, 64, 64), "window": 7}
+        if training.numeric and training.kind == "signal":
+            settings["dropout"] = 0
+        return settings
 
     def __init__(self, config: SequenceConfig, task: Task) -> None:
         super().__init__(config, task)
         self.is_text = len(task.input_shape) == 1
-        width = config.embedding if self.is_text else task.input_shape[1]
-        if self.is_text:
-            self.embed = nn.Embedding(task.words, width)
-            nn.init.normal_(self.embed.weight, std=0.1)
-        else:
-            self.register_buffer("mean", torch.zeros(width))
-            self.register_buffer("spread", torch.ones(width))
+        width = self._add_embedding() if self.is_text else self._add_scaling()
         self.config = config = dataclasses.replace(config, strides=self._strides())
         self.drop, self.encoder = nn.Dropout(config.dropout), nn.ModuleList()
         for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
@@ -123,6 +130,7 @@ class SequenceModel(Model):
         dim, classes = config.class_dim or width, len(task.classes)
         if config.head == "capsules":
             self.class_capsules = CapsuleLinear(None, width, classes, dim, routing=config.routing)
+            self.readout = self.objective.readout(dim)
             return
         if config.head == "dense":
             self.capsules = CapsuleLinear(None, width, config.capsules, dim, routing=config.routing)
@@ -158,6 +166,9 @@ class SequenceModel(Model):
             scores, loss = self.from_logits(self.classifier(self.head(pose)), target)
             return Output(scores, pose, loss=loss)
         out = self.class_capsules(steps, mask=mask)
+        if self.readout is not None:
+            values, loss = self.from_logits(self.readout(out.pose), target)
+            return Output(values, out.pose, loss=loss)
         loss = None if target is None else margin_loss(out.activation, target)
         return Output(out.activation.clamp(max=1), out.pose, loss=loss)
 
@@ -174,10 +185,28 @@ class SequenceModel(Model):
     def initialise(self, batches: Iterable[Batch]) -> None:
         if self.is_text or not self.config.scale_signals:
             return
-        if rows := [x[real_steps(x)][:: x.numel() // 2**16 + 1] for x, _ in batches]:
-            spread, mean = torch.std_mean(torch.cat(rows).double(), 0, correction=0)
-            self.mean.copy_(mean)
-            self.spread.copy_(spread.where(spread > 1e-6 * mean.abs(), 1))
+        if not (signals := [x for x, _ in batches]):
+            return
+        mean, spread = _mean_and_spread(signals)
+        self.mean.copy_(mean)
+        self.spread.copy_(spread)
+        if self.config.differences and (longer := [x for x in signals if x.shape[1] > 1]):
+            self.change_spread.copy_(_mean_and_spread([x.diff(dim=1) for x in longer])[1])
+
+    def _add_embedding(self) -> int:
+        """Gives the width of a step, as `_add_scaling` does."""
+        self.embed: nn.Module = nn.Embedding(self.task.words, self.config.embedding)
+        nn.init.normal_(self.embed.get_parameter("weight"), std=0.1)
+        return self.config.embedding
+
+    def _add_scaling(self) -> int:
+        channels = self.task.input_shape[1]
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("spread", torch.ones(channels))
+        if not self.config.differences:
+            return channels
+        self.register_buffer("change_spread", torch.ones(channels))
+        return 2 * channels
 
     def _strides(self) -> tuple[int, ...]:
         halvings = math.ceil(math.log2(max(1, self.task.input_shape[0] / _LONGEST_ROUTED)))
@@ -200,10 +229,29 @@ class SequenceModel(Model):
                 f"Expected a bool mask {tuple(x.shape[:2])}, but got {tuple(mask.shape)} of "
                 f"{mask.dtype}."
             )
-        if not self.is_text:
-            return ((x - self.mean) / self.spread).where(mask[..., None], 0), mask
+        return self._embedded(x, mask) if self.is_text else self._scaled(x, mask), mask
+
+    def _scaled(self, signals: Tensor, mask: Tensor) -> Tensor:
+        steps = ((signals - self.mean) / self.spread).where(mask[..., None], 0)
+        if not self.config.differences:
+            return steps
+        before = torch.cat([signals[:, :1], signals], 1)[:, :-1]
+        both = mask & torch.cat([mask[:, :1], mask], 1)[:, :-1]
+        changes = ((signals - before) / self.change_spread).where(both[..., None], 0)
+        return torch.cat([steps, changes], 2)
+
+    def _embedded(self, words: Tensor, mask: Tensor) -> Tensor:
         if self.training:
-            x = x.where(
-                torch.rand(x.shape, device=x.device) >= self.config.word_dropout, _UNKNOWN_WORD
-            )
-        return self.drop(self.embed(x.where(mask, 0))) * mask[..., None], mask
+            kept = torch.rand(words.shape, device=words.device) >= self.config.word_dropout
+            words = words.where(kept, _UNKNOWN_WORD)
+        return self.drop(self._vectors(words.where(mask, 0), mask)) * mask[..., None]
+
+    def _vectors(self, words: Tensor, mask: Tensor) -> Tensor:
+        return self.embed(words)
+
+
+def _mean_and_spread(signals: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """`(channels,)` each, from batches. A channel that never changes gets the spread 1."""
+    rows = [x[real_steps(x)][:: x.numel() // 2**16 + 1] for x in signals]
+    spread, mean = torch.std_mean(torch.cat(rows).double(), 0, correction=0)
+    return mean, spread.where(spread > 1e-6 * mean.abs(), 1)

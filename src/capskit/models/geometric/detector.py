@@ -72,6 +72,8 @@ class Detector(Model):
         training, `target` gives only the loss, and the scores are zeros.
         """
         self.prepare(x)  # refuses other shapes
+        if not x.shape[0]:
+            return Output(x.new_zeros(0, len(self.classes)), x.new_zeros(0, len(self.classes), 4))
         with torch.autocast(x.device.type, enabled=False):  # positions need all their digits
             if self.training and target is not None:
                 return Output(x.new_zeros(len(x), len(self.classes)), loss=self._loss(x, target))

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+from torch import Tensor
 
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, plain
 from capskit.reporting.findings.activity import DEAD_BELOW, Activity
@@ -13,7 +14,7 @@ from capskit.reporting.findings.classes import MOST_NAMED, ClassFigures, Confusi
 
 Records = Sequence[Mapping[str, Any]]
 
-_CURVES = ("loss", "accuracy", "mean_ap", "squared_error", "parts_present")
+_CURVES = ("loss", "accuracy", "rmse", "mean_ap", "squared_error", "parts_present")
 _MOST_POINTS, _MOST_CELLS = 2000, 500
 
 
@@ -45,9 +46,25 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
             axes.yaxis.set_minor_formatter(_Decimals(minor_thresholds=(2, 0.4)))
             axes.tick_params(which="minor", labelsize=9)
         axes.set(xlabel="epoch", xlim=(0, None))
-        axes.set_title(name.replace("_", " ").capitalize(), loc="left", fontsize=11)
+        axes.set_title(
+            "RMSE" if name == "rmse" else name.replace("_", " ").capitalize(),
+            loc="left",
+            fontsize=11,
+        )
         axes.grid(axis="y", alpha=0.25)
         axes.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def true_and_predicted(names: Sequence[str], truth: Tensor, predicted: Tensor) -> Figure:
+    """From `(examples, targets)` each; a chart for each of the first three targets."""
+    figure, charts = chart(3.6, 3.4, min(len(names), 3))
+    step = len(truth) // _MOST_POINTS + 1
+    for axes, name, true, given in zip(charts, names, truth.T, predicted.T, strict=False):
+        axes.axline((float(true.mean()),) * 2, slope=1, color=GREY, linewidth=1)
+        axes.plot(true[::step], given[::step], "o", color=BLUE, markersize=3, alpha=0.7)
+        axes.set(xlabel="true", ylabel="predicted")
+        axes.set_title(plain(name), loc="left", fontsize=11)
     return figure
 
 

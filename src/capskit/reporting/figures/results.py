@@ -49,7 +49,10 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     first = next(iter(models.values()))
     figure, charts = chart(4.8, 3.8, 2 + bool(first["fractions"]))
     _intervals(charts[0], models)
-    if "mean_ap" in first:
+    main = "explained" if "explained" in first else "accuracy"
+    if "explained" in first:
+        _bars(charts[1], models, [main], "Variance explained")
+    elif "mean_ap" in first:
         _bars(charts[1], models, ["mean_ap"], "Finding objects")
     else:
         distortions = [each for each in _DISTORTIONS if each in first]
@@ -61,7 +64,7 @@ def comparison(result: Mapping[str, Any]) -> Figure:
         shares = [result["training_examples"][each] for each in (*first["fractions"], "1")]
         for name, colour in _coloured(list(models)):
             found = [*models[name]["fractions"].values(), models[name]]
-            axes.plot(shares, [each["accuracy"] for each in found], "o-", color=colour)
+            axes.plot(shares, [each[main] for each in found], "o-", color=colour)
             lows, highs = zip(*(each["interval"] for each in found), strict=True)
             axes.fill_between(shares, lows, highs, color=colour, alpha=0.12, linewidth=0)
         _finish(axes, "With less data")
@@ -81,14 +84,15 @@ def _intervals(axes: Axes, models: Models) -> None:
     for row, (name, colour) in enumerate(_coloured(list(models))):
         found, by_seed = models[name], models[name].get("by_seed", [])
         axes.plot(found["interval"], [row, row], color=colour, linewidth=2)
-        axes.plot(found["accuracy"], row, "o", color=colour, markersize=8)
+        axes.plot(found.get("explained", found["accuracy"]), row, "o", color=colour, markersize=8)
         axes.plot(by_seed, [row + 0.2] * len(by_seed), "|", color=colour)
     axes.set_yticks(range(len(models)), list(models))
     axes.set_ylim(len(models) - 0.5, -0.5)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params("x", nbins=5)
     axes.grid(axis="x", alpha=0.25)
-    axes.set_title("Accuracy, with 95% intervals", loc="left", fontsize=11)
+    measure = "Variance explained" if "explained" in found else "Accuracy"
+    axes.set_title(f"{measure}, with 95% intervals", loc="left", fontsize=11)
 
 
 def _bars(axes: Axes, models: Models, columns: Sequence[str], title: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from capskit.models.autoencoders.base import GenerativeModel, PartModel
 from capskit.models.geometric.detector import Detector
@@ -12,19 +12,14 @@ from capskit.reporting.findings.couplings import coupling_entropy, routed_layers
 from capskit.reporting.findings.tiles import Gallery, Tile, example_tile
 from capskit.reporting.page import decoder, scene_view
 from capskit.reporting.page.embedding import numbers
+from capskit.reporting.page.scrutiny import copies, evidence, predictions
+from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
 
 _CHOICES, _WRONG_CHOICES = 14, 4  # examples to pick from
 _ENTROPY_EXAMPLES = 16
 _ROUTING_BYTES = 1_500_000
 _MOST_ROWS, _MOST_ERRORS = 1000, 12
-
-
-class Section(NamedTuple):
-    name: str
-    title: str
-    template: str
-    values: dict[str, Any]
 
 
 def summary(report_data: ReportData) -> list[tuple[str, str]]:
@@ -40,6 +35,12 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
     for test in tests if report_data.split != "test" else []:
         if isinstance(test.get("accuracy"), float):
             found.append((f"{test['accuracy']:.2%}", "right, on the test split"))
+        if (unseen := test.get("metrics", {}).get("unseen_accuracy")) is not None:
+            found.append((f"{unseen:.2%}", "right, on the test examples that it has not seen"))
+        if (auc := test.get("metrics", {}).get("auc")) is not None:
+            found.append((f"{auc:.3f}", "AUC, on the test split"))
+        if (rmse := test.get("metrics", {}).get("rmse")) is not None:
+            found.append((f"{rmse:.4g}", "RMSE, on the test split"))
         if precision := test.get("metrics", {}).get("mean_ap"):
             found.append((f"{precision:.3f}", "mean average precision, on the test split"))
     for last in [each for each in records if each.get("mean_ap")][-1:]:
@@ -57,9 +58,10 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
 
 
 def all_of(report_data: ReportData) -> list[Section]:
-    makers: list[Callable[[ReportData], Section | None]] = [_curves]
+    makers: list[Callable[[ReportData], Section | None]] = [copies, _curves]
     if report_data.found is not None:
-        makers += [_scenes, _classes, _mistakes, _reconstructions, _poses, _routing, _capsules]
+        makers += [_scenes, _classes, predictions, _mistakes, evidence]
+        makers += [_reconstructions, _poses, _routing, _capsules]
     makers += [_templates]
     if report_data.found is not None:
         makers += [_parts, _objects, _clusters, _slow_inference]
@@ -106,6 +108,9 @@ def _classes(report_data: ReportData) -> Section | None:
         else None,
         "errors": confusion.errors()[:_MOST_ERRORS],
         "figures": figures[:_MOST_ROWS],
+        "metrics": classes.classifier(report_data).metrics(report_data.sample.scored, lambda: None)[
+            1
+        ],
         "has_none": len(confusion.classes) > len(figures),
     }
     return Section("classes", "Classes", "classes.html", values)

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 Run = Source | Model  # a run's folder, its checkpoint, or a model in memory
 
-_TRAINED_ON = "capskit.trained_on"
+_TRAINED_ON, _ESTIMATES = "capskit.trained_on", "capskit.estimates."
 
 
 def load(run: Source) -> Model:
@@ -79,6 +79,9 @@ def save(model: Model, path: Source) -> None:
             "This model could not be loaded again, as its layers are not those that its config "
             f"builds. {' '.join(str(error).split())[:300]}"
         ) from error
+    if model.estimates and model.estimates["checksum"] != checksum_of(model):
+        model = opened(model)
+        model.estimates = {}  # they were fitted to other weights
     file = _file_of(path)
     file = file if file.suffix else file / folder.MODEL
     if file.name == folder.MODEL and os.path.exists(file.parent / folder.RESUME):
@@ -124,7 +127,20 @@ def header(model: Model, names_required: bool = True) -> dict[str, Any]:
 
 def tensors(model: Model, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
     """With the model's own weights, unless others are given."""
-    return {**(weights or model.state_dict()), _TRAINED_ON: model.trained_on}
+    estimates = files.with_prefix(_ESTIMATES, model.estimates)
+    return {**(weights or model.state_dict()), _TRAINED_ON: model.trained_on, **estimates}
+
+
+def checksum_of(model: Model) -> Tensor:
+    return torch.tensor(
+        files.checksum({name: it.cpu().contiguous() for name, it in model.state_dict().items()})
+    )
+
+
+def run_folder_of(run: Run) -> Path | None:
+    """None for a model in memory, or under another name, to which no other files belong."""
+    file = None if isinstance(run, Model) else _file_of(run)
+    return file.parent if file and file.name == folder.MODEL else None
 
 
 def write(model: Model, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:
@@ -143,13 +159,17 @@ def restore(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Model:
     # Initialising must not use up the caller's seed.
     with torch.random.fork_rng(devices=[]), AllocationLimit(tensors):
         model = model_class(config, task)
-    model.load_state_dict({name: each for name, each in tensors.items() if name != _TRAINED_ON})
+    others = _TRAINED_ON, _ESTIMATES
+    model.load_state_dict({name: it for name, it in tensors.items() if not name.startswith(others)})
     model.preprocessing = settings.override(
         model.preprocessing, {"legacy": True, **header["preprocessing"]}
     )
     if math.prod(model.preprocessing.frame) > limits.WORKING_VALUES:
         raise CapskitError(f"its inputs would have over {limits.WORKING_VALUES:,} values.")
-    model.trained_on = tensors[_TRAINED_ON]
+    model.trained_on, model.estimates = (
+        tensors[_TRAINED_ON],
+        files.under_prefix(_ESTIMATES, tensors),
+    )
     return model.eval()
 
 

@@ -70,7 +70,7 @@ def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
     dense = _unshared(tensors)
-    stamp = {"format_version": FORMAT_VERSION, "kind": kind, "crc32": _checksum(dense)}
+    stamp = {"format_version": FORMAT_VERSION, "kind": kind, "crc32": checksum(dense)}
     write_atomically(path, safetensors.torch.save(dense, {_KEY: json.dumps({**stamp, **header})}))
 
 
@@ -85,7 +85,7 @@ def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
+def checksum(tensors: Mapping[str, Tensor]) -> int:
     """safetensors notices a wrong length, but not a copy that is padded with zeros."""
     value = 0
     for name in sorted(tensors):
@@ -104,7 +104,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         ) from error
     index = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     header = _checked_header(path, kind, (index.get("__metadata__") or {}).get(_KEY))
-    if header.get("crc32") != _checksum(tensors):
+    if header.get("crc32") != checksum(tensors):
         raise CapskitError(
             f"{path} is damaged: its tensors do not match its checksum. {_advice(kind)}"
         )

@@ -19,9 +19,11 @@ MODEL = "model.safetensors"
 RESUME = files.RESUME
 VALIDATION = "validation.safetensors"
 METRICS = "metrics.jsonl"
+FOLDS, PREDICTIONS = "folds.json", "out-of-fold.csv"
+SEEN = "seen.safetensors"
 REPORT = "report.html"
 _LOCK = ".lock"
-_FILES = (RESUME, MODEL, VALIDATION, METRICS)
+_FILES = (RESUME, MODEL, VALIDATION, SEEN, METRICS)
 
 
 @contextlib.contextmanager
@@ -54,7 +56,7 @@ def _reserve(out: Source | None, base_name: str, resume: bool, overwrite: bool) 
             if not (resume or overwrite) and holds_run(run):
                 go_on = (
                     f"{option('resume', True)} to go on with it, "
-                    if (run / RESUME).exists()
+                    if (run / RESUME).exists() or (of_fold(run, 1) / RESUME).exists()
                     else ""
                 )
                 raise CapskitError(
@@ -126,8 +128,18 @@ def remove(run: Path, names: Iterable[str]) -> None:
         (run / name).unlink(missing_ok=True)
 
 
+def of_fold(run: Path, number: int) -> Path:
+    return run / f"fold-{number}"
+
+
+def remove_folds(run: Path) -> None:
+    """Removes the files of an earlier cross-validation, and those of the run beside them."""
+    for each in (run, *filter(Path.is_dir, run.glob("fold-[0-9]*"))):
+        remove(each, [*_FILES, REPORT, FOLDS, PREDICTIONS])
+
+
 def holds_run(run: Path) -> bool:
-    return any((run / name).exists() for name in _FILES)
+    return any((each / name).exists() for each in (run, of_fold(run, 1)) for name in _FILES)
 
 
 def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:

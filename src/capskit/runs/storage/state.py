@@ -45,6 +45,7 @@ class RunState:
     position: Position = field(default_factory=Position)
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by parameter
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights that validated best
+    copies_together: bool = False  # in the hold-out. Runs of release 0.1.0 resume without that
 
     def write(self, run: Path) -> None:
         """The resume state first: the model file can be made again from it."""
@@ -80,6 +81,7 @@ class RunState:
             "seed": self.seed,
             "data_digest": self.data_digest,
             "reading": self.reading,
+            "copies_together": self.copies_together,
             "position": dataclasses.asdict(self.position),
         }
 
@@ -100,6 +102,7 @@ class RunState:
             Position(**header["position"]),
             optimiser,
             files.under_prefix("best.", tensors),
+            header.get("copies_together", False),
         )
 
 

@@ -36,7 +36,7 @@ def inherited_preprocessing(
 def inherit_weights(model: Model, parent: Model) -> None:
     """Copies every weight that fits, except those of other classes and what `finish` fits."""
     own = {name: t for name, t in model.state_dict().items() if not name.startswith(model.fitted)}
-    other_classes = model.classes != parent.classes
+    other_classes = (model.classes, model.task.objective) != (parent.classes, parent.task.objective)
     fitting = {
         name: tensor
         for name, tensor in parent.state_dict().items()

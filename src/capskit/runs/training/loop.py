@@ -1,5 +1,6 @@
 """The one training loop. It knows no model by name."""
 
+import dataclasses
 import itertools
 import logging
 import math
@@ -17,10 +18,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
+from capskit.data.order import shuffled
 from capskit.models.base import Stage
 from capskit.models.geometric.calibration import calibrate
 from capskit.models.geometric.detector import Detector
-from capskit.runs import processes
+from capskit.runs import novelty, processes
 from capskit.runs.scoring import Shortcut, score
 from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.state import RunState
@@ -33,6 +35,11 @@ log = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 60.0
 _SLOW_SAVE_SECONDS, _SAVING_SHARE = 0.3, 0.05
 _STEPS_PER_RECORD = 50
+_MOST_VALIDATIONS = 100
+_TYPICAL_EXAMPLES, _FEWEST_TYPICAL = (
+    2000,
+    200,
+)  # of the training data, against which novelty is judged
 _VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
 
 
@@ -56,6 +63,7 @@ class Loop:
         run: Path,
         device: torch.device,
         on_progress: Callable[[Progress], None] | None,
+        on_record: Callable[[dict[str, object]], None] | None = None,
     ) -> None:
         self.state, self.at, self.model = state, state.position, state.model.to(device)
         self.training, self.validation = training, validation
@@ -67,7 +75,9 @@ class Loop:
         self.unread: list[Tensor] = []  # losses that are still on the device
         self.loss, self.best = math.nan, BestCheckpoint(state, validation, run)
         self.shortcut: Shortcut | None = None
-        self.owns_folder = False
+        self.owns_folder, self.on_record = False, on_record
+        # Whether the run ends by fitting its probabilities and its novelty.
+        self.estimating = self.model.objective.supervised and validation.kind != "scene"
         self.momenta = {
             module: module.momentum
             for module in self.model.modules()
@@ -81,7 +91,7 @@ class Loop:
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
         with deferred_interrupts() as self.signalled, torch.random.fork_rng(gpus):
-            self.at.finished = False
+            self.at.finished, self.model.estimates = False, {}
             if self.at.step:
                 self.take_over()
             if self.at.step and not self.at.progress:  # a new budget may reopen an earlier stage
@@ -106,15 +116,28 @@ class Loop:
                 return
         if self.state.best:
             self.model.load_state_dict(self.state.best)
-        self.model.eval()
-        if self.model.fit_examples:
-            self.model.finish(self.batches.plain_batches(self.model.fit_examples))
-        validated = self.validation.take(slice(self.at.validation_size))
-        if isinstance(self.model, Detector):
-            calibrate(self.model, validated)
-        if not self.state.best or isinstance(self.model, Detector):  # its scores have changed
-            self.best.keep_sample(score(self.model, validated))
+        self.finish()
         checkpoint.write(self.model, self.run / folder.MODEL)
+
+    def finish(self) -> None:
+        """Fits whatever depends on the chosen weights."""
+        model, validated = self.model.eval(), self.validation.take(slice(self.at.validation_size))
+        if model.fit_examples:
+            model.finish(self.batches.plain_batches(model.fit_examples))
+        if isinstance(model, Detector):
+            calibrate(model, validated)
+        scored = score(model, validated, shortcut=self.shortcut, described=self.estimating)
+        if not self.state.best or isinstance(model, Detector):  # its scores have changed
+            self.best.keep_sample(scored)
+        if not self.estimating:
+            return
+        count = min(_TYPICAL_EXAMPLES, max(len(validated), _FEWEST_TYPICAL))
+        some = shuffled(self.training, self.state.seed, count)
+        some = dataclasses.replace(some, store=model.preprocessing.crop(some.store))
+        model.estimates = novelty.fit(score(model, some, described=True), scored)
+        if (weights := model.objective.calibration(scored)) is not None:
+            model.estimates["calibration"] = weights
+        model.estimates["checksum"] = checkpoint.checksum_of(model)
 
     def enter(self, stage: int) -> None:
         if stage != self.at.stage:
@@ -175,11 +198,16 @@ class Loop:
             self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
             at.recent_losses.clear()
         if at.step == 1:  # not before: a run that cannot take a step must replace nothing
-            stale = [folder.VALIDATION, folder.REPORT] if folder.holds_run(self.run) else []
+            stale = (
+                [folder.VALIDATION, folder.SEEN, folder.REPORT]
+                if folder.holds_run(self.run)
+                else []
+            )
             self.take_over()
             processes.from_first(lambda: folder.remove(self.run, stale))
         if self.on_progress:
-            epoch, best = math.ceil(at.step / self.steps_per_epoch), at.best_accuracy
+            epoch = math.ceil(at.step / self.steps_per_epoch)
+            best = -1 if self.training.numeric else at.best_accuracy
             seconds = time.monotonic() - self.started  # other processes may have no callback
             self.on_progress(
                 Progress(done, seconds, epoch, at.step, self.loss, best if best >= 0 else None)
@@ -210,7 +238,7 @@ class Loop:
         fitting = min(self.model.fit_examples, len(self.training)) / len(self.validation)
         calibrating = isinstance(self.model, Detector)
         reserved = (
-            1.2 * validating * (1 + fitting + bool(fitting) + 2 * calibrating)
+            1.2 * validating * (1 + fitting + bool(fitting) + 2 * calibrating + 2 * self.estimating)
             + 3 * self.save_seconds
             + self.step_seconds
         )
@@ -222,10 +250,10 @@ class Loop:
         return _VALIDATION_SHARE * self.state.budget.seconds / (1 if most is None else most + 2)
 
     def validation_is_due(self) -> bool:
-        at, most = self.at, self.model.validations
+        at, most = self.at, self.model.validations or _MOST_VALIDATIONS
         if at.step % self.steps_per_epoch:
             return False
-        return most is None or (at.step - at.validated_step) * at.progress * most >= at.step
+        return (at.step - at.validated_step) * at.progress * most >= at.step
 
     def validate(self) -> bool:
         """Scores the current weights, unless that is done. Tells whether it did."""
@@ -264,6 +292,8 @@ class Loop:
         self.at.metrics.append(line)
         if self.owns_folder:
             folder.append_metrics(self.run, line)
+        if self.on_record:
+            self.on_record(line)
 
     def take_over(self) -> None:
         """Makes the folder's files those of this state."""

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
 
@@ -26,12 +26,14 @@ from capskit.runs.budget import Budget
 from capskit.runs.storage.state import RunState
 from capskit.runs.training import memory
 from capskit.runs.training.inheriting import inherit_weights, inherited_preprocessing
+from capskit.runs.training.label_changes import changing_labels
 from capskit.runs.training.request import Request, apply_settings
 from capskit.runs.training.splits import digest_of, training_and_validation
 
 log = logging.getLogger(__name__)
 
 _INITIAL_EXAMPLES = 2000
+_FEWEST_TO_CHOOSE = 200  # with fewer validation examples, their best epoch is mostly luck
 
 
 def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunState:
@@ -46,6 +48,10 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
         defaults |= settings.flatten(Augmentation())
     if finds_objects(model_class):  # it makes scenes of its own, with their own augmentation
         defaults = {} if images else {"batch_size": WINDOWS_IN_A_STEP}
+    if not (parent or "preset" in asked.settings):
+        defaults |= model_class.settings_for(splits["train"])
+    if splits["train"].numeric:  # a place, a size or an angle may be just what is asked for
+        defaults |= settings.flatten(Augmentation())
     options = {**defaults, **asked.settings}
     config, recipe = apply_settings(name, config, model_class.recipe, options)
     _require_suitable(model_class, recipe, splits["train"])
@@ -57,8 +63,13 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
         preprocessing = inherited_preprocessing(parent.preprocessing, preprocessing, asked.settings)
     if finds_objects(model_class):
         preprocessing = dataclasses.replace(preprocessing, objects=_object_sizes(training, reading))
+    if "keep" not in options and len(validation) < _FEWEST_TO_CHOOSE:
+        recipe = dataclasses.replace(recipe, keep="last")
+    if images and model_class.learns == "classes" and not (training.numeric or recipe.overlay):
+        recipe = _with_harmless_augmentation(recipe, training, options)
     if budget == Budget():
-        budget = Budget(model_class.default_epochs, model_class.default_minutes)
+        enough = math.ceil(model_class.least_steps / math.ceil(len(training) / recipe.batch_size))
+        budget = Budget(max(model_class.default_epochs, enough), model_class.default_minutes)
         flags = f"{option('epochs')} or {option('minutes')}"
         log.info("The default budget is %s; %s sets another.", budget, flags)
     task = _task_for(model_class, asked, recipe, preprocessing, training, validation)
@@ -76,9 +87,24 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
             model.trained_on = torch.cat([model.trained_on, parent.trained_on]).unique()
         else:
             model.initialise(_some_batches(training, preprocessing, seed))
+    model.objective.initialise(training)
     held_out = None if "validation" in splits else validation
     model.objective.review_split(training, held_out, recipe.balance)
-    return RunState(model, recipe, budget, seed, digest_of(model_class, splits), reading.options())
+    digest = digest_of(model_class, splits)
+    return RunState(model, recipe, budget, seed, digest, reading.options(), copies_together=True)
+
+
+def _with_harmless_augmentation(
+    recipe: Recipe, training: Examples, given: Collection[str]
+) -> Recipe:
+    harmful = changing_labels(training, recipe.augmentation, spared=given)
+    for name in harmful:
+        log.warning(
+            "The augmentation %s is left out, as it makes these classes look like each other. To "
+            "use it anyway, give it with %s.",
+            *(name, option("set")),
+        )
+    return settings.override(recipe, {name: getattr(Augmentation(), name) for name in harmful})
 
 
 def _task_for(
@@ -90,7 +116,7 @@ def _task_for(
     validation: Examples,
 ) -> Task:
     name = objective_name(model_class.learns, training.multi_label or recipe.overlay)
-    name = "scenes" if training.kind == "scene" else name
+    name = "scenes" if training.kind == "scene" else "regression" if training.numeric else name
     objective, clusters = OBJECTIVES[name], asked.clusters
     if recipe.overlay and (
         training.multi_label or not validation.multi_label or not objective.supervised
@@ -144,5 +170,7 @@ def _require_suitable(model_class: type[Model], recipe: Recipe, training: Exampl
         raise CapskitError(
             f"The classes in scenes are always balanced; leave out {option('balance')}."
         )
+    if recipe.balance and training.numeric:
+        raise CapskitError(f"Regression has no classes; leave out {option('balance')}.")
     if recipe.balance and not reads_labels(model_class):
         raise CapskitError("This model reads no labels, so it cannot balance them.")

@@ -16,9 +16,11 @@ from capskit.data.readers.reading import Reading, parse_size
 from capskit.data.schema import Schema, TableLayout
 from capskit.data.sources import Data, Source
 from capskit.models import configs
+from capskit.models.backbones.hub import reads_text
+from capskit.models.backbones.text import tokeniser_of
 from capskit.models.base import Model, finds_objects, reads_labels
 from capskit.models.recipe import Recipe
-from capskit.models.registry import BACKBONE_MODEL, DEFAULT_MODELS, MODELS, with_preset
+from capskit.models.registry import BACKBONE_MODELS, DEFAULT_MODELS, MODELS, with_preset
 from capskit.runs.budget import Budget
 from capskit.runs.storage import folder
 from capskit.runs.storage.state import RunState
@@ -60,8 +62,8 @@ def model_name(
         raise CapskitError(
             f"{option('init')} keeps that run's network; leave out {option('backbone')}."
         )
-    if "backbone" in options and asked in (None, DEFAULT_MODELS["image"]):
-        return BACKBONE_MODEL
+    if "backbone" in options and asked in (None, DEFAULT_MODELS["image"], DEFAULT_MODELS["text"]):
+        return BACKBONE_MODELS["text" if reads_text(str(options["backbone"])) else "image"]
     if "backbone" in options and not hasattr(MODELS.named(str(asked)).default_config, "backbone"):
         raise CapskitError(
             f"{option('backbone')} brings its own model; leave out {option('model', asked)}."
@@ -73,6 +75,13 @@ def model_name(
             f"The {option('init')} run is a {name} model, not {asked}; leave out {option('model')}."
         )
     return name
+
+
+def with_tokeniser(asked: Reading, name: str | None, options: Mapping[str, object]) -> Reading:
+    """Texts for a text backbone must be read by its own tokeniser."""
+    if name != BACKBONE_MODELS["text"] or "backbone" not in options:
+        return asked
+    return dataclasses.replace(asked, tokeniser=tokeniser_of(str(options["backbone"])))
 
 
 def base_name(data: Data, name: str) -> str:
@@ -105,6 +114,8 @@ def reading(
         )
     elif parent and parent.preprocessing.kind == "image":
         before = {"size": parent.preprocessing.frame}
+    if parent and not resumed and parent.task.objective == "regression":
+        before["task"] = "regression"
     model_class, options = MODELS.named(name or DEFAULT_MODELS["image"]), before | asked.options()
     options["size"] = parse_size(options.get("size"))
     return Reading(
@@ -113,6 +124,7 @@ def reading(
         labels="needed" if reads_labels(model_class) else "unneeded",
         marks="always" if finds_objects(model_class) else "never" if name else "if unambiguous",
         largest_side=model_class.largest_side,
+        tokeniser=asked.tokeniser,
     )
 
 
@@ -120,7 +132,7 @@ def _schema_to_inherit(parent: Model) -> Schema:
     """The new data may have other columns, unless the model's weights belong to particular ones."""
     schema = parent.preprocessing.schema
     table = TableLayout(columns=schema.table.columns if schema.features else ())
-    return dataclasses.replace(schema, table=table, encoding="", legacy=False)
+    return dataclasses.replace(schema, table=table, encoding="", regression=False, legacy=False)
 
 
 def apply_settings(

@@ -12,7 +12,7 @@ from capskit.data.scenes import NO_MARK, Scenes
 
 def few_of_each(training: Examples, shots: int, seed: int) -> Examples:
     """`shots` random examples of each class; of scenes, objects, with the others left unmarked."""
-    if not training.classes or training.multi_label:
+    if not training.classes or training.multi_label or training.numeric:
         raise CapskitError(f"{option('shots')} needs data with one label for each example.")
     scenes = isinstance(training, Scenes)
     labels = (training.labels[..., 0] if scenes else training.labels).flatten().numpy()

@@ -7,6 +7,7 @@ import logging
 import torch
 
 from capskit.core.errors import CapskitError, option
+from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out, shuffled
 from capskit.models.base import Model, finds_objects, reads_labels
@@ -28,6 +29,13 @@ def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
             f"This model takes {' or '.join(model_class.takes)} data, but the data is {found} "
             f"data. For that, choose {option('model')} from: {fitting}."
         )
+    if splits["train"].schema.regression and not model_class.regresses:
+        fitting = ", ".join(
+            name for name, each in MODELS.items() if each.regresses and found in each.takes
+        )
+        raise CapskitError(
+            f"This model does no regression. Choose {option('model')} from: {fitting}."
+        )
     if not reads_labels(model_class):
         return splits
     if finds_objects(model_class) and found == "image" and not splits["train"].classes:
@@ -42,6 +50,13 @@ def usable_splits(model_class: type[Model], splits: Splits) -> Splits:
     for name in (name for name, each in splits.items() if not each.classes):
         log.warning("Skipped the %s split: it has no labels.", name)
     return {name: each for name, each in splits.items() if each.classes}
+
+
+def with_copies_together(splits: Splits) -> Splits:
+    """So that a validation split that is yet to be held out has no copy in the rest."""
+    if "validation" in splits or splits["train"].kind in ("scene", "points"):
+        return splits
+    return {**splits, "train": grouped_with_copies(splits["train"])}
 
 
 def _as_one_class(crops: Examples) -> Examples:
@@ -94,4 +109,6 @@ def digest_of(model_class: type[Model], splits: Splits) -> str:
         for piece in examples.pieces():
             digest.update(piece.contiguous().numpy().data)
         digest.update(examples.labels.contiguous().numpy().data)
+        if examples.groups is not None:
+            digest.update("\n".join(examples.groups).encode(errors="replace"))
     return digest.hexdigest()

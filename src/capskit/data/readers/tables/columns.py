@@ -22,15 +22,17 @@ _MOST_FEATURES = 64  # beyond this, columns are steps or pixels, and labels stan
 _TIME_NAMES = "time|timestamp|date|datetime|createdat"
 _ID_NAMES = r"|no|nr|row|unnamed\d+|level\d|(row|sample|image)id"
 _NO_TEXT = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}$|\{'.*\}$|\[\[|.*\0", re.DOTALL)
+_GROUP_NAMES = "(patient|subject|subj|participant|speaker|donor|person|user)(id|no|nr|number|name)?"
 _ID_WORDS = {"id", "ids", "idx", "index", "label", "class", "target"}
 
 
 def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
     """One column, or one of zeros and ones for each class; none, if the table has no labels."""
+    is_label = sheet.numeric if reading.regression else sheet.repeats
     for pattern in LABEL_NAMES:
         found = [at for at in sheet.named(pattern) if at in free]
         axes = {"x", "z"} <= set(sheet.keys)
-        found = [at for at in found if sheet.keys[at] != "y" or (sheet.repeats(at) and not axes)]
+        found = [at for at in found if sheet.keys[at] != "y" or (is_label(at) and not axes)]
         if len(found) > 1 and reading.labels != "ignored":
             raise CapskitError(
                 f"Any of {sheet.listed(found)} in {sheet.shown} may be the labels. Name one with "
@@ -38,6 +40,13 @@ def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
             )
         if found:
             return found[:1]
+    if reading.regression and reading.labels == "needed":
+        raise CapskitError(
+            f"Name the column of {sheet.shown} that is to be predicted, or a range of them, with "
+            f"{option('label_column')}. The columns are {first_few(map(repr, sheet.names))}."
+        )
+    if reading.regression:
+        return []
     if reading.classes:
         return _holding_the_classes(sheet, free, reading)
     if 1 < len(flags := _flags(sheet, free)) < len(sheet.names):
@@ -201,6 +210,18 @@ def are_features(sheet: Sheet, inputs: list[int]) -> bool:
 
 def stem_of(name: str) -> str:
     return re.sub(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "#", name.casefold())
+
+
+def warn_of_groups(sheet: Sheet, free: list[int]) -> None:
+    for at in sheet.named(_GROUP_NAMES):
+        # A subject with many words is that of a message.
+        short = sheet.mostly(at, lambda cell: len(cell.split()) < 3)
+        if at in free and short and 1 < len(sheet.counts(at)) < sheet.filled[at]:
+            log.warning(
+                "In %s, several rows have the same %r. If they land on both sides of a split, the "
+                "scores are too high. To keep them together, give %s.",
+                *(sheet.shown, sheet.names[at], option("group_column", sheet.names[at])),
+            )
 
 
 def warn_of_leaks(sheet: Sheet, inputs: list[int], label: int) -> None:

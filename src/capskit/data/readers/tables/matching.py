@@ -21,13 +21,15 @@ class Roles(NamedTuple):
     labels: list[int]  # none, one, or a column of zeros and ones for each class
     split: int | None
     unused: list[int]
+    group: int | None
 
 
 def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Roles:
     before = reading.table
     splits = (at for at in sheet.named("split|set|subset|usage") if sheet.mostly(at, named_split))
     split = next(splits, None)
-    free = [at for at in range(len(sheet.names)) if at != split and sheet.filled[at]]
+    group = _group_column(sheet, reading)
+    free = [at for at in range(len(sheet.names)) if at not in (split, group) and sheet.filled[at]]
     inputs, labels = None, None if has_labels else list[int]()
     if reading.input_column is not None:
         inputs = sheet.find(reading.input_column)
@@ -54,8 +56,19 @@ def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Rol
                 "%s has no column %r, so %s is read in its place.",
                 *(sheet.shown, before.columns[0], sheet.listed(inputs)),
             )
-    inputs = _without(inputs, labels)
-    return Roles(inputs, labels, split, _without(free, [*inputs, *labels]))
+    inputs = [at for at in _without(inputs, labels) if at != group]
+    if group is None and reading.labels == "needed" and reading.group_pattern is None:
+        columns.warn_of_groups(sheet, _without(free, labels))
+    return Roles(inputs, labels, split, _without(free, [*inputs, *labels]), group)
+
+
+def _group_column(sheet: Sheet, reading: Reading) -> int | None:
+    """Only the training table needs to have it."""
+    if reading.group_column is None:
+        return None
+    if reading.table.width:
+        return _places(sheet, [reading.group_column])[0]
+    return sheet.find(reading.group_column)[0]
 
 
 def _without(places: Sequence[int], others: Sequence[int]) -> list[int]:

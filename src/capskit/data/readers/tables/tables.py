@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from capskit.core.errors import CapskitError
 from capskit.data import text
 from capskit.data.examples import Examples, Splits
-from capskit.data.readers import arrays, file_kinds, labels, signals, text_files
+from capskit.data.readers import arrays, file_kinds, labels, signals, targets, text_files
 from capskit.data.readers.names import named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import columns, numbers
@@ -51,7 +52,8 @@ class Table:
         """All rows as training data, unless a column gives each row's split."""
         sheet, reading, roles = self.sheet, self.reading, self.roles
         cells, splits = self._label_cells(), self._splits()
-        separator = self._separator(set(cells))
+        separator = "" if reading.regression else self._separator(set(cells))
+        groups = self._groups()
         labelled = set(itertools.compress(splits, cells))
         if reading.labels == "unneeded" and not all(
             cells
@@ -64,6 +66,7 @@ class Table:
             worded = (sheet.counts(at) for at in range(len(sheet.names)) if not sheet.parsed[at])
             candidates = itertools.chain(cells, sheet.names, *worded)
             text_files.warn_of_guess(sheet.shown, sheet.encoding, candidates)
+        values = self._targets(splits, labelled) if reading.regression and labelled else None
         if reading.labels == "needed" and len(roles.labels) == 1 < len(roles.inputs):
             columns.warn_of_leaks(sheet, roles.inputs, roles.labels[0])
 
@@ -73,7 +76,12 @@ class Table:
             examples = dataclasses.replace(
                 examples, schema=self._schema(examples.schema, separator)
             )
-            if split in labelled:
+            if groups is not None:
+                examples = dataclasses.replace(examples, groups=groups[rows])
+            if split in labelled and values is not None:
+                names = [sheet.names[at] for at in roles.labels] if sheet.has_header else []
+                examples = targets.with_values(examples, values[rows], sheet.shown, names)
+            elif split in labelled:
                 examples = labels.with_cells(
                     examples, [cells[row] for row in rows.tolist()], separator, sheet.shown
                 )
@@ -92,7 +100,7 @@ class Table:
         sheet, places = self.sheet, self.roles.labels
         if not places or self.reading.labels == "ignored":
             return [""] * len(sheet.frame)
-        if len(places) == 1:
+        if len(places) == 1 or self.reading.regression:
             return sheet.cells(places[0])
         saved = self.reading.table.flag_columns
         names = saved if len(saved) == len(places) else [sheet.names[at] for at in places]
@@ -103,6 +111,31 @@ class Table:
         for row in (row for row, each in enumerate(rows) if None in each):
             self._refuse(row, "its labels are not all 0 or 1")
         return [_BETWEEN_FLAGS.join(itertools.compress(names, each)) for each in rows]
+
+    def _targets(self, splits: NDArray[Any], labelled: set[str]) -> NDArray[Any]:
+        """`(rows, targets)`, for regression."""
+        sheet, places = self.sheet, self.roles.labels
+        if worded := [at for at in places if not sheet.numeric(at)]:
+            raise CapskitError(
+                f"Regression needs numbers as labels, and {sheet.listed(worded)} in {sheet.shown} "
+                "has other values."
+            )
+        mark = sheet.find_decimal_mark(places, self.reading.table)
+        values, unreadable = sheet.numbers(places, mark or ".")
+        for row, cell in unreadable.items():
+            self._refuse(row, f"{cell[:40]!r} is no number, or is too large")
+        for row in np.flatnonzero(~np.isfinite(values).all(1)).tolist():
+            if splits[row] in labelled:
+                self._refuse(row, "a target is missing")
+        return values
+
+    def _groups(self) -> NDArray[Any] | None:
+        if self.roles.group is None:
+            return None
+        groups = np.array(self.sheet.cells(self.roles.group), object)
+        for row in np.flatnonzero(groups == "").tolist():
+            self._refuse(row, "it has no group")
+        return groups
 
     def _separator(self, cells: set[str]) -> str:
         before = self.reading.table
@@ -170,7 +203,7 @@ class Table:
         if self.content == "text":
             rows = np.flatnonzero(self.usable)
             examples = text.as_examples(
-                [cells[row] for row in rows], reading.most_words, reading.schema
+                [cells[row] for row in rows], reading.most_words, reading.text_schema
             )
         else:
             finder, names = file_kinds.Finder(self.tree, self.name), []
@@ -219,7 +252,7 @@ class Table:
         )
 
     def _summary(self, separator: str) -> str:
-        sheet, (inputs, label_places, _, unused) = self.sheet, self.roles
+        sheet, (inputs, label_places, _, unused, _) = self.sheet, self.roles
         ends = f"{sheet.listed(inputs[:1])} to {sheet.listed(inputs[-1:])}"
         parts = [f"{self.content} in {ends if len(inputs) > 3 else sheet.listed(inputs)}"]
         if label_places and self.reading.labels != "ignored":

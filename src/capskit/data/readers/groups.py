@@ -1,0 +1,62 @@
+"""The groups that the user names, such as patients, which must not be split."""
+
+import dataclasses
+import logging
+import posixpath
+import re
+
+import numpy as np
+
+from capskit.core.errors import CapskitError, first_few, option
+from capskit.data.examples import Examples, Splits
+from capskit.data.readers.reading import Reading
+
+log = logging.getLogger(__name__)
+
+
+def as_asked(splits: Splits, reading: Reading) -> Splits:
+    """Finds groups by the pattern, or checks that the reader found their column."""
+    if reading.group_pattern is not None:
+        splits = {name: _by_pattern(each, reading.group_pattern) for name, each in splits.items()}
+    elif reading.group_column is None:
+        return splits
+    if (groups := splits["train"].groups) is None:
+        raise CapskitError(
+            f"The training data has no column or array {reading.group_column!r}. For groups in the "
+            f"names of files, give {option('group_pattern')}."
+        )
+    log.info("The training examples are in %s groups.", f"{len(set(groups)):,}")
+    for name, others in splits.items():
+        if name != "train" and others.groups is not None:
+            shared = sorted(set(groups) & set(others.groups))
+            if shared:
+                log.warning(
+                    "%d groups are in both the training and the %s split, which flatters the score "
+                    "on that: %s.",
+                    *(len(shared), name, first_few(map(repr, shared), 3)),
+                )
+    return splits
+
+
+def _by_pattern(examples: Examples, pattern: str) -> Examples:
+    """A group is what the pattern's parentheses match, or else all that it matches."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise CapskitError(
+            f"{option('group_pattern')} is no regular expression: {error}."
+        ) from None
+    if examples.names is None:
+        raise CapskitError(
+            f"These examples have no file names to search. Give {option('group_column')} instead."
+        )
+    groups = []
+    for path in examples.names:
+        name = path if "/" in pattern else posixpath.basename(path)
+        if not (match := search(name)):
+            raise CapskitError(
+                f"{option('group_pattern')} finds no group in {name!r}. A pattern sees the folders "
+                "too only if it has a slash."
+            )
+        groups.append("/".join(filter(None, match.groups())) or match[0])
+    return dataclasses.replace(examples, groups=np.array(groups, object))

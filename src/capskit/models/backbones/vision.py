@@ -1,0 +1,123 @@
+"""A pretrained vision network, as a map from images to features."""
+
+import contextlib
+import copy
+import inspect
+import json
+import logging
+import math
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from capskit.models.backbones import hub
+
+log = logging.getLogger(__name__)
+
+_SIDES = (224, 192, 160, 128, 96, 64, 32)
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+class Backbone(nn.Module):
+    """Images in [0, 1] to a feature map. Transformers' tokens are laid out on their grid."""
+
+    def __init__(self, architecture: str) -> None:
+        super().__init__()
+        self.facts = json.loads(architecture)
+        self.network = hub.built(self.facts["network"])
+        self.accepted = set(inspect.signature(self.network.forward).parameters)
+
+    def forward(self, images: Tensor, side: int, grid: int = 1) -> Tensor:
+        """`(batch, 1 or 3, H, W)` to `(batch, width, grid, grid)`."""
+        mean, std = (images.new_tensor(self.facts[key]).view(-1, 1, 1) for key in ("mean", "std"))
+        images = F.interpolate(images, (side, side), mode="bicubic", antialias=True)
+        images = images.flip(1) if self.facts.get("blue_first") else images
+        images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        output = self.network(
+            pixel_values=images, output_hidden_states=True, **self._options(images)
+        )
+        last = output.last_hidden_state
+        if last.ndim == 4:
+            # The last stage is fitted to the old classes; the one before carries over better.
+            finer = [
+                each
+                for each in output.hidden_states or ()
+                if each.ndim == 4 and each.shape[2:] > last.shape[2:]
+            ]
+            maps = [*finer[-1:], last]
+        else:
+            count = math.isqrt(last.shape[1])  # any others come first, and sum up the image
+            patches = last[:, -(count**2) :].mT.unflatten(2, (count, count))
+            maps = [patches if count**2 == last.shape[1] else patches + last[:, 0, :, None, None]]
+        return torch.cat([F.adaptive_avg_pool2d(each, grid) for each in maps], 1)
+
+    def _options(self, images: Tensor) -> dict[str, Any]:
+        options: dict[str, Any] = {"interpolate_pos_encoding": True}
+        if "noise" in self.accepted:  # a masked autoencoder sorts its patches by this
+            patches = (images.shape[2] // self.network.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches).to(images).expand(images.shape[0], -1)
+        return {name: value for name, value in options.items() if name in self.accepted}
+
+
+def facts_of(name: str) -> dict[str, Any]:
+    """The network's config, and how it wants its pixels."""
+    network = hub.config_of(name)
+    if "mask_ratio" in network:
+        network["mask_ratio"] = 0.0
+    return {"network": network, **_declared_pixels(name, network)}
+
+
+def _declared_pixels(name: str, network: dict[str, Any]) -> dict[str, Any]:
+    if "mean" in (declared := network.get("pretrained_cfg") or {}):  # as timm's models have it
+        return {"mean": declared["mean"], "std": declared["std"]}
+    try:
+        processor = hub.library().AutoImageProcessor.from_pretrained(
+            name, trust_remote_code=False, use_fast=False
+        )
+    except OSError:
+        log.warning("%s does not say how to scale its pixels, so ImageNet's scale is used.", name)
+        return _IMAGENET
+    # Processors differ in their settings and defaults, so see what this one does to plain colours.
+    pictures = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red")]
+    pixels = np.asarray(processor(pictures)["pixel_values"], float)
+    black, white, red = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2]
+    return {
+        "mean": (black / (black - white)).round(6).tolist(),
+        "std": (1 / (white - black)).round(6).tolist(),
+        "blue_first": bool((red - black).argmax() == 2),
+    }
+
+
+@torch.no_grad()
+def largest_side_within(backbone: Backbone, seconds_each: float) -> int:
+    """That at which an image takes no longer, of the sizes that the network takes.
+
+    One size is timed, and the rest are scaled by area.
+    """
+    own = backbone.facts["network"].get("image_size")
+    sides = sorted({*_SIDES, *([own] if isinstance(own, int) else [])}, reverse=True)
+    if math.isinf(seconds_each):
+        return _first_taken(backbone, sorted(sides, key=lambda each: abs(each - _SIDES[0])))
+    side = _first_taken(backbone, sorted(sides, key=lambda each: abs(each - _SIDES[-3])))
+    images, times = torch.zeros(8, 3, 8, 8), []
+    for _ in range(3):
+        began = perf_counter()
+        backbone(images, side)
+        times.append((perf_counter() - began) / len(images))
+    fitting = [each for each in _SIDES if min(times) * (each / side) ** 2 <= seconds_each]
+    return _first_taken(backbone, [*fitting, *reversed(sides)])
+
+
+def _first_taken(backbone: Backbone, sides: list[int]) -> int:
+    """Some networks need room for their windows, or take just one size."""
+    for side in sides[:-1]:
+        with contextlib.suppress(RuntimeError, ValueError):
+            # A copy, since Swin shrinks its windows for good when it meets a small image.
+            copy.deepcopy(backbone)(torch.zeros(1, 3, 8, 8), side)
+            return side
+    return sides[-1]

@@ -1,0 +1,36 @@
+"""A folder that gets a picture for each input."""
+
+import itertools
+import re
+from pathlib import Path
+
+from PIL import Image
+
+from capskit.core.errors import option
+from capskit.data.sources import Source
+from capskit.runs.storage import files
+
+_LONGEST_STEM = 60
+
+
+class PictureFolder:
+    """Inputs that share a name get numbers, so that no picture of one call replaces another."""
+
+    def __init__(self, folder: Source, option_name: str, ending: str) -> None:
+        self.folder, self.ending, self.taken = Path(folder).expanduser(), ending, set[str]()
+        self.advice = f"Choose another {option(option_name)}."
+        with files.writing(self.folder, self.advice):
+            self.folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, name: str, image: Image.Image) -> Path:
+        """`name` is a path, a path with the number of a row, or a sentence."""
+        path = Path(name)
+        stem = path.name if ":" in path.suffix else path.stem
+        stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "-", stem)[:_LONGEST_STEM]
+        numbered = (f"{stem}-{number}" for number in itertools.count(2))
+        stem = next(
+            each for each in itertools.chain([stem], numbered) if each.casefold() not in self.taken
+        )
+        self.taken.add(stem.casefold())
+        files.write_picture(path := self.folder / f"{stem}-{self.ending}.png", image, self.advice)
+        return path

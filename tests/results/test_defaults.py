@@ -1,0 +1,47 @@
+"""What a new run decides from its data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import TINY, draw_bars
+
+import capskit
+from capskit.runs.storage.state import RunState
+
+
+def corners(shapes):
+    """Colour noise with one of two shapes at a random place."""
+    rng, labels = np.random.default_rng(0), np.arange(120) % 2
+    x = rng.integers(0, 120, (120, 1, 1, 3)) + rng.integers(0, 30, (120, 20, 20, 3))
+    for image, label in zip(x, labels, strict=True):
+        top, left = rng.integers(3, 10, 2)
+        image[top : top + 8, left : left + 8] += 100 * shapes[label][..., None]
+    return x.astype("u1"), labels
+
+
+WEDGE = np.tri(8, dtype=int)
+
+
+@pytest.mark.parametrize(
+    ("other", "given", "flips"),
+    [(WEDGE[:, ::-1], {}, False), (WEDGE[:, ::-1], {"flip": True}, True), (WEDGE[::-1], {}, True)],
+    ids=["mirror images", "asked for", "upside down"],
+)
+def test_mirroring_is_left_out_where_it_changes_the_class(other, given, flips, caplog):
+    caplog.set_level("INFO")
+    capskit.train(corners([WEDGE, other]), out="run", epochs=1, set=TINY | given)
+    augmentation = RunState.read(Path("run")).recipe.augmentation
+    assert (augmentation.flip, augmentation.shift) == (flips, 0.1)
+    assert ("flip is left out" in caplog.text) != flips
+    assert "augmented: shift=0.1" in caplog.text
+
+
+def test_small_data_gets_enough_steps_and_keeps_its_last_weights():
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        capskit.train(draw_bars(50, 0), out="run", progress=stop)
+    state = RunState.read(Path("run"))
+    assert (state.budget.epochs, state.recipe.keep) == (1000, "last")

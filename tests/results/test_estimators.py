@@ -1,0 +1,47 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import TINY, TINY_SEQUENCE, draw_bars, reviews
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from capskit.sklearn import CapsuleClassifier, CapsuleRegressor
+
+
+def test_a_pipeline_is_cross_validated():
+    pipeline = make_pipeline(StandardScaler(), CapsuleClassifier(epochs=25))
+    assert cross_val_score(pipeline, *load_iris(return_X_y=True), cv=2).mean() > 0.85
+
+
+def test_a_grid_search_finds_the_rate_that_learns():
+    x, y = draw_bars(90, 0)
+    search = GridSearchCV(CapsuleClassifier(epochs=10, set=TINY), {"lr": [1e-9, 0.01]}, cv=2)
+    best = pickle.loads(pickle.dumps(search.fit(x, y).best_estimator_))
+    assert (best.lr, best.classes_.tolist()) == (0.01, [3, 5, 10])
+    assert best.classes_[best.predict_proba(x).argmax(1)].tolist() == best.predict(x).tolist()
+    assert best.score(x, y) > 0.9
+
+
+def test_texts_in_a_series_and_several_labels():
+    texts, labels = map(pd.Series, reviews(60))
+    estimator = CapsuleClassifier(epochs=10, set=TINY_SEQUENCE)
+    with pytest.raises(NotFittedError):
+        estimator.predict(texts)
+    assert estimator.fit(texts, labels).score(texts, labels) == 1
+    flags = np.stack([labels == "good", labels == "good", labels == "bad"], 1).astype(int)
+    assert estimator.fit(texts, flags).predict(texts).tolist() == flags.tolist()
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2,)])
+def test_a_regressor_answers_in_the_shape_of_its_targets(shape):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(150, 3)), columns=["mass", "speed", "angle"])
+    y = x.to_numpy() @ rng.normal(size=(3, *shape))
+    estimator = CapsuleRegressor(epochs=15).fit(x, y)
+    assert estimator.predict(x).shape == y.shape
+    assert estimator.score(x, y) > 0.9
