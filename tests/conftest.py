@@ -56,9 +56,9 @@ def kernel_calls(monkeypatch):
     """The names of the compiled functions that have run, in order."""
     names, call = [], native.call
 
-    def spy(name, *arguments):
+    def spy(name, *arguments, **options):
         names.append(name)
-        call(name, *arguments)
+        call(name, *arguments, **options)
 
     monkeypatch.setattr(native, "call", spy)
     return names

@@ -1,9 +1,12 @@
 """What capsule layers take and give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from capskit.core.errors import CapskitError
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,50 @@ class Capsules:
     pose: Tensor
     activation: Tensor
     mask: Tensor | None = None
+
+    def __add__(self, other: "Capsules") -> "Capsules":
+        """Adds the poses. A sum is present if either term is, as if those were independent.
+
+        A masked capsule adds nothing, so a sum is masked only where both terms are.
+        """
+        if not isinstance(other, Capsules):
+            return NotImplemented
+        if self.pose.shape != other.pose.shape:
+            raise CapskitError(
+                f"Capsules can be added only if their poses have one shape, but these are "
+                f"{tuple(self.pose.shape)} and {tuple(other.pose.shape)}."
+            )
+        first, second = self._cleared(), other._cleared()
+        activation = first.activation + second.activation * (1 - first.activation)
+        mask = None if self.mask is None or other.mask is None else self.mask | other.mask
+        return Capsules(first.pose + second.pose, activation, mask)
+
+    @staticmethod
+    def cat(groups: Sequence["Capsules"]) -> "Capsules":
+        """Joins the types of capsules that have the same batch, grid and dim."""
+        shapes = [tuple(each.pose.shape) for each in groups]
+        if not shapes or any(
+            (*each[:-2], each[-1]) != (*shapes[0][:-2], shapes[0][-1]) for each in shapes
+        ):
+            raise CapskitError(
+                f"Capsules can be joined only if they differ in nothing but their types, but "
+                f"these have the poses {shapes}."
+            )
+        pose = torch.cat([each.pose for each in groups], -2)
+        activation = torch.cat([each.activation for each in groups], -1)
+        if all(each.mask is None for each in groups):
+            return Capsules(pose, activation)
+        masks = [
+            torch.ones_like(each.activation, dtype=torch.bool) if each.mask is None else each.mask
+            for each in groups
+        ]
+        return Capsules(pose, activation, torch.cat(masks, -1))
+
+    def _cleared(self) -> "Capsules":
+        """With zeros for padding. It is replaced and not multiplied, as it may be NaN."""
+        if (mask := self.mask) is None:
+            return self
+        return Capsules(self.pose.where(mask[..., None], 0), self.activation.where(mask, 0), mask)
 
 
 torch.export.register_dataclass(Capsules, serialized_type_name="capskit.Capsules")

@@ -135,7 +135,18 @@ def _suits(tensors: Sequence[Tensor], device: str) -> bool:
         _backend_in_force(device) == "auto"
         and all(t.device.type == device and t.dtype == torch.float32 for t in tensors)
         and all(t.numel() > 0 for t in tensors)
-        and not torch.compiler.is_exporting()
+        and _is_not_traced()
+    )
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether Python may read the tensor's values, and act on them."""
+    return type(tensor) is Tensor and not tensor.is_meta and _is_not_traced()
+
+
+def _is_not_traced() -> bool:
+    return (
+        not torch.compiler.is_exporting()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         # Custom operators raise under torch.func.grad, and silently drop forward-mode tangents.
         and not torch._C._are_functorch_transforms_active()

@@ -47,10 +47,11 @@ def instruction_sets() -> tuple[str, ...]:
     return tuple(name for name in [*usable, "wide"] if _library_path(name))
 
 
-def instruction_set() -> str:
-    """The build in use: the fastest, unless `CAPSKIT_ISA` names another."""
+def instruction_set(lanes: int = 16) -> str:
+    """The fastest build for work that fills so many `lanes`, unless `CAPSKIT_ISA` names another."""
     usable = instruction_sets()
-    chosen = os.environ.get("CAPSKIT_ISA") or usable[0]
+    fastest = "avx2" if "avx2" in usable and lanes <= _LANES["avx2"] else usable[0]
+    chosen = os.environ.get("CAPSKIT_ISA") or fastest
     if chosen not in usable:
         raise CapskitError(
             f"CAPSKIT_ISA is {chosen!r}, but this machine runs only {', '.join(usable)}."
@@ -58,9 +59,9 @@ def instruction_set() -> str:
     return chosen
 
 
-def call(name: str, *arguments: Tensor | Sequence[int] | float | None) -> None:
+def call(name: str, *arguments: Tensor | Sequence[int] | float | None, lanes: int = 16) -> None:
     """Run `capskit_<name>`. Tensors go as pointers, integers as int64 and floats as float32."""
-    function = getattr(_library(instruction_set()), f"capskit_{name}")
+    function = getattr(_library(instruction_set(lanes)), f"capskit_{name}")
     if function(*map(_to_c, arguments)):
         raise MemoryError(f"the {name} kernel could not allocate its working memory")
 

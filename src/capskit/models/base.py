@@ -17,6 +17,7 @@ from capskit.data import streams
 from capskit.data.examples import Examples
 from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.reading import Reading
+from capskit.models.muon import hidden_filters
 from capskit.models.overlay import Pairs, pairs_within
 from capskit.models.recipe import Recipe
 from capskit.objectives.base import Objective
@@ -241,7 +242,10 @@ class Model(nn.Module):
                 raise CapskitError(f"{name}.forward must return an Output with a loss in training.")
             return found
 
-        return [Stage(loss, lambda: recipe.optimiser_for(self.parameters(), self.rates()))]
+        def optimiser() -> torch.optim.Optimizer:
+            return recipe.optimiser_for(self.parameters(), self.rates(), hidden_filters(self))
+
+        return [Stage(loss, optimiser)]
 
     def loss_of_pairs(self, pairs: Pairs) -> Tensor:
         return self(pairs.x, target=pairs.flags(len(self.classes))).loss

@@ -1,6 +1,6 @@
 """How a model is trained, unless the user says otherwise."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field
 from typing import Annotated, Literal
 
@@ -10,7 +10,10 @@ from torch import Tensor
 
 from capskit.core.settings import Count, NonNegative, Positive, checked
 from capskit.core.task import Augmentation
+from capskit.models.muon import Muon
 from capskit.models.rmsprop import RMSProp
+
+_MUON_RATE = 8  # times `lr`, for the filters
 
 
 @checked
@@ -19,7 +22,7 @@ class Recipe:
     batch_size: Count = 64
     weight_decay: NonNegative = 0.0
     clip: NonNegative = 0.0  # the largest norm of a step's gradient; 0 for any
-    optimiser: Literal["adamw", "rmsprop"] = "adamw"
+    optimiser: Literal["adamw", "rmsprop", "muon"] = "adamw"
     precision: Literal["fp32", "bf16"] = "fp32"  # of training; routing stays in float32
     schedule: Literal["linear", "exponential", "constant"] = "linear"
     warmup: Annotated[float, Field(ge=0, le=0.9)] = 0.1  # the share of a stage spent rising
@@ -35,21 +38,28 @@ class Recipe:
     shots: Count | None = None  # train on only so many examples or objects of each class
 
     def optimiser_for(
-        self, parameters: Iterable[Tensor], rates: Mapping[Tensor, float] | None = None
+        self,
+        parameters: Iterable[Tensor],
+        rates: Mapping[Tensor, float] | None = None,
+        filters: Collection[Tensor] = frozenset(),
     ) -> torch.optim.Optimizer:
-        """With `rates` times `lr` for some. Biases and batch norm's scales do not decay."""
-        groups: dict[tuple[float, float], list[Tensor]] = {}
+        """With `rates` times `lr` for some. Biases and batch norm's scales do not decay.
+
+        Muon takes the set of `filters`, and leaves the other parameters to AdamW.
+        """
+        groups: dict[tuple[float, float, bool], list[Tensor]] = {}
         for parameter in parameters:
+            orthogonal = self.optimiser == "muon" and parameter in filters
+            lr = self.lr * (rates or {}).get(parameter, 1) * (_MUON_RATE if orthogonal else 1)
             decay = self.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((self.lr * (rates or {}).get(parameter, 1), decay), []).append(
-                parameter
-            )
+            groups.setdefault((lr, decay, orthogonal), []).append(parameter)
         listed = [
-            {"params": each, "lr": lr, "weight_decay": by} for (lr, by), each in groups.items()
+            {"params": each, "lr": lr, "weight_decay": decay, "orthogonal": orthogonal}
+            for (lr, decay, orthogonal), each in groups.items()
         ]
         if self.optimiser == "rmsprop":
             return RMSProp(listed, eps=0.01 / self.batch_size**2)
-        return torch.optim.AdamW(listed, fused=True)
+        return (Muon if self.optimiser == "muon" else torch.optim.AdamW)(listed, fused=True)
 
     def rate_factor(self, progress: float, step: int) -> float:
         """What multiplies the learning rate, `progress` of the way through a stage."""

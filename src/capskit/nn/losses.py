@@ -39,8 +39,13 @@ def margin_loss(
 
     A class that is there should be at least `present` long, any other at most `absent`. `target`
     is class indices `(batch,)` or, for several labels, flags `(batch, classes)`.
+
+    Lengths `(batch, *grid, classes)` have a target at each position, `(batch, *grid)` or as flags,
+    and the loss is the mean over positions too. To leave some out, index both with a mask.
     """
-    lengths = widen(lengths)
+    lengths, target = widen(lengths), torch.as_tensor(target)
+    if lengths.ndim > 2 and target.shape in (lengths.shape, lengths.shape[:-1]):
+        lengths, target = lengths.flatten(0, -2), target.flatten(0, lengths.ndim - 2)
     flags = multi_hot(target, lengths)
     too_short = (present - lengths).relu().square()
     too_long = (lengths - absent).relu().square()

@@ -1,6 +1,7 @@
 """What the routed layers share: weights, a router, input checks and precision."""
 
 import contextlib
+import logging
 from typing import Literal, overload
 
 import torch
@@ -10,7 +11,12 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import convert
 from capskit.core.squash import widen
+from capskit.kernels import dispatch
 from capskit.routing import DynamicRouting, LayerShape, Routing, Votes
+
+log = logging.getLogger(__name__)
+
+_VANISHED = 1e-4  # no entry of any pose is larger
 
 Transform = Literal["linear", "matrix", "single", "none"]
 
@@ -62,6 +68,7 @@ class RoutedLayer(nn.Module):
             self.weight = nn.Parameter(torch.empty(self.weight_shape))
             nn.init.normal_(self.weight, std=self.routing.weight_std(shape))
         self.router = self.routing.build(shape)
+        self._has_run = False
 
     def check(self, pose_shape: tuple[int, ...]) -> None:
         raise NotImplementedError
@@ -110,6 +117,8 @@ class RoutedLayer(nn.Module):
             weight = weight.expand(*self.pairs, -1, -1).contiguous() if weight.ndim == 2 else weight
             votes = self.wire(children, weight, record)
             routed: Capsules = self.router(votes)
+        if not torch.compiler.is_compiling() and not self._has_run:
+            self._warn_of_vanishing(children, routed)
         pose, activation = (
             self.arrange(each if autocast else each.to(dtype), children)
             for each in (routed.pose, routed.activation)
@@ -125,6 +134,23 @@ class RoutedLayer(nn.Module):
         if not record:
             raise CapskitError(f"{self.routing} has no couplings: it never calls votes.normalise.")
         return out, torch.stack([self.arrange(each, children) for each in record])
+
+    def _warn_of_vanishing(self, children: Capsules, parents: Capsules) -> None:
+        """Only the layer where it happens speaks, so a stack says it once.
+
+        Only the first pass is looked at, since reading a value makes a GPU's host wait.
+        """
+        if not (parents.pose.numel() and dispatch.has_values(parents.pose)):
+            return
+        self._has_run = True
+        before, after = (each._cleared().pose.detach().abs() for each in (children, parents))
+        if before.numel() and before.max() >= _VANISHED > after.max():
+            log.warning(
+                "The capsules have vanished in %s: no entry of a pose exceeds %.0e, so the network "
+                "will hardly learn. The squash squares short lengths, layer after layer. Put a "
+                "CapsuleNorm after each routed layer, or wrap each in a CapsuleResidual.",
+                *(type(self).__name__, float(after.max())),
+            )
 
     def _children(self, x: Tensor | Capsules, mask: Tensor | None) -> Capsules:
         """Checks the input, and joins its own mask with the given one."""

@@ -5,9 +5,12 @@ from capskit.routing.base import LayerShape, Routing
 from capskit.routing.dynamic import DynamicRouting
 from capskit.routing.em import EMRouting
 from capskit.routing.interest import InterestRouting
+from capskit.routing.inverted_attention import InvertedAttentionRouting
 from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.self_routing import SelfRouting
+from capskit.routing.sinkhorn import SinkhornRouting
 from capskit.routing.uniform import UniformRouting
+from capskit.routing.variational import VariationalRouting
 from capskit.routing.votes import Votes
 
 __all__ = [
@@ -15,10 +18,13 @@ __all__ = [
     "DynamicRouting",
     "EMRouting",
     "InterestRouting",
+    "InvertedAttentionRouting",
     "KMeansRouting",
     "LayerShape",
     "Routing",
     "SelfRouting",
+    "SinkhornRouting",
     "UniformRouting",
+    "VariationalRouting",
     "Votes",
 ]

@@ -20,6 +20,7 @@ class LayerShape:
         children: how many one parent sees; None where that depends on the input.
         matrix: whether a vote is a product of 4x4 matrices.
         overlap: how many parent positions see one child, on average.
+        filled: the share of `children` that are real. A transposed layer leaves gaps between them.
     """
 
     children: int | None
@@ -28,6 +29,7 @@ class LayerShape:
     out_dim: int
     matrix: bool = False
     overlap: float = 1.0
+    filled: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Routing(abc.ABC):
         return initial_std(shape, averaged=False)
 
 
+def usual_children(shape: LayerShape) -> float:
+    return (shape.children or _USUAL_CHILDREN) * shape.filled
+
+
 def length_keeping_std(shape: LayerShape) -> float:
     """Makes a vote's entries as large as its child's."""
     return 1 / math.sqrt(4 if shape.matrix else shape.in_dim)
@@ -52,7 +58,7 @@ def length_keeping_std(shape: LayerShape) -> float:
 
 def initial_std(shape: LayerShape, averaged: bool) -> float:
     """For parents that sum, or average, votes under couplings that start uniform."""
-    children = shape.children or _USUAL_CHILDREN
+    children = usual_children(shape)
     copies = 4 if shape.matrix else shape.out_dim  # the entries of a vote that one input reaches
     dilution = shape.parents * shape.overlap * (children if averaged else 1)
     keeps_length = dilution / math.sqrt(children * copies)

@@ -1,12 +1,13 @@
 """Routing by agreement: Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
 
+import math
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import Iterations, checked
+from capskit.core.settings import Iterations, Positive, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, initial_std
 from capskit.routing.steps import dynamic_steps
@@ -25,9 +26,12 @@ class DynamicRouting(Routing):
         leak: adds a "none of the above" parent with logit 0, so couplings sum to less than 1.
         gradients: "through" every iteration, or "stopped": the couplings count as constants.
         squash: "standard", "half", "unit", "exponential" or a function of `(batch, parent, dim)`.
-        agreement: votes are compared with the "squashed" parent or with its "unit" vector.
+        agreement: a vote's dot product with the "squashed" parent or with its "unit" vector, or
+            the "cosine" of the two.
         reduce: a parent takes the "sum" of its weighted votes, or their "mean" over real children.
         bias: adds a learned `(parent, out_dim)` bias before every squash.
+        temperature: divides the logits. With many children, the paper's 1 leaves the couplings all
+            but uniform. "auto" works it out from the layer's sizes, so that routing acts.
     """
 
     iterations: Iterations = 3
@@ -35,9 +39,10 @@ class DynamicRouting(Routing):
     leak: bool = False
     gradients: Literal["through", "stopped"] = "through"
     squash: Squash = "standard"
-    agreement: Literal["squashed", "unit"] = "squashed"
+    agreement: Literal["squashed", "unit", "cosine"] = "squashed"
     reduce: Literal["sum", "mean"] = "sum"
     bias: bool = False
+    temperature: Positive | Literal["auto"] = 1.0
 
     def __post_init__(self) -> None:
         check_squash(self.squash)
@@ -52,7 +57,7 @@ class DynamicRouting(Routing):
 class DynamicRouter(nn.Module):
     def __init__(self, options: DynamicRouting, shape: LayerShape) -> None:
         super().__init__()
-        self.options = options
+        self.options, self.shape = options, shape
         self.squash = own_copy(options.squash)
         self.bias = (
             nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
@@ -60,18 +65,31 @@ class DynamicRouter(nn.Module):
 
     def forward(self, votes: Votes) -> Capsules:
         options = self.options
-        step = dynamic_steps(
-            votes, options.iterations, options.leak, options.gradients == "through"
-        )
+        through, cosine = options.gradients == "through", options.agreement == "cosine"
+        step = dynamic_steps(votes, options.iterations, options.leak, through, cosine)
+        temperature = self._temperature(votes)
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None
         sums = self._finish(step(0, None), votes)
         for iteration in range(1, options.iterations):
-            output = squash(sums, "unit" if options.agreement == "unit" else self.squash)
+            output = squash(sums, self.squash if options.agreement == "squashed" else "unit")
             query = output if query is None or options.logits == "replace" else query + output
-            sums = self._finish(step(iteration, query), votes)
+            sums = self._finish(step(iteration, query / temperature), votes)
         pose = squash(sums, self.squash)
         return Capsules(pose, length(pose))
+
+    def _temperature(self, votes: Votes) -> Tensor | float:
+        options, shape = self.options, self.shape
+        if options.temperature != "auto":
+            return options.temperature
+        if options.agreement == "cosine":  # that of two random vectors has about this spread
+            return 1 / math.sqrt(shape.out_dim)
+        # A child has so many choices, and a parent's sum s has so many terms. Its votes' mean dot
+        # product with its output v is then |s| |v| times their ratio, which this cancels.
+        choices = shape.parents * shape.overlap
+        if options.reduce == "mean":
+            return choices
+        return choices / votes.count().clamp_min(1)[:, None, None]
 
     def _finish(self, sums: Tensor, votes: Votes) -> Tensor:
         if self.options.reduce == "mean":

@@ -20,7 +20,8 @@ from capskit.core.settings import (
 )
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.steps import gaussian_step
+from capskit.routing.steps import gaussian_step, real_rows
+from capskit.routing.type_norm import TypeNorm, on_rows
 from capskit.routing.votes import Votes
 
 
@@ -87,24 +88,6 @@ class _Clusters(NamedTuple):
 _Previous = tuple[Tensor, _Clusters] | None
 
 
-class _TypeNorm(nn.BatchNorm1d):
-    """Batch norm of `(batch, parent, ...)` that also takes one example, and half precision."""
-
-    running_mean: Tensor
-
-    def forward(self, input: Tensor) -> Tensor:
-        values = input.to(self.running_mean.dtype)
-        if values.numel() > self.num_features:
-            return super().forward(values).to(input.dtype)
-        statistics = self.running_mean, self.running_var  # one value has none of its own
-        return F.batch_norm(values, *statistics, self.weight, self.bias).to(input.dtype)
-
-
-def _on_rows(norm: nn.Module, values: Tensor, real: Tensor | None) -> Tensor:
-    """Keeps parents that see only padding out of the batch's statistics."""
-    return norm(values) if real is None else values.index_put((real,), norm(values[real]))
-
-
 class EMRouter(nn.Module):
     progress: Tensor
 
@@ -119,9 +102,9 @@ class EMRouter(nn.Module):
         if options.annealing == "training":
             self.register_buffer("progress", torch.tensor(1.0))
         # No scale for the poses: the next layer's weights supply one.
-        self.pose_norm = _TypeNorm(parents, affine=False) if options.batch_norm else nn.Identity()
+        self.pose_norm = TypeNorm(parents, affine=False) if options.batch_norm else nn.Identity()
         normalise_logits = options.batch_norm and options.activation != "proportion"
-        self.logit_norm = _TypeNorm(parents) if normalise_logits else nn.Identity()
+        self.logit_norm = TypeNorm(parents) if normalise_logits else nn.Identity()
 
     def set_progress(self, progress: float) -> None:
         """Hears how far training is, from 0 to 1. Until it does, annealing counts as over."""
@@ -141,12 +124,11 @@ class EMRouter(nn.Module):
                 logit = self._logit(clusters, iteration)
                 log_activation = F.logsigmoid(logit)
             previous = log_activation - self.tempering * clusters.log_sigma, clusters
-        masked = options.batch_norm and self.training and votes._children.mask is not None
-        real = votes.count() > 0 if masked else None
-        pose = _on_rows(self.pose_norm, clusters.mean, real)
+        real = real_rows(votes) if options.batch_norm and self.training else None
+        pose = on_rows(self.pose_norm, clusters.mean, real)
         if options.activation == "proportion":
             return Capsules(pose, share)
-        return Capsules(pose, _on_rows(self.logit_norm, logit, real).sigmoid())
+        return Capsules(pose, on_rows(self.logit_norm, logit, real).sigmoid())
 
     def _logit(self, clusters: _Clusters, iteration: int) -> Tensor:
         options, mass = self.options, clusters.mass

@@ -7,9 +7,9 @@ from torch import nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, checked
-from capskit.core.squash import length, squash
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
+from capskit.routing.dynamic import DynamicRouting
 from capskit.routing.votes import Votes
 
 
@@ -31,25 +31,11 @@ class KMeansRouting(Routing):
 
     def build(self, shape: LayerShape) -> nn.Module:
         if self.metric == "cosine":
-            return CosineRouter(self.iterations)
+            return DynamicRouting(self.iterations, "replace", agreement="cosine").build(shape)
         return EuclideanRouter(self.iterations, shape.parents)
 
     def weight_std(self, shape: LayerShape) -> float:
         return super().weight_std(shape) if self.metric == "cosine" else length_keeping_std(shape)
-
-
-class CosineRouter(nn.Module):
-    def __init__(self, iterations: int) -> None:
-        super().__init__()
-        self.iterations = iterations
-
-    def forward(self, votes: Votes) -> Capsules:
-        sums = votes.pool(votes.normalise())
-        for _ in range(self.iterations - 1):
-            cosines = votes.dot(squash(sums, "unit")) / length(votes.dense()).clamp_min(1e-4)
-            sums = votes.pool(votes.normalise(cosines))
-        pose = squash(sums)
-        return Capsules(pose, length(pose))
 
 
 class EuclideanRouter(nn.Module):

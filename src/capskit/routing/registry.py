@@ -10,18 +10,24 @@ from capskit.routing.base import Routing
 from capskit.routing.dynamic import DynamicRouting
 from capskit.routing.em import EMRouting
 from capskit.routing.interest import InterestRouting
+from capskit.routing.inverted_attention import InvertedAttentionRouting
 from capskit.routing.kmeans import KMeansRouting
 from capskit.routing.self_routing import SelfRouting
+from capskit.routing.sinkhorn import SinkhornRouting
 from capskit.routing.uniform import UniformRouting
+from capskit.routing.variational import VariationalRouting
 
 _BUILT_IN: dict[str, type[Routing]] = {
     "attention": AttentionRouting,
     "dynamic": DynamicRouting,
     "em": EMRouting,
     "interest": InterestRouting,
+    "inverted-attention": InvertedAttentionRouting,
     "kmeans": KMeansRouting,
     "self": SelfRouting,
+    "sinkhorn": SinkhornRouting,
     "uniform": UniformRouting,
+    "variational": VariationalRouting,
 }
 PRESETS: dict[str, Routing] = {"em-printed": EMRouting.as_printed()}
 ROUTINGS = Registry("routing", Routing, _BUILT_IN)

@@ -3,13 +3,14 @@
 This is the only file besides `votes.py` that reads the private parts of `Votes`.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from capskit.kernels.clustering import fused as clustering
-from capskit.kernels.clustering.reference import Options, Score
+from capskit.kernels.clustering.reference import Options, Score, inverse_length
 from capskit.kernels.dynamic_routing import fused as dynamic_routing
 from capskit.kernels.gaussians import fused as gaussians
 from capskit.kernels.gaussians.reference import Gaussians, of_moments
@@ -18,23 +19,32 @@ from capskit.routing.votes import Votes
 Step = Callable[[int, Tensor | None], Tensor]
 
 
-def dynamic_steps(votes: Votes, iterations: int, leak: bool, through_couplings: bool) -> Step:
-    """`step(iteration, query)` is `pool(normalise(dot(query)))`, `(batch, parent, out_dim)`."""
+def dynamic_steps(
+    votes: Votes, iterations: int, leak: bool, through_couplings: bool, cosine: bool = False
+) -> Step:
+    """`step(iteration, query)` is `pool(normalise(dot(query)))`, `(batch, parent, out_dim)`.
+
+    With `cosine`, each dot product is divided by the length of its vote.
+    """
 
     def plain(iteration: int, query: Tensor | None) -> Tensor:
-        couplings = votes.normalise(None if query is None else votes.dot(query), leak)
+        logits = None if query is None else votes.dot(query)
+        if cosine and logits is not None:
+            logits = logits * inverse_length(votes.dense().square().sum(3))
+        couplings = votes.normalise(logits, leak)
         return votes.pool(couplings if through_couplings else couplings.detach())
 
     def fused(iteration: int, query: Tensor | None) -> Tensor:
-        score: Score = "none" if query is None else "dot"
+        score: Score = "none" if query is None else "cosine" if cosine else "dot"
         options = Options(votes._window, votes._matrix, score, leak, through_couplings)
         sums = _cluster(votes, votes._presence(), None, None, query, options)
         return sums[..., 1 : 1 + sums.shape[2] // 2]
 
-    if votes._shared or not _fusable(votes):
+    if (votes._shared and not cosine) or not _fusable(votes):
         return plain
     poses, weight = votes._children.pose, votes._weight
-    if votes._plain and votes._window.grid == (1, 1) and dynamic_routing.applies(poses, weight):
+    all_pairs = votes._plain and math.prod(votes._window.grid) == 1
+    if all_pairs and not cosine and dynamic_routing.applies(poses, weight):
         if not dynamic_routing.pays(poses):
             return plain
         return dynamic_routing.FusedSteps(
@@ -60,6 +70,11 @@ def gaussian_step(
     # The sums are about a point among the votes, so that the variance does not cancel.
     mean = _heaviest_vote(votes, weights) if mean is None else mean
     return gaussians.fit(_cluster(votes, weights, bias, mean, precision, options), mean, floor)
+
+
+def real_rows(votes: Votes) -> Tensor | None:
+    """Bool `(batch,)`: the parent positions that see a real child. None if no child is masked."""
+    return None if votes._children.mask is None else votes.count() > 0
 
 
 def _fusable(votes: Votes) -> bool:
@@ -92,9 +107,10 @@ def _cluster(
     options: Options,
 ) -> Tensor:
     """`clustering.reference.step` on the kernel, with None for zeros."""
-    poses, weight, (height, width) = votes._children.pose, votes._weight, votes._window.parent_grid
+    poses, weight = votes._children.pose, votes._weight
+    rows = poses.shape[0] * math.prod(votes._window.parent_grid)
     dim = 16 if votes._matrix else weight.shape[3]
-    zeros = poses.new_zeros(dim).expand(poses.shape[0] * height * width, weight.shape[2], dim)
+    zeros = poses.new_zeros(dim).expand(rows, weight.shape[2], dim)
     fields = [zeros[..., :1] if bias is None else bias[..., None]]
     parents = torch.cat([*fields, *(zeros if t is None else t for t in (centre, scale))], 2)
     return clustering.step(poses, weights, weight, parents, votes._offsets, options)

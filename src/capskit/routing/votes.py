@@ -1,5 +1,6 @@
 """Votes as poses, weights and wiring, and the few operations that routings are made of."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -38,15 +39,12 @@ class Votes:
 
         `couplings`, if given, collects every result of `normalise`.
         """
-        poses, activation, mask = children.pose, children.activation, children.mask
-        if mask is not None:  # replaced, not multiplied, as padding may be NaN
-            poses, activation = poses.where(mask[..., None], 0), activation.where(mask, 0)
-        self._children = Capsules(poses, activation, mask)
+        self._children = children._cleared()
         self._weight, self._window, self._matrix, self._offsets = weight, window, matrix, offsets
         self._couplings = couplings
         self._dense: Tensor | None = None
         self._plain = not matrix and offsets is None and window.is_whole
-        self._shared = self._plain and weight.shape[:2] == (1, 1) and window.grid != (1, 1)
+        self._shared = self._plain and weight.shape[:2] == (1, 1) and math.prod(window.grid) != 1
 
     @property
     def poses(self) -> Tensor:
@@ -61,7 +59,7 @@ class Votes:
     @property
     def mask(self) -> Tensor | None:
         """Bool `(batch, child)`, or None if every child is real."""
-        if self._children.mask is None and self._window.padding == (0, 0):
+        if self._children.mask is None and self._window.is_full:
             return None
         return self._window.unfold(self._presence()) > 0
 

@@ -15,7 +15,15 @@ from capskit.kernels.rendering.reference import Background
 from capskit.models.autoencoders.layers import rendering
 from capskit.models.autoencoders.layers.affine import to_pose
 from capskit.models.registry import create_model
-from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryCapsules
+from capskit.nn import (
+    CapsuleConv1d,
+    CapsuleConv2d,
+    CapsuleConv3d,
+    CapsuleConvTranspose2d,
+    CapsuleLinear,
+    PrimaryCapsules,
+)
+from capskit.nn.capsule_conv import CapsuleConv
 from capskit.routing import EMRouting
 
 
@@ -55,6 +63,15 @@ def _em(batch: int, children: int = 1, parents: int = 1) -> Pass:
     # For each entry of a vote, a step takes 8 forward and 21 backward; the first takes 7 fewer.
     count = batch * 6 * 6 * layer.weight.numel() * (3 * 29 - 7)
     return _layer_pass(layer, torch.randn(batch, 14, 14, types[0], 16), count)
+
+
+def _window(kind: type[CapsuleConv], grid: tuple[int, ...], batch: int) -> Pass:
+    """16 types of 8 to as many, by dynamic routing. The transposed layer doubles its grid."""
+    layer = kind(16, 8, 16, 8, *((4, 2) if kind.transposed else (3, 1)), padding="same")
+    links = int((layer.window(grid).sources(torch.device("cpu")) > 0).sum())
+    # Each of three steps forms its votes twice and has two gradients; a vote's entry takes 9 more.
+    count = batch * links * 16 * 16 * 8 * 3 * (4 * 8 + 9)
+    return _layer_pass(layer, torch.randn(batch, *grid, 16, 8).mul_(0.2), count)
 
 
 def _primary(batch: int) -> Pass:
@@ -107,6 +124,9 @@ class Case(NamedTuple):
 CASES = {
     "routing": Case(_routing, grows=True),
     "em": Case(_em, 32, grows=True),
+    "conv1d": Case(partial(_window, CapsuleConv1d, (128,)), 32),
+    "conv3d": Case(partial(_window, CapsuleConv3d, (6, 6, 6)), 4),
+    "transposed": Case(partial(_window, CapsuleConvTranspose2d, (6, 6)), 8),
     "primary": Case(_primary),
     "renderer": Case(_renderer),
     "capsnet": Case(partial(_model, "capsnet")),

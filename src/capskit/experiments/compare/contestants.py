@@ -12,7 +12,16 @@ from capskit.models.classifiers.sequence import SequenceModel
 from capskit.models.classifiers.stem import StemConfig
 from capskit.models.geometric.geometric import Geometric
 from capskit.models.registry import MODELS, with_preset
-from capskit.routing import AttentionRouting, EMRouting, KMeansRouting, Routing, UniformRouting
+from capskit.routing import (
+    AttentionRouting,
+    EMRouting,
+    InvertedAttentionRouting,
+    KMeansRouting,
+    Routing,
+    SinkhornRouting,
+    UniformRouting,
+    VariationalRouting,
+)
 from capskit.routing.registry import ROUTINGS, routing_named
 from capskit.runs.training.request import apply_settings
 
@@ -20,7 +29,10 @@ from capskit.runs.training.request import apply_settings
 _SWITCHED_OFF: dict[type, dict[str, object]] = {
     AttentionRouting: {"routing.sharpness": 0},
     EMRouting: {"routing.iterations": 1},
+    InvertedAttentionRouting: {"routing.iterations": 1},
     KMeansRouting: {"routing.iterations": 1},
+    SinkhornRouting: {"routing.iterations": 1},
+    VariationalRouting: {"routing.iterations": 1},
 }
 
 

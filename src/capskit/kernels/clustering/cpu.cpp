@@ -8,29 +8,27 @@
 #include <vector>
 
 #include "clustering/transforms.h"
+#include "clustering/wiring.h"
 #include "cpu/runtime.h"
 
 namespace capskit {
 namespace {
 
-enum Score : Index { kNone, kDistance, kDot };
+enum Score : Index { kNone, kDistance, kDot, kCosine };
+constexpr float kLeastSquare = 1e-8f;  // of the length of a vote, in a cosine
 
 // In the order that fused.py sends.
 struct Sizes {
-  Index batch, types, in_dim, slots, parents, out_dim;
-  Index grid[2], kernel[2], stride[2], padding[2];
+  Index batch, positions, types, in_dim, slots, parents, out_dim;
+  Index parent_positions, window_slots;
   Index matrix, score, leak, through_couplings;
 
-  Index positions() const { return grid[0] * grid[1]; }
-  Index parent_side(int axis) const {
-    return (grid[axis] + 2 * padding[axis] - kernel[axis]) / stride[axis] + 1;
-  }
-  Index parent_positions() const { return parent_side(0) * parent_side(1); }
   Index groups() const { return ceil_div(parents, kLanes); }
   Index record() const { return 1 + 2 * out_dim; }  // the numbers of one parent
 };
 
 struct Inputs {
+  const Wiring& wiring;
   const float *poses, *activation, *parents, *offsets;
 };
 
@@ -64,7 +62,7 @@ class Worker {
  public:
   Worker(const Sizes& sizes, const Inputs& inputs, const Vector* weight)
       : sizes_(sizes), inputs_(inputs), transform_(sizes.in_dim, sizes.out_dim), weight_(weight),
-        parents_(sizes.parent_positions() * sizes.groups() * sizes.record()),
+        parents_(sizes.parent_positions * sizes.groups() * sizes.record()),
         totals_(parents_.size()), upstream_(parents_.size()), no_offset_(sizes.out_dim) {}
 
   void forward(Index example, float* moments) {
@@ -72,12 +70,12 @@ class Worker {
       assign<false>();
       for (Index target = 0; target < targets(); ++target) add_moments(target);
     });
-    from_lanes(sizes_, totals_.data(), sizes_.parent_positions(), sizes_.record(),
+    from_lanes(sizes_, totals_.data(), sizes_.parent_positions, sizes_.record(),
                moments + first_record(example));
   }
 
   void backward(Index example, const Gradients& out, Vector* weight_gradient) {
-    to_lanes(sizes_, out.upstream + first_record(example), sizes_.parent_positions(),
+    to_lanes(sizes_, out.upstream + first_record(example), sizes_.parent_positions,
              sizes_.record(), upstream_.data());
     const Index dim = transform_.in_dim;
     for_each_block(example, [&] {
@@ -95,7 +93,7 @@ class Worker {
         store(lane_sums(&pose_gradients_[k]), out.poses + child_ * dim + k);
       for (; k < count_ * dim; ++k) out.poses[child_ * dim + k] = lane_sum(pose_gradients_[k]);
     });
-    from_lanes(sizes_, totals_.data(), sizes_.parent_positions(), sizes_.record(),
+    from_lanes(sizes_, totals_.data(), sizes_.parent_positions, sizes_.record(),
                out.parents + first_record(example));
   }
 
@@ -108,7 +106,7 @@ class Worker {
 
   Index targets() const { return targets_.size(); }
   Index first_record(Index example) const {
-    return example * sizes_.parent_positions() * sizes_.parents * sizes_.record();
+    return example * sizes_.parent_positions * sizes_.parents * sizes_.record();
   }
   const float* pose(Index c) const { return inputs_.poses + (child_ + c) * transform_.in_dim; }
   Index weight_at(Index target, Index c) const {
@@ -121,43 +119,34 @@ class Worker {
 
   template <class Visit>
   void for_each_block(Index example, Visit visit) {
-    to_lanes(sizes_, inputs_.parents + first_record(example), sizes_.parent_positions(),
+    to_lanes(sizes_, inputs_.parents + first_record(example), sizes_.parent_positions,
              sizes_.record(), parents_.data());
     std::fill(totals_.begin(), totals_.end(), Vector{});
-    for (Index position = 0; position < sizes_.positions(); ++position) {
-      find_targets(position / sizes_.grid[1], position % sizes_.grid[1]);
+    for (Index position = 0; position < sizes_.positions; ++position) {
+      find_targets(position);
       offset_ = inputs_.offsets ? inputs_.offsets + position * sizes_.out_dim : no_offset_.data();
       for (type_ = 0; type_ < sizes_.types; type_ += kBlock) {
-        child_ = (example * sizes_.positions() + position) * sizes_.types + type_;
+        child_ = (example * sizes_.positions + position) * sizes_.types + type_;
         count_ = std::min(kBlock, sizes_.types - type_);
         visit();
       }
     }
   }
 
-  void find_targets(Index y, Index x) {
-    // The parent rows, or columns, whose windows hold a place on the padded grid.
-    const auto first = [&](int axis, Index at) {
-      return ceil_div(std::max<Index>(0, at - sizes_.kernel[axis] + 1), sizes_.stride[axis]);
-    };
-    const auto end = [&](int axis, Index at) {
-      return std::min(sizes_.parent_side(axis), at / sizes_.stride[axis] + 1);
-    };
-    y += sizes_.padding[0], x += sizes_.padding[1];
+  void find_targets(Index position) {
+    const Wiring& wiring = inputs_.wiring;
     targets_.clear();
-    for (Index row = first(0, y); row < end(0, y); ++row)
-      for (Index column = first(1, x); column < end(1, x); ++column) {
-        const Index slot =
-            (y - row * sizes_.stride[0]) * sizes_.kernel[1] + x - column * sizes_.stride[1];
-        const Index parent = (row * sizes_.parent_side(1) + column) * sizes_.groups();
-        for (Index group = 0; group < sizes_.groups(); ++group)
-          targets_.push_back(
-              {(parent + group) * sizes_.record(), sizes_.slots > 1 ? slot : 0, group});
-      }
+    for (Index k = wiring.starts[position]; k < wiring.starts[position + 1]; ++k) {
+      const auto [parent_position, slot] = wiring.links[k];
+      for (Index group = 0; group < sizes_.groups(); ++group)
+        targets_.push_back({(parent_position * sizes_.groups() + group) * sizes_.record(),
+                            sizes_.slots > 1 ? slot : 0, group});
+    }
     if (shares_.size() >= targets_.size() * kBlock) return;
     shares_.resize(targets() * kBlock);
     share_gradients_.resize(shares_.size());
     deviations_.resize(shares_.size() * transform_.out_dim);
+    if (kScore == kCosine) inverse_lengths_.resize(shares_.size()), slopes_.resize(shares_.size());
   }
 
   // Forms the block's deviations and assignments, and for a backward pass the gradients of the
@@ -174,20 +163,34 @@ class Worker {
       const Integers is_parent = first_lanes(sizes_.parents - targets_[target].group * kLanes);
       for (Index c = 0; c < count_; ++c) {
         Vector* const stored = deviations(target, c);
-        Vector scores[2] = {}, gradients[2] = {upstream[0]};  // two sums each, to hide latency
+        // Two sums each, to hide latency.
+        Vector scores[2] = {}, squares[2] = {}, gradients[2] = {upstream[0]};
         transform_.vote(pose(c), weight_ + weight_at(target, c), centre, [&](Index e, Vector deviation) {
           stored[e] = deviation;
           if (kScore == kDistance) scores[e % 2] += parent[1 + dim + e] * deviation * deviation;
-          if (kScore == kDot) scores[e % 2] += parent[1 + dim + e] * deviation;
+          if (kScore == kDot || kScore == kCosine) scores[e % 2] += parent[1 + dim + e] * deviation;
+          if (kScore == kCosine) squares[e % 2] += deviation * deviation;
           if (Backward)
             gradients[e % 2] += deviation * (upstream[1 + e] + upstream[1 + dim + e] * deviation);
         });
-        const Vector logit = parent[0] + (kScore == kDistance ? -0.5f : 1.f) * (scores[0] + scores[1]);
+        Vector score = scores[0] + scores[1];
+        if (kScore == kCosine) score = cosine(score, squares[0] + squares[1], target * kBlock + c);
+        const Vector logit = parent[0] + (kScore == kDistance ? -0.5f : 1.f) * score;
         shares_[target * kBlock + c] = select(is_parent, logit, -FLT_MAX - Vector{});
         if (Backward) share_gradients_[target * kBlock + c] = gradients[0] + gradients[1];
       }
     }
     in_blocks<4>(0, count_, [&](auto size, Index first) { softmax<decltype(size)::value>(first); });
+  }
+
+  // Divides a dot product by its vote's length, and keeps what the gradient needs.
+  Vector cosine(Vector dot, Vector square, Index at) {
+    const Integers too_short = square < kLeastSquare;
+    const Vector inverse =
+        exponential(-0.5f * logarithm(select(too_short, kLeastSquare - Vector{}, square)));
+    inverse_lengths_[at] = inverse;
+    slopes_[at] = select(too_short, Vector{}, dot * inverse * inverse * inverse);
+    return dot * inverse;
   }
 
   // For Count children side by side: one alone would wait for each of its own results.
@@ -269,6 +272,11 @@ class Worker {
         Vector gradient = weights[c] * (linear + quadratic * deviation);
         if (kScore == kDistance) gradient -= scale * pull, scale_sum += pull * deviation;
         if (kScore == kDot) gradient += scale * logit_gradients[c], scale_sum += pull;
+        if (kScore == kCosine) {
+          const Vector inverse = inverse_lengths_[target * kBlock + c];
+          gradient += scale * inverse * logit_gradients[c] - slopes_[target * kBlock + c] * pull;
+          scale_sum += pull * inverse;
+        }
         centre_sum += block[c * dim + e] = gradient;
       }
       totals[1 + e] -= centre_sum;
@@ -287,6 +295,7 @@ class Worker {
   const float* offset_ = nullptr;
   std::vector<Target> targets_;
   Vectors shares_, share_gradients_;  // (target, kBlock)
+  Vectors inverse_lengths_, slopes_;  // likewise, of cosines
   Vectors deviations_, centre_, pose_gradients_;
 };
 
@@ -305,22 +314,25 @@ void with_worker(const Sizes& sizes, const Inputs& inputs, const Vectors& weight
     using T = decltype(transform);
     if (sizes.score == kDistance) body(Worker<T, kDistance>(sizes, inputs, weight.data()));
     else if (sizes.score == kDot) body(Worker<T, kDot>(sizes, inputs, weight.data()));
+    else if (sizes.score == kCosine) body(Worker<T, kCosine>(sizes, inputs, weight.data()));
     else body(Worker<T, kNone>(sizes, inputs, weight.data()));
   };
   if (sizes.matrix) choose_score(MatrixTransform(16, 16));
+  else if (sizes.in_dim == 8) choose_score(UnrolledTransform<8>(8, sizes.out_dim));
+  else if (sizes.in_dim == 16) choose_score(UnrolledTransform<16>(16, sizes.out_dim));
   else choose_score(LinearTransform(sizes.in_dim, sizes.out_dim));
 }
 
 }  // namespace
 
-CAPSKIT_EXPORT int capskit_clustering_step(const Sizes* sizes, const float* poses,
-                                           const float* activation, const float* weight,
-                                           const float* parents, const float* offsets,
-                                           float* moments) {
+CAPSKIT_EXPORT int capskit_clustering_step(
+    const Sizes* sizes, const Index* sources, const float* poses, const float* activation,
+    const float* weight, const float* parents, const float* offsets, float* moments) {
   return status_of([&] {
+    const Wiring wiring(sources, sizes->parent_positions, sizes->window_slots, sizes->positions);
     const Vectors packed = pack_weight(*sizes, weight);
     parallel_for(sizes->batch, [&](Index begin, Index end) {
-      with_worker(*sizes, {poses, activation, parents, offsets}, packed, [&](auto worker) {
+      with_worker(*sizes, {wiring, poses, activation, parents, offsets}, packed, [&](auto worker) {
         for (Index example = begin; example < end; ++example) worker.forward(example, moments);
       });
     });
@@ -328,16 +340,18 @@ CAPSKIT_EXPORT int capskit_clustering_step(const Sizes* sizes, const float* pose
 }
 
 CAPSKIT_EXPORT int capskit_clustering_gradients(
-    const Sizes* sizes, const float* poses, const float* activation, const float* weight,
-    const float* parents, const float* offsets, const float* upstream, float* pose_gradient,
-    float* activation_gradient, float* weight_gradient, float* parent_gradient) {
+    const Sizes* sizes, const Index* sources, const float* poses, const float* activation,
+    const float* weight, const float* parents, const float* offsets, const float* upstream,
+    float* pose_gradient, float* activation_gradient, float* weight_gradient,
+    float* parent_gradient) {
   const Gradients out{upstream, pose_gradient, activation_gradient, parent_gradient};
   return status_of([&] {
+    const Wiring wiring(sources, sizes->parent_positions, sizes->window_slots, sizes->positions);
     const Vectors packed = pack_weight(*sizes, weight);
     const Index batch = sizes->batch, shares = std::min(thread_count(), batch);
     std::vector<Vectors> sums(shares, Vectors(packed.size()));
     parallel_for(shares, [&](Index begin, Index end) {
-      with_worker(*sizes, {poses, activation, parents, offsets}, packed, [&](auto worker) {
+      with_worker(*sizes, {wiring, poses, activation, parents, offsets}, packed, [&](auto worker) {
         for (Index share = begin; share < end; ++share)
           for (Index n = share * batch / shares; n < (share + 1) * batch / shares; ++n)
             worker.backward(n, out, sums[share].data());

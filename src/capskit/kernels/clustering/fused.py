@@ -1,10 +1,12 @@
 """A step of clustering on the C++ or the Triton kernels, which never store the votes."""
 
+import functools
 import importlib
 import math
 import typing
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.library import custom_op
 
@@ -41,19 +43,27 @@ def encode(options: Options) -> list[int]:
     """Operators take no nested tuples."""
     window, matrix, score, leak, through_couplings = options
     flags = [int(matrix), _SCORES.index(score), int(leak), int(through_couplings)]
-    return [*window.grid, *window.kernel, *window.stride, *window.padding, *flags]
+    return [*flags, int(window.transposed), *[each for axis in window.axes for each in axis[:6]]]
 
 
 def _decode(code: list[int]) -> Options:
-    window = Window(*((code[at], code[at + 1]) for at in (0, 2, 4, 6)))
-    return Options(window, bool(code[8]), _SCORES[code[9]], bool(code[10]), bool(code[11]))
+    matrix, score, leak, through_couplings, transposed, *sides = code
+    grid, kernel, stride, padding, dilation, extra = (tuple(sides[at::6]) for at in range(6))
+    window = Window(grid, kernel, stride, padding, dilation, extra, bool(transposed))
+    return Options(window, bool(matrix), _SCORES[score], bool(leak), bool(through_couplings))
+
+
+@functools.lru_cache(maxsize=32)
+def _sources(window: Window) -> Tensor:
+    return window.sources(torch.device("cpu")).contiguous()
 
 
 def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
     poses, _, weight, parents = typing.cast(tuple[Tensor, ...], tensors[:4])
-    batch, _, types, in_dim = poses.shape
-    sizes = [batch, types, in_dim, len(weight), parents.shape[1], parents.shape[2] // 2, *code]
-    native.call(name, sizes, *(None if each is None else each.contiguous() for each in tensors))
+    sources, (_, count, record) = _sources(_decode(code).window), parents.shape
+    sizes = [*poses.shape, len(weight), count, record // 2, *sources.shape, *code[:4]]
+    dense = (None if each is None else each.contiguous() for each in tensors)
+    native.call(name, sizes, sources, *dense, lanes=count)
 
 
 def _gpu() -> Any:

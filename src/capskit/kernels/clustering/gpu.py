@@ -6,7 +6,7 @@ are those of `reference.step`.
 
 import contextlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -94,6 +94,14 @@ class _Votes:
         return (*blocks, triton.cdiv(count, chunk)), chunk
 
 
+class _Assigned(NamedTuple):
+    votes: _Votes
+    assignments: Tensor  # (row, child, parent)
+    linear: Tensor  # (row, parent, out_dim): the logits' factor on a deviation
+    square: Tensor  # and on its square
+    cosine: tuple[Tensor, Tensor] | None  # each vote's dot product and squared length
+
+
 def _assign(
     poses: Tensor,
     weight: Tensor,
@@ -101,17 +109,21 @@ def _assign(
     offsets: Tensor | None,
     options: Options,
     programs: int,
-) -> tuple[_Votes, Tensor, Tensor, Tensor]:
-    """The votes, their assignments, and the logits' factors on a deviation and on its square."""
+) -> _Assigned:
     dim = parents.shape[2] // 2
     bias, centre, scale = parents.split([1, dim, dim], 2)
     votes = _Votes(poses, weight, centre, offsets, options, programs)
-    linear = scale * (options.score == "dot")
+    linear = scale * (options.score in ("dot", "cosine"))
     square = scale * (-0.5 * (options.score == "distance"))
     logits = bias.mT.expand(-1, votes.poses.shape[1], -1)
-    if options.score != "none":
+    cosine = None
+    if options.score == "cosine":
+        cosine = votes.quadratic(linear, square), votes.quadratic(square, torch.ones_like(square))
+        logits = logits + cosine[0] * reference.inverse_length(cosine[1])
+    elif options.score != "none":
         logits = logits + votes.quadratic(linear, square)
-    return votes, reference.assignments(logits, options.window, options.leak), linear, square
+    assignments = reference.assignments(logits, options.window, options.leak)
+    return _Assigned(votes, assignments, linear, square, cosine)
 
 
 def step(
@@ -123,7 +135,7 @@ def step(
     options: Options,
     programs: int = _PROGRAMS,
 ) -> Tensor:
-    votes, assigned, _, _ = _assign(poses, weight, parents, offsets, options, programs)
+    votes, assigned, *_ = _assign(poses, weight, parents, offsets, options, programs)
     return votes.moments(assigned * options.window.unfold(activation)[..., None])
 
 
@@ -139,7 +151,9 @@ def gradients(
 ) -> list[Tensor]:
     """Those of the first four arguments."""
     window, dim = options.window, parents.shape[2] // 2
-    votes, assigned, linear, square = _assign(poses, weight, parents, offsets, options, programs)
+    votes, assigned, linear, square, cosine = _assign(
+        poses, weight, parents, offsets, options, programs
+    )
     of_mass, of_first, of_second = upstream.split([1, dim, dim], 2)
     shares = assigned * window.unfold(activation)[..., None]
     of_shares = of_mass.mT + votes.quadratic(of_first, of_second)
@@ -148,10 +162,19 @@ def gradients(
     pulls = shares * (of_shares - window.per_child(of_activation, "sum")[..., None])
     pulls = pulls if options.through_couplings else torch.zeros_like(pulls)
 
+    of_bias = pulls.sum(1)[..., None]
+    if cosine:
+        pulls = pulls * reference.inverse_length(cosine[1])
+
     factors = torch.stack([of_first, 2 * of_second, linear, 2 * square])
     of_poses, of_weight, of_centre = votes.gradients(shares, pulls, factors)
-    of_bias, along, across = votes.moments(pulls).split([1, dim, dim], 2)
-    of_scale = along if options.score == "dot" else across * (-0.5 * (options.score == "distance"))
+    if cosine:  # a second pass, for what reaches a vote through its length
+        slopes = (-pulls * cosine[0] / cosine[1]).where(cosine[1] >= reference.LEAST_SQUARE, 0)
+        on_the_vote = torch.stack([square, square, square, torch.ones_like(square)])
+        further = votes.gradients(torch.zeros_like(shares), slopes, on_the_vote)
+        of_poses, of_weight, of_centre = map(torch.add, (of_poses, of_weight, of_centre), further)
+    _, along, across = votes.moments(pulls).split([1, dim, dim], 2)
+    of_scale = -0.5 * across if options.score == "distance" else along * (options.score != "none")
     of_weight = of_weight[..., : poses.shape[3]]
     if options.matrix:
         of_weight = torch.einsum(

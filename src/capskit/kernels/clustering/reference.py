@@ -12,7 +12,8 @@ from torch import Tensor
 from capskit.core.window import Window
 from capskit.kernels.dynamic_routing.reference import couplings
 
-Score = Literal["none", "distance", "dot"]
+Score = Literal["none", "distance", "dot", "cosine"]
+LEAST_SQUARE = 1e-8  # of the length of a vote, in a cosine
 
 
 class Options(NamedTuple):
@@ -43,6 +44,10 @@ def votes(
     return product + window.unfold(offsets[:, None].expand(*poses.shape[:3], -1))[:, :, None]
 
 
+def inverse_length(square: Tensor) -> Tensor:
+    return square.clamp_min(LEAST_SQUARE).rsqrt()
+
+
 def assignments(logits: Tensor, window: Window, leak: bool) -> Tensor:
     """`(row, slot * type, parent)`: each child's softmax over every parent that sees it."""
     if window.is_whole:
@@ -66,9 +71,9 @@ def step(
     """Each parent's mass, and its weighted sums of e and of e², where e = vote - centre.
 
     `parents` is `(row, parent, 1 + 2 * out_dim)`: a bias, a centre and a scale. The result has
-    that shape too. A logit is the bias plus, by `options.score`, nothing, `-scale . e² / 2` or
-    `scale . e`. A vote weighs its assignment times its child's activation, which is
-    `(batch, position, type)`.
+    that shape too. A logit is the bias plus, by `options.score`, nothing, `-scale . e² / 2`,
+    `scale . e` or `scale . e / |e|`. A vote weighs its assignment times its child's activation,
+    which is `(batch, position, type)`.
     """
     window, dim = options.window, parents.shape[2] // 2
     bias, centre, scale = parents[:, None].split([1, dim, dim], 3)
@@ -78,6 +83,8 @@ def step(
         logits = logits - 0.5 * (scale * deviation.square()).sum(3)
     elif options.score == "dot":
         logits = logits + (scale * deviation).sum(3)
+    elif options.score == "cosine":
+        logits = logits + (scale * deviation).sum(3) * inverse_length(deviation.square().sum(3))
     logits = logits if options.through_couplings else logits.detach()
     shares = assignments(logits, window, options.leak) * window.unfold(activation)[..., None]
     powers = torch.cat([torch.ones_like(deviation[..., :1]), deviation, deviation.square()], 3)

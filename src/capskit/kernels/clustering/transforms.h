@@ -80,4 +80,43 @@ struct LinearTransform {
   }
 };
 
+// The same for the usual sizes of a pose, whose entries and gradients then stay in registers.
+template <Index kIn>
+struct UnrolledTransform {
+  static constexpr Index in_dim = kIn;
+  Index out_dim, weights;
+
+  UnrolledTransform(Index, Index out) : out_dim(out), weights(kIn * out) {}
+
+  template <class Emit>
+  CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, const Vector* centre,
+                           Emit emit) const {
+    const auto entries = Pack<kIn>::of([&](int d) { return pose[d] - Vector{}; });
+    // Two entries at a time, so that `emit` knows at compile time which is the even one.
+    for (Index first = 0; first < out_dim; first += 2) {
+      CAPSKIT_UNROLL for (Index odd = 0; odd < 2; ++odd) {
+        const Index e = (first & ~Index{1}) | odd;
+        if (e == out_dim) break;
+        Vector sum = -centre[e];
+        CAPSKIT_UNROLL for (int d = 0; d < kIn; ++d) sum += entries.part[d] * weight[e * kIn + d];
+        emit(e, sum);
+      }
+    }
+  }
+
+  CAPSKIT_INLINE void backward(const float* __restrict pose, const Vector* __restrict weight,
+                               const Vector* __restrict vote_gradient,
+                               Vector* __restrict pose_gradient,
+                               Vector* __restrict weight_gradient) const {
+    auto sums = Pack<kIn>::of([&](int d) { return pose_gradient[d]; });
+    for (Index e = 0; e < out_dim; ++e, weight += kIn, weight_gradient += kIn) {
+      CAPSKIT_UNROLL for (int d = 0; d < kIn; ++d) {
+        sums.part[d] += vote_gradient[e] * weight[d];
+        weight_gradient[d] += pose[d] * vote_gradient[e];
+      }
+    }
+    CAPSKIT_UNROLL for (int d = 0; d < kIn; ++d) pose_gradient[d] = sums.part[d];
+  }
+};
+
 }  // namespace capskit

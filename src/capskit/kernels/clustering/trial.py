@@ -1,5 +1,7 @@
 """Trying the GPU kernels against their reference, on hardware that we may never have seen."""
 
+import math
+
 import torch
 
 from capskit.core.window import Window
@@ -29,21 +31,21 @@ def errors(
     from capskit.kernels.clustering import gpu
 
     batch, slots, types, in_dim, count, out_dim = sizes
-    (height, width), (down, across) = options.window.grid, options.window.parent_grid
+    positions, rows = math.prod(options.window.grid), batch * math.prod(options.window.parent_grid)
     generator = torch.Generator().manual_seed(0)  # the user's random state stays as it is
 
     def drawn(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
 
     inputs = {
-        "poses": 2 * drawn(batch, height * width, types, in_dim) - 1,
-        "activation": drawn(batch, height * width, types),
+        "poses": 2 * drawn(batch, positions, types, in_dim) - 1,
+        "activation": drawn(batch, positions, types),
         "weight": drawn(slots, types, count, *((4, 4) if options.matrix else (out_dim, in_dim)))
         - 0.5,
-        "parents": drawn(batch * down * across, count, 1 + 2 * out_dim),
+        "parents": drawn(rows, count, 1 + 2 * out_dim),
     }
     upstream = drawn(*inputs["parents"].shape) - 0.5
-    offsets = drawn(height * width, out_dim) if shifted else None
+    offsets = drawn(positions, out_dim) if shifted else None
     poses, activation, weight, parents = (each.requires_grad_() for each in inputs.values())
     values = reference.step(poses, activation, weight, parents, offsets, options)
     expected = (

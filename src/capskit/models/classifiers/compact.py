@@ -35,6 +35,7 @@ class Compact(CapsuleClassifier):
         "reflect": True,
         "erase": 0.3,
         "weight_decay": 0.2,
+        "optimiser": "muon",
     }
 
     def __init__(self, config: CompactConfig, task: Task) -> None:

@@ -12,6 +12,7 @@ from capskit.core.pose_votes import Parents
 from capskit.core.selection import pick
 from capskit.core.settings import Positive, Share, checked
 from capskit.core.task import Task
+from capskit.data.examples import Examples
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes
 from capskit.models.base import Model, Output
 from capskit.models.geometric import lessons
@@ -46,6 +47,10 @@ class Detector(Model):
     fitted: ClassVar[tuple[str, ...]] = ("threshold", "oriented")
     threshold: Tensor  # the least score of an object that is reported
     oriented: Tensor  # bool (classes,): whether a class has an angle that can be told
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return {"optimiser": "muon"} if training.kind == "image" else {}
 
     def __init__(self, config: DetectorConfig, task: Task) -> None:
         super().__init__(config, task)

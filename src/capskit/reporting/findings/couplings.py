@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
-from capskit.core.window import Window
-from capskit.nn import CapsuleConv2d
+from capskit.nn.capsule_conv import CapsuleConv
 from capskit.nn.routed import RoutedLayer
 
 
@@ -60,9 +59,8 @@ def trace(model: nn.Module, x: Tensor) -> list[Trace]:
         active = active[:, None] if isinstance(given, Tensor) and active.ndim == 1 else active
         children, grid = active.reshape(-1, active.shape[-1]), tuple(active.shape[:-1])
         sources = torch.arange(children.numel())[None]
-        if isinstance(layer, CapsuleConv2d):
-            window = Window((grid[0], grid[1]), layer.kernel_size, layer.stride, layer.padding)
-            sources = window.unfold(1 + sources.view(1, *children.shape)) - 1
+        if isinstance(layer, CapsuleConv):
+            sources = layer.window(grid).unfold(1 + sources.view(1, *children.shape)) - 1
         found = parents.activation.reshape(len(sources), -1)
         couplings = couplings.reshape(len(couplings), *sources.shape, -1)
         traces.append(Trace(layers[layer], layer, grid, children, found, sources, couplings))

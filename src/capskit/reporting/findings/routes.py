@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
 from capskit.models.base import Model
-from capskit.nn import CapsuleConv2d
+from capskit.nn.capsule_conv import CapsuleConv
 from capskit.reporting.findings.activity import title_of
 from capskit.reporting.findings.couplings import Trace, routed_layers, trace
 from capskit.reporting.findings.tiles import MOST_WORDS
@@ -28,8 +28,13 @@ class Axis(NamedTuple):
     first: float  # the centre of the first cell
     step: float
 
-    def after(self, kernel: int, stride: int, padding: int) -> Self:
-        return type(self)(self.first + ((kernel - 1) / 2 - padding) * self.step, self.step * stride)
+    def after(
+        self, kernel: int, stride: int, padding: int, dilation: int, transposed: bool
+    ) -> Self:
+        middle = dilation * (kernel - 1) / 2 - padding  # of the first window
+        if transposed:
+            return type(self)(self.first - middle * self.step / stride, self.step / stride)
+        return type(self)(self.first + middle * self.step, self.step * stride)
 
     def edges(self, cells: int) -> list[float]:
         """Every place belongs to the cell with the nearest centre."""
@@ -94,7 +99,7 @@ def explain(report_data: ReportData, example: int) -> Explanation:
         routes = _routes(each, names, shares, grid, axes)
         layers.append(_by_word(routes, x.shape[1]) if x.ndim == 2 else routes)
         sent = shares[-1]
-        if isinstance(each.layer, CapsuleConv2d):
+        if isinstance(each.layer, CapsuleConv):
             axes = _through(axes, each.layer)
     tree = None
     if len(traces) > 1:
@@ -124,7 +129,8 @@ def _first_axes(model: Model, x: Tensor, grid: tuple[int, ...]) -> list[Axis]:
 
 
 def _through(axes: list[Axis], layer: Any) -> list[Axis]:
-    return list(map(Axis.after, axes, layer.kernel_size, layer.stride, layer.padding))
+    sides = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+    return list(map(Axis.after, axes, *sides, [layer.transposed] * len(axes)))
 
 
 def _routes(
@@ -175,7 +181,7 @@ def _box(below: list[Trace], grid: tuple[int, ...], position: int, axes: list[Ax
     """Around the primary capsules that can feed a position; None if that is all of them."""
     positions = torch.tensor([position])
     for each in reversed(below):
-        if not isinstance(each.layer, CapsuleConv2d):
+        if not isinstance(each.layer, CapsuleConv):
             return None
         sources = each.sources[positions]
         positions = (sources[sources >= 0] // each.children.shape[1]).unique()

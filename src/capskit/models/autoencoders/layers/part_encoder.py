@@ -33,7 +33,8 @@ class PartEncoder(nn.Module):
         self, config: EncoderConfig, shape: tuple[int, int, int], parts: int, outputs: int
     ) -> None:
         super().__init__()
-        self.stem, width, grid, padding = nn.Sequential(), shape[0], shape[1:], int(config.padding)
+        self.stem, width, padding = nn.Sequential(), shape[0], int(config.padding)
+        grid: tuple[int, ...] = shape[1:]
         for channels, stride in zip(config.channels, config.strides, strict=True):
             self.stem.append(
                 Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)

@@ -1,0 +1,59 @@
+"""Ribeiro, Leontidis and Kollias 2020, "Capsule Routing via Variational Bayes"."""
+
+import math
+
+import torch
+from torch import nn
+
+from capskit.core.capsules import Capsules
+from capskit.core.settings import Iterations, checked
+from capskit.routing.base import LayerShape, Routing, length_keeping_std
+from capskit.routing.steps import gaussian_step, real_rows
+from capskit.routing.type_norm import TypeNorm, on_rows
+from capskit.routing.votes import Votes
+
+_FLOOR = 1e-3  # keeps the step's precisions finite, and is taken off again
+
+
+@checked
+class VariationalRouting(Routing):
+    """As `EMRouting`, but priors on the mixture keep a parent with few children from collapsing.
+
+    The priors are the paper's. Poses and logits go through batch norm, whose scale and shift of
+    the logits stand for the paper's two biases. One of the `iterations` is no routing at all.
+    """
+
+    iterations: Iterations = 3
+
+    def build(self, shape: LayerShape) -> nn.Module:
+        return VariationalRouter(self.iterations, shape.parents)
+
+    def weight_std(self, shape: LayerShape) -> float:
+        return 0.4 * length_keeping_std(shape)  # batch norm undoes the scale
+
+
+class VariationalRouter(nn.Module):
+    def __init__(self, iterations: int, parents: int) -> None:
+        super().__init__()
+        self.iterations = iterations
+        self.pose_norm, self.logit_norm = TypeNorm(parents, affine=False), TypeNorm(parents)
+
+    def forward(self, votes: Votes) -> Capsules:
+        clusters = None
+        for _ in range(self.iterations):
+            fitted = gaussian_step(votes, clusters, weigh_children=True, floor=_FLOOR)
+            mass, dim = fitted.mass[..., None], fitted.mean.shape[2]
+            # The posterior. The mixing weight and the mean both have a prior of one observation.
+            count, freedom = 1 + mass, dim + 1 + mass
+            mean = fitted.mean * mass / count
+            scatter = 1 + mass * (1 / fitted.precision - _FLOOR) + mean * fitted.mean
+            log_share = count.digamma() - count.sum(1, keepdim=True).digamma()
+            entry = torch.arange(dim, device=mass.device)
+            log_precisions = ((freedom - entry) / 2).digamma() + math.log(2) - scatter.log()
+            log_determinant = log_precisions.sum(2, keepdim=True)
+            bias = log_share + 0.5 * (log_determinant - dim / count)
+            clusters = bias[..., 0], mean, freedom / scatter
+        entropy = 0.5 * (dim * math.log(math.tau * math.e) - log_determinant)
+        real = real_rows(votes) if self.training else None
+        logit = on_rows(self.logit_norm, -(log_share.exp() * entropy)[..., 0], real)
+        return Capsules(on_rows(self.pose_norm, mean, real), logit.sigmoid())
