@@ -4,11 +4,14 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parents[1] / "examples"
-# What each one measures, and its bounds. Guessing gives 0.1 on digits, then 0.2 and 22.5.
+# What each one measures, and bounds that are far from what guessing gives.
 RESULTS = {
     "own_loop": ("accuracy", 0.85, 1),
     "own_routing": ("accuracy", 0.85, 1),
     "plugin": ("accuracy", 0.85, 1),
+    "deep_stack": ("accuracy", 0.95, 1),
+    "signals": ("accuracy", 0.9, 1),
+    "segmentation": ("overlap", 0.75, 1),
     "interests": ("recall", 0.7, 1),
     "regression": ("error", 0, 6),
 }

@@ -21,6 +21,7 @@ from capskit.models.classifiers.matrix import MatrixConfig, MatrixSmall
 from capskit.nn import CapsuleLinear
 from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.routing import DynamicRouting
+from capskit.routing.registry import ROUTINGS
 from capskit.runs.budget import Budget
 from capskit.runs.storage.state import RunState
 
@@ -184,6 +185,20 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
     assert models["cnn"]["novel_at_end"]["by_seed"][2] == at_end
     rows = command(*line, "--resume")[1].splitlines()
     assert f"{100 * models['cnn']['novel']['mean']:.1f} ±" in rows[2]
+
+
+def test_every_routing_gets_a_row_on_text_too():
+    lines = [f"a {word} film number {n},{word}" for n in range(30) for word in ("good", "bad")]
+    Path("films.csv").write_text("\n".join(["text,label", *lines]))
+    rows = capskit.reproduce("routings", data="films.csv", out="out", quick=True)["models"]
+    assert set(rows) == {*ROUTINGS, "dynamic-temperature", "dynamic-cosine"}
+    assert rows["uniform"]["entropy"] == pytest.approx(1, abs=1e-4)
+    assert rows["kmeans"]["entropy"] < 0.5
+    assert rows["kmeans"]["megabytes"] > rows["uniform"]["megabytes"] > 0
+    assert all(
+        each["interval"][0] <= each["accuracy"] <= each["interval"][1] for each in rows.values()
+    )
+    assert capskit.load("out/dynamic-cosine-seed0").config.routing.agreement == "cosine"
 
 
 def test_constellations_stand_beside_grouping_by_nearness(monkeypatch, command):

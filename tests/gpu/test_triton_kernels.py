@@ -32,6 +32,11 @@ CASES = [
     ),
     (Options(Window((6, 1), (6, 1)), True, "distance"), (3, 1, 2, 16, 3, 16), True),
     (Options(Window((3, 1), (3, 1)), False, "dot", False, False), (3, 1, 2, 5, 3, 4), True),
+    (
+        Options(Window((3,), (3,), (2,), transposed=True), False, "cosine"),
+        (2, 3, 2, 5, 3, 4),
+        False,
+    ),
 ]
 LAYERS = {
     "pairs": lambda: CapsuleLinear(12, 16, 3, 5, routing=DynamicRouting(2)),

@@ -15,6 +15,10 @@ CASES = [
     (Window((7, 5), (2, 1), (3, 2), (0, 1)), 2, 33, (3, 7), False),  # gaps between windows
     (Window((12, 1), (12, 1)), 17, 10, None, True),
     (Window((1, 1), (1, 1)), 21, 3, (9, 4), True),
+    (Window((9,), (4,), (1,), (3,), (2,), (1,)), 10, 4, (8, 8), False),
+    (Window((3, 4, 2), (2, 3, 1), (1, 2, 1), (1, 1, 0)), 2, 9, (16, 5), False),
+    (Window((3, 2), (4, 2), (2, 3), (1, 0), (1, 1), (0, 1), True), 3, 18, (8, 3), False),
+    (Window((2, 2), (3, 3), (2, 2), transposed=True), 2, 3, None, False),
 ]
 
 
@@ -35,7 +39,7 @@ def make_inputs(window, types, parents, dims, tied, batch=3):
 
 @pytest.mark.parametrize(
     "options",
-    [("none",), ("distance",), ("dot",), ("dot", True), ("distance", True, False)],
+    [("none",), ("distance",), ("dot",), ("cosine",), ("dot", True), ("distance", True, False)],
     ids=str,
 )
 @pytest.mark.parametrize("case", CASES, ids=range(len(CASES)))

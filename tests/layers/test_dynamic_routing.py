@@ -31,9 +31,10 @@ def random_routing(seed):
         "logits": ["accumulate", "replace"],
         "leak": [False, True],
         "squash": list(LENGTHS),
-        "agreement": ["squashed", "unit"],
+        "agreement": ["squashed", "unit", "cosine"],
         "reduce": ["sum", "mean"],
         "bias": [False, True],
+        "temperature": [1, 0.4],
     }
     return DynamicRouting(**{key: each[rng.integers(len(each))] for key, each in choices.items()})
 
@@ -56,16 +57,18 @@ def route_in_loops(poses, weight, bias, options):
     votes = [[weight[i, j] @ poses[i] for j in parents] for i in children]
     logits = np.zeros(weight.shape[:2])
     for _ in range(options.iterations):
-        couplings = [np.exp(row) / (np.exp(row).sum() + options.leak) for row in logits]
+        weights = np.exp(logits / options.temperature)
+        couplings = [row / (row.sum() + options.leak) for row in weights]
         outputs = []
         for j in parents:
             total = sum(couplings[i][j] * votes[i][j] for i in children)
             total = total / (len(poses) if options.reduce == "mean" else 1) + bias[j]
             outputs.append(squashed(total, options.squash))
-            against = squashed(total, "unit") if options.agreement == "unit" else outputs[j]
+            against = outputs[j] if options.agreement == "squashed" else squashed(total, "unit")
             for i in children:
                 earlier = logits[i, j] if options.logits == "accumulate" else 0
-                logits[i, j] = earlier + votes[i][j] @ against
+                size = np.linalg.norm(votes[i][j]) if options.agreement == "cosine" else 1
+                logits[i, j] = earlier + votes[i][j] @ against / size
     return np.array(outputs)
 
 

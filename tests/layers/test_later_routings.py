@@ -1,4 +1,6 @@
-"""Self-routing and self-attention, against their papers' formulas in plain loops."""
+"""The routings that came after EM, against their papers' formulas in plain loops."""
+
+import math
 
 import pytest
 import torch
@@ -6,8 +8,14 @@ from torch.testing import assert_close
 
 import capskit
 from capskit import Capsules
-from capskit.nn import CapsuleConv2d, CapsuleLinear
-from capskit.routing import AttentionRouting, SelfRouting
+from capskit.nn import CapsuleConv2d, CapsuleLinear, squash
+from capskit.routing import (
+    AttentionRouting,
+    InvertedAttentionRouting,
+    SelfRouting,
+    SinkhornRouting,
+    VariationalRouting,
+)
 
 
 def randomised(layer):
@@ -41,6 +49,60 @@ def test_self_attention_by_its_definition():
     assert_close(layer(poses[None]).pose[0], (1 - (-lengths).exp()) * sums / lengths)
 
 
+def one_example(routing):
+    """The layer, its output, the votes `(child, parent, dim)` and the children's activations."""
+    layer = randomised(CapsuleLinear(7, 4, 3, 5, routing=routing)).eval()
+    poses, active = torch.randn(7, 4).double(), torch.rand(7).double()
+    votes = torch.einsum("ijed,id->ije", layer.weight, poses)
+    return layer, layer(Capsules(poses[None], active[None])), votes, active
+
+
+def test_inverted_attention_by_its_definition():
+    layer, out, votes, _ = one_example(InvertedAttentionRouting(3))
+    router, parents = layer.router, torch.zeros(3, 5).double()
+    for _ in range(3):
+        couplings = ((votes * parents).sum(2) / 5**0.5).softmax(1)
+        sums = (couplings[..., None] * votes).sum(0)
+        parents = torch.nn.functional.layer_norm(sums, (5,), router.scale, router.shift)
+    assert_close(out.pose[0], parents)
+    assert_close(out.activation[0], router.presence(parents)[:, 0].sigmoid())
+
+
+def test_variational_bayes_by_its_definition():
+    layer, out, votes, active = one_example(VariationalRouting())
+    couplings = torch.full((7, 3), 1 / 3).double()
+    for _ in range(3):
+        weights, logits, means, entropies = couplings * active[:, None], [], [], []
+        for j in range(3):
+            mass, own = weights[:, j].sum(), votes[:, j]
+            average, kappa, nu = weights[:, j] @ own / mass, 1 + mass, 6 + mass
+            mean = mass * average / kappa
+            scatter = 1 + weights[:, j] @ (own - average).square() + mass / kappa * average.square()
+            log_share = (1 + mass).digamma() - (3 + weights.sum()).digamma()
+            log_det = sum(((nu - k) / 2).digamma() + math.log(2) for k in range(5))
+            log_det = log_det - scatter.log().sum()
+            distances = 5 / kappa + nu * ((own - mean).square() / scatter).sum(1)
+            logits.append(log_share + log_det / 2 - distances / 2)
+            means.append(mean)
+            entropies.append(log_share.exp() * (2.5 * math.log(math.tau * math.e) - log_det / 2))
+        couplings = torch.stack(logits, 1).softmax(1)
+    assert_close(out.pose, layer.router.pose_norm(torch.stack(means)[None]))
+    assert_close(out.activation, layer.router.logit_norm(-torch.stack(entropies)[None]).sigmoid())
+
+
+def test_sinkhorn_routing_is_the_optimal_transport_of_its_definition():
+    _, out, votes, active = one_example(SinkhornRouting(sweeps=100, temperature=0.7))
+    first = torch.einsum("i,ije->je", active, votes) / active.sum()
+    costs = (votes - first).square().sum(2)
+    usual = (active @ costs / active.sum()).mean() + 5 * 1e-6
+    plan = (-costs / (0.7 * usual)).exp()
+    for _ in range(100):
+        plan = plan * active.sum() / 3 / plan.sum(0)
+        plan = plan * active[:, None] / plan.sum(1, keepdim=True)
+    assert_close(plan.sum(0), (active.sum() / 3).expand(3))
+    assert_close(out.pose[0], squash(torch.einsum("ij,ije->je", plan, votes)))
+
+
 @pytest.mark.parametrize("routing", [SelfRouting(), AttentionRouting()], ids=str)
 def test_padding_has_no_say(routing):
     layer = randomised(CapsuleLinear(None, 4, 3, 5, routing=routing, types=2, coordinates=True))
@@ -54,11 +116,13 @@ def test_padding_has_no_say(routing):
     assert windows(grid, torch.zeros(2, 4, 5, 2, dtype=torch.bool)).pose.isfinite().all()
 
 
-@pytest.mark.parametrize("routing", ["self", "attention"])
+@pytest.mark.parametrize(
+    "routing", ["self", "attention", "inverted-attention", "sinkhorn", "variational"]
+)
 def test_they_learn_real_digits_and_are_saved(routing, command):
     assert command("train", "digits", "--routing", routing, "--epochs", 4, "--out", "run")[0] == 0
     assert capskit.evaluate("run", "digits")["accuracy"] > 0.85
-    assert routing in type(capskit.load("run").config.routing).__name__.lower()
+    assert routing.replace("-", "") in type(capskit.load("run").config.routing).__name__.lower()
 
 
 @pytest.mark.parametrize(

@@ -8,28 +8,60 @@ from torch.testing import assert_close
 
 import capskit
 from capskit import CapskitError, Capsules
-from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryMatrixCapsules, spread_loss
-from capskit.routing import DynamicRouting, EMRouting, KMeansRouting, UniformRouting
+from capskit.nn import (
+    CapsuleConv1d,
+    CapsuleConv2d,
+    CapsuleConv3d,
+    CapsuleConvTranspose2d,
+    CapsuleLinear,
+    PrimaryMatrixCapsules,
+    spread_loss,
+)
+from capskit.routing import (
+    DynamicRouting,
+    EMRouting,
+    InvertedAttentionRouting,
+    KMeansRouting,
+    SinkhornRouting,
+    UniformRouting,
+    VariationalRouting,
+)
 
-# Each takes a 3x4 grid of 2 types of 16 to 3 parent types.
+# Each takes a grid of 2 types of 16 to 3 parent types.
 WIRINGS = {
     "pairs": lambda **options: CapsuleLinear(24, 16, 3, 16, **options),
     "shared": lambda **options: CapsuleLinear(None, 16, 3, 16, **options),
     "grid": lambda **options: CapsuleLinear(None, 16, 3, 16, types=2, coordinates=True, **options),
     "window": lambda **options: CapsuleConv2d(2, 16, 3, 16, 3, (1, 2), 1, **options),
+    "1-D": lambda **options: CapsuleConv1d(2, 16, 3, 16, 4, 1, "same", 2, **options),
+    "3-D": lambda **options: CapsuleConv3d(2, 16, 3, 16, 2, 1, (0, 1, 0), (1, 2, 1), **options),
+    "transposed": lambda **options: CapsuleConvTranspose2d(2, 16, 3, 16, 3, (1, 2), 1, **options),
 }
+GRIDS = dict.fromkeys(WIRINGS, (3, 4)) | {"1-D": (12,), "3-D": (2, 3, 2)}
 ROUTINGS = {
     "dynamic": DynamicRouting(),
     "dynamic options": DynamicRouting(leak=True, gradients="stopped", reduce="mean", bias=True),
+    "dynamic temperature": DynamicRouting(temperature="auto"),
+    "dynamic cosine": DynamicRouting(temperature="auto", agreement="cosine"),
     "uniform": UniformRouting(),
+    "inverted attention": InvertedAttentionRouting(),
+    "variational": VariationalRouting(),
+    "sinkhorn": SinkhornRouting(),
     "em": EMRouting(),
     "em fixed": EMRouting(variance="fixed", activation="entropy", weigh_children=False),
     "em full": EMRouting(variance="full"),
     "em proportion": EMRouting(activation="proportion"),
     "k-means": KMeansRouting(),
-    "cosine": KMeansRouting(metric="cosine"),
+    "k-means cosine": KMeansRouting(metric="cosine"),
 }
-UNFUSED = {"em full", "k-means", "cosine"}
+UNFUSED = {"em full", "k-means"}
+BY_DOT_PRODUCTS = {
+    "dynamic",
+    "dynamic options",
+    "dynamic temperature",
+    "uniform",
+    "inverted attention",
+}
 
 
 def every_combination(test):
@@ -50,22 +82,22 @@ def both_outputs(out):
 def test_backends_agree_and_neither_batch_nor_padding_counts(
     wiring, transform, routing, kernel_calls
 ):
-    layer = WIRINGS[wiring](transform=transform, routing=ROUTINGS[routing])
-    mask = torch.rand(3, 3, 4, 2) < 0.8
-    poses = (torch.randn(3, 3, 4, 2, 16) / 2).where(mask[..., None], torch.nan).requires_grad_()
-    active = torch.rand(3, 3, 4, 2).where(mask, torch.nan).requires_grad_()
+    layer = WIRINGS[wiring](transform=transform, routing=ROUTINGS[routing]).eval()
+    mask = torch.rand(3, *GRIDS[wiring], 2) < 0.8
+    poses = (torch.randn(*mask.shape, 16) / 2).where(mask[..., None], torch.nan).requires_grad_()
+    active = torch.rand(mask.shape).where(mask, torch.nan).requires_grad_()
 
     def run(rows=slice(None)):
         return both_outputs(layer(Capsules(poses[rows], active[rows], mask[rows])))
 
     inputs = {"poses": poses, **dict(layer.named_parameters())}
-    if routing in ("em", "em full", "em proportion", "k-means"):
+    if routing in ("em", "em full", "em proportion", "k-means", "variational", "sinkhorn"):
         inputs["active"] = active
     ours = value_and_gradients(run, inputs)
     expected = {"clustering_step"}
     if routing in UNFUSED:
         expected = set()
-    elif isinstance(layer.routing, DynamicRouting | UniformRouting) and transform == "linear":
+    elif routing in BY_DOT_PRODUCTS and transform == "linear":
         expected = {"pairs": {"routing_step"}, "shared": set()}.get(wiring, expected)
     assert {name for name in kernel_calls if name.endswith("step")} == expected
     assert_near(run(slice(1, 2)), ours["output"][1:2])
@@ -76,18 +108,20 @@ def test_backends_agree_and_neither_batch_nor_padding_counts(
 @every_combination
 def test_it_learns_a_toy_task(wiring, transform, routing):
     layer = WIRINGS[wiring](transform=transform, routing=ROUTINGS[routing])
-    prototypes, optimiser = torch.randn(3, 1, 1, 2, 16), torch.optim.Adam(layer.parameters(), 0.05)
+    prototypes, optimiser = torch.randn(3, 1, 2, 16), torch.optim.Adam(layer.parameters(), 0.05)
     labels = torch.arange(24) % 3
     # A routing that squashes expects children as short as its own parents.
-    size = 0.5 if routing.startswith(("em", "k-means")) else 0.1
+    size = 0.1 if routing.startswith(("dynamic", "uniform", "sinkhorn", "k-means cosine")) else 0.5
 
     def scores():
-        poses = (prototypes[labels] + 0.2 * torch.randn(24, 3, 4, 2, 16)) * size
-        return layer(poses).activation.reshape(24, -1, 3).mean(1)
+        poses = (prototypes[labels] + 0.2 * torch.randn(24, 12, 2, 16)) * size
+        return layer(poses.unflatten(1, GRIDS[wiring])).activation.reshape(24, -1, 3).mean(1)
 
-    for _ in range(40):
+    for step in range(150):
         optimiser.zero_grad()
-        spread_loss(scores(), labels, margin=0.5).backward()
+        spread_loss(found := scores(), labels, margin=0.5).backward()
+        if step >= 25 and (found.argmax(1) == labels).all():
+            break
         optimiser.step()
     assert (scores().argmax(1) == labels).float().mean() > 0.9
 
@@ -105,7 +139,10 @@ def test_bad_arguments():
         (lambda: CapsuleLinear(7, 8, 3, 16, transform="matrix"), "must be 16, got 8 and 16"),
         (lambda: CapsuleLinear(7, 8, 3, 16, types=2), "needs in_capsules=None"),
         (lambda: CapsuleLinear(None, 8, 3, 16, coordinates=True), "needs types"),
-        (lambda: CapsuleConv2d(2, 4, 3, 4, 3, padding="same"), "padding must be"),
+        (lambda: CapsuleConv2d(2, 4, 3, 4, 3, padding="full"), "padding must be"),
+        (lambda: CapsuleConv2d(2, 4, 3, 4, 3, 2, padding="same"), "needs stride 1"),
+        (lambda: CapsuleConv3d(2, 4, 3, 4, (3, 3)), "depth, height, width"),
+        (lambda: CapsuleConv1d(2, 4, 3, 4, 3, dilation=2)(torch.zeros(1, 4, 2, 4)), "at least 5"),
         (lambda: CapsuleConv2d(2, 4, 3, 4, 3)(torch.zeros(1, 2, 5, 2, 4)), "at least 3x3"),
     ]:
         with pytest.raises(CapskitError, match=message):
@@ -123,6 +160,39 @@ def test_a_child_is_shared_out_over_every_window_that_sees_it(routing, stride, p
     expected[:, :, 5] = (stride, padding) != (2, 0)  # then no window reaches the last row
     assert_close(totals, expected)
     assert couplings.sum().item() == pytest.approx(expected.sum().item())
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("kind", "convolve", "grid", "window"),
+    [
+        (CapsuleConv1d, F.conv1d, (9,), (3, 2, 1, 2)),
+        (CapsuleConv1d, F.conv1d, (9,), (4, 1, "same", 1)),
+        (CapsuleConv2d, F.conv2d, (5, 6), ((2, 3), 1, "same", (3, 2))),
+        (CapsuleConv2d, F.conv2d, (5, 6), (2, 2, "valid", 2)),
+        (CapsuleConv3d, F.conv3d, (4, 5, 3), ((2, 3, 1), (1, 2, 2), (1, 0, 1), (2, 1, 1))),
+        (CapsuleConvTranspose2d, F.conv_transpose2d, (3, 4), (4, 2, 1, 1)),
+        (CapsuleConvTranspose2d, F.conv_transpose2d, (3, 4), ((2, 3), (3, 1), (0, 1), (1, 2))),
+    ],
+)
+def test_votes_are_wired_as_in_the_convolutions_of_pytorch(kind, convolve, grid, window):
+    layer, poses = kind(2, 4, 3, 5, *window).double(), torch.randn(2, *grid, 2, 4).double()
+    children = Capsules(poses, torch.ones_like(poses[..., 0]))
+    sums = layer.arrange(layer.wire(children, layer.weight, None).dense().sum(1), children)
+
+    filters = torch.einsum("...ijed->jeid...", layer.weight).reshape(15, 8, *layer.kernel_size)
+    filters = filters.transpose(0, 1) if kind.transposed else filters
+    options = dict(zip(("stride", "padding", "dilation"), window[1:], strict=True))
+    expected = convolve(poses.flatten(-2).movedim(-1, 1), filters, **options)
+    assert_close(sums.flatten(-2).movedim(-1, 1), expected)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(4, 2), (3, 2), (2, 3), (3, 1)])
+def test_a_transposed_layer_multiplies_its_grid_and_shares_out_each_child(kernel, stride):
+    layer = CapsuleConvTranspose2d(2, 4, 3, 5, kernel, stride, "same")
+    out, couplings = layer(torch.randn(1, 3, 4, 2, 4), couplings=True)
+    assert out.pose.shape == (1, 3 * stride, 4 * stride, 3, 5)
+    assert couplings[-1].sum().item() == pytest.approx(3 * 4 * 2)
 
 
 def test_a_window_of_masked_children_is_masked():

@@ -272,7 +272,7 @@ def reproduce(
             metavar="NAME",
             help="capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, "
             "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, "
-            "fast-slow, scenes, cells or faces.",
+            "fast-slow, scenes, cells, faces or routings.",
         ),
     ],
     data: Annotated[

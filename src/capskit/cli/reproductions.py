@@ -17,8 +17,8 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "parameters": "{:,}".format,
     "epochs": "{:.1f}".format,
     "seconds": "{:.0f}".format,
-    "degrees_off": "{:.1f}".format,
-    "count_error": "{:.2f}".format,
+    **dict.fromkeys(("degrees_off", "megabytes"), "{:.1f}".format),
+    **dict.fromkeys(("count_error", "entropy"), "{:.2f}".format),
     **dict.fromkeys(("auc", "mean_ap", "ap50"), "{:.3f}".format),
 }
 
@@ -28,7 +28,7 @@ def show(result: Result) -> None:
         "accuracy": _accuracy,
         "viewpoints": _viewpoints,
         "inference": _inference,
-        "measured": _detectors,
+        "measured": _with_own_caption,
         "models": _models,
     }
     next(draw for key, draw in tables.items() if key in result)(result)
@@ -66,7 +66,7 @@ def _by_model(result: Result, published: Result) -> list[str]:
     return keys
 
 
-def _detectors(result: Result) -> None:
+def _with_own_caption(result: Result) -> None:
     _by_model(result, {})
     print(f"{result['measured']}.")
 

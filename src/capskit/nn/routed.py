@@ -117,7 +117,7 @@ class RoutedLayer(nn.Module):
             weight = weight.expand(*self.pairs, -1, -1).contiguous() if weight.ndim == 2 else weight
             votes = self.wire(children, weight, record)
             routed: Capsules = self.router(votes)
-        if not torch.compiler.is_compiling() and not self._has_run:
+        if self.training and not torch.compiler.is_compiling() and not self._has_run:
             self._warn_of_vanishing(children, routed)
         pose, activation = (
             self.arrange(each if autocast else each.to(dtype), children)
@@ -138,7 +138,7 @@ class RoutedLayer(nn.Module):
     def _warn_of_vanishing(self, children: Capsules, parents: Capsules) -> None:
         """Only the layer where it happens speaks, so a stack says it once.
 
-        Only the first pass is looked at, since reading a value makes a GPU's host wait.
+        Only the first pass of training is looked at, since reading a value makes a GPU's host wait.
         """
         if not (parents.pose.numel() and dispatch.has_values(parents.pose)):
             return

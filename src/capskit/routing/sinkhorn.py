@@ -5,20 +5,21 @@ from torch import nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, Positive, checked
+from capskit.core.squash import length, squash
 from capskit.kernels.gaussians.reference import LEAST_MASS
-from capskit.routing.base import LayerShape, Routing, length_keeping_std
+from capskit.routing.base import LayerShape, Routing
 from capskit.routing.steps import gaussian_step
 from capskit.routing.votes import Votes
 
-_VARIANCE_FLOOR = 0.01
+_VARIANCE_FLOOR = 1e-6
 
 
 @checked
 class SinkhornRouting(Routing):
     """Children go to the parents near their votes, but all parent types get an equal mass.
 
-    So no parent starves. A child's mass is its activation. A parent is the mean of its votes, and
-    is more active the closer they lie together.
+    So no parent starves. A child's mass is its activation. As in dynamic routing, a parent is the
+    squashed sum of its votes, and its activation is its length.
 
     Attributes:
         iterations: updates of the parents, of which the first is uniform.
@@ -32,16 +33,13 @@ class SinkhornRouting(Routing):
     temperature: Positive = 0.5
 
     def build(self, shape: LayerShape) -> nn.Module:
-        return SinkhornRouter(self, shape.parents)
-
-    def weight_std(self, shape: LayerShape) -> float:
-        return length_keeping_std(shape)
+        return SinkhornRouter(self)
 
 
 class SinkhornRouter(nn.Module):
-    def __init__(self, options: SinkhornRouting, parents: int) -> None:
+    def __init__(self, options: SinkhornRouting) -> None:
         super().__init__()
-        self.options, self.bias = options, nn.Parameter(torch.zeros(parents))
+        self.options = options
 
     def forward(self, votes: Votes) -> Capsules:
         fitted = gaussian_step(votes, None, weigh_children=True, floor=_VARIANCE_FLOOR)
@@ -55,5 +53,5 @@ class SinkhornRouter(nn.Module):
                 fitted = gaussian_step(votes, clusters, weigh_children=True, floor=_VARIANCE_FLOOR)
                 mass = fitted.mass + LEAST_MASS
                 potential = potential + (mass.mean(1, keepdim=True) / mass).log()
-        tightness = -fitted.log_sigma / fitted.mean.shape[2]
-        return Capsules(fitted.mean, (self.bias + tightness).sigmoid())
+        pose = squash(fitted.mass[..., None] * fitted.mean)
+        return Capsules(pose, length(pose))

@@ -25,6 +25,7 @@ from capskit.experiments.papers import (
     mnist,
     multimnist,
     objects,
+    routings,
     viewpoints,
 )
 from capskit.experiments.plan import Plan, reserve
@@ -52,6 +53,7 @@ _TINY_MODELS: dict[str, dict[str, object]] = {
     "matrix-small": _NARROW_MATRIX,
     "paper-cnn": {"channels": (4,), "hidden": (16,)},
     "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
+    "sequence": {"embedding": 8, "channels": (8,)},
     "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
 }
 EXPERIMENTS = {
@@ -70,6 +72,7 @@ EXPERIMENTS = {
     "scenes": objects.SCENES,
     "cells": objects.CELLS,
     "faces": faces.FACES,
+    "routings": routings.ROUTINGS_COMPARED,
 }
 
 

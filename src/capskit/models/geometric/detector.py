@@ -50,7 +50,7 @@ class Detector(Model):
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        return {"optimiser": "muon"} if training.kind == "image" else {}
+        return {"optimiser": "muon", "lr": 0.005} if training.kind == "image" else {}
 
     def __init__(self, config: DetectorConfig, task: Task) -> None:
         super().__init__(config, task)

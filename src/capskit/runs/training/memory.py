@@ -67,7 +67,7 @@ def require_room_for_steps(
     example = Batch(model.preprocessing.crop(x), target)
     weights = require_room_for_weights(model, device)
     model.to(device).eval()
-    one, two = (_kept_for_backward(model, example, count, device) for count in (1, 2))
+    one, two = (kept_for_backward(model, example, count, device) for count in (1, 2))
     each = _COPIES_OF_ACTIVATIONS * max(two - one, 1)
     if (needed := weights + batch * each) > room:
         fitting = int(0.8 * (room - weights) / each)
@@ -78,7 +78,8 @@ def require_room_for_steps(
         )
 
 
-def _kept_for_backward(model: Model, example: Batch, count: int, device: torch.device) -> int:
+def kept_for_backward(model: Model, example: Batch, count: int, device: torch.device) -> int:
+    """The bytes that a pass over `count` copies of `example` keeps, weights included."""
     sizes = {}
 
     def keep(tensor: Tensor) -> Tensor:
