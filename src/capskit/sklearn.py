@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from capskit.core.errors import CapskitError
 from capskit.data.readers.reading import Kind, Size, TaskName
 from capskit.routing import Routing
 from capskit.runs.predict import predict
@@ -32,6 +34,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         backbone: str | None = None,
         balance: bool = False,
         shots: int | None = None,
+        group_column: str | None = None,
+        group_pattern: str | None = None,
         kind: Kind | None = None,
         size: Size | None = None,
         set: Mapping[str, object] | None = None,
@@ -44,6 +48,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.routing, self.backbone, self.init = model, routing, backbone, init
         self.epochs, self.minutes, self.batch_size, self.lr = epochs, minutes, batch_size, lr
         self.balance, self.shots, self.kind, self.size = balance, shots, kind, size
+        self.group_column, self.group_pattern = group_column, group_pattern
         self.set, self.seed = set, seed
         self.device, self.precision, self.backend = device, precision, backend
 
@@ -58,7 +63,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any, probabilities: bool = False) -> list[dict[str, Any]]:
         check_is_fitted(self)
-        X = _readable(X)
+        if isinstance(X := _readable(X), np.ndarray) and X.ndim == 2 and not self.kind:
+            expected = getattr(self, "n_features_in_", X.shape[1])
+            if X.shape[1] != expected:
+                raise CapskitError(
+                    f"The estimator was fitted on {expected} columns, but got {X.shape[1]}. For "
+                    "signals of any length, give kind='signal'."
+                )
         options: dict[str, Any] = {"device": self.device, "backend": self.backend}
         if self.model_.preprocessing.kind == "text" and np.ndim(X) == 1:
             return predict(self.model_, text=list(X), probabilities=probabilities, **options)
@@ -73,7 +84,7 @@ class CapsuleClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """`y` has a label for each example or, for several labels, a row of zeros and ones."""
-        y = np.asarray(y)
+        check_classification_targets(y := np.asarray(y))
         self._flagged = y.ndim == 2 and y.shape[1] > 1
         if self._flagged:
             self.classes_ = np.arange(y.shape[1])

@@ -132,3 +132,13 @@ def test_each_layer_has_its_own_copy_of_a_squash_module(name):
     routing = getattr(capskit.routing, name)(squash=torch.nn.PReLU())
     layers = torch.nn.ModuleList(CapsuleLinear(4, 4, 3, 4, routing=routing) for _ in range(2))
     assert sum(isinstance(each, torch.nn.PReLU) for each in layers.modules()) == 2
+
+
+def test_variational_routing_exports_without_digamma():
+    layer, poses = (
+        CapsuleLinear(7, 4, 3, 5, routing=VariationalRouting()).eval(),
+        torch.randn(2, 7, 4),
+    )
+    exported = torch.export.export(layer, (poses,))
+    assert not [node for node in exported.graph.nodes if "digamma" in str(node.target)]
+    assert_close(exported.module()(poses).activation, layer(poses).activation)

@@ -6,7 +6,14 @@ from torch import nn
 from torch.testing import assert_close
 
 from capskit import CapskitError, Capsules
-from capskit.nn import CapsuleConv2d, CapsuleLinear, CapsuleNorm, CapsuleResidual, margin_loss
+from capskit.nn import (
+    CapsuleConv2d,
+    CapsuleLinear,
+    CapsuleNorm,
+    CapsuleResidual,
+    PrimaryCapsules,
+    margin_loss,
+)
 from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.routing import DynamicRouting
 
@@ -15,11 +22,11 @@ def window():
     return CapsuleConv2d(4, 8, 4, 8, 3, padding="same")
 
 
-def test_a_sum_adds_poses_and_is_present_if_either_term_is():
+def test_a_sum_adds_poses_and_is_as_present_as_either_term():
     first = Capsules(torch.tensor([[[1.0], [2.0]]]), torch.tensor([[0.5, 0.2]]))
     second = Capsules(
         torch.tensor([[[3.0], [torch.nan]]]),
-        torch.tensor([[0.5, torch.nan]]),
+        torch.tensor([[0.75, torch.nan]]),
         torch.tensor([[True, False]]),
     )
     total = first + second
@@ -54,6 +61,21 @@ def test_the_norm_undoes_any_scale_and_ignores_padding():
     mask = (torch.arange(3) < 2).expand(2, 5, 3)
     padded = Capsules(poses.where(mask[..., None], torch.nan), torch.ones(2, 5, 3), mask)
     assert_close(norm(padded).pose[:, :, :2], CapsuleNorm(2, 4)(poses[:, :, :2]).pose)
+    assert_close(norm(padded.pose, mask).pose, norm(padded).pose)
+
+
+def test_a_residual_block_keeps_its_mask_and_needs_a_layer_that_keeps_the_shape():
+    poses, mask = torch.randn(2, 3, 3, 4, 8), torch.rand(2, 3, 3, 4) < 0.5
+    out = CapsuleResidual(window())(poses.where(mask[..., None], torch.nan), mask)
+    assert torch.equal(out.mask, mask)
+    assert out.pose.isfinite().all()
+    with pytest.raises(CapskitError, match="keeps the shape"):
+        CapsuleResidual(CapsuleConv2d(4, 8, 2, 8, 1))(poses)
+
+
+def test_primary_capsules_keep_the_grid_with_same_padding():
+    out = PrimaryCapsules(1, 2, 4, (3, 5), padding="same")(torch.rand(1, 1, 6, 7))
+    assert out.pose.shape == (1, 6, 7, 2, 4)
 
 
 def test_a_stack_that_has_vanished_says_so_once_with_the_remedy(caplog):
@@ -77,7 +99,7 @@ def test_either_remedy_carries_activations_and_gradients_through(block, depth, c
     poses = (torch.randn(2, 4, 4, 4, 8) / 8).requires_grad_()
     out = stack(poses)
     out.pose[..., 0].mean().backward()
-    assert out.activation.mean() > 0.3
+    assert 0.2 < out.activation.mean() < 0.9
     assert 1e-4 < poses.grad.abs().max() < 100
     assert not caplog.messages
 
@@ -87,17 +109,28 @@ def test_the_margin_loss_of_a_grid_is_the_mean_over_its_positions():
     each = [margin_loss(lengths[:, y, x], labels[:, y, x]) for y in range(3) for x in range(4)]
     assert_close(margin_loss(lengths, labels), torch.stack(each).mean())
     assert_close(margin_loss(lengths, nn.functional.one_hot(labels, 5)), torch.stack(each).mean())
+    with pytest.raises(CapskitError, match="classes last"):
+        margin_loss(lengths.movedim(3, 1), labels)
+    absent = margin_loss(torch.full((1, 2, 1), 0.6), torch.zeros(1, 2, dtype=torch.long))
+    assert absent.item() == pytest.approx(0.125)
 
 
-@pytest.mark.parametrize(("children", "temperature"), [(40, 0.1), (400, 0.01)])
-def test_the_automatic_temperature_is_the_ratio_of_parents_to_children(children, temperature):
+@pytest.mark.parametrize(("children", "temperature"), [(40, 0.025), (400, 0.0025)])
+def test_the_automatic_temperature_is_a_quarter_of_parents_over_children(children, temperature):
     layers = [
         CapsuleLinear(children, 8, 4, 16, routing=DynamicRouting(temperature=each))
         for each in ("auto", temperature, 1)
     ]
     for layer in layers:
         layer.load_state_dict(layers[0].state_dict())
-    poses = torch.randn(3, children, 8) / 4
+    poses = torch.randn(3, children, 8) * children**0.5 / 3
     assert_close(layers[0](poses).pose, layers[1](poses).pose)
     sharp, _, flat = (coupling_entropy(nn.Sequential(each), poses)["0"][-1] for each in layers)
     assert 1 - sharp > max(0.05, 20 * (1 - flat))
+
+
+@pytest.mark.parametrize("agreement", ["squashed", "unit", "cosine"])
+def test_a_new_layer_with_a_temperature_is_not_saturated(agreement):
+    routing = DynamicRouting(temperature="auto", agreement=agreement)
+    children = nn.functional.normalize(torch.randn(8, 512, 8), dim=2) * 0.9
+    assert 0.001 < CapsuleLinear(512, 8, 10, 16, routing=routing)(children).activation.mean() < 0.7

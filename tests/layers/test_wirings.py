@@ -120,7 +120,7 @@ def test_it_learns_a_toy_task(wiring, transform, routing):
     for step in range(150):
         optimiser.zero_grad()
         spread_loss(found := scores(), labels, margin=0.5).backward()
-        if step >= 25 and (found.argmax(1) == labels).all():
+        if step >= 39 and (found.argmax(1) == labels).all():
             break
         optimiser.step()
     assert (scores().argmax(1) == labels).float().mean() > 0.9

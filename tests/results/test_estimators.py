@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from capskit import CapskitError
 from capskit.sklearn import CapsuleClassifier, CapsuleRegressor
 
 
@@ -45,3 +46,21 @@ def test_a_regressor_answers_in_the_shape_of_its_targets(shape):
     estimator = CapsuleRegressor(epochs=15).fit(x, y)
     assert estimator.predict(x).shape == y.shape
     assert estimator.score(x, y) > 0.9
+
+
+def test_other_columns_and_continuous_classes_are_refused():
+    x, y = load_iris(return_X_y=True)
+    with pytest.raises(CapskitError, match="fitted on 4 columns, but got 3"):
+        CapsuleClassifier(epochs=1).fit(x, y).predict(x[:, :3])
+    with pytest.raises(ValueError, match="continuous"):
+        CapsuleClassifier(epochs=1).fit(x, x[:, 0])
+    with pytest.raises(CapskitError, match="Subtract a constant"):
+        CapsuleRegressor(epochs=1).fit(x, 1.7e9 + 10 * x[:, 0])
+
+
+def test_a_column_of_groups_is_no_input():
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    estimator = CapsuleClassifier(epochs=1, group_column="plot")
+    x = x.assign(plot=np.arange(150) % 30)
+    assert len(estimator.fit(x, y).predict(x)) == 150
+    assert "plot" not in estimator.model_.preprocessing.schema.table.columns

@@ -69,10 +69,25 @@ def test_an_interrupted_cross_validation_resumes_to_the_same_runs():
         capskit.train(data, out="cut", progress=stop, **options)
     with pytest.raises(capskit.CapskitError, match="already holds a run"):
         capskit.train(data, out="cut", **options)
-    with pytest.raises(capskit.CapskitError, match="other training data"):
+    with pytest.raises(capskit.CapskitError, match="began with folds 3"):
         capskit.train(data, out="cut", resume=True, **options | {"folds": 4})
+    with pytest.raises(capskit.CapskitError, match=r"began with .*primary_types"):
+        capskit.train(data, out="cut", resume=True, folds=3, epochs=2)
     assert capskit.train(data, out="cut", resume=True, **options)["folds"] == whole["folds"]
     assert_same_run(Path("cut/fold-2"), Path("whole/fold-2"))
+    capskit.train(data, out="cut", overwrite=True, epochs=1, set=TINY)
+    assert not list(Path("cut").glob("*fold*"))
+
+
+def test_groups_that_a_separate_test_file_shares_are_pointed_out(caplog):
+    table = pd.read_csv(write_patients())
+    table[::2].to_csv("even.csv", index=False)
+    table[1::2].to_csv("odd.csv", index=False)
+    table[1::2].drop(columns="Patient").to_csv("anonymous.csv", index=False)
+    capskit.train("even.csv", test="anonymous.csv", group_column="Patient", **QUICK)
+    assert "groups are in both" not in caplog.text
+    capskit.train("even.csv", test="odd.csv", group_column="Patient", **QUICK)
+    assert "12 groups are in both the training and the test split" in caplog.text
 
 
 def test_the_refit_trains_on_everything_and_alone_sees_the_test_split(bars, command):

@@ -24,7 +24,7 @@ class Capsules:
     mask: Tensor | None = None
 
     def __add__(self, other: "Capsules") -> "Capsules":
-        """Adds the poses. A sum is present if either term is, as if those were independent.
+        """Adds the poses. A sum is as present as the more present of its terms.
 
         A masked capsule adds nothing, so a sum is masked only where both terms are.
         """
@@ -36,13 +36,15 @@ class Capsules:
                 f"{tuple(self.pose.shape)} and {tuple(other.pose.shape)}."
             )
         first, second = self._cleared(), other._cleared()
-        activation = first.activation + second.activation * (1 - first.activation)
+        activation = first.activation.maximum(second.activation)
         mask = None if self.mask is None or other.mask is None else self.mask | other.mask
         return Capsules(first.pose + second.pose, activation, mask)
 
     @staticmethod
     def cat(groups: Sequence["Capsules"]) -> "Capsules":
         """Joins the types of capsules that have the same batch, grid and dim."""
+        if not all(isinstance(each, Capsules) for each in groups):
+            raise CapskitError("Capsules.cat takes Capsules. For bare poses, use torch.cat.")
         shapes = [tuple(each.pose.shape) for each in groups]
         if not shapes or any(
             (*each[:-2], each[-1]) != (*shapes[0][:-2], shapes[0][-1]) for each in shapes

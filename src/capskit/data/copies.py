@@ -96,7 +96,7 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
     """`(pairs, 2)` indices into both; of an example's near-copies, the nearest comes first."""
     if examples.shape[1:] != others.shape[1:] or not examples[0].numel() or len(others) < 2:
         return torch.empty(0, 2, dtype=torch.long)
-    examples, others = examples.flatten(1).float(), others.flatten(1).float()
+    examples, others = _blurred(examples.float()).flatten(1), _blurred(others.float()).flatten(1)
     contrast = (examples - examples.mean(1, keepdim=True)).norm(dim=1)
     examples, others = examples - others.mean(0), others - others.mean(0)
     squares, pairs = others.square().sum(1), []
@@ -108,6 +108,11 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
         row, rank = (distances < limit[:, None]).nonzero().T
         pairs.append(torch.stack([rows[row], nearest[row, rank]], 1))
     return torch.cat(pairs)
+
+
+def _blurred(small: Tensor) -> Tensor:
+    """Resizing blurs a copy, which then matters less. The coarser sketches are blurred enough."""
+    return F.avg_pool2d(small, 2, 1) if small.ndim == 4 and min(small.shape[2:]) >= 12 else small
 
 
 def _without_punctuation(examples: Examples) -> Examples:

@@ -41,10 +41,17 @@ def margin_loss(
     is class indices `(batch,)` or, for several labels, flags `(batch, classes)`.
 
     Lengths `(batch, *grid, classes)` have a target at each position, `(batch, *grid)` or as flags,
-    and the loss is the mean over positions too. To leave some out, index both with a mask.
+    and the loss is the mean over positions too. To leave some out, index both with a mask. With one
+    class, the target says where it is present.
     """
     lengths, target = widen(lengths), torch.as_tensor(target)
-    if lengths.ndim > 2 and target.shape in (lengths.shape, lengths.shape[:-1]):
+    if lengths.ndim > 2:
+        if target.shape not in (lengths.shape, lengths.shape[:-1]):
+            raise CapskitError(
+                f"Lengths (batch, *grid, classes) have their classes last, and need a target "
+                f"(batch, *grid), but got {tuple(lengths.shape)} and {tuple(target.shape)}."
+            )
+        target = target.reshape(lengths.shape) if lengths.shape[-1] == 1 else target
         lengths, target = lengths.flatten(0, -2), target.flatten(0, lengths.ndim - 2)
     flags = multi_hot(target, lengths)
     too_short = (present - lengths).relu().square()

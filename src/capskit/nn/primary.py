@@ -1,5 +1,7 @@
 """The first capsules, made from an ordinary feature map."""
 
+from typing import Literal, cast
+
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
@@ -9,25 +11,45 @@ from capskit.core.squash import Squash, check_squash, length, squash
 from capskit.nn.convolution import convolution_of
 
 Sides = int | tuple[int, ...]
+Padding = Sides | Literal["same"]
+
+
+def _same_padding(kernel_size: Sides) -> Sides:
+    if isinstance(kernel_size, tuple):
+        return tuple(cast(int, _same_padding(side)) for side in kernel_size)
+    if kernel_size % 2 == 0:
+        raise CapskitError(f"padding='same' needs an odd kernel_size here, got {kernel_size}.")
+    return kernel_size // 2
 
 
 class _Primary(nn.Module):
     """A convolution whose channels at each position are read as `types` groups of `width`."""
 
     def __init__(
-        self, in_channels: int, types: int, width: int, window: tuple[Sides, ...], batch_norm: bool
+        self,
+        in_channels: int,
+        types: int,
+        width: int,
+        window: tuple[Sides, Sides, Padding],
+        batch_norm: bool,
     ) -> None:
         super().__init__()
         kernel_size, stride, padding = window
         require_counts(in_channels=in_channels, types=types, kernel_size=kernel_size, stride=stride)
+        if padding == "same" and stride == 1:
+            padding = _same_padding(kernel_size)
         if isinstance(padding, str):
-            raise CapskitError(f"padding must be a number of pixels, got {padding!r}.")
+            raise CapskitError(
+                f"padding must be a number of pixels, or 'same' at stride 1; got {padding!r}."
+            )
         self.types = types
         axes = len(kernel_size) if isinstance(kernel_size, tuple) else 2
         if not 1 <= axes <= 3:
             raise CapskitError(f"kernel_size needs one, two or three sides, got {kernel_size}.")
         conv, norm = convolution_of(axes)
-        self.conv = conv(in_channels, types * width, *window, bias=not batch_norm)
+        self.conv = conv(
+            in_channels, types * width, kernel_size, stride, padding, bias=not batch_norm
+        )
         self.norm = norm(types * width) if batch_norm else nn.Identity()
         nn.init.kaiming_normal_(self.conv.weight, nonlinearity="linear")
 
@@ -42,7 +64,8 @@ class _Primary(nn.Module):
             sides = ("steps", "height, width", "depth, height, width")[len(least) - 1]
             raise CapskitError(
                 f"{type(self).__name__} expected features (batch, {conv.in_channels}, {sides}) of "
-                f"at least {'x'.join(map(str, least))}, but got {shape}."
+                f"at least {'x'.join(map(str, least))}, but got {shape}. The sides of "
+                "kernel_size give the number of axes, as in (5,) for signals."
             )
         # Channels must come last before they are split, or a capsule would mix positions.
         return self.norm(conv(features)).movedim(1, -1).unflatten(-1, (self.types, -1))
@@ -62,7 +85,7 @@ class PrimaryCapsules(_Primary):
         dim: int,
         kernel_size: Sides,
         stride: Sides = 1,
-        padding: Sides = 0,
+        padding: Padding = 0,
         *,
         squash: Squash = "standard",
         batch_norm: bool = False,
@@ -87,7 +110,7 @@ class PrimaryMatrixCapsules(_Primary):
         types: int,
         kernel_size: Sides = 1,
         stride: Sides = 1,
-        padding: Sides = 0,
+        padding: Padding = 0,
         *,
         batch_norm: bool = False,
     ) -> None:

@@ -146,9 +146,10 @@ class RoutedLayer(nn.Module):
         before, after = (each._cleared().pose.detach().abs() for each in (children, parents))
         if before.numel() and before.max() >= _VANISHED > after.max():
             log.warning(
-                "The capsules have vanished in %s: no entry of a pose exceeds %.0e, so the network "
-                "will hardly learn. The squash squares short lengths, layer after layer. Put a "
-                "CapsuleNorm after each routed layer, or wrap each in a CapsuleResidual.",
+                "The capsules have vanished in %s: no entry of a pose exceeds %.0e. The usual "
+                "cause is the squash, which squares short lengths. The network will hardly learn "
+                "unless each routed layer is followed by a CapsuleNorm, or wrapped in a "
+                "CapsuleResidual.",
                 *(type(self).__name__, float(after.max())),
             )
 

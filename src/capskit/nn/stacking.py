@@ -16,8 +16,8 @@ class CapsuleNorm(nn.Module):
     """Gives the capsules at each position a usual length again, and keeps their proportions.
 
     Poses `(batch, *grid, types, dim)` are divided by the root mean square of the lengths at their
-    position, get a learned scale and shift, and are squashed. Activations become the new lengths.
-    No example depends on another, and training and evaluation are alike.
+    position, get a learned scale and shift, and are squashed. Activations become the new lengths,
+    so this is for vector capsules. No example depends on another, in training or in evaluation.
     """
 
     def __init__(self, types: int, dim: int) -> None:
@@ -27,8 +27,9 @@ class CapsuleNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(types * dim))
         self.capsule_shape = types, dim
 
-    def forward(self, x: Tensor | Capsules) -> Capsules:
-        given, mask = (x.pose, x.mask) if isinstance(x, Capsules) else (x, None)
+    def forward(self, x: Tensor | Capsules, mask: Tensor | None = None) -> Capsules:
+        children = _as_capsules(x, mask)
+        given, mask = children.pose, children.mask
         pose, shape = widen(given), self.capsule_shape
         if pose.shape[-2:] != shape:
             raise CapskitError(
@@ -55,13 +56,31 @@ class CapsuleResidual(nn.Module):
         if not isinstance(layer, RoutedLayer):
             raise CapskitError(
                 f"CapsuleResidual takes one routed layer, such as CapsuleConv2d, but got "
-                f"{type(layer).__name__}. Around several, write x + layers(x)."
+                f"{type(layer).__name__}. Around several, add their Capsules yourself."
             )
         self.layer, self.norm = layer, CapsuleNorm(layer.shape.parents, layer.shape.out_dim)
         # A new block changes its input little, so that a deep stack starts as a shallow one.
         nn.init.constant_(self.norm.weight, 0.3)
 
-    def forward(self, x: Tensor | Capsules) -> Capsules:
-        skipped = x if isinstance(x, Capsules) else Capsules(x, length(x).clamp(max=1))
-        joined = skipped + self.norm(self.layer(x))
+    def forward(self, x: Tensor | Capsules, mask: Tensor | None = None) -> Capsules:
+        skipped, routed = _as_capsules(x, mask), self.layer(x, mask)
+        if routed.pose.shape != skipped.pose.shape:
+            raise CapskitError(
+                f"CapsuleResidual needs a layer that keeps the shape of its poses, but this one "
+                f"turns {tuple(skipped.pose.shape)} into {tuple(routed.pose.shape)}."
+            )
+        joined = skipped + self.norm(routed)
         return Capsules(joined.pose, joined.activation, skipped.mask)  # padding stays padding
+
+
+def _as_capsules(x: Tensor | Capsules, mask: Tensor | None) -> Capsules:
+    """With `mask` joined to their own."""
+    given = x if isinstance(x, Capsules) else Capsules(x, length(x).clamp(max=1))
+    if mask is None:
+        return given
+    if (mask.shape, mask.dtype) != (given.activation.shape, torch.bool):
+        raise CapskitError(
+            f"Expected a bool mask {tuple(given.activation.shape)}, one value per capsule, but got "
+            f"{tuple(mask.shape)} of {mask.dtype}."
+        )
+    return Capsules(given.pose, given.activation, mask if given.mask is None else mask & given.mask)

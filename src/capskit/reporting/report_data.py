@@ -52,6 +52,12 @@ class ReportData:
             self.notes.append(
                 f"This run is unfinished: add {option('resume', True)} to its command to go on."
             )
+        if whole and (self.folder / folder.FOLDS).is_file():
+            self.notes.append(
+                f"This run follows a cross-validation, whose figures are in {folder.FOLDS}. Unless "
+                "the data has a validation split, its own validation figures are on training "
+                "examples, and flatter it."
+            )
         if data is not None:
             self.split, examples = split_to_score(read_for(model, data, reading or Reading()))
             prepared = prepare_for_scoring(model, examples, self.split, self._warn)

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, Positive, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
-from capskit.routing.base import LayerShape, Routing, initial_std
+from capskit.routing.base import LayerShape, Routing, initial_std, usual_children
 from capskit.routing.steps import dynamic_steps
 from capskit.routing.votes import Votes
+
+_SHARPNESS = 4  # at 1, a trained layer's couplings still have 0.9 of the uniform entropy
 
 
 @checked
@@ -51,7 +53,27 @@ class DynamicRouting(Routing):
         return DynamicRouter(self, shape)
 
     def weight_std(self, shape: LayerShape) -> float:
-        return initial_std(shape, averaged=self.reduce == "mean")
+        # Sharp couplings pick the votes that agree, whose sum would saturate every new parent.
+        children = usual_children(shape)
+        if self.agreement == "cosine":
+            softness = shape.parents * shape.overlap / children
+        else:
+            softness = float(_temperature(self, shape, children))
+        return initial_std(shape, averaged=self.reduce == "mean") * math.sqrt(min(1, softness))
+
+
+def _temperature(
+    options: DynamicRouting, shape: LayerShape, children: Tensor | float
+) -> Tensor | float:
+    if options.temperature != "auto":
+        return options.temperature
+    if options.agreement == "cosine":  # that of two random vectors has about this spread
+        return 1 / math.sqrt(shape.out_dim)
+    # The mean dot product of a parent's votes with its output v is |s| |v| times the ratio of a
+    # child's choices to the terms of the sum s. This cancels that ratio, but never softens.
+    choices = shape.parents * shape.overlap
+    ratio = choices / (_SHARPNESS * (1 if options.reduce == "mean" else children))
+    return ratio.clamp(max=1) if isinstance(ratio, Tensor) else min(ratio, 1)
 
 
 class DynamicRouter(nn.Module):
@@ -67,7 +89,10 @@ class DynamicRouter(nn.Module):
         options = self.options
         through, cosine = options.gradients == "through", options.agreement == "cosine"
         step = dynamic_steps(votes, options.iterations, options.leak, through, cosine)
-        temperature = self._temperature(votes)
+        temperature: Tensor | float = 1.0
+        if options.temperature != 1:
+            children = votes.count().clamp_min(1)[:, None, None]
+            temperature = _temperature(options, self.shape, children)
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None
         sums = self._finish(step(0, None), votes)
@@ -77,19 +102,6 @@ class DynamicRouter(nn.Module):
             sums = self._finish(step(iteration, query / temperature), votes)
         pose = squash(sums, self.squash)
         return Capsules(pose, length(pose))
-
-    def _temperature(self, votes: Votes) -> Tensor | float:
-        options, shape = self.options, self.shape
-        if options.temperature != "auto":
-            return options.temperature
-        if options.agreement == "cosine":  # that of two random vectors has about this spread
-            return 1 / math.sqrt(shape.out_dim)
-        # A child has so many choices, and a parent's sum s has so many terms. Its votes' mean dot
-        # product with its output v is then |s| |v| times their ratio, which this cancels.
-        choices = shape.parents * shape.overlap
-        if options.reduce == "mean":
-            return choices
-        return choices / votes.count().clamp_min(1)[:, None, None]
 
     def _finish(self, sums: Tensor, votes: Votes) -> Tensor:
         if self.options.reduce == "mean":

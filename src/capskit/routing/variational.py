@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, checked
@@ -47,9 +47,9 @@ class VariationalRouter(nn.Module):
             count, freedom = 1 + mass, dim + 1 + mass
             mean = fitted.mean * mass / count
             scatter = 1 + mass * (1 / fitted.precision - _FLOOR) + mean * fitted.mean
-            log_share = count.digamma() - count.sum(1, keepdim=True).digamma()
+            log_share = _digamma(count) - _digamma(count.sum(1, keepdim=True))
             entry = torch.arange(dim, device=mass.device)
-            log_precisions = ((freedom - entry) / 2).digamma() + math.log(2) - scatter.log()
+            log_precisions = _digamma((freedom - entry) / 2) + math.log(2) - scatter.log()
             log_determinant = log_precisions.sum(2, keepdim=True)
             bias = log_share + 0.5 * (log_determinant - dim / count)
             clusters = bias[..., 0], mean, freedom / scatter
@@ -57,3 +57,12 @@ class VariationalRouter(nn.Module):
         real = real_rows(votes) if self.training else None
         logit = on_rows(self.logit_norm, -(log_share.exp() * entropy)[..., 0], real)
         return Capsules(on_rows(self.pose_norm, mean, real), logit.sigmoid())
+
+
+def _digamma(x: Tensor) -> Tensor:
+    """For `x` of at least 1. ONNX has no such operator, so exports get its asymptotic series."""
+    if not torch.compiler.is_exporting():
+        return x.digamma()
+    far = x + 4
+    series = far.log() - 1 / (2 * far) - 1 / (12 * far**2) + 1 / (120 * far**4)
+    return series - sum(1 / (x + step) for step in range(4))

@@ -123,7 +123,8 @@ def _require_possible(model: Model, extras: Extras) -> None:
         log.warning("This model has no calibration, so its probabilities are rough. %s", remedy)
     if extras.novelty and "novelty_limit" not in model.estimates:
         raise CapskitError(
-            f"This model has no scale of novelty, which needs held-out examples. {remedy}"
+            f"This model has no scale of novelty, which needs held-out examples. {remedy} "
+            f"After {option('refit', True)}, use the run of one of the folds instead."
         )
 
 

@@ -157,4 +157,7 @@ def train(
         with folder.reserve(out or None, request.base_name(data, name), resume, overwrite) as run:
             if folds:
                 return cross_validate(job, splits, run, folds, refit, resume, overwrite)
-            return fit_and_score(job, splits, run, resume)
+            result = fit_and_score(job, splits, run, resume)
+            if overwrite and (run / folder.FOLD_OPTIONS).is_file():
+                processes.from_first(lambda: folder.remove_folds(run))
+            return result

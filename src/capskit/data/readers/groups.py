@@ -1,5 +1,6 @@
 """The groups that the user names, such as patients, which must not be split."""
 
+import contextlib
 import dataclasses
 import logging
 import posixpath
@@ -26,16 +27,23 @@ def as_asked(splits: Splits, reading: Reading) -> Splits:
             f"names of files, give {option('group_pattern')}."
         )
     log.info("The training examples are in %s groups.", f"{len(set(groups)):,}")
-    for name, others in splits.items():
-        if name != "train" and others.groups is not None:
-            shared = sorted(set(groups) & set(others.groups))
-            if shared:
-                log.warning(
-                    "%d groups are in both the training and the %s split, which flatters the score "
-                    "on that: %s.",
-                    *(len(shared), name, first_few(map(repr, shared), 3)),
-                )
+    for name in (name for name in splits if name != "train"):
+        warn_if_shared(splits["train"], splits[name], name, reading)
     return splits
+
+
+def warn_if_shared(training: Examples, others: Examples, split: str, reading: Reading) -> None:
+    if reading.group_pattern is not None and others.groups is None:
+        with contextlib.suppress(CapskitError):  # other data need not be named in that way
+            others = _by_pattern(others, reading.group_pattern)
+    if training.groups is None or others.groups is None:
+        return
+    if shared := sorted(set(training.groups) & set(others.groups)):
+        log.warning(
+            "%d groups are in both the training and the %s split, which flatters the score on "
+            "that: %s.",
+            *(len(shared), split, first_few(map(repr, shared), 3)),
+        )
 
 
 def _by_pattern(examples: Examples, pattern: str) -> Examples:

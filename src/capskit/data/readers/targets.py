@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples
 
+_MOST_ROUNDING = 0.05  # as a share of a target's spread
+
 
 def with_values(
     examples: Examples, values: NDArray[Any], source: object, names: Sequence[str] = ()
@@ -34,6 +36,12 @@ def with_values(
         raise CapskitError(
             f"{source} has {len(bad):,} examples whose targets are missing or infinite; the first "
             f"is number {bad[0]}. Leave those out."
+        )
+    exact = values.astype(np.float64).reshape(numbers.shape)
+    if ((numbers - exact).std(0) > _MOST_ROUNDING * exact.std(0) + 1e-12 * abs(exact[0])).any():
+        raise CapskitError(
+            f"The targets in {source} differ too little for their size, as they are kept to seven "
+            "digits. Subtract a constant from them."
         )
     count = numbers.shape[1]
     names = names or (["target"] if count == 1 else [f"target{at}" for at in range(count)])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,6 +34,8 @@ from capskit.runs.training import request
 from capskit.runs.training.cross_validation import Folds, require_foldable
 from capskit.runs.training.loop import Progress
 from capskit.runs.training.splits import usable_splits
+
+log = logging.getLogger(__name__)
 
 _AN_OBJECT = "(given in Python)"
 _SEEDS, _MINUTES = 3, 1
@@ -119,6 +122,11 @@ def compare(
     reading = request.reading(Reading(**options["reading"] or {}), options["model"], None, None)
     splits = read_training_data(data, reading)
     first = splits["train"]
+    if first.numeric and len(first.classes) == 1:
+        log.warning(
+            "One target has one capsule, so the last layer has nothing to route, and its routings "
+            "are all alike. For images, the setting hidden_capsules adds a layer that does route."
+        )
     if test is not None:
         splits["test"] = split_to_score(read_data(test, reading.after(first)))[1]
         if not splits["test"].classes:

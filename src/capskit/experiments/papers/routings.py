@@ -77,5 +77,7 @@ ROUTINGS_COMPARED = Experiment(
     "digits",
     Budget(epochs=10),
     published={"source": "we know of no such table; the manual credits each routing's paper"},
-    departures="every routing has its default options and the model's own recipe, so none is tuned",
+    departures="every routing has its default options and the model's own recipe, untuned; "
+    "several also differ from uniform routing in their activations, and `capskit compare --routing "
+    "NAME` sets each against its own form without routing",
 )

@@ -24,6 +24,9 @@ def loading(name: str) -> Iterator[None]:
     reports.disable_progress_bar()
     try:
         yield
+    except ImportError as error:
+        reason = " ".join(str(error).split())
+        raise CapskitError(f"The backbone {name!r} needs another package. {reason}") from error
     except Exception as error:  # the hub, its clients and the architectures raise all kinds
         reason = str(error).strip().partition("\n")[0]
         raise CapskitError(

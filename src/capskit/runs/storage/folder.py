@@ -19,7 +19,7 @@ MODEL = "model.safetensors"
 RESUME = files.RESUME
 VALIDATION = "validation.safetensors"
 METRICS = "metrics.jsonl"
-FOLDS, PREDICTIONS = "folds.json", "out-of-fold.csv"
+FOLDS, FOLD_OPTIONS, PREDICTIONS = "folds.json", "fold-options.json", "out-of-fold.csv"
 SEEN = "seen.safetensors"
 REPORT = "report.html"
 _LOCK = ".lock"
@@ -133,9 +133,16 @@ def of_fold(run: Path, number: int) -> Path:
 
 
 def remove_folds(run: Path) -> None:
-    """Removes the files of an earlier cross-validation, and those of the run beside them."""
-    for each in (run, *filter(Path.is_dir, run.glob("fold-[0-9]*"))):
-        remove(each, [*_FILES, REPORT, FOLDS, PREDICTIONS])
+    """Removes the files of an earlier cross-validation."""
+    remove(run, [FOLDS, FOLD_OPTIONS, PREDICTIONS])
+    for each in filter(Path.is_dir, run.glob("fold-[0-9]*")):
+        remove_run(each)
+        with contextlib.suppress(OSError):  # the user's own files stay
+            each.rmdir()
+
+
+def remove_run(run: Path) -> None:
+    remove(run, [*_FILES, REPORT])
 
 
 def holds_run(run: Path) -> bool:

@@ -51,6 +51,8 @@ def cross_validate(
     folds = folds_of(data, count, job.asked.seed or 0)
     if overwrite:  # or resuming might take the later folds from the earlier experiment
         processes.from_first(lambda: folder.remove_folds(out))
+        processes.from_first(lambda: folder.remove_run(out))
+    processes.from_first(lambda: _keep_options(job, count, out / folder.FOLD_OPTIONS, resume))
     results, scored, rows = [], [], dict[int, list[object]]()
     of_folds = dataclasses.replace(job, test=None, no_test=False)
     for number, (rest, own) in enumerate(folds, 1):
@@ -78,6 +80,32 @@ def cross_validate(
     return result
 
 
+def _keep_options(job: Job, count: int, path: Path, resume: bool) -> None:
+    """A fold that has not begun is built from the options, so they must stay as they were."""
+    asked = job.asked
+    options = {
+        "folds": count,
+        "model": job.model,
+        "seed": asked.seed or 0,
+        "init": asked.parent and "given",
+        **dataclasses.asdict(asked.budget),
+        **job.reading.options(),
+        **asked.settings,
+    }
+    given = {name: str(value) for name, value in options.items() if value is not None}
+    if not resume:
+        files.write_atomically(path, json.dumps(given).encode())
+    elif path.is_file():
+        with files.parsing(path):
+            began = json.loads(path.read_text())
+        if changed := [name for name in began | given if began.get(name) != given.get(name)]:
+            before = ", ".join(f"{name} {began.get(name, 'left out')}" for name in changed)
+            raise CapskitError(
+                f"The cross-validation in {path.parent} began with {before}. Repeat its options, "
+                "so that all folds are trained alike."
+            )
+
+
 def require_foldable(model_class: type[Model], training: Examples) -> None:
     if not reads_labels(model_class) or training.kind == "scene":
         raise CapskitError(f"{option('folds')} is for classification and regression.")
@@ -93,6 +121,7 @@ def _refit(
     """
     whole = "validation" not in splits
     if whole:
+        log.info("Nothing is held out, so its validation figures are on training examples.")
         splits = {**splits, "validation": shuffled(splits["train"], 0, _REFIT_SAMPLE)}
         asked = dataclasses.replace(job.asked, settings={**job.asked.settings, "keep": "last"})
         scores, guesses, labels = map(torch.cat, zip(*(each[:3] for each in of_folds), strict=True))
@@ -107,7 +136,9 @@ def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
     """The means of the folds' figures."""
     metrics: dict[str, Any] = {}
     for name in dict.fromkeys(name for each in results for name in each["metrics"]):
-        found = [each["metrics"].get(name) for each in results]
+        # In a fold without copies, the figure on unseen examples is the plain one.
+        figures = [{"accuracy": each["accuracy"], **each["metrics"]} for each in results]
+        found = [each.get(name, each.get(name.removeprefix("unseen_"))) for each in figures]
         if numbers := [each for each in found if isinstance(each, int | float)]:
             metrics[name] = sum(numbers) if name in _COUNTS else statistics.fmean(numbers)
     count, accuracy = sum(each["examples"] for each in results), None

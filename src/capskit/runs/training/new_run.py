@@ -18,6 +18,7 @@ from capskit.data.readers.reading import Reading
 from capskit.data.scenes import Scenes
 from capskit.models import configs
 from capskit.models.base import Model, finds_objects, reads_labels
+from capskit.models.classifiers.pretrained import PretrainedConfig
 from capskit.models.geometric.lessons import WINDOWS_IN_A_STEP
 from capskit.models.recipe import Recipe
 from capskit.models.registry import MODELS
@@ -65,6 +66,8 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
         preprocessing = dataclasses.replace(preprocessing, objects=_object_sizes(training, reading))
     if "keep" not in options and len(validation) < _FEWEST_TO_CHOOSE:
         recipe = dataclasses.replace(recipe, keep="last")
+    if isinstance(config, PretrainedConfig) and config.frozen:  # its features are computed once
+        recipe = dataclasses.replace(recipe, augmentation=Augmentation())
     if images and model_class.learns == "classes" and not (training.numeric or recipe.overlay):
         recipe = _with_harmless_augmentation(recipe, training, options)
     if budget == Budget():

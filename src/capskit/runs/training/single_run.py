@@ -13,6 +13,7 @@ from capskit.core.errors import first_few
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.objects.windows import cut_windows
 from capskit.data.preprocessing import describe
+from capskit.data.readers import groups
 from capskit.data.readers.reading import Reading
 from capskit.data.scenes import Scenes
 from capskit.data.sources import Data
@@ -72,8 +73,9 @@ def begin(job: Job, splits: Splits, run: Path, resume: bool) -> tuple[RunState, 
     else:
         state = processes.from_first(lambda: new_run(job.model, job.asked, splits, job.reading))
     if job.test is not None:
-        alike = dataclasses.replace(job.reading, label_column=None, group_column=None)
+        alike = dataclasses.replace(job.reading, label_column=None)
         splits = {**splits, "test": split_to_score(read_for(state.model, job.test, alike))[1]}
+        groups.warn_if_shared(splits["train"], splits["test"], "test", job.reading)
     return state, {name: it for name, it in splits.items() if name != "test" or not job.no_test}
 
 
