@@ -11,6 +11,7 @@ import capskit
 from capskit.cli import commands, terminal
 from capskit.experiments.bench.cases import CASES
 from capskit.kernels import native
+from capskit.models.registry import MODELS
 from capskit.runs.storage.state import RunState
 from capskit.runs.training.loop import Progress
 
@@ -145,5 +146,5 @@ def test_every_benchmark_trains_infers_and_is_shown(name, monkeypatch, command):
         "reference",
     )
     # So small a batch of `primary` takes no kernel.
-    assert ("GFLOP/s" in out) == (name in ("routing", "em", "renderer"))
+    assert ("GFLOP/s" in out) == (name not in MODELS and name != "primary")
     assert name in "".join(command("bench", "--help")[1].split())

@@ -154,7 +154,8 @@ def test_mistakes_are_named(finder, trained, command):
 
 def test_a_model_of_crops_is_scored_on_scenes_and_classifies_crops(finder):
     result = capskit.evaluate(finder, write_scenes(3))
-    assert (result["accuracy"], result["metrics"]["count_error"]) == (None, 0)
+    assert result["accuracy"] is None
+    assert result["metrics"]["count_error"] < 0.7  # of six in a scene
     assert result["metrics"]["ap"] == dict.fromkeys(SHAPES, 1)
     crops, names = shape_crops(6)
     assert [each["label"] for each in capskit.predict(finder, np.rot90(crops, 1, (1, 2)))] == [

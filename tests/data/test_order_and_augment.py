@@ -1,12 +1,18 @@
+import dataclasses
+
+import numpy as np
 import pytest
 import torch
+from samples import draw_bars
 from torch.testing import assert_close
 
 from capskit import CapskitError
 from capskit.core.task import Augmentation
+from capskit.data import order
 from capskit.data.augment import DRAWS, augment, draws_for
 from capskit.data.examples import Examples
 from capskit.data.order import epoch_draws, epoch_order, hold_out
+from capskit.data.sources import read_data
 
 
 def numbered(*counts):
@@ -100,3 +106,14 @@ def test_what_comes_into_view_may_mirror_the_image():
     draws[0, 0] = 0.99
     limits = Augmentation(shift=0.5, whole_pixels=True, reflect=True)
     assert augment(row, draws, limits).flatten().tolist() == [3, 4, 4, 3]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_class_of_few_large_groups_is_still_validated(seed):
+    examples = read_data(draw_bars(120, 0))["train"]
+    numbers = np.where(examples.labels == 0, -1 - np.arange(120) // 30, np.arange(120))
+    examples = dataclasses.replace(examples, groups=numbers.astype(str).astype(object))
+    rest, held_out = order.hold_out(examples, 0.1, 100, seed)
+    assert int((held_out.labels == 0).sum()) == 10
+    assert len(rest) + len(held_out) == 120
+    assert not set(rest.groups) & set(held_out.groups)

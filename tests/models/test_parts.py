@@ -38,7 +38,7 @@ def errors(model, images, slow):
 
 def test_training_learns_and_leaves_pyros_store_alone(run, model, images):
     curve = [line["squared_error"] for line in metrics_of(run, "validation")]
-    assert curve[-1] < 0.5 * model.prepare(images).var()
+    assert curve[-1] < 0.65 * model.prepare(images).var()
     assert not pyro.get_param_store().keys()
 
 

@@ -81,9 +81,9 @@ def test_an_interrupted_cross_validation_resumes_to_the_same_runs():
 
 def test_groups_that_a_separate_test_file_shares_are_pointed_out(caplog):
     table = pd.read_csv(write_patients())
-    table[::2].to_csv("even.csv", index=False)
-    table[1::2].to_csv("odd.csv", index=False)
-    table[1::2].drop(columns="Patient").to_csv("anonymous.csv", index=False)
+    table[table.index % 4 < 2].to_csv("even.csv", index=False)
+    table[table.index % 4 > 1].to_csv("odd.csv", index=False)
+    table[table.index % 4 > 1].drop(columns="Patient").to_csv("anonymous.csv", index=False)
     capskit.train("even.csv", test="anonymous.csv", group_column="Patient", **QUICK)
     assert "groups are in both" not in caplog.text
     capskit.train("even.csv", test="odd.csv", group_column="Patient", **QUICK)

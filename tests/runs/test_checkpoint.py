@@ -70,7 +70,9 @@ def test_golden_checkpoints_still_give_their_scores(name):
 
 def test_a_golden_run_still_resumes(tmp_path):
     shutil.copytree(GOLDEN / "compact", "run")
-    result = capskit.train(write_bars(tmp_path / "bars"), out="run", resume=True, epochs=9)
+    result = capskit.train(
+        write_bars(tmp_path / "bars", noise=20), out="run", resume=True, epochs=9
+    )
     assert result["accuracy"] > 0.9
 
 

@@ -28,12 +28,14 @@ def test_every_model_answers_alike_in_onnx_runtime(name, command):
     assert json.loads(out)["error"] < (1e-4 if name == "geometric" else 1e-5)
     model = capskit.load(GOLDEN / name)
     inputs = {"x": ramp(model.task.input_shape)}
+    if name == "geometric":  # on a ramp all edges tie, and rounding would choose among them
+        inputs["x"] = torch.rand_like(inputs["x"])
     inputs |= {} if model.framed else {"mask": torch.ones(inputs["x"].shape[:2], dtype=torch.bool)}
     if name == "constellation":
         model.config = dataclasses.replace(model.config, refinements=0)
     output = model(**inputs)
     expected = [each for each in (output.scores, output.pose) if each is not None]
-    torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=1e-5)
     graph = onnx.load("model.onnx")
     assert not any("decoder.layers" in each.name for each in graph.graph.initializer)
     assert b"site-packages" not in Path("model.onnx").read_bytes()

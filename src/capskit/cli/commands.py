@@ -305,8 +305,8 @@ def bench(
         list[str] | None,
         Argument(
             metavar="[CASE]...",
-            help="routing, em, primary, renderer, capsnet, compact, matrix-small, matrix or scae. "
-            "By default all.",
+            help="routing, em, conv1d, conv3d, transposed, primary, renderer, capsnet, compact, "
+            "matrix-small, matrix or scae. By default all.",
         ),
     ] = None,
     batch_size: Annotated[int | None, Option(help="Examples in a pass. [by case]")] = None,

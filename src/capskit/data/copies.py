@@ -112,7 +112,7 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
 
 def _blurred(small: Tensor) -> Tensor:
     """Resizing blurs a copy, which then matters less. The coarser sketches are blurred enough."""
-    return F.avg_pool2d(small, 2, 1) if small.ndim == 4 and min(small.shape[2:]) >= 12 else small
+    return F.avg_pool2d(small, 2, 1) if small.ndim == 4 and min(small.shape[2:]) >= 14 else small
 
 
 def _without_punctuation(examples: Examples) -> Examples:

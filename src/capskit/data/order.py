@@ -10,6 +10,7 @@ from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
 
 _HOLD_OUT, _ORDER, _DRAWS = range(3)
+_DUE = 3  # a class whose share would be so many examples gets at least one group
 
 
 def hold_out(
@@ -40,10 +41,14 @@ def hold_out(
         cause = "Every class has" if stratified and examples.groups is None else "There is"
         unit = "example" if examples.groups is None else "group"
         raise CapskitError(f"{cause} just one {unit}, which leaves none to validate on.")
-    order, count = (
-        torch.from_numpy(by_rank.argsort()[group_of].argsort(kind="stable")),
-        sizes[chosen].sum(),
-    )
+    if examples.groups is not None:  # a large class of few groups may have been passed over
+        waiting = by_rank[len(chosen) : np.isfinite(ranks).sum()]
+        due = np.bincount(labels, sizes) * wanted >= _DUE * len(examples)
+        waiting = waiting[due[labels[waiting]] & ~np.isin(labels[waiting], labels[chosen])]
+        chosen = np.append(chosen, waiting[np.unique(labels[waiting], return_index=True)[1]])
+        by_rank = np.append(chosen, by_rank[~np.isin(by_rank, chosen)])
+    order = torch.from_numpy(by_rank.argsort()[group_of].argsort(kind="stable"))
+    count = sizes[chosen].sum()
     held_out = order[:count] if examples.groups is None else order[:count][rng.permutation(count)]
     return examples.take(order[count:].sort().values), examples.take(held_out)
 
