@@ -80,7 +80,7 @@ def test_validation_picks_the_model(keep, bars, monkeypatch):
 
 
 def test_which_split_is_scored(bars, tmp_path):
-    plain = write_split(tmp_path / "plain", "all", *draw_bars(60, 5, side=16))
+    plain = write_split(tmp_path / "plain", "all", *draw_bars(60, 5, side=16, noise=150))
     given = write_split(write_bars(tmp_path / "given"), "val", *draw_bars(21, 6))
     for data, options, expected in [
         (bars, {"no_test": True}, ("validation", 15)),
