@@ -9,6 +9,8 @@ import pytest
 from samples import TINY, TINY_SEQUENCE, assert_same_run
 
 import capskit
+from capskit.data.readers.reading import Reading
+from capskit.data.sources import read_training_data
 
 QUICK = {"task": "regression", "epochs": 1, "set": TINY_SEQUENCE}
 
@@ -106,3 +108,15 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(capskit.CapskitError, match=cause):
             capskit.train(data, **QUICK | options)
+
+
+def test_a_row_of_totals_is_pointed_out_and_targets_are_not_rounded_away(caplog):
+    def read(rows):
+        Path("a.csv").write_text("\n".join(["plot,mass,price", *rows]))
+        reading = Reading(task="regression", label_column="price", group_column="plot")
+        return read_training_data("a.csv", reading)
+
+    read([*(f"p{n},{n / 7},{n * 1.5}" for n in range(9)), "Total,5.1,54"])
+    assert "says 'Total'" in caplog.text
+    with pytest.raises(capskit.CapskitError, match="Subtract a constant"):
+        read(f"p{n},{n / 7},{1700000000 + n}" for n in range(9))

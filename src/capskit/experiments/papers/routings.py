@@ -28,6 +28,7 @@ _FIRST_ROWS: dict[str, dict[str, object]] = {
     "dynamic": {"routing": "dynamic"},
     "dynamic-temperature": {"routing": "dynamic", "temperature": "auto"},
     "dynamic-cosine": {"routing": "dynamic", "temperature": "auto", "agreement": "cosine"},
+    "em": {"routing": "em", "routing.batch_norm": True},  # as in the matrix models
 }
 
 
@@ -37,7 +38,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     trial = dataclasses.replace(trial, splits=with_test(trial.splits, trial.seed))
     model = DEFAULT_MODELS[trial.splits["train"].kind]
     rows = dict(_FIRST_ROWS)
-    rows.update({name: {"routing": name} for name in ROUTINGS})
+    rows.update({name: {"routing": name} for name in ROUTINGS if name not in rows})
     seeds = trial.seeds(1 if trial.tiny else _SEEDS)
     log.info("%d runs of %s follow, for %d routings.", len(rows) * len(seeds), model, len(rows))
     models = {name: _row(trial, name, model, rows[name], seeds) for name in rows}
@@ -77,7 +78,7 @@ ROUTINGS_COMPARED = Experiment(
     "digits",
     Budget(epochs=10),
     published={"source": "we know of no such table; the manual credits each routing's paper"},
-    departures="every routing has its default options and the model's own recipe, untuned; "
+    departures="no routing is tuned, and only em departs from its defaults, by batch norm; "
     "several also differ from uniform routing in their activations, and `capskit compare --routing "
     "NAME` sets each against its own form without routing",
 )

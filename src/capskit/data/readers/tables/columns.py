@@ -22,6 +22,7 @@ _MOST_FEATURES = 64  # beyond this, columns are steps or pixels, and labels stan
 _TIME_NAMES = "time|timestamp|date|datetime|createdat"
 _ID_NAMES = r"|no|nr|row|unnamed\d+|level\d|(row|sample|image)id"
 _NO_TEXT = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}$|\{'.*\}$|\[\[|.*\0", re.DOTALL)
+_TOTALS = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _GROUP_NAMES = "(patient|subject|subj|participant|speaker|donor|person|user)(id|no|nr|number|name)?"
 _ID_WORDS = {"id", "ids", "idx", "index", "label", "class", "target"}
 
@@ -221,6 +222,17 @@ def warn_of_groups(sheet: Sheet, free: list[int]) -> None:
                 "In %s, several rows have the same %r. If they land on both sides of a split, the "
                 "scores are too high. To keep them together, give %s.",
                 *(sheet.shown, sheet.names[at], option("group_column", sheet.names[at])),
+            )
+
+
+def warn_of_totals(sheet: Sheet) -> None:
+    for at in (at for at, parsed in enumerate(sheet.parsed) if not parsed):
+        cell = str(sheet.frame.iloc[-1, at]).strip()
+        if _TOTALS.fullmatch(cell) and sheet.counts(at)[cell] == 1:
+            log.warning(
+                "The last row of %s says %r, and is read as an example. If it sums up the others, "
+                "delete it.",
+                *(sheet.shown, cell),
             )
 
 

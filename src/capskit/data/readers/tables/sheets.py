@@ -112,14 +112,14 @@ class Sheet:
         return "," if commas else ""
 
     def numbers(
-        self, columns: Sequence[int], mark: str = "."
+        self, columns: Sequence[int], mark: str = ".", dtype: type = np.float32
     ) -> tuple[NDArray[Any], dict[int, str]]:
         """`(rows, columns)` with NaN for what is missing, and by row a cell that is no number."""
         table, unreadable = self.frame.iloc[:, list(columns)], {}
         parsed = np.array([each.kind in "iufb" for each in table.dtypes])
         with np.errstate(over="ignore"):
-            known = table.iloc[:, parsed].to_numpy(np.float32, copy=True, na_value=np.nan)
-            values = known if parsed.all() else np.empty(table.shape, np.float32, order="F")
+            known = table.iloc[:, parsed].to_numpy(dtype, copy=True, na_value=np.nan)
+            values = known if parsed.all() else np.empty(table.shape, dtype, order="F")
             if values is not known:
                 values[:, parsed] = known
             for at in np.flatnonzero(~parsed).tolist():

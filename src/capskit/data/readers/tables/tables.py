@@ -70,6 +70,9 @@ class Table:
         if reading.labels == "needed" and len(roles.labels) == 1 < len(roles.inputs):
             columns.warn_of_leaks(sheet, roles.inputs, roles.labels[0])
 
+        if self.content == "numbers":
+            columns.warn_of_totals(sheet)
+
         found = self._numbers(splits) if self.content == "numbers" else self._texts_or_files(splits)
         log.info("%s", self._summary(separator))
         for split, (rows, examples) in found.items():
@@ -121,7 +124,7 @@ class Table:
                 "has other values."
             )
         mark = sheet.find_decimal_mark(places, self.reading.table)
-        values, unreadable = sheet.numbers(places, mark or ".")
+        values, unreadable = sheet.numbers(places, mark or ".", np.float64)
         for row, cell in unreadable.items():
             self._refuse(row, f"{cell[:40]!r} is no number, or is too large")
         for row in np.flatnonzero(~np.isfinite(values).all(1)).tolist():
