@@ -45,3 +45,11 @@ def test_small_data_gets_enough_steps_and_keeps_its_last_weights():
         capskit.train(draw_bars(50, 0), out="run", progress=stop)
     state = RunState.read(Path("run"))
     assert (state.budget.epochs, state.recipe.keep) == (1000, "last")
+
+
+@pytest.mark.parametrize("model", ["compact", "cnn"])
+def test_colour_images_get_a_wider_stem_only_with_time_to_spare(model):
+    data = np.random.default_rng(0).integers(0, 255, (12, 32, 32, 3), np.uint8), np.arange(12) % 2
+    for name, minutes, widest in [("ample", 5, 128), ("short", 0.004, 64), ("untimed", None, 64)]:
+        capskit.train(data, model=model, out=name, epochs=1, minutes=minutes)
+        assert max(capskit.load(name).config.stem.channels) == widest

@@ -35,6 +35,10 @@ class Cnn(Model):
     recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
     class_weights = ("classifier.",)
 
+    @classmethod
+    def resolve(cls, config: CnnConfig, task: Task, seconds_each: float) -> CnnConfig:
+        return dataclasses.replace(config, stem=config.stem.widened_for(task, seconds_each))
+
     def __init__(self, config: CnnConfig, task: Task) -> None:
         super().__init__(config, task)
         stem = config.stem.sized_for(self.working_size)

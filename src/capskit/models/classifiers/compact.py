@@ -38,6 +38,10 @@ class Compact(CapsuleClassifier):
         "optimiser": "muon",
     }
 
+    @classmethod
+    def resolve(cls, config: CompactConfig, task: Task, seconds_each: float) -> CompactConfig:
+        return dataclasses.replace(config, stem=config.stem.widened_for(task, seconds_each))
+
     def __init__(self, config: CompactConfig, task: Task) -> None:
         super().__init__(config, task)
         stem = config.stem.sized_for(self.working_size)

@@ -11,9 +11,11 @@ from capskit.core.settings import (
     Counts,
     checked,
 )
+from capskit.core.task import Task
 from capskit.nn.convolution import convolution_of
 
 _LARGEST_GRID = {1: 32, 2: 8, 3: 6}  # by the number of axes
+_SECONDS_FOR_WIDE = 4e-5  # of the budget, for each pixel of the data
 
 
 @checked
@@ -22,6 +24,20 @@ class StemConfig:
 
     channels: Counts = ()
     strides: Counts = ()
+
+    def widened_for(self, task: Task, seconds_each: float) -> Self:
+        """For colour images with time to spare: twice the width, and one halving later.
+
+        That costs about three times as much. A budget of epochs alone says nothing of time.
+        """
+        channels, *size = task.input_shape
+        spare = _SECONDS_FOR_WIDE <= seconds_each / math.prod(size) < math.inf
+        if not (spare and channels == 3 and len(size) == 2) or self.channels or self.strides:
+            return self
+        usual = self.sized_for(tuple(size))
+        first, second, *rest = usual.strides
+        widths = (usual.channels[0], *(2 * each for each in usual.channels[1:]))
+        return dataclasses.replace(self, channels=widths, strides=(second, first, *rest))
 
     def sized_for(self, size: tuple[int, ...]) -> Self:
         """Halves the input at least once, until its grid is small, in four layers or more."""
