@@ -99,11 +99,11 @@ class DelimitedSheet(Sheet):
         return list(map(str.strip, column.loc[self.frame.index].tolist()))
 
     def numbers(
-        self, columns: Sequence[int], mark: str = "."
+        self, columns: Sequence[int], mark: str = ".", dtype: type = np.float32
     ) -> tuple[NDArray[Any], dict[int, str]]:
         if mark != self.parsed_with:
             self.frame = self._parse(dtype=object).loc[self.frame.index]
-        return super().numbers(columns, mark)
+        return super().numbers(columns, mark, dtype)
 
     @_without_collection()
     def _parse(self, **options: Any) -> Any:
