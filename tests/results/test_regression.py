@@ -113,7 +113,7 @@ def test_mistakes_are_named():
 def test_a_row_of_totals_is_pointed_out_and_targets_are_not_rounded_away(caplog):
     def read(rows):
         Path("a.csv").write_text("\n".join(["plot,mass,price", *rows]))
-        reading = Reading(task="regression", label_column="price", group_column="plot")
+        reading = Reading("signal", task="regression", label_column="price", group_column="plot")
         return read_training_data("a.csv", reading)
 
     read([*(f"p{n},{n / 7},{n * 1.5}" for n in range(9)), "Total,5.1,54"])
