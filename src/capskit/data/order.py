@@ -43,8 +43,9 @@ def hold_out(
         raise CapskitError(f"{cause} just one {unit}, which leaves none to validate on.")
     if examples.groups is not None:  # a large class of few groups may have been passed over
         waiting = by_rank[len(chosen) : np.isfinite(ranks).sum()]
-        due = np.bincount(labels, sizes) * wanted >= _DUE * len(examples)
-        waiting = waiting[due[labels[waiting]] & ~np.isin(labels[waiting], labels[chosen])]
+        stratum = np.unique(labels, return_inverse=True)[1]  # labels may be negative
+        due = np.bincount(stratum, sizes)[stratum] * wanted >= _DUE * len(examples)
+        waiting = waiting[due[waiting] & ~np.isin(labels[waiting], labels[chosen])]
         chosen = np.append(chosen, waiting[np.unique(labels[waiting], return_index=True)[1]])
         by_rank = np.append(chosen, by_rank[~np.isin(by_rank, chosen)])
     order = torch.from_numpy(by_rank.argsort()[group_of].argsort(kind="stable"))
