@@ -5,8 +5,9 @@ import torch
 from samples import assert_all_near, assert_near, value_and_gradients
 
 import capskit
-from capskit.kernels.convolution import fused, plan, reference
+from capskit.kernels.convolution import direct, plan, reference, tiled, winograd
 from capskit.nn import PrimaryCapsules
+from capskit.nn.convolution import Conv2d
 
 # batch, in, out, image, kernel, stride, padding, tile
 CASES = [
@@ -31,7 +32,7 @@ def test_values_and_gradients_at_any_size(case, layout, instruction_set, kernel_
     )
     inputs = {"images": images, "weight": weight}
     ours = value_and_gradients(
-        lambda: fused.tiled_conv2d(images, weight, stride, padding, tile)[0], inputs
+        lambda: tiled.tiled_conv2d(images, weight, stride, padding, tile)[0], inputs
     )
     expected = value_and_gradients(
         lambda: reference.conv2d(images.double(), weight.double(), stride, padding), inputs
@@ -77,7 +78,61 @@ def test_primary_capsules_take_the_kernel_and_skip_unwanted_gradients(frozen, ke
 @pytest.mark.filterwarnings("ignore:Input #")
 def test_gradcheck_on_the_kernel_itself():
     def convolve(images, weight):
-        return fused.tiled_conv2d(images, weight, [2, 1], [1, 0], [2, 3])[0]
+        return tiled.tiled_conv2d(images, weight, [2, 1], [1, 0], [2, 3])[0]
 
     inputs = [torch.randn(2, 2, *size, requires_grad=True) for size in ((6, 5), (3, 2))]
     assert torch.autograd.gradcheck(convolve, inputs, eps=0.5, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs", "size", "padding"),
+    [
+        (1, 16, 16, (1, 1), 1),
+        (3, 32, 48, (7, 14), 1),
+        (2, 112, 16, (9, 6), 0),
+        (29, 16, 80, (5, 6), 2),  # several blocks of tiles for each thread
+    ],
+)
+def test_winograd_values_and_gradients(
+    batch, inputs, outputs, size, padding, layout, instruction_set, kernel_calls
+):
+    images = torch.randn(batch, inputs, *size).to(memory_format=layout).requires_grad_()
+    weight = torch.randn(outputs, inputs, 3, 3).to(memory_format=layout).requires_grad_()
+    both, window = {"images": images, "weight": weight}, ((1, 1), (padding, padding))
+    ours = value_and_gradients(lambda: winograd.conv2d(images, weight, padding), both)
+    expected = value_and_gradients(
+        lambda: reference.conv2d(images.double(), weight.double(), *window), both
+    )
+    assert_all_near(ours, expected, 1e-5)
+    assert kernel_calls == ["winograd_conv2d"] * 2 + ["winograd_filter_gradient"]
+
+
+@pytest.mark.parametrize("outputs", [16, 80])
+@pytest.mark.parametrize("case", CASES[:6], ids=str)
+def test_direct_values_at_any_size(case, outputs, instruction_set, kernel_calls):
+    batch, inputs, _, size, kernel, stride, padding, _ = case
+    images, weight = torch.randn(batch, inputs, *size), torch.randn(outputs, inputs, *kernel)
+    expected = reference.conv2d(images.double(), weight.double(), stride, padding)
+    assert_near(direct.conv2d(images, weight, stride, padding), expected)
+    assert kernel_calls == ["direct_conv2d"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "outputs", "stride", "gradients", "kernels"),
+    [
+        (16, 32, 1, True, ["winograd_conv2d"]),
+        (200, 32, 1, False, ["winograd_conv2d"]),
+        (1, 32, 2, False, ["direct_conv2d"]),
+        (1, 32, 1, True, []),
+        (16, 32, 2, True, []),
+        (16, 24, 1, False, []),
+    ],
+)
+def test_a_small_filter_takes_the_kernel_that_suits(
+    batch, outputs, stride, gradients, kernels, kernel_calls
+):
+    layer, images = Conv2d(16, outputs, 3, stride, 1), torch.randn(batch, 16, 8, 8)
+    with torch.set_grad_enabled(gradients):
+        assert_near(layer(images), torch.nn.Conv2d.forward(layer, images))
+    assert kernel_calls == kernels

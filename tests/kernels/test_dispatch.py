@@ -16,7 +16,7 @@ from capskit.core.window import Window
 from capskit.kernels import dispatch
 from capskit.kernels.clustering import fused as clustering
 from capskit.kernels.clustering.reference import Options
-from capskit.kernels.convolution import fused as convolution
+from capskit.kernels.convolution import tiled as convolution
 from capskit.kernels.dynamic_routing import fused as routing
 from capskit.kernels.gaussians import fused as gaussians
 from capskit.nn import CapsuleLinear, PrimaryCapsules
@@ -191,13 +191,17 @@ def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
         CapsuleLinear(7, 4, 3, 5)(torch.randn(2, 7, 4))
 
 
-def test_one_example_is_inferred_on_the_reference_and_two_on_the_kernel(kernel_calls):
-    layer, poses = CapsuleLinear(12, 8, 3, 5), torch.randn(2, 12, 8)
+@pytest.mark.parametrize(
+    ("options", "kernels"), [({}, ["routing_one_example"]), ({"leak": True}, [])], ids=str
+)
+def test_inference_on_one_example_has_a_path_of_its_own(options, kernels, kernel_calls):
+    layer = CapsuleLinear(12, 8, 3, 5, routing=DynamicRouting(**options))
+    poses, mask = torch.randn(2, 12, 8), torch.rand(2, 12) < 0.7
     with torch.no_grad():
-        alone = layer(poses[:1]).pose
-        assert not kernel_calls
-        assert_near(alone, layer(poses).pose[:1])
-    assert kernel_calls == ["routing_step"] * 3
+        alone = layer(poses[:1], mask[:1]).pose
+        assert kernel_calls == kernels
+        assert_near(alone, layer(poses, mask).pose[:1])
+    assert kernel_calls == [*kernels, *["routing_step"] * 3]
 
 
 def test_opcheck_of_fitting_gaussians():

@@ -146,3 +146,13 @@ def test_sizes_that_disagree_never_reach_the_kernel(kernel_calls):
     for squash in (lambda sums: sums[:1], torch.Tensor.double):
         with pytest.raises(capskit.CapskitError, match="query"):
             CapsuleLinear(7, 4, 3, 5, routing=DynamicRouting(squash=squash))(poses)
+
+
+@pytest.mark.parametrize("iterations", [1, 3])
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (37, 3, 5, 7), (128, 10, 16, 8)], ids=str)
+def test_one_example_is_routed_in_one_call(sizes, iterations, instruction_set, kernel_calls):
+    poses, weight = torch.randn(1, sizes[0], sizes[3]), 0.2 * torch.randn(sizes)
+    with torch.no_grad():
+        ours = fused.route_one_example(poses, weight, iterations)
+    assert_near(ours, reference.route(poses.double(), weight.double(), iterations))
+    assert kernel_calls == ["routing_one_example"]

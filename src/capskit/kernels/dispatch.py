@@ -5,12 +5,12 @@ import contextlib
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from capskit.core.errors import CapskitError
@@ -27,8 +27,12 @@ _trials: dict[str, dict[tuple[int, ...], bool]] = {}  # by device and sizes: whe
 
 
 def _constant(function: Callable[..., bool]) -> Callable[..., bool]:
-    """torch.compile calls such a function once, and does not trace it."""
-    return torch.compiler.assume_constant_result(function)
+    """torch.compile calls such a function once, and does not trace it.
+
+    This is what `torch.compiler.assume_constant_result` does, but that imports the compiler.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 class _Choice(threading.local):  # not a ContextVar, which torch.compile cannot trace
@@ -92,6 +96,36 @@ def use_kernel(*tensors: Tensor) -> bool:
     return _suits(tensors, "cpu") and (_BUILT or _say_not_built())
 
 
+def use_eager_kernel(*tensors: Tensor) -> bool:
+    """Likewise for kernels that replace PyTorch's own operators, and are no operators themselves.
+
+    Under torch.compile and autocast, PyTorch's own are the better choice.
+    """
+    return (
+        _runs_as_written(tensors) and not torch.is_autocast_enabled("cpu") and use_kernel(*tensors)
+    )
+
+
+def call_operator(operator: Any, *arguments: object) -> Any:
+    """Calls a custom operator or, where nothing would record it, just its function.
+
+    That saves a tenth of a millisecond, and the second that the first operator takes to import
+    PyTorch's compiler.
+    """
+    tensors = (each for each in arguments if isinstance(each, Tensor))
+    unrecorded = not torch.is_grad_enabled() and _runs_as_written(tensors)
+    return (operator._init_fn if unrecorded else operator)(*arguments)
+
+
+def _runs_as_written(tensors: Iterable[Tensor]) -> bool:
+    """No compiler, mode or subclass stands between Python and the tensors' memory."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch._C._len_torch_dispatch_stack()
+        and all(type(each) in (Tensor, nn.Parameter) for each in tensors)
+    )
+
+
 def use_triton(sizes: tuple[int, int, int], *tensors: Tensor) -> bool:
     """Likewise for the GPU kernels. `sizes` are a vote's inputs, the parents, and its entries."""
     fits = max(sizes[0], sizes[2]) <= WIDEST_ON_GPU and _suits(tensors, TRITON_DEVICE)
@@ -131,12 +165,11 @@ def _triton_works(device: str, *sizes: int) -> bool:
 
 
 def _suits(tensors: Sequence[Tensor], device: str) -> bool:
-    return (
-        _backend_in_force(device) == "auto"
-        and all(t.device.type == device and t.dtype == torch.float32 for t in tensors)
-        and all(t.numel() > 0 for t in tensors)
-        and _is_not_traced()
-    )
+    for each in tensors:
+        here = each.is_cpu if device == "cpu" else each.is_cuda
+        if not (here and each.dtype == torch.float32 and each.numel() > 0):
+            return False
+    return _backend_in_force(device) == "auto" and _is_not_traced()
 
 
 def has_values(tensor: Tensor) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 
 _LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
+MOST_LANES = max(_LANES.values())  # a multiple of this fills whole vectors in every build
 _TORCH_LIBRARY = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}
 
 
@@ -67,15 +68,25 @@ def call(name: str, *arguments: Tensor | Sequence[int] | float | None, lanes: in
 
 
 def _to_c(argument: Tensor | Sequence[int] | float | None) -> object:
-    if argument is None:
-        return None
     if isinstance(argument, Tensor):
         return ctypes.c_void_p(argument.data_ptr())
+    if argument is None:
+        return None
     if isinstance(argument, int):
         return ctypes.c_int64(argument)
     if isinstance(argument, float):
         return ctypes.c_float(argument)
     return (ctypes.c_int64 * len(argument))(*argument)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return torch.empty(
+        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
 
 
 def require_shapes(**expected: tuple[Tensor | None, Sequence[int]]) -> None:

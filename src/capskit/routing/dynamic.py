@@ -10,7 +10,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, Positive, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing, initial_std, usual_children
-from capskit.routing.steps import dynamic_steps
+from capskit.routing.steps import dynamic_steps, whole_dynamic_routing
 from capskit.routing.votes import Votes
 
 _SHARPNESS = 4  # at 1, a trained layer's couplings still have 0.9 of the uniform entropy
@@ -84,15 +84,23 @@ class DynamicRouter(nn.Module):
         self.bias = (
             nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
         )
+        usual = DynamicRouting(options.iterations, gradients=options.gradients)
+        self._as_in_the_paper = options == usual
 
     def forward(self, votes: Votes) -> Capsules:
+        pose = None
+        if self._as_in_the_paper:
+            pose = whole_dynamic_routing(votes, self.options.iterations)
+        pose = self._iterate(votes) if pose is None else pose
+        return Capsules(pose, length(pose))
+
+    def _iterate(self, votes: Votes) -> Tensor:
         options = self.options
         through, cosine = options.gradients == "through", options.agreement == "cosine"
         step = dynamic_steps(votes, options.iterations, options.leak, through, cosine)
-        temperature: Tensor | float = 1.0
-        if options.temperature != 1:
-            children = votes.count().clamp_min(1)[:, None, None]
-            temperature = _temperature(options, self.shape, children)
+        counted = options.temperature == "auto"
+        children = votes.count().clamp_min(1)[:, None, None] if counted else 1
+        temperature = _temperature(options, self.shape, children)
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None
         sums = self._finish(step(0, None), votes)
@@ -100,8 +108,7 @@ class DynamicRouter(nn.Module):
             output = squash(sums, self.squash if options.agreement == "squashed" else "unit")
             query = output if query is None or options.logits == "replace" else query + output
             sums = self._finish(step(iteration, query / temperature), votes)
-        pose = squash(sums, self.squash)
-        return Capsules(pose, length(pose))
+        return squash(sums, self.squash)
 
     def _finish(self, sums: Tensor, votes: Votes) -> Tensor:
         if self.options.reduce == "mean":

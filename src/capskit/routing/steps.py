@@ -43,14 +43,20 @@ def dynamic_steps(
     if (votes._shared and not cosine) or not _fusable(votes):
         return plain
     poses, weight = votes._children.pose, votes._weight
-    all_pairs = votes._plain and math.prod(votes._window.grid) == 1
-    if all_pairs and not cosine and dynamic_routing.applies(poses, weight):
+    if _is_all_pairs(votes) and not cosine and dynamic_routing.applies(poses, weight):
         if not dynamic_routing.pays(poses):
             return plain
         return dynamic_routing.FusedSteps(
             votes.poses, weight.squeeze(0), iterations, leak, through_couplings
         )
     return fused
+
+
+def whole_dynamic_routing(votes: Votes, iterations: int) -> Tensor | None:
+    """The parents under the paper's routing, where one kernel does all of it; or else None."""
+    if votes._couplings is not None or not _is_all_pairs(votes):
+        return None
+    return dynamic_routing.route_one_example(votes.poses, votes._weight[0], iterations)
 
 
 def gaussian_step(
@@ -75,6 +81,11 @@ def gaussian_step(
 def real_rows(votes: Votes) -> Tensor | None:
     """Bool `(batch,)`: the parent positions that see a real child. None if no child is masked."""
     return None if votes._children.mask is None else votes.count() > 0
+
+
+def _is_all_pairs(votes: Votes) -> bool:
+    """Whether every child has a linear map of its own to every parent."""
+    return votes._plain and math.prod(votes._window.grid) == 1
 
 
 def _fusable(votes: Votes) -> bool:

@@ -36,7 +36,8 @@ def step(
     options: Options,
 ) -> Tensor:
     """`reference.step`."""
-    return forward(poses, activation, weight, parents, offsets, encode(options))
+    inputs = poses, activation, weight, parents, offsets
+    return dispatch.call_operator(forward, *inputs, encode(options))
 
 
 def encode(options: Options) -> list[int]:

@@ -33,6 +33,10 @@ class AxisPlan(NamedTuple):
     point_of_plane: Tensor  # (plane,): the row of A that each product goes to
 
 
+def output_size(size: int, kernel: int, stride: int, padding: int) -> int:
+    return (size + 2 * padding - kernel) // stride + 1
+
+
 def taps(kernel: int, stride: int) -> int:
     """The filter length of the longest phase."""
     return (kernel + stride - 1) // stride

@@ -23,8 +23,19 @@ def applies(poses: Tensor, weight: Tensor) -> bool:
 
 
 def pays(poses: Tensor) -> bool:
-    """Inference on one example would leave the kernel's lanes idle."""
+    """Inference on one example would leave the lanes of `FusedSteps` idle."""
     return poses.shape[0] > 1 or torch.is_grad_enabled()
+
+
+def route_one_example(poses: Tensor, weight: Tensor, iterations: int) -> Tensor | None:
+    """`reference.route`, for inference on one example. None for any other input."""
+    if pays(poses) or not dispatch.use_eager_kernel(poses, weight):
+        return None
+    native.require_shapes(poses=(poses, (1, len(weight), weight.shape[3])))
+    parents, sizes = _empty_parents(poses, weight), (*weight.shape, iterations)
+    inputs = poses.contiguous(), weight.contiguous()
+    native.call("routing_one_example", sizes, *inputs, parents)
+    return parents
 
 
 class FusedSteps:
@@ -40,11 +51,13 @@ class FusedSteps:
         self.options = (leak, through_couplings)
         self.first_recorded = 0 if through_couplings else iterations - 1
         slots, starts_uniform = iterations - self.first_recorded, self.first_recorded == 0
-        self.ledger = open_ledger(self.poses, self.weight, slots, starts_uniform, *self.options)
+        self.ledger = dispatch.call_operator(
+            open_ledger, self.poses, self.weight, slots, starts_uniform, *self.options
+        )
 
     def __call__(self, iteration: int, query: Tensor | None) -> Tensor:
         slot = self.ledger[max(iteration - self.first_recorded, 0)]
-        sums = step(self.poses, self.weight, query, slot, *self.options)
+        sums = dispatch.call_operator(step, self.poses, self.weight, query, slot, *self.options)
         return sums if iteration >= self.first_recorded else sums.detach()
 
 

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.squash import squash
+
 
 def couplings(logits: Tensor, leak: bool) -> Tensor:
     """Softmax of `(..., parent)` logits; with `leak`, against one more that is fixed at 0."""
@@ -26,3 +28,12 @@ def step(
         logits = torch.einsum("bije,bje->bij", votes, query)
     shares = couplings(logits if through_couplings else logits.detach(), leak)
     return torch.einsum("bij,bije->bje", shares, votes)
+
+
+def route(poses: Tensor, weight: Tensor, iterations: int) -> Tensor:
+    """The parents `(batch, parent, out_dim)` after all of the paper's iterations."""
+    query = poses.new_zeros(len(poses), *weight.shape[1:3])
+    for _ in range(iterations):
+        parents = squash(step(poses, weight, query, leak=False, through_couplings=True))
+        query = query + parents
+    return parents

@@ -14,7 +14,7 @@ def fit(sums: Tensor, centre: Tensor, floor: float) -> Gaussians:
     """`reference.fit`, for which a GPU has no kernel."""
     if dispatch.on_triton(sums):
         return reference.fit(sums, centre, floor)
-    return Gaussians(*forward(sums, centre, floor))
+    return Gaussians(*dispatch.call_operator(forward, sums, centre, floor))
 
 
 def _run(name: str, floor: float, sums: Tensor, centre: Tensor, *rest: Tensor) -> None:

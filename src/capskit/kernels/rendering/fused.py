@@ -19,7 +19,7 @@ def stack(scene: Scene, size: tuple[int, int]) -> Tensor:
     """`reference.stack`, on the kernel where it applies."""
     if not dispatch.use_kernel(*scene):
         return reference.stack(scene, size)
-    return forward(*scene, None, None, [*size, _MODES.index("stack")])
+    return dispatch.call_operator(forward, *scene, None, None, [*size, _MODES.index("stack")])
 
 
 def log_likelihood(
@@ -31,7 +31,8 @@ def log_likelihood(
     unit = 1 / (std * math.sqrt(2))  # in which a density is exp(-error²)
     behind = torch.cat([unit * background.mean, background.logit.exp()[None]])
     channels, code = target.shape[1], [*target.shape[2:], _MODES.index(mixing)]
-    mixed = forward(*scene._replace(colours=unit * scene.colours), behind, unit * target, code)
+    scene = scene._replace(colours=unit * scene.colours)
+    mixed = dispatch.call_operator(forward, *scene, behind, unit * target, code)
     logs = mixed.log().sum((2, 3))
     constant = math.prod(target.shape[1:]) * reference.log_normaliser(std)
     return logs[:, :-1].sum(1) - channels * logs[:, -1] - constant

@@ -13,6 +13,7 @@ from capskit.core.task import Augmentation, Task
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.recipe import Recipe
 from capskit.nn import PrimaryCapsules
+from capskit.nn.convolution import Conv2d
 
 _KERNEL = 9
 
@@ -35,7 +36,7 @@ class CapsNet(CapsuleClassifier):
 
     def __init__(self, config: CapsNetConfig, task: Task) -> None:
         super().__init__(config, task)
-        first = nn.Conv2d(task.input_shape[0], config.channels, _KERNEL)
+        first = Conv2d(task.input_shape[0], config.channels, _KERNEL)
         nn.init.kaiming_normal_(first.weight, nonlinearity="relu")
         self.stem = nn.Sequential(first, nn.ReLU(inplace=True))
         self.primary = PrimaryCapsules(

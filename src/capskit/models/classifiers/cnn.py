@@ -14,6 +14,7 @@ from capskit.core.task import Task
 from capskit.models.base import Model, Output
 from capskit.models.classifiers.compact import Compact
 from capskit.models.classifiers.stem import StemConfig, conv_block
+from capskit.nn.convolution import ConvStack
 
 
 @checked
@@ -46,7 +47,7 @@ class Cnn(Model):
         self.stem = stem.build(task.input_shape[0], axes := len(self.working_size))
         width = stem.channels[-1]
         positions = 1 if config.pooled else stem.positions(self.working_size)
-        self.head = nn.Sequential(
+        self.head = ConvStack(
             *conv_block(width, width, kernel=3, stride=2, axes=axes),
             _MeanOverPositions() if config.pooled else nn.Flatten(),
             nn.Linear(width * positions, config.hidden),

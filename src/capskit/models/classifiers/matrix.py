@@ -9,6 +9,7 @@ from capskit.core.task import Augmentation, Task
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.recipe import Recipe
 from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryMatrixCapsules, spread_loss
+from capskit.nn.convolution import Conv2d, ConvStack
 from capskit.routing import EMRouting, Routing
 
 
@@ -39,8 +40,8 @@ class Matrix(Model):
         super().__init__(config, task)
         # The paper's images of 32 give a grid of 14 unpadded. Smaller ones are padded towards it.
         padding = tuple(min(max((32 - side) // 2, 0), 2) for side in self.working_size)
-        self.stem = nn.Sequential(
-            nn.Conv2d(
+        self.stem = ConvStack(
+            Conv2d(
                 task.input_shape[0], config.channels, 5, 2, (padding[0], padding[1]), bias=False
             ),
             nn.BatchNorm2d(config.channels),

@@ -12,7 +12,7 @@ from capskit.core.settings import (
     checked,
 )
 from capskit.core.task import Task
-from capskit.nn.convolution import convolution_of
+from capskit.nn.convolution import ConvStack, convolution_of
 
 _LARGEST_GRID = {1: 32, 2: 8, 3: 6}  # by the number of axes
 _SECONDS_FOR_WIDE = 4e-5  # of the budget, for each pixel of the data
@@ -63,7 +63,7 @@ class StemConfig:
         for width, stride in zip(self.channels, self.strides, strict=True):
             layers += conv_block(in_channels, width, 3 if layers or axes == 3 else 5, stride, axes)
             in_channels = width
-        return nn.Sequential(*layers)
+        return ConvStack(*layers)
 
 
 def conv_block(inputs: int, outputs: int, kernel: int, stride: int, axes: int) -> list[nn.Module]:

@@ -7,7 +7,7 @@ frames and no routing: each cell of a grid speaks for the object whose centre is
 import dataclasses
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from capskit.core.capsules import Capsules
 from capskit.core.pose_votes import Parents
@@ -18,6 +18,7 @@ from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
+from capskit.nn.convolution import ConvStack
 from capskit.nn.geometric.routing import GeometricRouting
 from capskit.nn.geometric.votes import GeometricVotes
 
@@ -42,7 +43,7 @@ class CnnDetector(Detector):
     def __init__(self, config: CnnDetectorConfig, task: Task) -> None:
         super().__init__(config, task)
         width = config.channels
-        self.network = nn.Sequential(
+        self.network = ConvStack(
             *conv_block(task.input_shape[0], width, kernel=5, stride=2, axes=2),
             *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
             *conv_block(2 * width, 3 * width, kernel=3, stride=1, axes=2),

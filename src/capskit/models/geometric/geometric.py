@@ -16,6 +16,7 @@ from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
+from capskit.nn.convolution import ConvStack
 from capskit.nn.geometric import frames
 from capskit.nn.geometric.parts import GeometricParts
 from capskit.nn.geometric.routing import GeometricRouting
@@ -77,7 +78,7 @@ class Geometric(Detector):
         self.register_buffer(
             "view_offsets", frames.square_offsets(_VIEW_SIDE, _VIEW_SPACING), persistent=False
         )
-        self.group_network = nn.Sequential(
+        self.group_network = ConvStack(
             *conv_block(channels, width, kernel=5, stride=2, axes=2),
             *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
             *conv_block(2 * width, 3 * width, kernel=3, stride=2, axes=2),

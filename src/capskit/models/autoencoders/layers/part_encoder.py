@@ -9,7 +9,7 @@ from capskit.core.errors import CapskitError
 from capskit.core.settings import Counts, checked
 from capskit.core.window import Window
 from capskit.models.autoencoders.layers.separate import SeparateLinear
-from capskit.nn.convolution import Conv2d
+from capskit.nn.convolution import Conv2d, ConvStack
 
 
 @checked
@@ -33,7 +33,7 @@ class PartEncoder(nn.Module):
         self, config: EncoderConfig, shape: tuple[int, int, int], parts: int, outputs: int
     ) -> None:
         super().__init__()
-        self.stem, width, padding = nn.Sequential(), shape[0], int(config.padding)
+        self.stem, width, padding = ConvStack(), shape[0], int(config.padding)
         grid: tuple[int, ...] = shape[1:]
         for channels, stride in zip(config.channels, config.strides, strict=True):
             self.stem.append(

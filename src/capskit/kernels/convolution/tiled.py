@@ -14,28 +14,28 @@ from torch.library import custom_op
 
 from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import plan, reference
+from capskit.kernels.convolution.plan import output_size
+
+_FEWEST_TAPS = 10
 
 
 def tiles_for(
     images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
 ) -> list[int] | None:
-    """The tile sizes for `tiled_conv2d`; None where it does not apply, or would be slower."""
-    fits = images.ndim == 4 and images.shape[1] == weight.shape[1]
-    if not (fits and dispatch.use_kernel(images, weight)):
+    """The tile sizes for `conv2d`; None where it does not apply, or would be slower."""
+    # Its general transforms cost more than small filters can save.
+    if weight.shape[2:].numel() < _FEWEST_TAPS or not dispatch.use_kernel(images, weight):
         return None
     outputs = list(map(output_size, images.shape[2:], weight.shape[2:], stride, padding))
     channels = weight.shape[1], weight.shape[0]
     return plan.choose_tiles(images.shape[0], channels, outputs, weight.shape[2:], stride)
 
 
-def output_size(size: int, kernel: int, stride: int, padding: int) -> int:
-    return (size + 2 * padding - kernel) // stride + 1
-
-
-def _channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
-    return torch.empty(
-        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
-    )
+def conv2d(
+    images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], tile: list[int]
+) -> Tensor:
+    """`reference.conv2d`. The result has its channels last."""
+    return dispatch.call_operator(tiled_conv2d, images, weight, [*stride], [*padding], tile)[0]
 
 
 class _Cut(NamedTuple):
@@ -66,7 +66,9 @@ class _Tiling(NamedTuple):
         """Planes to `(count, channel, H, W)`."""
         count = len(planes) // (self.y.tiles * self.x.tiles)
         shape = count, planes.shape[2], self.y.size, self.x.size
-        result = _channels_last(planes, shape) if channels_last else planes.new_empty(shape)
+        result = (
+            native.empty_channels_last(planes, shape) if channels_last else planes.new_empty(shape)
+        )
         self._run("tiles_collapse", result, planes)
         return result
 
@@ -154,7 +156,7 @@ def _describe_forward(
         tiles *= (sizes[axis] + tile[axis] - 1) // tile[axis]
         planes *= plan.plane_count(kernel, stride[axis], tile[axis])
     return (
-        _channels_last(images, (images.shape[0], weight.shape[0], *sizes)),
+        native.empty_channels_last(images, (images.shape[0], weight.shape[0], *sizes)),
         images.new_empty(tiles, planes, images.shape[1]),
         images.new_empty(weight.shape[0], planes, images.shape[1]),
     )
@@ -170,7 +172,7 @@ def _describe_backward(
     *rest: Any,
 ) -> list[Tensor]:
     channels, wanted = inputs.shape[2], rest[-1]
-    of_images = _channels_last(gradient, (gradient.shape[0], channels, *size))
+    of_images = native.empty_channels_last(gradient, (gradient.shape[0], channels, *size))
     of_weight = gradient.new_empty(filters.shape[0], channels, *kernel)
     return list(itertools.compress([of_images, of_weight], wanted))
 

@@ -1,0 +1,82 @@
+"""Batch norm and ReLU as one kernel, which keeps only its input for the backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capskit.kernels import dispatch, native
+from capskit.kernels.normalisation import reference
+
+
+def applies(norm: nn.BatchNorm2d, features: Tensor) -> bool:
+    """Out of training, the kernel has no backward pass."""
+    return (
+        features.ndim == 4
+        and features.shape[1] == norm.num_features
+        and features.is_contiguous(memory_format=torch.channels_last)
+        and norm.affine
+        and norm.track_running_stats
+        and norm.momentum is not None
+        and (features.numel() > norm.num_features if norm.training else not torch.is_grad_enabled())
+        and dispatch.use_eager_kernel(features, norm.weight)
+    )
+
+
+def normalise_and_rectify(norm: nn.BatchNorm2d, features: Tensor) -> Tensor:
+    """`norm(features).relu()`, which in training also updates the running statistics."""
+    statistics: Any = norm.running_mean, norm.running_var
+    if not norm.training:
+        return _normalised(features, *statistics, norm.weight, norm.bias, norm.eps)
+    pixels, channels = sizes = _sizes(features)
+    mean, variance = features.new_empty(2, channels)
+    native.call("channel_moments", sizes, features, mean, variance)
+    assert norm.momentum is not None
+    assert norm.num_batches_tracked is not None
+    statistics[0].lerp_(mean, norm.momentum)
+    statistics[1].lerp_(variance * (pixels / (pixels - 1)), norm.momentum)
+    norm.num_batches_tracked += 1
+    return _Normalise.apply(features, mean, variance, norm.weight, norm.bias, norm.eps)
+
+
+def _sizes(features: Tensor) -> tuple[int, int]:
+    return features.numel() // features.shape[1], features.shape[1]
+
+
+def _normalised(
+    features: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    each = features.shape[1:2]
+    native.require_shapes(
+        mean=(mean, each), variance=(variance, each), weight=(weight, each), bias=(bias, each)
+    )
+    out = native.empty_channels_last(features, features.shape)
+    per_channel = (values.contiguous() for values in (mean, variance, weight, bias))
+    native.call("normalise", _sizes(features), features, *per_channel, float(eps), out)
+    return out
+
+
+class _Normalise(torch.autograd.Function):
+    """Takes the arguments of `_normalised`, with the features' own mean and variance."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        ctx.save_for_backward(*arguments[:5])
+        ctx.eps = float(arguments[5])
+        return _normalised(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        features, *per_channel = ctx.saved_tensors
+        if dispatch.needs_reference_backward():
+            inputs = features, *per_channel[2:]
+            of_features, *of_parameters = dispatch.reference_gradients(
+                reference.normalise_and_rectify, inputs, [ctx.eps], upstream
+            )
+        else:
+            of_features = native.empty_channels_last(features, features.shape)
+            of_parameters = [features.new_empty(features.shape[1]) for _ in range(2)]
+            inputs = native.channels_last(features), *(each.contiguous() for each in per_channel)
+            gradients = native.channels_last(upstream), of_features, *of_parameters
+            native.call("normalise_gradients", _sizes(features), *inputs, ctx.eps, *gradients)
+        return of_features, None, None, *of_parameters, None
