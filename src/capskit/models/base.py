@@ -68,6 +68,9 @@ class Stage:
             eval mode and without augmentation, and `loss` gets its results in place of the inputs.
         head: gives the model's output from those features and a target, so that validation can
             keep its features too.
+        targets: if given, maps all training examples, in order and without augmentation, to a
+            target for each, which `loss` gets in place of the labels. It runs in eval mode as the
+            stage begins. The next stage keeps the result, if it too has `targets`.
     """
 
     loss: Callable[[Batch], Tensor]
@@ -75,6 +78,7 @@ class Stage:
     share: float = 1.0
     features: Callable[[Tensor], Tensor] | None = None
     head: Callable[[Tensor, Tensor | None], Output] | None = None
+    targets: Callable[[Iterable[Batch]], Tensor] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The constellation autoencoder of Kosiorek et al. 2019: which points make one shape?"""
 
+import math
 from dataclasses import field
 from typing import Annotated, ClassVar, Literal
 
@@ -11,11 +12,16 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError
 from capskit.core.settings import Count, NonNegative, checked, require_counts
 from capskit.core.task import Task
+from capskit.data.examples import Examples
 from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
-from capskit.models.autoencoders.layers.shapes import ShapeFinder, refine_shapes
+from capskit.models.autoencoders.layers.shapes import (
+    ShapeFinder,
+    find_in_turned_scene,
+    refine_shapes,
+)
 from capskit.models.base import Model, Output
 from capskit.models.recipe import Recipe
 
@@ -51,6 +57,8 @@ class ConstellationConfig:
     filling_weight: NonNegative = 4.0  # an object should have a point for each vote, or none
     activity_weight: NonNegative = 0.0  # an object is present if it wins two points or more
     refinements: Annotated[int, Field(ge=0, le=1000)] = 8  # steps of EM, outside training
+    # Outside training, so many turned views of a scene each get a parse, and the likeliest counts.
+    views: Annotated[int, Field(ge=1, le=64)] = 1
 
     def __post_init__(self) -> None:
         require_counts(objects=self.decoder.objects)
@@ -61,6 +69,10 @@ class Constellation(Model):
     recipe = Recipe(lr=0.003, batch_size=128, clip=5.0, max_validation=2000)
     presets: ClassVar = {"paper": PAPER}
     learns, takes = "structure", ("points",)
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return {"views": 4}
 
     def __init__(self, config: ConstellationConfig, task: Task) -> None:
         super().__init__(config, task)
@@ -82,9 +94,7 @@ class Constellation(Model):
         The scores are the objects' presences, and `owners` gives each point's object.
         """
         config, (points, presence) = self.config, _points(x)
-        objects = self.find(points, presence)
-        if not self.training:
-            objects = refine_shapes(objects, points, presence, config.refinements)
+        objects = (self.find if self.training else self._likeliest_parse)(points, presence)
         claims = claim_points(objects, points, presence)
         wins = (F.one_hot(claims.owners, config.decoder.objects) * presence[..., None]).sum(1)
         surprise = F.binary_cross_entropy_with_logits(
@@ -100,7 +110,7 @@ class Constellation(Model):
         return Output(objects.prior_presence, objects.pose, loss=loss, owners=claims.owners)
 
     def encode(self, x: Tensor) -> tuple[Tensor, ...]:
-        """Without the refinements, which magnify rounding where points make no shape."""
+        """Without views and refinements, which magnify rounding where points make no shape."""
         objects = self.find(*_points(x))
         return objects.prior_presence, objects.pose
 
@@ -111,6 +121,20 @@ class Constellation(Model):
     def find(self, points: Tensor, presence: Tensor) -> Objects:
         found = self.finder(points, presence)
         return found if self.config.finder == "shapes" else self.decoder(found)
+
+    def _likeliest_parse(self, points: Tensor, presence: Tensor) -> Objects:
+        """EM only mends a parse that is nearly right, and other views make other mistakes."""
+        parses = []
+        for view in range(self.config.views):
+            angle = 2 * math.pi * view / self.config.views
+            found = find_in_turned_scene(self.find, angle, points, presence)
+            parses.append(refine_shapes(found, points, presence, self.config.refinements))
+        likelihoods = [claim_points(each, points, presence).log_likelihood for each in parses]
+        best = torch.stack(likelihoods).argmax(0), torch.arange(len(points), device=points.device)
+        pose, logit, votes, log_presence, std, penalty = map(torch.stack, zip(*parses, strict=True))
+        return Objects(
+            pose[best], logit[best], votes[best], log_presence[best], std[best], penalty[0]
+        )
 
 
 def _points(x: Tensor) -> tuple[Tensor, Tensor]:

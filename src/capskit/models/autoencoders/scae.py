@@ -14,6 +14,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import CountOrZero, NonNegative, Share, checked
 from capskit.core.task import Augmentation, Batch, Task
+from capskit.data.examples import Examples
 from capskit.models.autoencoders.base import Drawing, PartModel
 from capskit.models.autoencoders.centroids import Centroids
 from capskit.models.autoencoders.layers.claims import (
@@ -23,6 +24,7 @@ from capskit.models.autoencoders.layers.claims import (
     claim_whole,
     refine,
 )
+from capskit.models.autoencoders.layers.guidance import guided_loss
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.part_autoencoder import (
     PartAutoencoder,
@@ -31,6 +33,7 @@ from capskit.models.autoencoders.layers.part_autoencoder import (
 )
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
+from capskit.models.autoencoders.neighbour_graph import group_by_parts
 from capskit.models.base import Output, Stage
 from capskit.models.recipe import Recipe
 from capskit.nn.row_norm import RowNorm
@@ -69,6 +72,7 @@ PAPER: dict[str, object] = {
     "claims": "each",
     "start_alike": False,
     "first_stiffness": 1,
+    "graph_share": 0,
     "object_rate": 1,
     "part_share": 0,
     "object_share": 0,
@@ -83,6 +87,17 @@ PAPER: dict[str, object] = {
     "zoom": 0,
     "rotate": 0,
 }
+# What `train` uses. A loop of the user's own has no graph, and so keeps the config's defaults.
+_FROM_THE_GRAPH: dict[str, object] = {
+    "graph_share": "auto",
+    "claims": "each",
+    "first_stiffness": 1,
+    "part_share": 0.75,
+    "object_share": 0.25,
+    "blocks": 1,
+    "width": 32,
+}
+_SECONDS_FOR_A_WHOLE_GRAPH = 0.0015  # of the objects' budget, for each image
 
 
 @checked
@@ -96,6 +111,8 @@ class ScaeConfig:
     )
     sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
     claims: Literal["whole", "each"] = "whole"  # an object claims all parts at once, or one by one
+    # Objects learn from the groups in a neighbour graph of this share of the images; 0 for none.
+    graph_share: Share | Literal["auto"] = 0.0
     # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
     first_sharpness: Annotated[float, Field(ge=1e-4)] = 0.02
     last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
@@ -130,6 +147,17 @@ class Scae(PartModel):
     default_epochs = 300
     smallest_side, enlarged_side, largest_side = 16, 28, 32
     fitted = ("centroids.",)
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return dict(_FROM_THE_GRAPH)
+
+    @classmethod
+    def resolve(cls, config: ScaeConfig, task: Task, seconds_each: float) -> ScaeConfig:
+        if config.graph_share != "auto":
+            return config
+        affordable = seconds_each * max(1 - config.part_share, 0.01) / _SECONDS_FOR_A_WHOLE_GRAPH
+        return replace(config, graph_share=min(1.0, affordable))
 
     def __init__(self, config: ScaeConfig, task: Task) -> None:
         super().__init__(config, task)
@@ -218,8 +246,7 @@ class Scae(PartModel):
         canvas = canvas.take_along_dim(rows[:, None, :, None], 2)
         return canvas.take_along_dim(columns[:, None, None], 3)
 
-    def claim(self, parts: PartCapsules) -> tuple[Objects, Claims, Tensor]:
-        """The objects, their claims, and their masses `(batch, object)`, which are clustered."""
+    def find_objects(self, parts: PartCapsules) -> Objects:
         # Poses could collapse to please the objects, so only the special features hear of them.
         pose, presence = parts.pose.detach(), parts.presence.detach()
         tokens = torch.cat([pose.to(presence.dtype), 1 - presence[..., None], parts.special], 2)
@@ -230,8 +257,17 @@ class Scae(PartModel):
             code = self.object_encoder(tokens * presence[..., None])
             codes = code[:, None].expand(-1, self.object_decoder.config.objects, -1)
         objects = self.object_decoder(codes)
+        stiffness = self.config.first_stiffness ** (self.unsettled * self.training)
+        return objects._replace(penalty=objects.penalty * stiffness)
+
+    def claim(self, parts: PartCapsules) -> tuple[Objects, Claims, Tensor]:
+        """The objects, their claims, and their masses `(batch, object)`, which are clustered."""
+        objects, pose, presence = (
+            self.find_objects(parts),
+            parts.pose.detach(),
+            parts.presence.detach(),
+        )
         config, left = self.config, self.unsettled * self.training
-        objects = objects._replace(penalty=objects.penalty * config.first_stiffness**left)
         sharpness = config.first_sharpness**left * config.last_sharpness ** (1 - left)
         claim: Claim = claim_parts
         if config.claims == "whole":
@@ -260,10 +296,14 @@ class Scae(PartModel):
 
         def objects_alone(batch: Batch) -> Tensor:
             parts = PartCapsules(batch.x[..., :6], batch.x[..., 6], batch.x[..., 7:])
-            return self.object_loss(*self.claim(parts))
+            return self._loss_of_objects(parts, batch.target)
+
+        def both(batch: Batch) -> Tensor:
+            parts = self.parts(canvas := self.canvas(batch.x))
+            return self._loss_of_objects(parts, batch.target) + self.parts.loss(parts, canvas)
 
         config, rates = self.config, self.rates()
-        [both] = super().stages(recipe)
+        groups = self._groups_of if config.graph_share else None
         stages = [
             Stage(
                 parts_alone,
@@ -275,10 +315,31 @@ class Scae(PartModel):
                 lambda: recipe.optimiser_for(self._of_objects(), rates),
                 config.object_share,
                 fixed_parts,
+                targets=groups,
             ),
-            Stage(both.loss, both.optimiser, 1 - config.part_share - config.object_share),
+            Stage(
+                both,
+                super().stages(recipe)[0].optimiser,
+                1 - config.part_share - config.object_share,
+                targets=groups,
+            ),
         ]
         return [stage for stage in stages if stage.share > 1e-6]
+
+    def _groups_of(self, batches: Iterable[Batch]) -> Tensor:
+        found = [self.parts(self.canvas(batch.x))[:2] for batch in batches]
+        pose, presence = (torch.cat(each).cpu() for each in zip(*found, strict=True))
+        count = min(len(self.classes), self.object_decoder.config.objects)
+        share = 1.0 if self.config.graph_share == "auto" else self.config.graph_share
+        return group_by_parts(pose, presence, count, share)
+
+    def _loss_of_objects(self, parts: PartCapsules, groups: Tensor) -> Tensor:
+        """Without a graph, `groups` are never read."""
+        if not self.config.graph_share:
+            return self.object_loss(*self.claim(parts))
+        pose, presence = parts.pose.detach(), parts.presence.detach()
+        each_part = self.config.claims == "each"
+        return guided_loss(self.find_objects(parts), pose, presence, groups, each_part)
 
     def rates(self) -> dict[Tensor, float]:
         rates: dict[Tensor, float] = dict.fromkeys(self._of_objects(), self.config.object_rate)

@@ -46,6 +46,7 @@ class RunState:
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by parameter
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights that validated best
     copies_together: bool = False  # in the hold-out. Runs of release 0.1.0 resume without that
+    targets: Tensor | None = None  # of each training example, where the current stage made its own
 
     def write(self, run: Path) -> None:
         """The resume state first: the model file can be made again from it."""
@@ -72,6 +73,8 @@ class RunState:
     def _contents(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = files.with_prefix("current.", checkpoint.tensors(self.model))
         tensors |= files.with_prefix("best.", self.best)
+        if self.targets is not None:
+            tensors["targets"] = self.targets
         for index, moments in self.optimiser.items():
             tensors |= files.with_prefix(f"optimiser.{index}.", moments)
         return tensors, {
@@ -103,6 +106,7 @@ class RunState:
             optimiser,
             files.under_prefix("best.", tensors),
             header.get("copies_together", False),
+            tensors.get("targets"),
         )
 
 

@@ -36,6 +36,8 @@ class Batches:
                 features(indices)
         examples = self.training if features else self._near_the_model()
         home = examples.labels.device
+        own_targets = self.state.targets
+        targets = examples.labels if own_targets is None else own_targets.to(home)
         first, done = divmod(self.state.position.step, self.steps_per_epoch)
         for epoch in itertools.count(first):
             width = augment.draws_for(recipe.augmentation)
@@ -53,7 +55,17 @@ class Batches:
                         augment.augment(x, self._sent(draws[indices]), recipe.augmentation)
                     )
                 weight = processes.count() * len(own) / len(everyones)
-                yield Batch(x, self._sent(examples.labels[indices])), weight
+                yield Batch(x, self._sent(targets[indices])), weight
+
+    @torch.no_grad()
+    def prepare_targets(self, stage: Stage) -> None:
+        """They are saved with the run, since they could not be made again from later weights."""
+        if (make := stage.targets) is None:
+            self.state.targets = None
+        elif self.state.targets is None:
+            self.model.eval()
+            batches = self._unchanged(self.training)
+            self.state.targets = processes.from_first(lambda: make(batches).cpu())
 
     def shortcut(self, stage: Stage, validation: Examples) -> Shortcut | None:
         if stage.features is None or (head := stage.head) is None:
@@ -67,7 +79,9 @@ class Batches:
 
     def plain_batches(self, most: int) -> Iterator[Batch]:
         """Some training examples once, without augmentation."""
-        examples = order.shuffled(self.training, self.state.seed, most)
+        return self._unchanged(order.shuffled(self.training, self.state.seed, most))
+
+    def _unchanged(self, examples: Examples) -> Iterator[Batch]:
         for x, target in examples.batches(scoring_batch(self.model), self.device):
             yield Batch(self.crop(x), target)
 

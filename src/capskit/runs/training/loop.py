@@ -147,6 +147,7 @@ class Loop:
         at, optimiser = self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
+        self.batches.prepare_targets(stage)
         batches = self.batches.of_stage(stage)
         self.shortcut = self.batches.shortcut(stage, self.validation)
         loss_of = processes.averaging(self.model, stage.loss)

@@ -42,14 +42,15 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
     parent, budget, seed = asked.parent, asked.budget, asked.seed or 0
     config = parent.config if parent else model_class.default_config
     defaults = dict(splits["train"].settings)
+    ready_made = parent is not None or asked.settings.get("preset", "default") != "default"
     if not images:  # those of audio are for a new model of sequences
-        suited = not (parent or model_class.framed or "preset" in asked.settings)
+        suited = not (ready_made or model_class.framed)
         known = configs.describe(config) if suited else {}
         defaults = {name: each for name, each in defaults.items() if name in known}
         defaults |= settings.flatten(Augmentation())
     if finds_objects(model_class):  # it makes scenes of its own, with their own augmentation
         defaults = {} if images else {"batch_size": WINDOWS_IN_A_STEP}
-    if not (parent or "preset" in asked.settings):
+    if not ready_made:
         defaults |= model_class.settings_for(splits["train"])
     if splits["train"].numeric:  # a place, a size or an angle may be just what is asked for
         defaults |= settings.flatten(Augmentation())

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capskit.models.autoencoders.layers.affine import compose
 from capskit.models.autoencoders.layers.object_decoder import Objects
 
 # A dummy component explains what no object does. It has this weight, and this density everywhere.
@@ -37,14 +36,14 @@ def _mix(log_joint: Tensor) -> tuple[Tensor, Tensor]:
     return total, (log_joint - total[:, None]).exp()
 
 
-def _part_densities(objects: Objects, poses: Tensor) -> Tensor:
+def part_densities(objects: Objects, poses: Tensor) -> Tensor:
     """`(batch, object, part)`, in logs."""
     return _log_density((objects.votes - poses.mT[:, None]).square().sum(2), objects.std, 6)
 
 
 def claim_whole(objects: Objects, poses: Tensor, presence: Tensor, sharpness: float) -> Claims:
     """One object explains all parts: that whose votes agree best, by a tempered softmax."""
-    agreement = sharpness * (_part_densities(objects, poses) * presence[:, None]).sum(2)
+    agreement = sharpness * (part_densities(objects, poses) * presence[:, None]).sum(2)
     best, owner = agreement.max(1, keepdim=True)
     agreement = agreement.maximum(best.detach() + _NEGLIGIBLE)
     shares = agreement.softmax(1)[..., None].expand_as(objects.std)
@@ -53,7 +52,7 @@ def claim_whole(objects: Objects, poses: Tensor, presence: Tensor, sharpness: fl
 
 def claim_parts(objects: Objects, poses: Tensor, presence: Tensor) -> Claims:
     """Vote m is for part m of `poses` `(batch, part, 6)`. The weights are not normalised."""
-    log_joint = objects.log_presence + _part_densities(objects, poses)
+    log_joint = objects.log_presence + part_densities(objects, poses)
     total, shares = _mix(log_joint)
     return Claims((presence * total).sum(1), shares, log_joint.argmax(1))
 
@@ -98,8 +97,5 @@ def refine(
         gram = torch.einsum("bkmic,bkmjc->bkij", weighted, votes) + _STIFFNESS * identity
         cross = torch.einsum("bkmic,bmjc->bkij", weighted, targets) + _STIFFNESS * identity[:, :2]
         correction = torch.linalg.solve(gram.to(poses), cross.to(poses)).mT.flatten(2)
-        refined = objects._replace(
-            pose=compose(correction, objects.pose),
-            votes=compose(correction[..., None], objects.votes, 2),
-        )
+        refined = objects.moved(correction)
     return refined

@@ -38,6 +38,12 @@ class Objects(NamedTuple):
         """`(batch, object)`: that of its most present vote."""
         return self.log_presence.amax(2).exp()
 
+    def moved(self, maps: Tensor) -> "Objects":
+        """With their poses and votes under the affine `maps` `(batch, object or 1, 6)`."""
+        return self._replace(
+            pose=compose(maps, self.pose), votes=compose(maps[..., None], self.votes, 2)
+        )
+
 
 class ObjectDecoder(nn.Module):
     def __init__(self, config: ObjectConfig, inputs: int, votes: int, similarity: bool) -> None:

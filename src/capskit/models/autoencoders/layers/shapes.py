@@ -4,6 +4,7 @@ Points and turns multiply as complex numbers do, but are pairs `(..., 2)`, which
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +72,18 @@ class ShapeFinder(nn.Module):
         )
 
 
+def find_in_turned_scene(
+    find: Callable[[Tensor, Tensor], Objects], angle: float, points: Tensor, presence: Tensor
+) -> Objects:
+    """Turns each scene about its middle by `angle` radians, and turns its objects back."""
+    if not angle:
+        return find(points, presence)
+    middle = (presence[:, None] @ points) / presence.sum(1)[:, None, None].clamp_min(1)
+    turn = points.new_tensor([math.cos(angle), math.sin(angle)]).expand_as(middle)
+    objects = find((middle + _times(turn, points - middle)) * presence[..., None], presence)
+    return objects.moved(_pose(_conjugate(turn), middle - _times(_conjugate(turn), middle)))
+
+
 def refine_shapes(objects: Objects, points: Tensor, presence: Tensor, steps: int) -> Objects:
     """Steps of EM, which turn, scale and shift each object onto its points and fit its std."""
     targets = points[:, None, None]
@@ -90,12 +103,8 @@ def refine_shapes(objects: Objects, points: Tensor, presence: Tensor, steps: int
         missed, count = ((shares * each).sum((2, 3))[..., None] for each in (misses, 2))
         # The last variance counts as half a point.
         variance = (missed + objects.std.square()) / (count + 1)
-        correction = _pose(turn[:, :, 0], shift[:, :, 0])
-        objects = objects._replace(
-            pose=compose(correction, objects.pose),
-            votes=compose(correction[..., None], objects.votes, 2),
-            std=(variance + _LEAST_STD**2 / 4).sqrt(),
-        )
+        objects = objects.moved(_pose(turn[:, :, 0], shift[:, :, 0]))
+        objects = objects._replace(std=(variance + _LEAST_STD**2 / 4).sqrt())
     return objects
 
 
