@@ -6,6 +6,7 @@ from torch.testing import assert_close
 import capskit
 from capskit.data.datasets.constellations import generate
 from capskit.experiments.papers.constellations import by_nearness
+from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.objectives.structure import segmentation_accuracy
 
 
@@ -63,3 +64,16 @@ def test_it_learns_to_tell_shapes_apart():
     result = capskit.train(data, model="constellation", epochs=1, set=settings)
     scenes = data["validation"]
     assert result["accuracy"] > segmentation_accuracy(by_nearness(scenes), scenes.labels) > 0.8
+
+
+def test_more_views_never_give_a_less_likely_parse():
+    scenes, likelihoods = generate(40, seed=1).inputs, []
+    points, presence = scenes[..., :2] * scenes[..., 2:], scenes[..., 2]
+    for views in (1, 4):
+        torch.manual_seed(0)
+        options = {**TINY_CONSTELLATION, "views": views}
+        model = capskit.create_model("constellation", input_shape=(11, 3), **options).eval()
+        parse = model._likeliest_parse(points, presence)
+        likelihoods.append(claim_points(parse, points, presence).log_likelihood)
+    assert (likelihoods[1] >= likelihoods[0] - 1e-4).all()
+    assert likelihoods[1].mean() > likelihoods[0].mean()

@@ -7,7 +7,7 @@ from samples import TINY_SCAE, assert_all_near
 import capskit
 from capskit.core import settings
 from capskit.models import configs
-from capskit.models.autoencoders.scae import PAPER
+from capskit.models.autoencoders.scae_settings import PAPER
 
 TINY_MODEL = {key: value for key, value in TINY_SCAE.items() if key != "batch_size"}
 

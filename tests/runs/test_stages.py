@@ -6,13 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from samples import assert_same_run
+from samples import TINY_SCAE, assert_same_run
 from torch import nn
 
 import capskit
 from capskit.models import registry
+from capskit.models.autoencoders.scae import Scae
 from capskit.models.base import Model, Output, Stage
 from capskit.models.recipe import Recipe
+from capskit.runs.storage.state import RunState
 from capskit.runs.training import loop
 from capskit.runs.training.features import FeatureCache
 
@@ -82,6 +84,23 @@ def test_any_stage_resumes(step, bars, events, monkeypatch):
     capskit.train(bars, model="two-stages", out="unbroken", epochs=4)
     with pytest.raises(InterruptedError):
         capskit.train(bars, model="two-stages", out="run", epochs=4, progress=crash)
+    capskit.train(bars, out="run", resume=True)
+    assert_same_run(Path("run"), Path("unbroken"))
+
+
+def test_a_stages_own_targets_are_saved_and_not_made_again(bars, monkeypatch):
+    def crash(progress):
+        if progress.done > 0.85:  # the parts have moved on since the graph was made
+            raise InterruptedError
+
+    options = {"model": "scae", "epochs": 3, "clusters": 3}
+    options["set"] = TINY_SCAE | {"part_share": 0.3, "object_share": 0.2}
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    capskit.train(bars, out="unbroken", **options)
+    with pytest.raises(InterruptedError):
+        capskit.train(bars, out="run", progress=crash, **options)
+    assert len(RunState.read(Path("run")).targets.unique()) == 3
+    monkeypatch.setattr(Scae, "_groups_of", lambda *_: pytest.fail("the graph was made again"))
     capskit.train(bars, out="run", resume=True)
     assert_same_run(Path("run"), Path("unbroken"))
 

@@ -1,0 +1,108 @@
+"""The settings of `scae`, and the two sets of them that training uses."""
+
+from dataclasses import field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from capskit.core.errors import CapskitError
+from capskit.core.settings import CountOrZero, NonNegative, Share, checked
+from capskit.models.autoencoders.layers.object_decoder import ObjectConfig
+from capskit.models.autoencoders.layers.part_autoencoder import (
+    PartConfig,
+)
+from capskit.models.autoencoders.layers.presence import Sparsity
+from capskit.models.autoencoders.layers.set_transformer import TransformerConfig
+
+# The authors' code for MNIST. What it leaves to its defaults is written out.
+PAPER: dict[str, object] = {
+    "margin": 6,
+    "channels": (128,) * 4,
+    "strides": (2, 2, 1, 1),
+    "padding": False,
+    "batch_norm": False,
+    "parts": 40,
+    "template_side": 11,
+    "special_features": 16,
+    "start": "noise",
+    "part_noise": 2,
+    "mixing": "everywhere",
+    "pixel_std": 1,
+    "object_encoder": "transformer",
+    "blocks": 3,
+    "heads": 1,
+    "width": 16,
+    "code_width": 256,
+    "soft_mask": False,
+    "objects": 32,
+    "object_hidden": (128, 32, 128),
+    "object_noise": 2,
+    "vote_std": 0.01,
+    "learn_std": True,
+    "deformation_weight": 10,
+    "prior_within": 2,
+    "prior_between": 0.35,
+    "posterior_within": 0.7,
+    "posterior_between": 0.2,
+    "weigh_mass": False,
+    "claims": "each",
+    "start_alike": False,
+    "first_stiffness": 1,
+    "graph_share": 0,
+    "object_rate": 1,
+    "part_share": 0,
+    "object_share": 0,
+    "template_rate": 1,
+    "optimiser": "rmsprop",
+    "lr": 3e-5,
+    "batch_size": 128,
+    "schedule": "constant",
+    "warmup": 0,
+    "clip": 0,
+    "shift": 0,
+    "zoom": 0,
+    "rotate": 0,
+}
+# What `train` uses. A loop of the user's own has no graph, and so keeps the config's defaults.
+FROM_THE_GRAPH: dict[str, object] = {
+    "graph_share": "auto",
+    "claims": "each",
+    "first_stiffness": 1,
+    "part_share": 0.75,
+    "object_share": 0.25,
+    "blocks": 1,
+    "width": 32,
+}
+
+
+@checked
+class ScaeConfig:
+    margin: CountOrZero = 0  # black pixels around the image, within which it moves in training
+    part: PartConfig = field(default_factory=PartConfig)
+    object_encoder: Literal["mlp", "transformer"] = "mlp"
+    transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(code_width=16))
+    decoder: ObjectConfig = field(
+        default_factory=lambda: ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
+    )
+    sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
+    claims: Literal["whole", "each"] = "whole"  # an object claims all parts at once, or one by one
+    # Objects learn from the groups in a neighbour graph of this share of the images; 0 for none.
+    graph_share: Share | Literal["auto"] = 0.0
+    # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
+    first_sharpness: Annotated[float, Field(ge=1e-4)] = 0.02
+    last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
+    first_stiffness: Annotated[float, Field(ge=1e-4)] = 40.0
+    weigh_mass: bool = True  # an object's mass counts each part by its presence
+    refinements: Annotated[int, Field(ge=0, le=1000)] = 0  # steps of EM after the amortised pass
+    # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
+    part_share: Share = 0.85
+    object_share: Share = 0.15
+    template_rate: NonNegative = 10.0  # a factor on the learning rate of templates and background
+    object_rate: NonNegative = 3.0  # and on that of the objects
+
+    def __post_init__(self) -> None:
+        if self.part_share + self.object_share > 1 + 1e-9:
+            raise CapskitError(
+                f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
+                "to at most 1."
+            )
