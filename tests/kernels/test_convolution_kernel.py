@@ -7,7 +7,7 @@ from samples import assert_all_near, assert_near, value_and_gradients
 import capskit
 from capskit.kernels.convolution import direct, plan, reference, tiled, winograd
 from capskit.nn import PrimaryCapsules
-from capskit.nn.convolution import Conv2d
+from capskit.nn.convolution import Conv2d, ConvStack
 
 # batch, in, out, image, kernel, stride, padding, tile
 CASES = [
@@ -108,14 +108,35 @@ def test_winograd_values_and_gradients(
     assert kernel_calls == ["winograd_conv2d"] * 2 + ["winograd_filter_gradient"]
 
 
-@pytest.mark.parametrize("outputs", [16, 80])
-@pytest.mark.parametrize("case", CASES[:6], ids=str)
-def test_direct_values_at_any_size(case, outputs, instruction_set, kernel_calls):
-    batch, inputs, _, size, kernel, stride, padding, _ = case
-    images, weight = torch.randn(batch, inputs, *size), torch.randn(outputs, inputs, *kernel)
-    expected = reference.conv2d(images.double(), weight.double(), stride, padding)
-    assert_near(direct.conv2d(images, weight, stride, padding), expected)
-    assert kernel_calls == ["direct_conv2d"]
+@pytest.mark.parametrize("channels", [(3, 16), (48, 80)], ids=str)
+@pytest.mark.parametrize("case", CASES[:7], ids=str)
+def test_direct_values_and_gradients(case, channels, instruction_set, kernel_calls):
+    (batch, _, _, size, kernel, *window, _), (inputs, outputs) = case, channels
+    both = {
+        "images": torch.randn(batch, inputs, *size),
+        "weight": torch.randn(outputs, inputs, *kernel),
+    }
+    images, weight = (each.requires_grad_() for each in both.values())
+    ours = value_and_gradients(lambda: direct.conv2d(images, weight, *window), both)
+    expected = value_and_gradients(
+        lambda: reference.conv2d(images.double(), weight.double(), *window), both
+    )
+    assert_all_near(ours, expected)
+    of_images = ["direct_image_gradient"] if inputs == 48 else []
+    assert kernel_calls == ["direct_conv2d", *of_images, "direct_filter_gradient"]
+
+
+@torch.no_grad()
+def test_inference_runs_a_whole_block_as_one_kernel(instruction_set, kernel_calls):
+    norm = torch.nn.BatchNorm2d(48).eval()
+    for values in (norm.weight, norm.bias, norm.running_mean):
+        values.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    layers, images = [Conv2d(3, 48, 3, 2, 1, bias=False), norm], torch.randn(2, 3, 7, 6)
+    ours = ConvStack(*layers, torch.nn.ReLU())(images)
+    assert kernel_calls == ["direct_conv_block"]
+    assert_near(ours, norm(torch.nn.Conv2d.forward(layers[0], images)).relu())
+    assert ConvStack(*layers, torch.nn.ReLU())(images * torch.nan).isnan().all()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +146,7 @@ def test_direct_values_at_any_size(case, outputs, instruction_set, kernel_calls)
         (200, 32, 1, False, ["winograd_conv2d"]),
         (1, 32, 2, False, ["direct_conv2d"]),
         (1, 32, 1, True, []),
-        (16, 32, 2, True, []),
+        (16, 32, 2, True, ["direct_conv2d"]),
         (16, 24, 1, False, []),
     ],
 )

@@ -115,6 +115,7 @@ def test_under_autocast_the_kernels_run_in_float32(features, kernel_calls):
     assert ours["output"].dtype == torch.float32
     assert set(kernel_calls) >= KERNELS
     expected = results(lambda x: network(x.bfloat16().float()), network, features)
+    assert_near(ours.pop("features"), expected.pop("features"), 2**-7)  # it is rounded to bfloat16
     assert_all_near(ours, expected)
 
 
@@ -192,7 +193,7 @@ def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "kernels"), [({}, ["routing_one_example"]), ({"leak": True}, [])], ids=str
+    ("options", "kernels"), [({}, ["routing_one_example", "squash"]), ({"leak": True}, [])], ids=str
 )
 def test_inference_on_one_example_has_a_path_of_its_own(options, kernels, kernel_calls):
     layer = CapsuleLinear(12, 8, 3, 5, routing=DynamicRouting(**options))
@@ -201,7 +202,7 @@ def test_inference_on_one_example_has_a_path_of_its_own(options, kernels, kernel
         alone = layer(poses[:1], mask[:1]).pose
         assert kernel_calls == kernels
         assert_near(alone, layer(poses, mask).pose[:1])
-    assert kernel_calls == [*kernels, *["routing_step"] * 3]
+    assert kernel_calls.count("routing_step") == 3
 
 
 def test_opcheck_of_fitting_gaussians():

@@ -7,7 +7,7 @@ from samples import assert_all_near, assert_near, value_and_gradients
 
 import capskit
 from capskit.kernels import native
-from capskit.kernels.dynamic_routing import fused, reference
+from capskit.kernels.dynamic_routing import fused, reference, whole
 from capskit.nn import CapsuleLinear
 from capskit.routing import DynamicRouting
 
@@ -56,7 +56,8 @@ def test_values_and_gradients_at_any_size(sizes, instruction_set, kernel_calls):
     compare_backends(layer, torch.randn(batch, children, in_dim) / in_dim**0.5)
     # One pass forms the pose and weight gradients, and the reference backend calls nothing.
     steps, queries = ["routing_step"] * 3, ["routing_query_gradient"] * 2
-    assert kernel_calls == [*steps, *queries, "routing_layer_gradients"]
+    routing_calls = [name for name in kernel_calls if name.startswith("routing")]
+    assert routing_calls == [*steps, *queries, "routing_layer_gradients"]
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -153,6 +154,19 @@ def test_sizes_that_disagree_never_reach_the_kernel(kernel_calls):
 def test_one_example_is_routed_in_one_call(sizes, iterations, instruction_set, kernel_calls):
     poses, weight = torch.randn(1, sizes[0], sizes[3]), 0.2 * torch.randn(sizes)
     with torch.no_grad():
-        ours = fused.route_one_example(poses, weight, iterations)
-    assert_near(ours, reference.route(poses.double(), weight.double(), iterations))
+        ours = whole.last_sums(poses, weight, iterations)
+    assert_near(ours, reference.last_sums(poses.double(), weight.double(), iterations))
     assert kernel_calls == ["routing_one_example"]
+
+
+@pytest.mark.parametrize("iterations", [1, 2, 4])
+def test_the_papers_routing_as_one_node(iterations, instruction_set, kernel_calls):
+    inputs = {"poses": torch.randn(19, 37, 7), "weight": 0.2 * torch.randn(37, 3, 5, 7)}
+    poses, weight = (each.requires_grad_() for each in inputs.values())
+    ours = value_and_gradients(lambda: whole.last_sums(poses, weight, iterations), inputs)
+    expected = value_and_gradients(
+        lambda: reference.last_sums(poses.double(), weight.double(), iterations), inputs
+    )
+    assert_all_near(ours, expected)
+    assert kernel_calls.count("routing_step") == iterations
+    assert kernel_calls.count("squash_gradient") == iterations - 1

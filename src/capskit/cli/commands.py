@@ -37,6 +37,7 @@ from capskit.cli.options import (
     Test,
     arguments_in,
 )
+from capskit.cli.start_up import lasting_imports
 from capskit.cli.terminal import progress_bar
 
 app = typer.Typer(
@@ -152,8 +153,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
-    from capskit.data.readers.reading import Reading
-    from capskit.runs.predict import Extras, stream
+    with lasting_imports():
+        from capskit.data.readers.reading import Reading
+        from capskit.runs.predict import Extras, stream
 
     reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
     extras = Extras(poses, parts, probabilities, novelty, explain)
@@ -182,7 +184,8 @@ def detect(
     as_json: Json = False,
 ) -> None:
     """Find every object with its position, angle and size, as CSV or JSON Lines."""
-    from capskit.runs.detect import stream
+    with lasting_imports():
+        from capskit.runs.detect import stream
 
     with capskit.backend(backend):
         results = stream(run, inputs, threshold, parts, draw, skip_bad, device)

@@ -94,15 +94,16 @@ class Window(NamedTuple):
             real = (real[:, None, :, None] & inside[:, None]).reshape(shape)
         return (position + 1) * real
 
-    def unfold(self, values: Tensor) -> Tensor:
+    def unfold(self, values: Tensor, sources: Tensor | None = None) -> Tensor:
         """`(batch, position, type, ...)` to `(batch * parent position, slot * type, ...)`.
 
-        A slot without a child is zero.
+        A slot without a child is zero. A caller that has the `sources` can give them.
         """
         if self.is_whole:
             return values.flatten(1, 2)
         padded = torch.cat([torch.zeros_like(values[:, :1]), values], 1)
-        seen = padded.index_select(1, self.sources(values.device).flatten())
+        sources = self.sources(values.device) if sources is None else sources
+        seen = padded.index_select(1, sources.flatten())
         return seen.reshape(-1, math.prod(self.kernel) * values.shape[2], *values.shape[3:])
 
     def fold(self, values: Tensor) -> Tensor:

@@ -229,6 +229,10 @@ class Model(nn.Module):
             return images
         if math.prod(self.working_size) > math.prod(self.task.input_shape[1:]):
             images = F.interpolate(images, self.working_size, mode="bilinear")
+        # Before PyTorch 2.14, batch norm on Apple's GPUs has wrong gradients where channels come
+        # last (PyTorch issues 175189 and 181411). A copy has ordinary strides in every case.
+        if images.is_mps:
+            return images.clone(memory_format=torch.contiguous_format)
         # Unlike contiguous(memory_format=...), this also marks one-channel images as channels last.
         return (
             images.permute(0, 2, 3, 1)

@@ -1,6 +1,6 @@
 """An ordinary convolution that takes a compiled kernel where that is faster."""
 
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,40 +36,56 @@ class Conv2d(nn.Conv2d):
 
     def _on_a_kernel(self, images: Tensor) -> Tensor | None:
         weight, window = self.weight, (self.stride, self.padding)
-        if direct.applies(images, weight, *window):
+        if direct.suits_inference(images, weight, *window):
             return direct.conv2d(images, weight, *window)
         if winograd.applies(images, weight, *window):
             return winograd.conv2d(images, weight, self.padding[0])
         # Autocast hands us half precision, but the tiled kernel stays in float32.
         images = images.float() if torch.is_autocast_enabled("cpu") else images
-        tiles = tiled.tiles_for(images, weight, *window)
-        return tiled.conv2d(images, weight, *window, tiles) if tiles else None
+        if tiles := tiled.tiles_for(images, weight, *window):
+            return tiled.conv2d(images, weight, *window, tiles)
+        if direct.suits_batches(images, weight, *window):
+            return direct.conv2d(images, weight, *window)
+        return None
 
 
 class ConvStack(nn.Sequential):
-    """An `nn.Sequential` that runs a `BatchNorm2d` and the ReLU after it as one kernel."""
+    """An `nn.Sequential` that runs a `BatchNorm2d` and the ReLU after it as one kernel.
+
+    In inference on a few images, the `Conv2d` before them joins that kernel.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
-        layers = list(self)
+        layers: list[Any] = list(self)
         while layers:
-            layer = layers.pop(0)
-            if layers and _can_fuse(layer, layers[0]) and normalisation.applies(layer, input):
-                input = normalisation.normalise_and_rectify(layer, input)
-                layers.pop(0)
+            if _starts_with(layers, Conv2d, nn.BatchNorm2d, nn.ReLU) and (
+                (output := _whole_block(layers[0], layers[1], input)) is not None
+            ):
+                input, layers = output, layers[3:]
+            elif _starts_with(layers, nn.BatchNorm2d, nn.ReLU) and normalisation.applies(
+                layers[0], input
+            ):
+                input, layers = normalisation.normalise_and_rectify(layers[0], input), layers[2:]
             else:
-                input = layer(input)
+                input, layers = layers[0](input), layers[1:]
         return input
 
 
-def _can_fuse(first: nn.Module, second: nn.Module) -> TypeGuard[nn.BatchNorm2d]:
-    """A layer with hooks must really be called."""
-    return (type(first), type(second)) == (nn.BatchNorm2d, nn.ReLU) and not any(
-        each._forward_hooks
-        or each._forward_pre_hooks
-        or each._backward_hooks
-        or each._backward_pre_hooks
-        for each in (first, second)
-    )
+def _starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
+    """A layer with hooks must really be called, and so does not count."""
+    for layer, kind in zip(layers, kinds, strict=False):
+        if type(layer) is not kind or layer._forward_hooks or layer._forward_pre_hooks:
+            return False
+        if layer._backward_hooks or layer._backward_pre_hooks:
+            return False
+    return len(layers) >= len(kinds)
+
+
+def _whole_block(conv: Conv2d, norm: nn.BatchNorm2d, images: Tensor) -> Tensor | None:
+    if norm.training or not (norm.affine and norm.track_running_stats) or conv.bias is not None:
+        return None
+    arguments = images, conv.weight, conv.stride, conv.padding
+    return direct.conv_block(*arguments, norm) if direct.suits_inference(*arguments) else None
 
 
 def convolution_of(axes: int) -> tuple[Any, Any]:

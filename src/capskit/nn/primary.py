@@ -8,6 +8,7 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.squash import Squash, check_squash, length, squash
+from capskit.kernels.squash.fused import squash_and_measure
 from capskit.nn.convolution import convolution_of
 
 Sides = int | tuple[int, ...]
@@ -97,6 +98,8 @@ class PrimaryCapsules(_Primary):
 
     def forward(self, features: Tensor) -> Capsules:
         """`(batch, in_channels, H, W)` to capsules with poses `(batch, H', W', types, dim)`."""
+        if self.squash == "standard":
+            return Capsules(*squash_and_measure(self.grid(features)))
         pose = squash(self.grid(features), self.squash)
         return Capsules(pose, length(pose))
 

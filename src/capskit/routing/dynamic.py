@@ -84,14 +84,13 @@ class DynamicRouter(nn.Module):
         self.bias = (
             nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
         )
-        usual = DynamicRouting(options.iterations, gradients=options.gradients)
-        self._as_in_the_paper = options == usual
+        self._as_in_the_paper = options == DynamicRouting(options.iterations)
 
     def forward(self, votes: Votes) -> Capsules:
-        pose = None
-        if self._as_in_the_paper:
-            pose = whole_dynamic_routing(votes, self.options.iterations)
-        pose = self._iterate(votes) if pose is None else pose
+        iterations = self.options.iterations
+        if self._as_in_the_paper and (parents := whole_dynamic_routing(votes, iterations)):
+            return parents
+        pose = self._iterate(votes)
         return Capsules(pose, length(pose))
 
     def _iterate(self, votes: Votes) -> Tensor:

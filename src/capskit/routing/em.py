@@ -123,7 +123,7 @@ class EMRouter(nn.Module):
             else:
                 logit = self._logit(clusters, iteration)
                 log_activation = F.logsigmoid(logit)
-            previous = log_activation - self.tempering * clusters.log_sigma, clusters
+            previous = log_activation.sub(clusters.log_sigma, alpha=self.tempering), clusters
         real = real_rows(votes) if options.batch_norm and self.training else None
         pose = on_rows(self.pose_norm, clusters.mean, real)
         if options.activation == "proportion":
@@ -137,7 +137,9 @@ class EMRouter(nn.Module):
             if options.mass == "relative":
                 mass = mass / mass.mean(1, keepdim=True).clamp_min(LEAST_MASS)
             cost = cost * mass
-        logit = options.inverse_temperature * (self.beta_a - cost)
+        logit = self.beta_a - cost
+        if options.inverse_temperature != 1:  # for one example, every operator counts
+            logit = options.inverse_temperature * logit
         if options.annealing == "iterations":
             return logit * (1 - 0.95 ** (iteration + 1))
         return logit * (0.1 + 0.9 * self.progress) if options.annealing == "training" else logit

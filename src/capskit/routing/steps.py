@@ -9,11 +9,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from capskit.core.capsules import Capsules
 from capskit.kernels.clustering import fused as clustering
 from capskit.kernels.clustering.reference import Options, Score, inverse_length
 from capskit.kernels.dynamic_routing import fused as dynamic_routing
+from capskit.kernels.dynamic_routing import whole
 from capskit.kernels.gaussians import fused as gaussians
 from capskit.kernels.gaussians.reference import Gaussians, of_moments
+from capskit.kernels.squash.fused import squash_and_measure
 from capskit.routing.votes import Votes
 
 Step = Callable[[int, Tensor | None], Tensor]
@@ -52,11 +55,13 @@ def dynamic_steps(
     return fused
 
 
-def whole_dynamic_routing(votes: Votes, iterations: int) -> Tensor | None:
-    """The parents under the paper's routing, where one kernel does all of it; or else None."""
+def whole_dynamic_routing(votes: Votes, iterations: int) -> Capsules | None:
+    """The parents under the paper's routing, where the kernels do all of it; or else None."""
     if votes._couplings is not None or not _is_all_pairs(votes):
         return None
-    return dynamic_routing.route_one_example(votes.poses, votes._weight[0], iterations)
+    if not whole.applies(poses := votes.poses, weight := votes._weight.squeeze(0)):
+        return None
+    return Capsules(*squash_and_measure(whole.last_sums(poses, weight, iterations)))
 
 
 def gaussian_step(
@@ -95,10 +100,11 @@ def _fusable(votes: Votes) -> bool:
 
 def _heaviest_vote(votes: Votes, weights: Tensor) -> Tensor:
     """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
-    (_, positions, types), unfold = weights.shape, votes._window.unfold
-    slot = unfold(weights).argmax(1)
+    (_, positions, types), window = weights.shape, votes._window
+    sources = clustering.sources_of(window, weights)
+    slot = window.unfold(weights.detach(), sources).argmax(1)
     numbers = torch.arange(weights.numel(), device=weights.device)
-    child = unfold(numbers.view_as(weights)).gather(1, slot[:, None])
+    child = window.unfold(numbers.view_as(weights), sources).gather(1, slot[:, None])
     pose, weight = votes._children.pose.detach().flatten(0, 2)[child], votes._weight.detach()
     slot = slot % weight.shape[:2].numel()
     if votes._matrix:  # with the parents side by side, one product serves them all
@@ -119,9 +125,11 @@ def _cluster(
 ) -> Tensor:
     """`clustering.reference.step` on the kernel, with None for zeros."""
     poses, weight = votes._children.pose, votes._weight
-    rows = poses.shape[0] * math.prod(votes._window.parent_grid)
-    dim = 16 if votes._matrix else weight.shape[3]
-    zeros = poses.new_zeros(dim).expand(rows, weight.shape[2], dim)
-    fields = [zeros[..., :1] if bias is None else bias[..., None]]
-    parents = torch.cat([*fields, *(zeros if t is None else t for t in (centre, scale))], 2)
+    if bias is None or centre is None or scale is None:
+        rows = poses.shape[0] * math.prod(votes._window.parent_grid)
+        dim = 16 if votes._matrix else weight.shape[3]
+        zeros = poses.new_zeros(dim).expand(rows, weight.shape[2], dim)
+        bias = zeros[..., 0] if bias is None else bias
+        centre, scale = (zeros if each is None else each for each in (centre, scale))
+    parents = torch.cat([bias[..., None], centre, scale], 2)
     return clustering.step(poses, weights, weight, parents, votes._offsets, options)

@@ -5,14 +5,12 @@ import os
 import torch
 
 from capskit.core.errors import CapskitError, option
-from capskit.runs import processes
 
 
 def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        apple = torch.mps.is_available() and not processes.launched()  # gloo cannot reach it
-        found = {"cuda": torch.cuda.is_available(), "mps": apple, "cpu": True}
-        name = next(filter(found.get, found))
+        # On a Mac the CPU has our kernels, and Apple's GPU has not.
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
         if device == torch.device("cuda"):  # under torchrun, each process has its own

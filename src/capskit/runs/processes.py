@@ -1,5 +1,6 @@
 """Several processes on one run, as torchrun starts them. With one, all of this does nothing."""
 
+import atexit
 import contextlib
 import os
 import re
@@ -42,6 +43,7 @@ def joined(device: torch.device) -> Iterator[None]:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(_leave)
     _joined = True
     try:
         yield
@@ -55,6 +57,11 @@ def joined(device: torch.device) -> Iterator[None]:
         ) from error
     finally:
         _joined = False
+
+
+def _leave() -> None:
+    if dist.is_initialized():  # the program may have destroyed the group itself
+        dist.destroy_process_group()
 
 
 def from_first(make: Callable[[], Value]) -> Value:

@@ -34,13 +34,14 @@ def by_nearness(scenes: Examples) -> Tensor:
 CONSTELLATIONS = Experiment(
     _run,
     "constellations",
-    Budget(minutes=15),
+    Budget(epochs=2, minutes=15),
     published={
         "accuracy": 0.972,
         "source": "Kosiorek et al. 2019, their best model; Nazabal et al. 2023 ran their code, and "
         "its outputs have an error of 8.6%",
     },
     departures="points choose their objects, which place rigid shapes about them; a term for "
-    "filled objects in place of the prior sparsity; steps of EM in testing; a narrower encoder; "
-    "AdamW at a higher rate, with clipping and larger batches; a fixed set of 200,000 scenes",
+    "filled objects in place of the prior sparsity; in testing, steps of EM on four turned views, "
+    "of which the likeliest counts; a narrower encoder; AdamW at a higher rate, with clipping and "
+    "larger batches; a fixed set of 200,000 scenes",
 )

@@ -21,11 +21,11 @@ def matched_accuracies(
 ) -> list[dict[str, float]]:
     """Trains each run's model with its settings. The trial's test split is the familiar one.
 
-    Each is scored at its checkpoint nearest to the best validation accuracy that all reached, and
-    on `novel` also at its own best.
+    Each is scored at its checkpoint nearest to the best validation accuracy that the first two both
+    reached, and on `novel` also at its own best.
     """
     reached = {run: _train_keeping_steps(trial, run, *model) for run, model in runs.items()}
-    level, results = min(max(each) for each in reached.values()), []
+    level, results = min(max(each) for each in list(reached.values())[:2]), []
     for run, steps in reached.items():
         nearest = min(steps, key=lambda each: abs(each - level))
         # Scored again, since a slow disk makes a run pass over some saves.

@@ -61,11 +61,12 @@ _SCALED = "initial weights scaled to the layers"
 CAPSNET = replace(
     _form(
         "capsnet",
-        {**_WARPED, "batch_size": 128},
+        {**_WARPED, "batch_size": 64, "weight_decay": 0.05},
         Budget(minutes=60),
         _SABOUR,
-        "a far shorter run; zoom, rotation and warps as well as shifts; a higher rate that rises "
-        f"and then falls linearly, but a lower one for the primary filters; {_SCALED}",
+        "a far shorter run; zoom, rotation and warps as well as shifts; smaller batches and weight "
+        "decay; a higher rate that rises and then falls linearly, but a lower one for the primary "
+        f"filters; {_SCALED}",
     ),
     full=_form(
         "capsnet",
@@ -124,9 +125,6 @@ _KOSIOREK = {
     "accuracy": 0.987,
     "source": "Kosiorek, Sabour, Teh and Hinton 2019, after 300,000 steps",
 }
-# Objects that start softer and settle slowly split and merge fewer digits. Large batches steady
-# the term that balances them.
-_SLOW_OBJECTS = {"part_share": 0.25, "object_share": 0.75, "first_sharpness": 0.005}
 _AS_BUILT = (
     "an attention map for each part; alpha capped at 10; PyTorch's initial weights in shared "
     "layers; scoring without noise or shifts; k-means fitted on training images, not on the test "
@@ -135,13 +133,13 @@ _AS_BUILT = (
 SCAE = replace(
     _form(
         "scae",
-        {**_SLOW_OBJECTS, "batch_size": 256},
-        Budget(epochs=60),
+        {},
+        Budget(minutes=10),
         _KOSIOREK,
         "a far shorter run, with parts first and objects after; a smaller network on 28x28, with "
-        "an MLP for the set transformer; one object for each cluster, which claims all parts at "
-        "once; other loss weights; AdamW on larger batches, at a higher rate that rises and falls; "
-        f"zoom and rotation; {_AS_BUILT}",
+        "an MLP for the set transformer; one object for each cluster, which learns from the groups "
+        "in a neighbour graph of the parts, in place of the sparsity terms; AdamW at a higher rate "
+        f"that rises and falls; zoom and rotation; {_AS_BUILT}",
     ),
     full=_form("scae", {"preset": "paper"}, Budget(epochs=640), _KOSIOREK, _AS_BUILT),
 )

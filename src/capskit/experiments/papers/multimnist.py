@@ -10,8 +10,10 @@ from capskit.core.errors import CapskitError
 from capskit.core.task import Augmentation
 from capskit.data import distortions, order
 from capskit.data.examples import Examples
+from capskit.experiments.papers.slow_pairs import best_explaining_pair
 from capskit.experiments.splits import digit_splits, margin_for
 from capskit.experiments.trial import Experiment, Trial
+from capskit.models.base import Model
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier
 from capskit.models.overlay import pairs_within
 from capskit.reporting.figures.galleries import gallery
@@ -20,10 +22,17 @@ from capskit.reporting.findings.tiles import Gallery, Group, grid_tile
 from capskit.runs.budget import Budget
 
 _SHIFT = 4
-_STEM = {"channels": (32, 48, 96, 96, 96), "strides": (2, 1, 2, 1, 1), "overlay": True}
+_SHARED = {
+    "channels": (32, 64, 64, 64, 96, 96),
+    "strides": (2, 1, 1, 2, 1, 1),
+    "overlay": True,
+    "optimiser": "muon",
+    "batch_size": 128,
+}
+_DECODER = {"decoder_hidden": (256, 512), "decoder_side": 36, "reconstruction_weight": 0.005}
 MODELS: dict[str, dict[str, object]] = {
-    "compact": {**_STEM, "primary_types": 16, "decoder_hidden": (256, 512), "decoder_side": 36},
-    "cnn": {**_STEM, "hidden": 512},
+    "compact": {**_SHARED, **_DECODER, "primary_types": 16},
+    "cnn": {**_SHARED, "hidden": 512},
 }
 _POOL, _SHOWN = 500, 12  # images among which partners are drawn; and pairs in the figure
 _INKS = torch.tensor([[1, 0.25, 0.15], [0, 0.75, 0.85]])  # they add up to white
@@ -51,8 +60,19 @@ def _run(trial: Trial) -> dict[str, Any]:
     for name, own in MODELS.items():
         result = trial.train(name, name, own | settings.flatten(shifts))
         models[name] = {"both_right": result["accuracy"], **trial.cost(name)}
+    slowly = _right_after_slow_inference(*trial.held_out("compact"))
+    models = {"compact": models["compact"], "compact-slow": {"both_right": slowly}, **models}
     figure = save(gallery(_redrawn(trial)), trial.out / "multimnist.png")
     return {"shift": margin, "examples": len(splits["test"]), "models": models, "figure": figure}
+
+
+def _right_after_slow_inference(model: Model, examples: Examples) -> float:
+    assert isinstance(model, CapsuleClassifier)
+    right = [
+        flags.gather(1, best_explaining_pair(model, x)).all(1)
+        for x, flags in examples.batches(_POOL, next(model.parameters()).device)
+    ]
+    return float(torch.cat(right).float().mean())
 
 
 @torch.no_grad()
@@ -79,11 +99,12 @@ def _redrawn(trial: Trial) -> Gallery:
 MULTIMNIST = Experiment(
     _run,
     "mnist",
-    Budget(minutes=12),
+    Budget(minutes=30),
     published={
         "models": {"capsnet": {"both_right": 0.948}, "cnn": {"both_right": 0.919}},
         "source": "Sabour, Frosst and Hinton 2017, with shifts of up to 4",
     },
     departures="a wider compact in place of capsnet, and a cnn on the same stem; a far shorter "
-    "run; partners come from the same batch; one test pair for each test digit, and not 1,000",
+    "run, with Muon; partners come from the same batch; one test pair for each test digit, and "
+    "not 1,000",
 )

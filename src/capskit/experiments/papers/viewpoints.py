@@ -20,9 +20,17 @@ from capskit.runs.budget import Budget
 
 log = logging.getLogger(__name__)
 
-MODELS = ("matrix-small", "cnn")
+# By row: the model and its settings. The first two are the paper's pair, and set the level.
+MODELS: dict[str, tuple[str, dict[str, object]]] = {
+    "matrix-small": ("matrix-small", {}),
+    "cnn": ("cnn", {}),
+    "matrix-variational": ("matrix-small", {"routing": "variational"}),
+    "compact-inverted": ("compact", {"routing": "inverted-attention"}),
+    "compact-sinkhorn": ("compact", {"routing": "sinkhorn"}),
+    "geometric": ("geometric", {}),
+}
 _SEEDS = 3
-# The same for both, and no rotation or zoom, which would stand in for new viewpoints.
+# The same for all, and no rotation or zoom, which would stand in for new viewpoints.
 _SETTINGS = {"batch_size": 32, "shift": 1 / 16, "whole_pixels": True, "zoom": 0, "rotate": 0}
 
 
@@ -87,7 +95,10 @@ def _compare(trial: Trial, axis: str) -> dict[str, dict[str, float]]:
     """One seed's accuracies, by model."""
     splits, novel = divide(trial.splits, axis, trial.seed)
     settings = {**_SETTINGS, **splits["train"].settings}
-    runs = {f"{axis}-{name}-seed{trial.seed}": (name, settings) for name in MODELS}
+    runs = {
+        f"{axis}-{name}-seed{trial.seed}": (model, settings | own)
+        for name, (model, own) in MODELS.items()
+    }
     found = matched_accuracies(dataclasses.replace(trial, splits=splits), runs, novel)
     return dict(zip(MODELS, found, strict=True))
 

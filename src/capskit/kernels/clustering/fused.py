@@ -48,10 +48,20 @@ def encode(options: Options) -> list[int]:
 
 
 def _decode(code: list[int]) -> Options:
+    return _options_of(*code)
+
+
+@functools.lru_cache(maxsize=64)
+def _options_of(*code: int) -> Options:
     matrix, score, leak, through_couplings, transposed, *sides = code
     grid, kernel, stride, padding, dilation, extra = (tuple(sides[at::6]) for at in range(6))
     window = Window(grid, kernel, stride, padding, dilation, extra, bool(transposed))
     return Options(window, bool(matrix), _SCORES[score], bool(leak), bool(through_couplings))
+
+
+def sources_of(window: Window, like: Tensor) -> Tensor:
+    """`window.sources` on that tensor's device, from a cache where that is safe."""
+    return _sources(window) if dispatch.use_eager_kernel(like) else window.sources(like.device)
 
 
 @functools.lru_cache(maxsize=32)

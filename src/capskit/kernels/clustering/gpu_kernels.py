@@ -40,7 +40,8 @@ def _store(table, starts, places, real_rows, real_places, values):
 
 @triton.jit
 def _product(left, right):
-    return tl.dot(left, right, input_precision="tf32x3")  # the default keeps only ten bits
+    """The default precision keeps only ten bits. `tf32x3` spills registers, and ROCm lacks it."""
+    return tl.dot(left, right, input_precision="ieee")
 
 
 @triton.jit(do_not_specialize=COUNTS)

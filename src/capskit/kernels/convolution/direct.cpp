@@ -1,14 +1,19 @@
-// Direct convolution of a few small images; reference.py is the definition.
+// Direct convolution with small filters, and its gradients; reference.py is the definition.
 //
-// It is one product from gathered.h, so no patch is copied. Channels come last, and those of the
-// result lie in the vector lanes.
+// Each is a product from gathered.h, so no patch is copied. Channels come last, and lie in the
+// vector lanes. A few images at a time are padded, and used while they are in the cache.
 #include <algorithm>
+#include <cmath>
+#include <memory>
 
 #include "convolution/gathered.h"
 #include "cpu/runtime.h"
 
 namespace capskit {
 namespace {
+
+constexpr Index kGroupPixels = 96;  // of the result, that a group of images should have
+constexpr Index kPanel = kWidestProduct * kLanes;  // filters that are applied together
 
 // In the order that direct.py sends.
 struct Axis {
@@ -21,36 +26,85 @@ struct Sizes {
   Axis y, x;
 
   Index line() const { return x.padded() * in_channels; }  // of a padded image
+  Index image() const { return y.size * x.size * in_channels; }
+  Index pixels() const { return y.outputs * x.outputs; }
+  Index taps() const { return in_channels * y.kernel * x.kernel; }
 };
 
-std::vector<float> pad(const Sizes& s, const float* images) {
-  std::vector<float> padded(s.batch * s.y.padded() * s.line());
-  const Index length = s.x.size * s.in_channels, left = s.x.padding * s.in_channels;
-  for (Index n = 0; n < s.batch; ++n)
-    for (Index y = 0; y < s.y.size; ++y, images += length)
-      std::copy_n(images, length, &padded[(n * s.y.padded() + s.y.padding + y) * s.line() + left]);
-  return padded;
+// Room for some padded images, with the tables that find their patches.
+struct Group {
+  explicit Group(const Sizes& s)
+      : s(s),
+        capacity(std::min(s.batch, ceil_div(kGroupPixels, s.pixels()))),
+        padded(capacity * s.y.padded() * s.line()) {
+    for (Index n = 0; n < capacity; ++n)
+      for (Index y = 0; y < s.y.outputs; ++y)
+        for (Index x = 0; x < s.x.outputs; ++x)
+          patches.push_back((n * s.y.padded() + y * s.y.stride) * s.line() +
+                            x * s.x.stride * s.in_channels);
+    for (Index channel = 0; channel < s.in_channels; ++channel)
+      for (Index y = 0; y < s.y.kernel; ++y)
+        for (Index x = 0; x < s.x.kernel; ++x)
+          taps.push_back(y * s.line() + x * s.in_channels + channel);
+  }
+
+  // Calls visit(first image, count) for the groups that cover [begin, end).
+  template <class Visit>
+  void cover(Index begin, Index end, Visit visit) const {
+    for (; begin < end; begin += capacity) visit(begin, std::min(capacity, end - begin));
+  }
+  void read(const float* images, Index count) {
+    const Index length = s.x.size * s.in_channels;
+    for (Index row = 0; row < count * s.y.size; ++row)
+      std::copy_n(images + row * length, length, inner_row(row));
+  }
+  void write(float* images, Index count) {
+    const Index length = s.x.size * s.in_channels;
+    for (Index row = 0; row < count * s.y.size; ++row)
+      std::copy_n(inner_row(row), length, images + row * length);
+  }
+  float* inner_row(Index row) {
+    const Index y = row / s.y.size * s.y.padded() + s.y.padding + row % s.y.size;
+    return &padded[y * s.line() + s.x.padding * s.in_channels];
+  }
+
+  const Sizes& s;
+  const Index capacity;
+  std::vector<float> padded;
+  std::vector<Index> patches;  // where each output pixel's patch begins
+  std::vector<Index> taps;     // where each weight of a filter meets a patch
+};
+
+// Stores finish(first channel, sums) for every pixel of the images in [begin, end).
+template <class Finish>
+void convolve(const Sizes& s, const float* images, const float* weight, Index begin, Index end,
+              float* out, Finish finish) {
+  Group group(s);
+  const Index depth = s.taps(), channels = s.out_channels;
+  const std::unique_ptr<Vector[]> storage(new Vector[depth * kWidestProduct]);
+  float* const panel = reinterpret_cast<float*>(storage.get());
+  for (Index first = 0; first < channels; first += kPanel) {
+    const Index width = std::min(kPanel, channels - first);
+    transpose(weight + first * depth, depth, width, depth, panel, width);
+    group.cover(begin, end, [&](Index image, Index count) {
+      group.read(images + image * s.image(), count);
+      float* const to = out + image * s.pixels() * channels + first;
+      multiply_gathered({group.padded.data(), group.patches.data(), group.taps.data(),
+                         count * s.pixels(), depth},
+                        panel, width, width / kLanes,
+                        [&](Index pixel, Index channel, const auto& sums) {
+                          finish(first + channel, sums).store(to + pixel * channels + channel);
+                        });
+    });
+  }
 }
 
-// Where each output pixel's patch begins.
-std::vector<Index> patch_offsets(const Sizes& s) {
-  std::vector<Index> offsets;
-  for (Index n = 0; n < s.batch; ++n)
-    for (Index y = 0; y < s.y.outputs; ++y)
-      for (Index x = 0; x < s.x.outputs; ++x)
-        offsets.push_back((n * s.y.padded() + y * s.y.stride) * s.line() +
-                          x * s.x.stride * s.in_channels);
-  return offsets;
-}
-
-// Where each weight of a filter meets a patch.
-std::vector<Index> tap_offsets(const Sizes& s) {
-  std::vector<Index> offsets;
-  for (Index channel = 0; channel < s.in_channels; ++channel)
-    for (Index y = 0; y < s.y.kernel; ++y)
-      for (Index x = 0; x < s.x.kernel; ++x)
-        offsets.push_back(y * s.line() + x * s.in_channels + channel);
-  return offsets;
+template <class Finish>
+void convolve_all(const Sizes& s, const float* images, const float* weight, float* out,
+                  Finish finish) {
+  parallel_for(s.batch, [&](Index begin, Index end) {
+    convolve(s, images, weight, begin, end, out, finish);
+  });
 }
 
 }  // namespace
@@ -59,22 +113,82 @@ std::vector<Index> tap_offsets(const Sizes& s) {
 CAPSKIT_EXPORT int capskit_direct_conv2d(const Sizes* sizes, const float* images,
                                          const float* weight, float* out) {
   return status_of([&] {
-    const std::vector<float> padded = pad(*sizes, images);
-    const std::vector<Index> patches = patch_offsets(*sizes), taps = tap_offsets(*sizes);
-    const Index depth = taps.size(), channels = sizes->out_channels;
-    const Gathered left{padded.data(), patches.data(), taps.data(), Index(patches.size()), depth};
-    // On one thread, since waking another would take as long as the work.
-    const FlushDenormals flush;
-    constexpr Index kPanel = 2 * kLanes;  // filters
-    std::vector<Pack<2>> panel(depth);
-    for (Index first = 0; first < channels; first += kPanel) {
-      const Index count = std::min(kPanel, channels - first);
-      transpose(weight + first * depth, depth, count, depth, panel[0].lanes(), kPanel);
-      multiply_gathered(left, panel[0].lanes(), kPanel, count / kLanes,
-                        [&](Index pixel, Index channel, const auto& sums) {
-                          sums.store(out + pixel * channels + first + channel);
-                        });
-    }
+    convolve_all(*sizes, images, weight, out, [](Index, const auto& sums) { return sums; });
+  });
+}
+
+// The same, followed by batch norm with fixed statistics and by ReLU.
+CAPSKIT_EXPORT int capskit_direct_conv_block(const Sizes* sizes, const float* images,
+                                             const float* weight, const float* mean,
+                                             const float* variance, const float* gain,
+                                             const float* bias, float eps, float* out) {
+  return status_of([&] {
+    std::vector<float> scale(sizes->out_channels);
+    for (std::size_t c = 0; c < scale.size(); ++c)
+      scale[c] = gain[c] / std::sqrt(variance[c] + eps);
+    convolve_all(*sizes, images, weight, out, [&](Index c, const auto& sums) {
+      const auto normalised = (sums - sums.load(mean + c)) * sums.load(&scale[c]);
+      return max(sums.all(0), normalised + sums.load(bias + c));  // in this order, NaN stays
+    });
+  });
+}
+
+// filters is (out, h, w, in), and here `in` must fill whole vectors too.
+CAPSKIT_EXPORT int capskit_direct_image_gradient(const Sizes* sizes, const float* upstream,
+                                                 const float* filters, float* out) {
+  const Sizes& s = *sizes;
+  return status_of([&] {
+    parallel_for(s.batch, [&](Index begin, Index end) {
+      Group group(s);
+      const auto rows = evenly_spaced(group.patches.size(), s.out_channels);
+      const auto columns = evenly_spaced(s.out_channels, 1);
+      const Index run = s.x.kernel * s.in_channels;  // a row of a patch is one run of memory
+      group.cover(begin, end, [&](Index image, Index count) {
+        std::fill(group.padded.begin(), group.padded.end(), 0.f);
+        const Gathered left{upstream + image * s.pixels() * s.out_channels, rows.data(),
+                            columns.data(), count * s.pixels(), s.out_channels};
+        for (Index y = 0; y < s.y.kernel; ++y)
+          multiply_gathered(left, filters + y * run, s.taps(), run / kLanes,
+                            [line = &group.padded[y * s.line()], patches = group.patches.data()](
+                                Index pixel, Index entry, const auto& sums) {
+                              float* const at = line + patches[pixel] + entry;
+                              (sums + sums.load(at)).store(at);
+                            });
+        group.write(out + image * s.image(), count);
+      });
+    });
+  });
+}
+
+// out is (out, in, h, w). The products sum over pixels, so each thread has totals of its own.
+CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const float* images,
+                                                  const float* upstream, float* out) {
+  const Sizes& s = *sizes;
+  return status_of([&] {
+    const Index shares = std::min(thread_count(), s.batch), channels = s.out_channels;
+    const Index size = s.taps() * channels;
+    std::vector<float> totals(shares * size);  // (share, tap, out)
+    parallel_for(shares, [&](Index first_share, Index last_share) {
+      Group group(s);
+      for (Index share = first_share; share < last_share; ++share) {
+        const Index begin = share * s.batch / shares, end = (share + 1) * s.batch / shares;
+        group.cover(begin, end, [&](Index image, Index count) {
+          group.read(images + image * s.image(), count);
+          multiply_gathered({group.padded.data(), group.taps.data(), group.patches.data(),
+                             s.taps(), count * s.pixels()},
+                            upstream + image * s.pixels() * channels, channels, channels / kLanes,
+                            [total = &totals[share * size], channels](Index tap, Index channel,
+                                                                      const auto& sums) {
+                              float* const at = total + tap * channels + channel;
+                              (sums + sums.load(at)).store(at);
+                            });
+        });
+      }
+    });
+    // Shares are added in a fixed order, so that one thread count always gives the same bits.
+    for (Index share = 1; share < shares; ++share)
+      for (Index k = 0; k < size; ++k) totals[k] += totals[share * size + k];
+    transpose(totals.data(), channels, s.taps(), channels, out, s.taps());
   });
 }
 

@@ -7,6 +7,8 @@
 
 namespace capskit {
 
+constexpr int kWidestProduct = kRegisters == 32 ? 4 : 2;  // vectors in a row of sums
+
 // Entry (r, k) is data[rows[r] + columns[k]].
 struct Gathered {
   const float* data;
@@ -25,11 +27,10 @@ inline std::vector<Index> evenly_spaced(Index count, Index stride) {
 template <class Emit>
 void multiply_gathered(const Gathered& left, const float* right, Index stride, Index vectors,
                        Emit emit) {
-  constexpr int kWidest = kRegisters == 32 ? 4 : 2;
-  in_blocks<kWidest>(0, vectors, [&](auto width, Index vector) {
+  in_blocks<kWidestProduct>(0, vectors, [&](auto width, Index vector) {
     using P = Pack<decltype(width)::value>;
     // The sums fill up to three quarters of the registers, and each row needs a pointer too.
-    in_blocks<width() == kWidest ? 6 : 8>(0, left.row_count, [&](auto height, Index row) {
+    in_blocks<width() == kWidestProduct ? 6 : 8>(0, left.row_count, [&](auto height, Index row) {
       constexpr int kRows = decltype(height)::value;
       P sums[kRows];
       const float* starts[kRows];

@@ -27,17 +27,6 @@ def pays(poses: Tensor) -> bool:
     return poses.shape[0] > 1 or torch.is_grad_enabled()
 
 
-def route_one_example(poses: Tensor, weight: Tensor, iterations: int) -> Tensor | None:
-    """`reference.route`, for inference on one example. None for any other input."""
-    if pays(poses) or not dispatch.use_eager_kernel(poses, weight):
-        return None
-    native.require_shapes(poses=(poses, (1, len(weight), weight.shape[3])))
-    parents, sizes = _empty_parents(poses, weight), (*weight.shape, iterations)
-    inputs = poses.contiguous(), weight.contiguous()
-    native.call("routing_one_example", sizes, *inputs, parents)
-    return parents
-
-
 class FusedSteps:
     """`reference.step` for each of a layer's iterations; only the first may have no query.
 
@@ -61,7 +50,9 @@ class FusedSteps:
         return sums if iteration >= self.first_recorded else sums.detach()
 
 
-def _run(name: str, poses: Tensor, weight: Tensor, leak: bool, *rest: Tensor | int | None) -> None:
+def run_kernel(
+    name: str, poses: Tensor, weight: Tensor, leak: bool, *rest: Tensor | int | None
+) -> None:
     sizes = (len(poses), *weight.shape, leak)
     dense = [value.contiguous() if isinstance(value, Tensor) else value for value in rest]
     native.call(f"routing_{name}", poses.contiguous(), weight.contiguous(), sizes, *dense)
@@ -106,7 +97,7 @@ def step(
         weight=(weight, (poses.shape[1], *sums.shape[1:], poses.shape[2])),
         query=(query, sums.shape),
     )
-    _run("step", poses, weight, leak, query, sums)
+    run_kernel("step", poses, weight, leak, query, sums)
     return sums
 
 
@@ -115,7 +106,7 @@ def query_gradient(
     poses: Tensor, weight: Tensor, query: Tensor, sum_gradient: Tensor, leak: bool
 ) -> Tensor:
     gradient = _empty_parents(poses, weight)
-    _run("query_gradient", poses, weight, leak, query, sum_gradient, gradient)
+    run_kernel("query_gradient", poses, weight, leak, query, sum_gradient, gradient)
     return gradient
 
 
@@ -130,7 +121,7 @@ def layer_gradients(
 ) -> tuple[Tensor, Tensor]:
     gradients = _empty_gradients(poses, weight)
     options = (len(ledger), starts_uniform, through_couplings)
-    _run("layer_gradients", poses, weight, leak, ledger, *options, *gradients)
+    run_kernel("layer_gradients", poses, weight, leak, ledger, *options, *gradients)
     return gradients
 
 

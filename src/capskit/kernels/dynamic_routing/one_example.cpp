@@ -1,4 +1,4 @@
-// All the iterations of dynamic routing, for inference on one example; see reference.route.
+// All the iterations of dynamic routing, for inference on one example; see reference.last_sums.
 //
 // One example would fill only one lane of the kernel in cpu.cpp, so here the children lie in the
 // lanes. Its votes are few, and are kept between iterations.
@@ -11,7 +11,7 @@
 namespace capskit {
 namespace {
 
-// In the order that fused.py sends.
+// In the order that whole.py sends.
 struct Sizes {
   Index children, parents, out_dim, in_dim, iterations;
 
@@ -51,11 +51,12 @@ void pool(const Sizes& s, const Vector* votes, const float* query, Vector* odds,
   }
 }
 
-void squash(float* pose, Index dim) {
+// query += the squashed pose.
+void add_squashed(const float* pose, Index dim, float* query) {
   float energy = 0;
   for (Index e = 0; e < dim; ++e) energy += pose[e] * pose[e];
   const float factor = std::sqrt(energy) / (1 + energy);
-  for (Index e = 0; e < dim; ++e) pose[e] *= factor;
+  for (Index e = 0; e < dim; ++e) query[e] += factor * pose[e];
 }
 
 }  // namespace
@@ -75,8 +76,7 @@ CAPSKIT_EXPORT int capskit_routing_one_example(const Sizes* sizes, const float* 
       for (Index g = 0; g < groups; ++g)
         pool(s, &votes[g * size], query.data(), odds.data(), sums.data());
       for (Index k = 0; k < size; ++k) out[k] = lane_sum(sums[k]);
-      for (Index j = 0; j < s.parents; ++j) squash(out + j * s.out_dim, s.out_dim);
-      for (Index k = 0; k < size; ++k) query[k] += out[k];
+      for (Index at = 0; at < size; at += s.out_dim) add_squashed(out + at, s.out_dim, &query[at]);
     }
   });
 }

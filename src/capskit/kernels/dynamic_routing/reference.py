@@ -30,10 +30,10 @@ def step(
     return torch.einsum("bij,bije->bje", shares, votes)
 
 
-def route(poses: Tensor, weight: Tensor, iterations: int) -> Tensor:
-    """The parents `(batch, parent, out_dim)` after all of the paper's iterations."""
+def last_sums(poses: Tensor, weight: Tensor, iterations: int) -> Tensor:
+    """The parents `(batch, parent, out_dim)` of the paper's routing, before their last squash."""
     query = poses.new_zeros(len(poses), *weight.shape[1:3])
     for _ in range(iterations):
-        parents = squash(step(poses, weight, query, leak=False, through_couplings=True))
-        query = query + parents
-    return parents
+        sums = step(poses, weight, query, leak=False, through_couplings=True)
+        query = query + squash(sums)
+    return sums

@@ -100,8 +100,10 @@ struct Norm {
 
 }  // namespace
 
+// Also moves the running statistics towards these, by the share `momentum`.
 CAPSKIT_EXPORT int capskit_channel_moments(const Layer* layer, const float* features, float* mean,
-                                           float* variance) {
+                                           float* variance, float momentum, float* running_mean,
+                                           float* running_variance) {
   return status_of([&] {
     // About a pixel in the middle, so that a large mean does not cancel the variance.
     const float* const centre = features + layer->pixels / 2 * layer->channels;
@@ -114,6 +116,9 @@ CAPSKIT_EXPORT int capskit_channel_moments(const Layer* layer, const float* feat
       const double offset = totals[c] / layer->pixels;
       mean[c] = centre[c] + offset;
       variance[c] = std::max(totals[layer->channels + c] / layer->pixels - offset * offset, 0.0);
+      const float unbiased = variance[c] * (double(layer->pixels) / (layer->pixels - 1));
+      running_mean[c] += momentum * (mean[c] - running_mean[c]);
+      running_variance[c] += momentum * (unbiased - running_variance[c]);
     }
   });
 }

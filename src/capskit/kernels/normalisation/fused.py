@@ -16,6 +16,7 @@ def applies(norm: nn.BatchNorm2d, features: Tensor) -> bool:
         and features.shape[1] == norm.num_features
         and features.is_contiguous(memory_format=torch.channels_last)
         and norm.affine
+        and all(each is not None and each.is_contiguous() for each in _running(norm))
         and norm.track_running_stats
         and norm.momentum is not None
         and (features.numel() > norm.num_features if norm.training else not torch.is_grad_enabled())
@@ -25,18 +26,22 @@ def applies(norm: nn.BatchNorm2d, features: Tensor) -> bool:
 
 def normalise_and_rectify(norm: nn.BatchNorm2d, features: Tensor) -> Tensor:
     """`norm(features).relu()`, which in training also updates the running statistics."""
-    statistics: Any = norm.running_mean, norm.running_var
+    statistics = _running(norm)
     if not norm.training:
         return _normalised(features, *statistics, norm.weight, norm.bias, norm.eps)
-    pixels, channels = sizes = _sizes(features)
-    mean, variance = features.new_empty(2, channels)
-    native.call("channel_moments", sizes, features, mean, variance)
     assert norm.momentum is not None
     assert norm.num_batches_tracked is not None
-    statistics[0].lerp_(mean, norm.momentum)
-    statistics[1].lerp_(variance * (pixels / (pixels - 1)), norm.momentum)
-    norm.num_batches_tracked += 1
+    each = features.shape[1:2]
+    native.require_shapes(mean=(statistics[0], each), variance=(statistics[1], each))
+    mean, variance = features.new_empty(each), features.new_empty(each)
+    running = float(norm.momentum), *statistics
+    native.call("channel_moments", _sizes(features), features, mean, variance, *running)
+    norm.num_batches_tracked.add_(1)
     return _Normalise.apply(features, mean, variance, norm.weight, norm.bias, norm.eps)
+
+
+def _running(norm: nn.BatchNorm2d) -> tuple[Any, Any]:
+    return norm.running_mean, norm.running_var
 
 
 def _sizes(features: Tensor) -> tuple[int, int]:

@@ -54,7 +54,7 @@ class Backbone(nn.Module):
             count = math.isqrt(last.shape[1])  # any others come first, and sum up the image
             patches = last[:, -(count**2) :].mT.unflatten(2, (count, count))
             maps = [patches if count**2 == last.shape[1] else patches + last[:, 0, :, None, None]]
-        return torch.cat([F.adaptive_avg_pool2d(each, grid) for each in maps], 1)
+        return torch.cat([resized_by_area(each, (grid, grid)) for each in maps], 1)
 
     def _options(self, images: Tensor) -> dict[str, Any]:
         options: dict[str, Any] = {"interpolate_pos_encoding": True}

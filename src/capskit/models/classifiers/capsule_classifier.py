@@ -2,9 +2,9 @@
 
 from dataclasses import field
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capskit.core.resizing import resized_by_area
 from capskit.core.settings import Count, Counts, NonNegative, checked
 from capskit.models.base import Model, Output, require_class_signal
 from capskit.models.overlay import Pairs
@@ -100,5 +100,5 @@ class CapsuleClassifier(Model):
         return loss + 2 * self._redrawing_loss(drawn, pairs.singles.flatten(0, 1))
 
     def _redrawing_loss(self, drawn: Tensor, x: Tensor) -> Tensor:
-        images = x if drawn.shape == x.shape else F.interpolate(x, drawn.shape[2:], mode="area")
+        images = resized_by_area(x, drawn.shape[2:])
         return reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight)
