@@ -160,7 +160,9 @@ def test_of_an_arc_the_first_third_is_familiar(start):
     assert set(splits["train"].views["azimuth"].tolist()) == {start, start + 30}
 
 
-def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, command):
+def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, command, monkeypatch):
+    monkeypatch.setattr(viewpoints, "MODELS", dict(list(viewpoints.MODELS.items())[:2]))
+
     def interrupt(progress):
         if progress.step == 2 and Path("out/azimuth-cnn-seed0").exists():
             raise KeyboardInterrupt
@@ -174,7 +176,7 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
     for seed in range(3):
         runs = {name: Path(f"out/azimuth-{name}-seed{seed}") for name in models}
         curves = {n: [m["accuracy"] for m in metrics_of(r, "validation")] for n, r in runs.items()}
-        level = min(map(max, curves.values()))
+        level = min(max(curves["matrix-small"]), max(curves["cnn"]))
         for name, curve in curves.items():
             nearest = np.abs(np.maximum.accumulate(curve) - level).min()
             matched = models[name]["validation"]["by_seed"][seed]

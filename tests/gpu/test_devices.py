@@ -8,6 +8,7 @@ from samples import TINY, TINY_PARTS, TINY_SCAE, TINY_SEQUENCE, draw_bars, draw_
 import capskit
 from capskit.core.task import Augmentation, Batch
 from capskit.data.augment import augment
+from capskit.kernels.rendering.reference import warp
 from capskit.routing.dynamic import DynamicRouter
 from capskit.runs.devices import choose_device
 from capskit.runs.training import loop
@@ -51,12 +52,32 @@ def test_bfloat16_trains_with_routing_in_float32(name, monkeypatch):
     assert seen <= {(torch.float32, False)}
 
 
-def test_auto_prefers_cuda_and_then_apples_gpu(monkeypatch):
+def test_auto_takes_the_cpu_on_a_mac(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device("auto") == torch.device("mps" if torch.mps.is_available() else "cpu")
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "zeros", lambda *_, **__: torch.ones(1))
-    assert choose_device("auto").type == "mps"
+    assert choose_device("auto") == torch.device("cpu")
+
+
+@pytest.mark.parametrize("name", ["compact", "cnn", "matrix-small", "scae", "cnn-detector"])
+def test_models_avoid_what_apples_gpus_get_wrong(name, monkeypatch):
+    model = capskit.create_model(name, input_shape=(3, 37, 35), num_classes=3).eval()
+    images, layouts = torch.rand(2, 37, 35, 3).permute(0, 3, 1, 2), []
+    expected = model(images, target=torch.tensor([0, 1]))
+    for norm in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        norm.register_forward_pre_hook(lambda _, inputs: layouts.append(inputs[0].is_contiguous()))
+    monkeypatch.setattr(torch.Tensor, "is_mps", True, raising=False)
+    monkeypatch.delattr(torch.nn.functional, "adaptive_avg_pool2d")
+    with capskit.backend("reference"):
+        found = model(images, target=torch.tensor([0, 1]))
+    assert set(layouts) == {True}
+    torch.testing.assert_close((found.scores, found.loss), (expected.scores, expected.loss))
+
+
+def test_the_reference_renderer_keeps_its_grid_exact_under_autocast():
+    templates, inverse = torch.rand(2, 1, 11, 11), torch.randn(3, 2, 2, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = warp(templates, inverse, (28, 28))
+    assert torch.equal(found, warp(templates, inverse, (28, 28)))
 
 
 def test_the_kernels_can_be_turned_off(trained, bars, command, kernel_calls):

@@ -140,4 +140,13 @@ def test_each_kernel_compiles_for_ampere_and_hopper(device, tmp_path):
     assert done.returncode == 0, done.stderr[-2000:]
     needed = json.loads(done.stdout)
     assert len(needed) == 2 * len(KERNELS)
-    assert max(needed.values()) <= 99 * 1024  # what a block may have on consumer GPUs
+    assert max(shared for shared, _ in needed.values()) <= 99 * 1024  # a consumer GPU's limit
+    assert not any(spilled for _, spilled in needed.values()), needed
+
+
+def test_kernels_that_are_slower_than_the_reference_fail_their_trial(device, monkeypatch):
+    assert trial.slowdown(device, 4, 2, 4, votes=1) > 0
+    monkeypatch.setattr(trial, "errors", lambda *_: {"values": 0})
+    for ratio, fault in ((0.5, None), (3, "they take 3.0 times as long")):
+        monkeypatch.setattr(trial, "slowdown", lambda *_, ratio=ratio: ratio)
+        assert trial.fault(torch.device("cuda"), 4, 2, 4) == fault

@@ -6,7 +6,7 @@ import torch
 from samples import TINY, TINY_SEQUENCE, draw_bars, write_pictures
 
 import capskit
-from capskit.reporting.findings import parts, routes
+from capskit.reporting.findings import decoding, parts, routes
 from capskit.reporting.findings.tiles import colours_of
 from capskit.reporting.page import decoder
 from capskit.reporting.report_data import ReportData
@@ -86,7 +86,7 @@ def test_a_moved_slider_draws_what_the_decoder_draws(
 
     report_data = ReportData.read(run)
     output = model(report_data.input([*report_data.examples_to_show(14, 4)][1]))
-    moved = output.pose + torch.tensor([-0.2, 0, 0.25, 0])
+    moved = output.pose + torch.tensor([-0.2, 0, decoding.reach_of(report_data), 0])
     expected = model.decoder(moved, output.scores.argmax(1))[0, :, ::stride, ::stride]
     assert (before - 255 * expected).abs().max() > levels
     assert_shows(canvas, expected, levels)

@@ -2,10 +2,12 @@ import dataclasses
 import json
 from pathlib import Path
 
+import cv2
 import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from samples import TINY, TINY_SEQUENCE, draw_bars, ramp
 
 import capskit
@@ -36,9 +38,32 @@ def test_every_model_answers_alike_in_onnx_runtime(name, command):
     output = model(**inputs)
     expected = [each for each in (output.scores, output.pose) if each is not None]
     torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=1e-5)
+    exec(json.loads(out)["usage"], names := {})
+    assert names["scores"].shape == (1, output.scores.shape[1])
     graph = onnx.load("model.onnx")
     assert not any("decoder.layers" in each.name for each in graph.graph.initializer)
     assert b"site-packages" not in Path("model.onnx").read_bytes()
+
+
+def test_with_its_preprocessing_the_graph_takes_bytes_of_any_size(trained):
+    usage = capskit.export(trained, out="model.onnx", preprocess=True)["usage"]
+    for size in ((12, 12), (5, 9), (83, 140)):
+        pixels = torch.randint(256, (*size, 3), dtype=torch.uint8).numpy()
+        Image.fromarray(pixels).save("photo.jpg")
+        exec(usage, names := {})
+        Image.fromarray(names["image"][0]).save("decoded.png")
+        [expected] = capskit.predict(trained, "decoded.png")
+        assert names["scores"][0] == pytest.approx([*expected["scores"].values()], abs=2e-3)
+    with pytest.raises(capskit.CapskitError, match="8-bit images"):
+        capskit.export(GOLDEN / "sequence", out="model.onnx", preprocess=True)
+
+
+def test_the_default_model_runs_in_opencv(trained):
+    capskit.export(trained, out="model.onnx")
+    network, x = cv2.dnn.readNetFromONNX("model.onnx"), torch.rand(1, 1, 12, 12)
+    network.setInput(x.numpy())
+    expected = capskit.load(trained)(x).scores.detach().numpy()
+    assert network.forward("scores") == pytest.approx(expected, abs=1e-5)
 
 
 def test_text_with_its_labels_and_vocabulary():
@@ -72,9 +97,9 @@ def test_an_unfinished_run_and_a_missing_folder_are_refused_at_once(monkeypatch,
 
 
 def test_a_file_that_answers_otherwise_is_not_written(monkeypatch, command):
-    def changed(model, *given):
-        graph = translate(model, *given)
-        model.classifier.bias[0] += 0.01
+    def changed(encoder, *given):
+        graph = translate(encoder, *given)
+        encoder.model.classifier.bias[0] += 0.01
         return graph
 
     translate = export._translate

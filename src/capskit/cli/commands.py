@@ -217,11 +217,14 @@ def report(
 def export(
     run: Run,
     out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
+    preprocess: Annotated[
+        bool, Option("--preprocess", help="Let the graph take an image's bytes, at any size.")
+    ] = False,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
     """Write a run's model as an ONNX file, checked in ONNX Runtime."""
-    output.show(capskit.export(run, out=out), as_json, output.exported)
+    output.show(capskit.export(run, out=out, preprocess=preprocess), as_json, output.exported)
 
 
 @app.command()

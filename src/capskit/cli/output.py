@@ -145,8 +145,10 @@ def exported(result: Result) -> None:
     print(
         f"Wrote {printable(result['path'])}, from {' and '.join(result['inputs'])} to "
         f"{' and '.join(result['outputs'])}. In ONNX Runtime, its scores are within "
-        f"{result['error']:.0e} of PyTorch's."
+        f"{result['error']:.0e} of PyTorch's. To run it in Python:\n"
     )
+    for line in result["usage"].splitlines():
+        print(f"    {printable(line)}")
 
 
 def installation(result: Result) -> None:

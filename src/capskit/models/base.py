@@ -20,6 +20,7 @@ from capskit.data.readers.reading import Reading
 from capskit.models.muon import hidden_filters
 from capskit.models.overlay import Pairs, pairs_within
 from capskit.models.recipe import Recipe
+from capskit.nn.convolution import laid_out_for_convolution
 from capskit.objectives.base import Objective
 from capskit.objectives.registry import OBJECTIVES
 from capskit.routing import EMRouting, Routing
@@ -229,17 +230,7 @@ class Model(nn.Module):
             return images
         if math.prod(self.working_size) > math.prod(self.task.input_shape[1:]):
             images = F.interpolate(images, self.working_size, mode="bilinear")
-        # Before PyTorch 2.14, batch norm on Apple's GPUs has wrong gradients where channels come
-        # last (PyTorch issues 175189 and 181411). A copy has ordinary strides in every case.
-        if images.is_mps:
-            return images.clone(memory_format=torch.contiguous_format)
-        # Unlike contiguous(memory_format=...), this also marks one-channel images as channels last.
-        return (
-            images.permute(0, 2, 3, 1)
-            .flatten(1)
-            .unflatten(1, (*self.working_size, -1))
-            .permute(0, 3, 1, 2)
-        )
+        return laid_out_for_convolution(images)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         def loss(batch: Batch) -> Tensor:

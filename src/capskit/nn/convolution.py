@@ -88,6 +88,17 @@ def _whole_block(conv: Conv2d, norm: nn.BatchNorm2d, images: Tensor) -> Tensor |
     return direct.conv_block(*arguments, norm) if direct.suits_inference(*arguments) else None
 
 
+def laid_out_for_convolution(images: Tensor) -> Tensor:
+    """A copy of `(batch, channels, H, W)` with its channels last in memory, but on Apple's GPUs.
+
+    Before PyTorch 2.14, batch norm there crashes or has wrong gradients in that layout (PyTorch
+    issues 175189 and 181411). Unlike `contiguous`, a copy also marks images of one channel.
+    """
+    return images.clone(
+        memory_format=torch.contiguous_format if images.is_mps else torch.channels_last
+    )
+
+
 def convolution_of(axes: int) -> tuple[Any, Any]:
     """The classes of convolution and of batch norm, for one, two or three axes."""
     return [(nn.Conv1d, nn.BatchNorm1d), (Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)][

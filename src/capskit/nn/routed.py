@@ -1,6 +1,5 @@
 """What the routed layers share: weights, a router, input checks and precision."""
 
-import contextlib
 import logging
 from typing import Literal, overload
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
+from capskit.core.precision import under_autocast, without_autocast
 from capskit.core.settings import convert
 from capskit.core.squash import widen
 from capskit.kernels import dispatch
@@ -98,7 +98,7 @@ class RoutedLayer(nn.Module):
         that takes the reference path.
         """
         children = self._children(x, mask)
-        dtype, device = children.pose.dtype, children.pose.device.type
+        dtype = children.pose.dtype
         # Sums over thousands of votes, and the logits made from them, need float32.
         pose, weight = widen(children.pose), widen(self.weight)
         if weight.shape != self.weight_shape:
@@ -112,8 +112,8 @@ class RoutedLayer(nn.Module):
             )
         children = Capsules(pose, children.activation.to(pose.dtype), children.mask)
         record: list[Tensor] | None = [] if couplings else None
-        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-        with torch.autocast(device, enabled=False) if autocast else contextlib.nullcontext():
+        autocast = under_autocast(pose)
+        with without_autocast(pose):
             weight = weight.expand(*self.pairs, -1, -1).contiguous() if weight.ndim == 2 else weight
             votes = self.wire(children, weight, record)
             routed: Capsules = self.router(votes)

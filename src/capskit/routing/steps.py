@@ -31,6 +31,9 @@ def dynamic_steps(
     """
 
     def plain(iteration: int, query: Tensor | None) -> Tensor:
+        if query is None and votes._couplings is None and _is_all_pairs(votes):
+            # The same as below. OpenCV cannot read a graph that takes the softmax of a constant.
+            return votes.dense().sum(1) / (votes._weight.shape[2] + leak)
         logits = None if query is None else votes.dot(query)
         if cosine and logits is not None:
             logits = logits * inverse_length(votes.dense().square().sum(3))

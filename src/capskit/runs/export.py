@@ -13,30 +13,49 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, option, require_extra
+from capskit.data.image_bytes import FromBytes
 from capskit.data.sources import Source
 from capskit.models.base import Model
 from capskit.runs.storage import checkpoint, files
 
 TOLERANCE = 1e-4  # of scores; and of poses, relative to their range
-_TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of sequences
+_TOLERANCE_OF_BYTES = 0.01  # a resized pixel may be rounded either way
+_TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of other free axes
 
 
 class _Encoder(nn.Module):
-    def __init__(self, model: Model) -> None:
+    """What the graph computes."""
+
+    def __init__(self, model: Model, preprocess: bool) -> None:
         super().__init__()
         self.model = model
+        self.from_bytes = FromBytes(model.preprocessing) if preprocess else None
+
+    @property
+    def free_axes(self) -> dict[int, str]:
+        if self.from_bytes:
+            return {0: "batch", 1: "height", 2: "width"}
+        return {0: "batch"} if self.model.preprocessing.frame else {0: "batch", 1: "steps"}
+
+    def example_inputs(self, batch: int, length: int) -> dict[str, Tensor]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(batch)
+            return (self.from_bytes or self.model).example_inputs(batch, length)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.model.encode(*inputs)
+        return self.model.encode(*(map(self.from_bytes, inputs) if self.from_bytes else inputs))
 
 
-def export(run: checkpoint.Run, *, out: Source) -> dict[str, Any]:
+def export(run: checkpoint.Run, *, out: Source, preprocess: bool = False) -> dict[str, Any]:
     """Writes an ONNX file, once ONNX Runtime gives the model's answers from it.
 
     The graph takes `x` as the loaded model does, and `mask` for sequences, in batches of any size
-    and length. It gives `scores` and, if the model has capsules, `pose`.
+    and length. It gives `scores` and, if the model has capsules, `pose`. With `preprocess`, the
+    graph of an image model instead takes `image`: bytes `(batch, height, width, 3)` of any size, in
+    RGB order. It then resizes and scales them as `predict` does.
 
-    Returns `path`, the names of the `inputs` and `outputs`, and the largest `error` of a score.
+    Returns `path`, the names of the `inputs` and `outputs`, the largest `error` of a score, and
+    `usage`, a short program that runs the file.
     """
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
         raise CapskitError(
@@ -51,32 +70,48 @@ def export(run: checkpoint.Run, *, out: Source) -> dict[str, Any]:
             f"This run is unfinished. Add {option('resume', True)} to its command or, in your "
             "own loop, call model.finish(batches). Then export."
         )
-    inputs = _example_inputs(model, *_TRACED)
-    outputs = ["scores", "pose"][: len(model.encode(*inputs.values()))]
-    graph = _translate(model, inputs, outputs)
+    encoder = _Encoder(model, preprocess).eval()
+    inputs = encoder.example_inputs(*_TRACED)
+    outputs = ["scores", "pose"][: len(encoder(*inputs.values()))]
+    graph = _translate(encoder, inputs, outputs)
     for key, value in _metadata(model).items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
-    error = _check(model, content := graph.SerializeToString())
+    error = _check(encoder, content := graph.SerializeToString())
     files.write_atomically(path, content, f"Choose another {option('out')}.")
-    return {"path": str(path), "inputs": list(inputs), "outputs": outputs, "error": error}
+    return {
+        "path": str(path),
+        "inputs": list(inputs),
+        "outputs": outputs,
+        "error": error,
+        "usage": _usage(path, inputs),
+    }
 
 
-def _example_inputs(model: Model, batch: int, steps: int) -> dict[str, Tensor]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(batch)
-        return model.example_inputs(batch, steps)
+def _usage(path: Path, inputs: dict[str, Tensor]) -> str:
+    lines = ["import numpy as np", "import onnxruntime"]
+    for name, each in inputs.items():
+        dtype = each.numpy().dtype.name
+        if name == "image" and each.shape[3] == 3:
+            lines.append("from PIL import Image, ImageOps")
+            lines.append('picture = ImageOps.exif_transpose(Image.open("photo.jpg"))')
+            lines.append('image = np.asarray(picture.convert("RGB"))[None]')
+        else:
+            lines.append(f'{name} = np.ones({(1, *each.shape[1:])}, "{dtype}")  # your input')
+    given = ", ".join(f'"{name}": {name}' for name in inputs)
+    lines.append(f"session = onnxruntime.InferenceSession({str(path)!r})")
+    lines.append(f'[scores] = session.run(["scores"], {{{given}}})')
+    return "\n".join(lines)
 
 
-def _translate(model: Model, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
-    free = {0: "batch"} if model.preprocessing.frame else {0: "batch", 1: "steps"}
+def _translate(encoder: _Encoder, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Encoder(model).eval(),
+                encoder,
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=outputs,
-                dynamic_shapes=((free,) * len(inputs),),
+                dynamic_shapes=((encoder.free_axes,) * len(inputs),),
                 dynamo=True,
                 verbose=False,
             )
@@ -120,12 +155,12 @@ def _metadata(model: Model) -> dict[str, object]:
     return {**kept, "labels": model.score_names, **model.objective.fitted()}
 
 
-def _check(model: Model, content: bytes) -> float:
+def _check(encoder: _Encoder, content: bytes) -> float:
     import onnxruntime
 
-    worst = 0.0
+    worst, tolerance = 0.0, _TOLERANCE_OF_BYTES if encoder.from_bytes else TOLERANCE
     for sizes in _CHECKED:
-        inputs = _example_inputs(model, *sizes)
+        inputs = encoder.example_inputs(*sizes)
         try:
             session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
             found = session.run(None, {name: each.numpy() for name, each in inputs.items()})
@@ -134,9 +169,9 @@ def _check(model: Model, content: bytes) -> float:
             raise CapskitError(f"ONNX Runtime cannot run this model: {reason}") from error
         errors = [
             float((torch.from_numpy(ours) - theirs).abs().max() / theirs.abs().max().clamp_min(1))
-            for ours, theirs in zip(found, model.encode(*inputs.values()), strict=True)
+            for ours, theirs in zip(found, encoder(*inputs.values()), strict=True)
         ]
-        if not all(each <= TOLERANCE for each in errors):
+        if not all(each <= tolerance for each in errors):
             raise CapskitError(
                 f"ONNX Runtime's answers are off by {max(errors):.1e}, so no file was written. "
                 "Hard assignments, as in k-means routing, can turn on rounding."

@@ -82,7 +82,14 @@ _BYERLY = {
     "source": "Byerly, Kalganova and Dear 2021, the best single capsule model",
 }
 _WIDE_STEM = {"channels": (32, 48, 64, 96, 128), "strides": (1, 2, 1, 2, 1)}
-_BEST = {**_WIDE_STEM, **_WARPED, "rotate": 12, "erase": 0.2, "batch_size": 128}
+_BEST = {
+    **_WIDE_STEM,
+    **_WARPED,
+    "rotate": 12,
+    "erase": 0.2,
+    "batch_size": 128,
+    "reconstruction_weight": 0.0005,
+}
 _OWN_NETWORK = (
     "our own, far smaller network, with dynamic routing where theirs has none; our own "
     "augmentation, schedule and weight decay"

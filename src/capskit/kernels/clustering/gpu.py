@@ -15,14 +15,17 @@ from torch import Tensor
 from capskit.kernels.clustering import gpu_kernels, reference
 from capskit.kernels.clustering.reference import Options
 
-_ROWS, _COLUMNS, _LEAST_SIDE = 16, 128, 16  # of a tile; tl.dot takes no shorter side
+_ROWS, _LEAST_SIDE = 16, 16  # of a tile; tl.dot takes no shorter side
+LAUNCH_OPTIONS = {"num_stages": 1, "num_warps": 8}  # fewer warps would spill registers
+_TILE_WEIGHTS = 2048  # and so would more weights in a tile
 _PROGRAMS = 1024  # enough to fill a large GPU
 
 
 def tile_sizes(in_dim: int, out_dim: int, parents: int) -> dict[str, int]:
     entries = triton.next_power_of_2(out_dim)
-    columns = min(max(entries * triton.next_power_of_2(parents), _LEAST_SIDE), _COLUMNS)
     inputs = max(triton.next_power_of_2(in_dim), _LEAST_SIDE)
+    widest = max(_TILE_WEIGHTS // inputs, entries)
+    columns = min(max(entries * triton.next_power_of_2(parents), _LEAST_SIDE), widest)
     sizes = {"D": in_dim, "E": out_dim, "D_PADDED": inputs, "E_PADDED": entries}
     return {**sizes, "ROWS": _ROWS, "PARENTS": columns // entries}
 
@@ -86,7 +89,7 @@ class _Votes:
             torch.cuda.device(self.poses.device) if self.poses.is_cuda else contextlib.nullcontext()
         ):
             arguments = self.poses, self.weight, self.centre, *dense, *self.counts, chunk
-            kernel[grid](*arguments, **self.tile, num_stages=1)
+            kernel[grid](*arguments, **self.tile, **LAUNCH_OPTIONS)
 
     def _divided(self, blocks: tuple[int, int], count: int) -> tuple[tuple[int, int, int], int]:
         """A grid whose last axis divides a loop of `count`, and the share of each program."""

@@ -1,6 +1,8 @@
 """Trying the GPU kernels against their reference, on hardware that we may never have seen."""
 
 import math
+import timeit
+from collections.abc import Callable
 
 import torch
 
@@ -9,6 +11,7 @@ from capskit.kernels.clustering import reference
 from capskit.kernels.clustering.reference import Options
 
 _TOLERANCE = 1e-4  # of a result's range
+_TIMED_BATCH, _TIMED_VOTES = 64, 2**24
 # A step of EM, and of dynamic routing, each with the slots of its weight and a number of programs.
 # With one program the kernels loop; with many they leave partial sums.
 _CASES = (
@@ -71,6 +74,47 @@ def errors(
         }
 
 
+def slowdown(
+    device: torch.device, in_dim: int, parents: int, out_dim: int, votes: int = _TIMED_VOTES
+) -> float:
+    """How many times as long the kernels take as the reference, for a step and its gradients.
+
+    The step has about so many entries of `votes`. With few, only the launches would be timed.
+    """
+    from capskit.kernels.clustering import gpu
+
+    types = max(1, votes // (_TIMED_BATCH * parents * out_dim))
+    options = Options(Window((1,), (1,)), matrix=False, score="distance")
+    poses, activation, weight, clusters = inputs = [
+        torch.full(shape, 0.1, dtype=torch.float32, device=device, requires_grad=True)
+        for shape in (
+            (_TIMED_BATCH, 1, types, in_dim),
+            (_TIMED_BATCH, 1, types),
+            (1, types, parents, out_dim, in_dim),
+            (_TIMED_BATCH, parents, 1 + 2 * out_dim),
+        )
+    ]
+
+    @torch.no_grad()
+    def ours() -> None:
+        upstream = gpu.step(poses, activation, weight, clusters, None, options)
+        gpu.gradients(poses, activation, weight, clusters, None, upstream, options)
+
+    def theirs() -> None:
+        values = reference.step(poses, activation, weight, clusters, None, options)
+        torch.autograd.grad(values, inputs, values)
+
+    return _least_seconds(ours, device) / _least_seconds(theirs, device)
+
+
+def _least_seconds(run: Callable[[], None], device: torch.device) -> float:
+    def finish() -> None:
+        run()
+        torch.get_device_module(device).synchronize(device)
+
+    return min(timeit.repeat(finish, number=1, repeat=3))
+
+
 def fault(device: torch.device, in_dim: int, parents: int, out_dim: int) -> str | None:
     """What is wrong with the kernels that are compiled for those sizes, if anything."""
     try:
@@ -79,6 +123,9 @@ def fault(device: torch.device, in_dim: int, parents: int, out_dim: int) -> str 
             for name, error in errors(options, sizes, programs, device).items():
                 if not error <= _TOLERANCE:
                     return f"their results for the {name} are off by {error:.1e}"
+        # Triton's interpreter, which stands in for a GPU in the tests, says nothing of speed.
+        if device.type != "cpu" and (ratio := slowdown(device, in_dim, parents, out_dim)) > 1:
+            return f"they take {ratio:.1f} times as long"
     except Exception as error:  # Triton, its compiler and the driver raise all kinds
         return f"they do not run: {' '.join(repr(error).split())[:200]}"
     return None

@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.precision import without_autocast
+
 # A part's weight is its presence times exp(alpha), which is 1 outside its template; or times alpha
 # itself, which is 0 there.
 Mixing = Literal["everywhere", "footprint"]
@@ -34,7 +36,8 @@ def warp(templates: Tensor, inverse: Tensor, size: tuple[int, int]) -> Tensor:
     batch, parts = inverse.shape[:2]
     if not batch:  # affine_grid refuses an empty batch
         return templates.new_zeros(0, parts, templates.shape[1], *size)
-    grid = F.affine_grid(inverse.flatten(0, 1), [batch * parts, 1, *size], align_corners=True)
+    with without_autocast(inverse):  # in bfloat16, the grid would be off by a tenth of a pixel
+        grid = F.affine_grid(inverse.flatten(0, 1), [batch * parts, 1, *size], align_corners=True)
     layers = F.grid_sample(templates.repeat(batch, 1, 1, 1), grid, align_corners=True)
     return layers.unflatten(0, (batch, parts))
 

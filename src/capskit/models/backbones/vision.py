@@ -15,7 +15,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
+from capskit.core.resizing import resized_by_area
 from capskit.models.backbones import hub
+from capskit.nn.convolution import laid_out_for_convolution
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class Backbone(nn.Module):
         mean, std = (images.new_tensor(self.facts[key]).view(-1, 1, 1) for key in ("mean", "std"))
         images = F.interpolate(images, (side, side), mode="bicubic", antialias=True)
         images = images.flip(1) if self.facts.get("blue_first") else images
-        images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        images = laid_out_for_convolution((images - mean) / std)
         output = self.network(
             pixel_values=images, output_hidden_states=True, **self._options(images)
         )

@@ -8,6 +8,7 @@ from capskit.core.settings import (
     checked,
 )
 from capskit.core.task import Augmentation, Task
+from capskit.data.examples import Examples
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.classifiers.stem import StemConfig
 from capskit.models.recipe import Recipe
@@ -37,6 +38,14 @@ class Compact(CapsuleClassifier):
         "weight_decay": 0.2,
         "optimiser": "muon",
     }
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        """Small grey images are redrawn well enough for the poses to learn slant and width."""
+        channels, *size = training.shape
+        drawn_whole = all(16 <= side <= cls.default_config.decoder_side for side in size)
+        small_and_grey = training.kind == "image" and channels == 1 and drawn_whole
+        return {"reconstruction_weight": 0.01} if small_and_grey else {}
 
     @classmethod
     def resolve(cls, config: CompactConfig, task: Task, seconds_each: float) -> CompactConfig:

@@ -18,7 +18,7 @@ from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
-from capskit.nn.convolution import ConvStack
+from capskit.nn.convolution import ConvStack, laid_out_for_convolution
 from capskit.nn.geometric.routing import GeometricRouting
 from capskit.nn.geometric.votes import GeometricVotes
 
@@ -68,7 +68,7 @@ class CnnDetector(Detector):
 
     def _cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Upright poses `(batch, cell, 4)`, and features `(batch, cell, features)`."""
-        features = self.network(images.clone(memory_format=torch.channels_last))
+        features = self.network(laid_out_for_convolution(images))
         rows, columns = (
             torch.arange(side, device=images.device) * _STRIDE + 0.5 for side in features.shape[2:]
         )

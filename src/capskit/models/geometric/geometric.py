@@ -16,7 +16,7 @@ from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
-from capskit.nn.convolution import ConvStack
+from capskit.nn.convolution import ConvStack, laid_out_for_convolution
 from capskit.nn.geometric import frames
 from capskit.nn.geometric.parts import GeometricParts
 from capskit.nn.geometric.routing import GeometricRouting
@@ -164,7 +164,7 @@ class Geometric(Detector):
         """Features `(batch, group, features)` of the images in the poses `(batch, group, 4)`."""
         samples = frames.sample(images, views, self.view_offsets).flatten(0, 1)
         upright = samples.mT.unflatten(2, (_VIEW_SIDE, _VIEW_SIDE))
-        upright = upright.clone(memory_format=torch.channels_last)
+        upright = laid_out_for_convolution(upright)
         return self.group_network(upright).unflatten(0, (-1, views.shape[1]))
 
     def _voted(self, parts: Capsules, features: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What a classifier's decoder draws from its class capsules."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,9 @@ from capskit.nn import ReconstructionDecoder
 from capskit.reporting.findings.tiles import Gallery, Group, example_tile, grid_tile
 from capskit.reporting.report_data import ReportData
 
-_REACH = 0.25  # as in figure 4 of Sabour et al. 2017
+_LEAST_REACH = 0.25  # as in figure 4 of Sabour et al. 2017
+# What a dimension stands for is spread over several, so one alone must move far to show it.
+_DEVIATIONS = 7
 
 
 class Winner(NamedTuple):
@@ -19,11 +22,6 @@ class Winner(NamedTuple):
 
     label: int
     pose: Tensor  # (dim,)
-
-    @property
-    def reach(self) -> float:
-        """How far a dimension is moved. Only squashed poses are at most 1 long."""
-        return _REACH * max(1, round(float(self.pose.norm())))
 
 
 def has_decoder(report_data: ReportData) -> bool:
@@ -40,6 +38,18 @@ def decoder_of(report_data: ReportData) -> ReconstructionDecoder:
 def winner_of(report_data: ReportData, example: int) -> Winner:
     output = report_data.model(report_data.input(example))
     return Winner(label := int(output.scores.argmax()), output.pose[0, label])
+
+
+def reach_of(report_data: ReportData) -> float:
+    """How far a dimension is moved: by the spread of the winning poses within their classes."""
+    output = report_data.model(report_data.inputs(len(report_data.sample.examples)))
+    labels = output.scores.argmax(1)
+    poses = output.pose[range(len(labels)), labels]
+    groups = [poses[labels == label] for label in labels.unique()]
+    squares = sum(float((group - group.mean(0)).square().sum()) for group in groups)
+    spread = math.sqrt(squares / (max(1, len(poses) - len(groups)) * poses.shape[1]))
+    longest = max(1, round(float(poses.norm(dim=1).max())))  # only squashed poses end at 1
+    return round(min(max(_DEVIATIONS * spread, _LEAST_REACH * longest), 0.8 * longest), 2)
 
 
 def reconstructions(report_data: ReportData) -> Gallery:
@@ -60,7 +70,8 @@ def reconstructions(report_data: ReportData) -> Gallery:
 
 def pose_sweep(report_data: ReportData, example: int, steps: int = 11) -> Gallery:
     decoder, winner = decoder_of(report_data), winner_of(report_data, example)
-    offsets, gallery = torch.linspace(-winner.reach, winner.reach, steps), Gallery()
+    reach = reach_of(report_data)
+    offsets, gallery = torch.linspace(-reach, reach, steps), Gallery()
     for dimension in range(len(winner.pose)):
         poses = winner.pose.repeat(steps, len(report_data.model.classes), 1)
         poses[:, :, dimension] += offsets[:, None]

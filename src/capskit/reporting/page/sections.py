@@ -146,13 +146,13 @@ def _poses(report_data: ReportData) -> Section | None:
             "name": report_data.model.classes[each.label],
             "slot": used.index(each.label),
             "pose": numbers(each.pose),
-            "reach": each.reach,
         }
         for each in winners
     ]
     data = {
         "decoder": decoder.portable(decoding.decoder_of(report_data), used),
         "examples": examples,
+        "reach": decoding.reach_of(report_data),
     }
     return Section("poses", "Poses", "poses.html", {"choices": [*choices.values()], "data": data})
 

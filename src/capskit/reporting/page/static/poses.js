@@ -1,6 +1,7 @@
 // Runs the decoder in the page, so that a slider redraws the image at once.
 
 const { root, data, example, onPick } = openSection("poses");
+const { reach } = data;
 const PREVIEWS = [-1, -0.5, 0, 0.5, 1];
 const MOST_PREVIEWED = 32; // dimensions
 
@@ -58,13 +59,12 @@ function redraw() {
 }
 
 function reset() {
-  const { reach } = data.examples[example()];
   for (const { slider } of rows) Object.assign(slider, { min: -reach, max: reach, value: 0 });
   redraw();
 }
 
 function choose() {
-  const { name, slot, pose, reach } = data.examples[example()];
+  const { name, slot, pose } = data.examples[example()];
   root.querySelector(".view figcaption").replaceChildren("drawn as ", element("bdi", "", name));
   rows.forEach(({ previews }, dimension) => {
     previews.forEach((canvas, at) => {
