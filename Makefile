@@ -5,7 +5,7 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 KERNEL_SOURCES := CMakeLists.txt $(wildcard src/capskit/kernels/*/*.cpp src/capskit/kernels/*/*.h)
 
-.PHONY: install demo test lint sanitize screenshots figures gpu-check release-check
+.PHONY: install demo test lint docs speedups sanitize screenshots figures gpu-check release-check
 
 install: $(VENV)/.built
 
@@ -27,14 +27,14 @@ demo: install
 	$(BIN)/capskit report runs/demo-objects
 	$(BIN)/capskit detect runs/demo-objects docs/images/scene.png --draw runs/demo-objects
 
-# The README's pictures. Name a folder of IDX files as MNIST=..., or it is downloaded.
+# The manual's pictures. Name a folder of IDX files as MNIST=..., or it is downloaded.
 MNIST ?= mnist
-screenshots: demo runs/screenshots/capsnet/report.html runs/screenshots/matrix-small/report.html
+screenshots: demo runs/screenshots/compact/report.html runs/screenshots/matrix-small/report.html
 	$(BIN)/python docs/screenshots.py runs/screenshots
 	cp runs/demo-objects/scene-objects.png docs/images/
 
 runs/screenshots/%/report.html: | install
-	test -f $(@D)/model.safetensors || $(BIN)/capskit train $(MNIST) --model $* --epochs 1 --out $(@D)
+	test -f $(@D)/model.safetensors || $(BIN)/capskit train $(MNIST) --model $* --minutes 3 --out $(@D)
 	$(BIN)/capskit report $(@D)
 
 figures: install
@@ -48,6 +48,12 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
+
+speedups: install
+	$(BIN)/python benchmarks/speedups.py $(CASES)
 
 # For a machine with an NVIDIA GPU. It builds nothing: GPU_PYTHON needs PyTorch, pytest and capskit.
 gpu-check:

@@ -11,7 +11,7 @@ from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.sources import read_data
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BRIEFLY = {
     **{name: ["--epochs", 1] for name in ("train", "compare", "reproduce")},
     "bench": ["--batch-size", 2, "--repeats", 1],
@@ -62,7 +62,6 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    names = "commands", "autoencoders", "own-data", "objects"
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
+    page = "".join(each.read_text() for each in PAGES)
     settings = {name for each in capskit.info()["models"].values() for name in each}
     assert not {name for name in settings if f"`{name}`" not in page}

@@ -3,6 +3,7 @@
 Each way to install gets a new environment outside the checkout, and runs the demo there.
 """
 
+import itertools
 import os
 import platform
 import re
@@ -10,13 +11,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PINNED = re.search(r"torch==\S+", (ROOT / "constraints.txt").read_text())[0]
-OLDEST = "torch=={}.*".format(
-    re.search(r'"torch>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = {name: each for name, each in PROJECT["optional-dependencies"].items() if name != "dev"}
+OLDEST_TORCH, *OLDEST_OTHERS = (
+    each.replace(">=", "==") for each in itertools.chain(PROJECT["dependencies"], *EXTRAS.values())
 )
 
 
@@ -40,7 +44,7 @@ def built(pattern):
     return next((WORK / "dist").glob(pattern))
 
 
-def install(source, torch=PINNED, compiler=True):
+def install(source, torch=PINNED, compiler=True, others=()):
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         run(sys.executable, "-m", "venv", folder)
         python = Path(folder, "bin/python")
@@ -50,13 +54,15 @@ def install(source, torch=PINNED, compiler=True):
         package = source if source.startswith("git+") else built(source)
         # A cached wheel would have been built with, or without, the compiler.
         run(python, "-m", "pip", "cache", "remove", "--quiet", "capskit")
-        run(*pip, package, cwd=folder, env={**os.environ, **without})
+        run(*pip, package, *others, cwd=folder, env={**os.environ, **without})
         run(
             python,
             Path(__file__).with_name("demo.py"),
             "kernels" if compiler else "reference",
             cwd=folder,
         )
+        if others:
+            run(python, Path(__file__).with_name("dependencies.py"), cwd=folder)
 
 
 def cross_compile():
@@ -78,7 +84,7 @@ CHECKS = {
     "source": partial(install, "*.tar.gz"),
     "git": partial(install, f"git+{ROOT.as_uri()}"),
     "no-compiler": partial(install, "*.tar.gz", compiler=False),
-    "oldest": partial(install, "*.whl", OLDEST),
+    "oldest": partial(install, "*.whl", OLDEST_TORCH, others=OLDEST_OTHERS),
     "newest": partial(install, "*.whl", "torch"),
     "cross": cross_compile,
 }

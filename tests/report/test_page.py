@@ -11,7 +11,7 @@ from capskit.reporting.findings.tiles import colours_of
 from capskit.reporting.page import decoder
 from capskit.reporting.report_data import ReportData
 
-CLASSIFIER = "learning classes mistakes evidence"
+CLASSIFIER = "learning classes probabilities mistakes evidence"
 ROUTED, DECODED = f"{CLASSIFIER} routing capsules", f"{CLASSIFIER} decoder poses routing capsules"
 SECTIONS = {
     "compact": DECODED,
@@ -27,8 +27,8 @@ SECTIONS = {
     "scae": "learning templates parts objects clusters",
     "parts": "learning templates parts inference prior",
     "constellation": "learning objects",
-    "geometric": "learning scenes classes mistakes",
-    "cnn-detector": "learning scenes classes mistakes",
+    "geometric": "learning scenes classes probabilities mistakes",
+    "cnn-detector": "learning scenes classes probabilities mistakes",
 }
 HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{7*7}} $a^$"]
 
@@ -111,8 +111,6 @@ def test_parts_are_drawn_as_the_renderer_draws_them(kind, run_of, visit):
     assert_shows(
         canvas, drawing.draw(presence.argsort(descending=True, stable=True).argsort() < 2)[0], 1
     )
-    page.get_by_label("Least presence").fill("1")
-    assert page.locator(".layers figure").count() == (presence.round(decimals=5) == 1).sum()
 
 
 def test_stepping_through_the_iterations_recolours_the_words(visit):

@@ -72,6 +72,8 @@ class Stage:
         targets: if given, maps all training examples, in order and without augmentation, to a
             target for each, which `loss` gets in place of the labels. It runs in eval mode as the
             stage begins. The next stage keeps the result, if it too has `targets`.
+        name: if given, the metrics and the report name the stage. Validation then also records
+            `stage_loss`, which is `loss` in eval mode on one batch with its labels as targets.
     """
 
     loss: Callable[[Batch], Tensor]
@@ -80,6 +82,7 @@ class Stage:
     features: Callable[[Tensor], Tensor] | None = None
     head: Callable[[Tensor, Tensor | None], Output] | None = None
     targets: Callable[[Iterable[Batch]], Tensor] | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)

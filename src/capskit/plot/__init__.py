@@ -80,7 +80,9 @@ def parse_tree(run: Run, data: Data = None, *, example: int = 0) -> Figure:
     """The winning capsule, the children that send it most, and theirs."""
     report_data = _having(run, data, example)
     if (root := routes.explain(report_data, example).tree) is None:
-        raise CapskitError("A parse tree needs two routed layers or more; this model has one.")
+        raise CapskitError(
+            "A parse tree needs two routed layers or more, as matrix-small has; this model has one."
+        )
     return explanations.tree(example_tile(report_data, example), root)
 
 

@@ -82,6 +82,11 @@ class ReportData:
         return self.found
 
     @property
+    def split_in_words(self) -> str:
+        """As in "the test examples". Data without splits is just the given data."""
+        return "given" if self.split == "all" else self.split
+
+    @property
     def labelled(self) -> bool:
         """Whether this is a classifier whose answers can be checked."""
         classifies = isinstance(self.model.objective, Classes)

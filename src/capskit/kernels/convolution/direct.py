@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input
 
 from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import reference
@@ -107,7 +108,7 @@ class _Convolution(torch.autograd.Function):
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
         sizes = _sizes(images, weight, *window)
         if ctx.needs_input_grad[0] and images.shape[1] % native.MOST_LANES:
-            of_images = nn.grad.conv2d_input(images.shape, weight, upstream, *window)
+            of_images = conv2d_input(images.shape, weight, upstream, *window)
         elif ctx.needs_input_grad[0]:
             of_images = native.empty_channels_last(images, images.shape)
             filters = native.channels_last(weight)

@@ -213,6 +213,7 @@ class Scae(PartModel):
                 parts_alone,
                 lambda: recipe.optimiser_for(self.parts.parameters(), rates),
                 config.part_share,
+                name="parts",
             ),
             Stage(
                 objects_alone,
@@ -220,12 +221,14 @@ class Scae(PartModel):
                 config.object_share,
                 fixed_parts,
                 targets=groups,
+                name="objects",
             ),
             Stage(
                 both,
                 super().stages(recipe)[0].optimiser,
                 1 - config.part_share - config.object_share,
                 targets=groups,
+                name="parts and objects",
             ),
         ]
         return [stage for stage in stages if stage.share > 1e-6]
@@ -238,11 +241,12 @@ class Scae(PartModel):
         return group_by_parts(pose, presence, count, share)
 
     def _loss_of_objects(self, parts: PartCapsules, groups: Tensor) -> Tensor:
-        """Without a graph, `groups` are never read."""
+        """`groups` are read only in training from a graph. Other images choose their own."""
         if not self.config.graph_share:
             return self.object_loss(*self.claim(parts))
         pose, presence = parts.pose.detach(), parts.presence.detach()
         each_part = self.config.claims == "each"
+        groups = groups if self.training else self.claim(parts)[2].argmax(1)
         return guided_loss(self.find_objects(parts), pose, presence, groups, each_part)
 
     def rates(self) -> dict[Tensor, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
@@ -11,6 +12,7 @@ from torch import Tensor
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, plain
 from capskit.reporting.findings.activity import DEAD_BELOW, Activity
 from capskit.reporting.findings.classes import MOST_NAMED, ClassFigures, Confusion
+from capskit.reporting.findings.reliability import Curve
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -24,7 +26,27 @@ class _Decimals(LogFormatter):
 
 
 def curve_names(records: Records) -> list[str]:
-    return [name for name in _CURVES if any(_points(records, name).values())]
+    """Stages have losses of different kinds, so each gets a chart, such as "loss: parts"."""
+    names = [name for name in _CURVES if any(_points(records, name).values())]
+    if stages := [f"loss: {stage}" for stage in _stage_ends(records)]:
+        return [*stages, *(name for name in names if name != "loss")]
+    return names
+
+
+def _stage_ends(records: Records) -> dict[str, float]:
+    """The last epoch of each named stage."""
+    return {
+        str(each["stage"]): each["epoch"]
+        for each in records
+        if "stage" in each and each["split"] == "train"
+    }
+
+
+def _mark_stages(axes: Axes, ends: dict[str, float]) -> None:
+    for stage, start in zip(ends, [0, *ends.values()], strict=False):
+        axes.axvline(start, color=GREY, linewidth=0.8, linestyle="--")
+        label = f" {plain(stage)}"
+        axes.text(start, 1, label, color=GREY, va="top", transform=axes.get_xaxis_transform())
 
 
 def curves(records: Records, names: Sequence[str]) -> Figure:
@@ -45,9 +67,12 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
             axes.yaxis.set_major_formatter(_Decimals())
             axes.yaxis.set_minor_formatter(_Decimals(minor_thresholds=(2, 0.4)))
             axes.tick_params(which="minor", labelsize=9)
-        axes.set(xlabel="epoch", xlim=(0, None))
+        axes.set_xlabel("epoch")
+        if ": " not in name:  # a stage's own chart shows only its epochs
+            axes.set_xlim(0, None)
+            _mark_stages(axes, _stage_ends(records))
         axes.set_title(
-            "RMSE" if name == "rmse" else name.replace("_", " ").capitalize(),
+            "RMSE" if name == "rmse" else plain(name.replace("_", " ").capitalize(), 40),
             loc="left",
             fontsize=11,
         )
@@ -69,15 +94,45 @@ def true_and_predicted(names: Sequence[str], truth: Tensor, predicted: Tensor) -
 
 
 def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]:
-    usable = [
-        each
-        for each in records
-        if all(isinstance(each.get(key), int | float) for key in ("epoch", name))
-    ]
+    figure, _, stage = name.partition(": ")
+
+    def of_split(split: str, key: str) -> list[tuple[float, float]]:
+        return [
+            (each["epoch"], each[key])
+            for each in records
+            if each["split"] == split
+            and (not stage or each.get("stage") == stage)
+            and all(isinstance(each.get(needed), int | float) for needed in ("epoch", key))
+        ]
+
     return {
-        label: [(each["epoch"], each[name]) for each in usable if each["split"] == split]
-        for split, label in (("train", "training"), ("validation", "validation"))
+        "training": of_split("train", figure),
+        "validation": of_split("validation", "stage_loss" if stage else figure),
     }
+
+
+def roc(curves: Sequence[Curve], pooled: Curve) -> Figure:
+    figure, [axes] = chart(4.4, 3.4)
+    _diagonal(axes, "ROC", "false positive rate", "true positive rate")
+    for index, curve in enumerate(curves):
+        label = None if index else "each class"
+        axes.plot(*curve, color=ORANGE, linewidth=0.8, alpha=0.6, label=label)
+    axes.plot(*pooled, color=BLUE, linewidth=2, label="all classes")
+    axes.legend(frameon=False, fontsize=9, loc="lower right")
+    return figure
+
+
+def calibration(curve: Curve) -> Figure:
+    figure, [axes] = chart(4.4, 3.4)
+    _diagonal(axes, "Calibration", "predicted probability", "share that was right")
+    axes.plot(*curve, "o-", color=BLUE, markersize=4)
+    return figure
+
+
+def _diagonal(axes: Axes, title: str, across: str, up: str) -> None:
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.set_title(title, loc="left", fontsize=11)
 
 
 def confusion(found: Confusion) -> Figure:

@@ -29,7 +29,7 @@ def iterations(tile: Tile, routes: Routes) -> Figure:
             axes = place(figure, left, top, width, height)
             draw_tile(axes, tile)
             axes.pcolormesh(routes.columns, routes.rows, _heat(shares, routes.reach))
-            title = f"{plain(parent.name, 14)}\n{parent.activation:.2f}"
+            title = f"{plain(parent.name, 14)}\n{parent.activations[-1]:.2f}"
             axes.set_title(title * (row == 0), fontsize=8, pad=3)
             axes.set_ylabel(f"iteration {row + 1}" * (column == 0), fontsize=8)
     return figure

@@ -12,6 +12,7 @@ from capskit.reporting.findings.tiles import Gallery, Group, example_tile
 from capskit.reporting.report_data import ReportData
 
 MOST_NAMED = 20  # classes in a figure that names them
+_MOST_IN_A_CELL = 3
 
 
 class ClassFigures(NamedTuple):
@@ -74,6 +75,30 @@ def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
         title = f"true {report_data.truth(example)}"
         gallery.append(Group(title, [example_tile(report_data, example, caption)]))
     return gallery
+
+
+def mistakes_by_cell(report_data: ReportData) -> dict[tuple[int, int], Group]:
+    """The kept examples of each pair of a true and a wrongly given class."""
+    sample, counts = report_data.sample, confusion(report_data).counts
+    if sample.scored.labels.ndim > 1:
+        return {}
+    names, cells = report_data.model.classes, dict[tuple[int, int], Group]()
+    answers = sample.scored.labels[sample.indices], sample.scored.guesses[sample.indices]
+    for example, (true, given) in enumerate(torch.stack(answers, 1).tolist()):
+        if true != given and (count := counts[true, given]):
+            title = f"true {names[true]}, given {names[given]} ({count:,} in all)"
+            tiles = cells.setdefault((true, given), Group(title, [])).tiles
+            if len(tiles) < _MOST_IN_A_CELL:
+                caption = f"score {report_data.scores(example).max():.2f}"
+                tiles.append(example_tile(report_data, example, caption))
+    return dict(sorted(cells.items()))
+
+
+def worst_class(figures: list[ClassFigures]) -> int | None:
+    """The number of the class with the lowest recall, if that has any mistakes."""
+    recalls = {each.number: each.recall for each in figures if each.recall is not None}
+    worst = min(recalls, key=recalls.__getitem__, default=None)
+    return None if worst is None or recalls[worst] == 1 else worst
 
 
 def classifier(report_data: ReportData) -> Classes:

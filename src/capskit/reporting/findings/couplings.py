@@ -1,6 +1,8 @@
 """What each routed layer does with one input, and how far that is from no routing."""
 
 import collections
+import copy
+import dataclasses
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +24,7 @@ class Trace(NamedTuple):
     parents: Tensor  # likewise
     sources: Tensor  # (parent position, slot): the child in each slot of a window; -1 for padding
     couplings: Tensor  # (iteration, parent position, slot, parent type)
+    earlier: tuple[Tensor, ...]  # the parents' activations after each iteration but the last
 
     def per_child(self, values: Tensor) -> Tensor:
         """Sums `(iteration, parent position, slot, type)` to `(iteration, child, type)`."""
@@ -42,7 +45,7 @@ def routed_layers(model: nn.Module) -> dict[RoutedLayer, str]:
 
 
 @torch.no_grad()
-def trace(model: nn.Module, x: Tensor) -> list[Trace]:
+def trace(model: nn.Module, x: Tensor, with_earlier: bool = False) -> list[Trace]:
     """For a batch of one, in the order of the layers. Couplings take the reference path."""
     layers, traces = routed_layers(model), []
 
@@ -63,7 +66,13 @@ def trace(model: nn.Module, x: Tensor) -> list[Trace]:
             sources = layer.window(grid).unfold(1 + sources.view(1, *children.shape)) - 1
         found = parents.activation.reshape(len(sources), -1)
         couplings = couplings.reshape(len(couplings), *sources.shape, -1)
-        traces.append(Trace(layers[layer], layer, grid, children, found, sources, couplings))
+        stops_early = with_earlier and getattr(layer.routing, "iterations", 0) == len(couplings)
+        earlier = tuple(
+            _stopped_after(layer, count).forward(*inputs, **options).activation.reshape(found.shape)
+            for count in range(1, len(couplings) if stops_early else 0)
+        )
+        name = layers[layer]
+        traces.append(Trace(name, layer, grid, children, found, sources, couplings, earlier))
 
     hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
     try:
@@ -72,6 +81,16 @@ def trace(model: nn.Module, x: Tensor) -> list[Trace]:
         for hook in hooks:
             hook.remove()
     return traces
+
+
+def _stopped_after(layer: RoutedLayer, iterations: int) -> RoutedLayer:
+    """A copy with the same weights, whose routing has fewer iterations."""
+    copied = copy.deepcopy(layer)
+    with torch.random.fork_rng(devices=[]):  # a router may draw weights of its own
+        routing: Any = layer.routing
+        copied.router = dataclasses.replace(routing, iterations=iterations).build(layer.shape)
+    copied.router.load_state_dict(layer.router.state_dict(), strict=False)
+    return copied.eval()
 
 
 def coupling_entropy(model: nn.Module, inputs: Tensor) -> dict[str, list[float]]:

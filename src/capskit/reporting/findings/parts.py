@@ -28,7 +28,7 @@ def drawing(report_data: ReportData, count: int) -> Drawing:
 def templates(report_data: ReportData) -> Gallery:
     pictures = _with_templates(report_data).template_pictures()
     pictures = pictures / pictures.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
-    return [Group("", [grid_tile(each, str(index))]) for index, each in enumerate(pictures)]
+    return [Group("", [grid_tile(each, f"part {index}")]) for index, each in enumerate(pictures)]
 
 
 def part_by_part(report_data: ReportData, count: int = 6, threshold: float = 0.5) -> Gallery:
@@ -70,11 +70,12 @@ def clusters(report_data: ReportData) -> Gallery:
     sample, gallery = report_data.sample, Gallery()
     found, labels = sample.scored.scores.argmax(1), sample.scored.labels
     for cluster in found[sample.indices].unique()[:_MOST_CLUSTERS].tolist():
-        title = f"cluster {cluster}, of {int((found == cluster).sum()):,}"
+        size = int((found == cluster).sum())
+        title = f"Cluster {cluster} has {size:,} {'example' if size == 1 else 'examples'}"
         if labels.ndim == 1 and (labels != UNKNOWN).all():
             members = labels[found == cluster].tolist()
             [(label, count)] = collections.Counter(members).most_common(1)
-            title += f": {count / len(members):.0%} {sample.examples.classes[label]}"
+            title += f", {count / len(members):.0%} of class {sample.examples.classes[label]}"
         kept = (found[sample.indices] == cluster).nonzero().flatten()[:_PER_CLUSTER].tolist()
         gallery.append(Group(title, [example_tile(report_data, example) for example in kept]))
     return gallery

@@ -47,7 +47,7 @@ class Axis(NamedTuple):
 
 class Parent(NamedTuple):
     name: str
-    activation: float
+    activations: list[float]  # by iteration; or only the last, where the routing has no others
     shares: Tensor  # (iteration, rows, columns): what each cell sends, where an even share is 1
 
 
@@ -82,7 +82,7 @@ def explain(report_data: ReportData, example: int) -> Explanation:
     model, x = report_data.model, report_data.input(example)
     if not routed_layers(model):
         raise CapskitError("This model has no routing.")
-    if not (traces := trace(model, x)):
+    if not (traces := trace(model, x, with_earlier=True)):
         raise CapskitError("This model's routing has no couplings.")
     traces[0] = traces[0]._replace(grid=traces[0].grid or (1,))  # flat children share one place
     axes = first_axes = _first_axes(model, x, traces[0].grid)
@@ -145,9 +145,11 @@ def _routes(
     )
     cells = F.avg_pool2d(cells.movedim(3, 1), (down, across), ceil_mode=True).movedim(1, 3)
     rows, columns = [*rows[:-1:down], 1], [*columns[:-1:across], 1]
-    peaks = traced.parents.amax(0)
-    chosen = peaks.argsort(descending=True, stable=True)[:_MOST_PARENTS].tolist()
-    parents = [Parent(names[at], float(peaks[at]), len(names) * cells[..., at]) for at in chosen]
+    peaks = torch.stack([*traced.earlier, traced.parents]).amax(1)
+    chosen = peaks[-1].argsort(descending=True, stable=True)[:_MOST_PARENTS].tolist()
+    parents = [
+        Parent(names[at], peaks[:, at].tolist(), len(names) * cells[..., at]) for at in chosen
+    ]
     return Routes(title_of(traced.name), rows, columns, parents)
 
 

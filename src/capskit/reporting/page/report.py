@@ -56,7 +56,7 @@ def report(
         model=MODELS.name_of(report_data.model, required=False),
         settings=configs.describe(report_data.model.config, names_required=False),
         notes=report_data.notes,
-        split=report_data.split.replace("all", "given"),
+        split=report_data.split_in_words,
         summary=sections.summary(report_data),
         sections=sections.all_of(report_data),
     )

@@ -4,6 +4,7 @@ import torch
 
 from capskit.models.base import finds_objects
 from capskit.reporting.figures import charts
+from capskit.reporting.findings.reliability import reliability
 from capskit.reporting.findings.tiles import MOST_WORDS, example_tile
 from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
@@ -22,12 +23,22 @@ def copies(report_data: ReportData) -> Section | None:
         return None
     values = {
         "seen": metrics["seen"],
-        "split": report_data.split.replace("all", "given") if report_data.overlap else "test",
+        "split": report_data.split_in_words if report_data.overlap else "test",
         "accuracy": metrics.get("unseen_accuracy"),
         "rmse": metrics.get("unseen_rmse"),
         "pairs": metrics["seen_pairs"][:_MOST_PAIRS],
     }
     return Section("copies", "Seen before", "copies.html", values)
+
+
+def probabilities(report_data: ReportData) -> Section | None:
+    if not report_data.labelled or (found := reliability(report_data)) is None:
+        return None
+    values = {
+        "roc": charts.roc(found.roc_by_class, found.roc),
+        "calibration": charts.calibration(found.calibration),
+    }
+    return Section("probabilities", "Probabilities", "reliability.html", values)
 
 
 def predictions(report_data: ReportData) -> Section | None:

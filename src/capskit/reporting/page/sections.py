@@ -12,7 +12,7 @@ from capskit.reporting.findings.couplings import coupling_entropy, routed_layers
 from capskit.reporting.findings.tiles import Gallery, Tile, example_tile
 from capskit.reporting.page import decoder, scene_view
 from capskit.reporting.page.embedding import numbers
-from capskit.reporting.page.scrutiny import copies, evidence, predictions
+from capskit.reporting.page.scrutiny import copies, evidence, predictions, probabilities
 from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
 
@@ -26,7 +26,7 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
     """Figures, each with what it is."""
     found, records = [], report_data.records
     if report_data.labelled:
-        scored, split = report_data.sample.scored, report_data.split.replace("all", "given")
+        scored, split = report_data.sample.scored, report_data.split_in_words
         right = classes.classifier(report_data).meaning_of_right
         found.append(
             (f"{scored.accuracy:.2%}", f"{right}, of {len(scored.labels):,} {split} examples")
@@ -60,7 +60,7 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
 def all_of(report_data: ReportData) -> list[Section]:
     makers: list[Callable[[ReportData], Section | None]] = [copies, _curves]
     if report_data.found is not None:
-        makers += [_scenes, _classes, predictions, _mistakes, evidence]
+        makers += [_scenes, _classes, probabilities, predictions, _mistakes, evidence]
         makers += [_reconstructions, _poses, _routing, _capsules]
     makers += [_templates]
     if report_data.found is not None:
@@ -101,16 +101,16 @@ def _classes(report_data: ReportData) -> Section | None:
     if not report_data.labelled:
         return None
     confusion, figures = classes.confusion(report_data), classes.class_figures(report_data)
+    _, metrics = classes.classifier(report_data).metrics(report_data.sample.scored, lambda: None)
+    many = len(confusion.classes) > classes.MOST_NAMED
     values = {
         "confusion": confusion,
-        "overview": charts.confusion(confusion)
-        if len(confusion.classes) > classes.MOST_NAMED
-        else None,
+        "overview": charts.confusion(confusion) if many else None,
         "errors": confusion.errors()[:_MOST_ERRORS],
         "figures": figures[:_MOST_ROWS],
-        "metrics": classes.classifier(report_data).metrics(report_data.sample.scored, lambda: None)[
-            1
-        ],
+        "metrics": metrics,
+        "worst": classes.worst_class(figures),
+        "cells": list(classes.mistakes_by_cell(report_data)),
         "has_none": len(confusion.classes) > len(figures),
     }
     return Section("classes", "Classes", "classes.html", values)
@@ -122,7 +122,12 @@ def _mistakes(report_data: ReportData) -> Section | None:
     about = "There are none among these examples."
     if wrong := report_data.sample.scored.wrong:
         about = f"The most confident of {wrong:,}. Wrong labels in the data tend to turn up here."
-    return _gallery("mistakes", "Mistakes", about, classes.mistakes(report_data))
+    values = {
+        "about": about,
+        "groups": classes.mistakes(report_data),
+        "cells": classes.mistakes_by_cell(report_data),
+    }
+    return Section("mistakes", "Mistakes", "mistakes.html", values)
 
 
 def _reconstructions(report_data: ReportData) -> Section | None:
@@ -163,7 +168,10 @@ def _routing(report_data: ReportData) -> Section | None:
     choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:
         layers, tree = routes.explain(report_data, example)
-        examples.append({"layers": list(map(_layer, layers)), "tree": tree and _node(tree)})
+        steps = report_data.input(example).shape[-1 if report_data.model.framed else 1]
+        examples.append(
+            {"layers": list(map(_layer, layers)), "tree": tree and _node(tree), "steps": steps}
+        )
         size += len(json.dumps(examples[-1]))
         if size >= _ROUTING_BYTES:
             break

@@ -12,6 +12,7 @@ from torch import Tensor
 from capskit.data.examples import Examples
 from capskit.data.scenes import Scenes
 from capskit.models.base import Model
+from capskit.objectives.classes import Classes
 from capskit.objectives.scored import Scored
 from capskit.runs.storage import files
 
@@ -22,7 +23,7 @@ _VALUES = 2**22  # of large inputs, fewer are kept
 @dataclass(frozen=True, eq=False)
 class ValidationSample:
     scored: Scored  # the whole split
-    examples: Examples  # some of each class in turn, and then the most confident mistakes
+    examples: Examples  # some of each class in turn, the most confident mistakes, and others
     indices: Tensor  # their places in `scored`
 
     @classmethod
@@ -36,6 +37,9 @@ class ValidationSample:
         mistakes = objective.mistakes(scored)[: count // 4 if examples.classes else 0]
         usual = _in_turn(objective.strata(scored, examples))[: count - len(mistakes)]
         indices = torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
+        if isinstance(objective, Classes) and examples.classes and scored.labels.ndim == 1:
+            further = _of_each_confusion(scored, objective.mistakes(scored))[:count]
+            indices = torch.cat([indices, further[~torch.isin(further, indices)]])
         return cls(scored, examples.take(indices), indices)
 
     def write(self, path: Path) -> None:
@@ -66,6 +70,14 @@ class ValidationSample:
             examples = dataclasses.replace(examples, words=model.preprocessing.vocabulary)
             examples = examples.named(header["names"]) if header["names"] else examples
             return cls(Scored(scores, model.decide(scores), labels, None, {}), examples, indices)
+
+
+def _of_each_confusion(scored: Scored, mistakes: Tensor) -> Tensor:
+    """The mistakes, by turns from each cell of the confusion matrix. The worst class's lead."""
+    classes = scored.labels.unique(return_inverse=True)[1]
+    recalls = classes.bincount(scored.right.double()) / classes.bincount()
+    ranks = recalls.argsort(stable=True).argsort()[classes[mistakes]]
+    return mistakes[_in_turn(ranks * scored.scores.shape[1] + scored.guesses[mistakes])]
 
 
 def _in_turn(groups: Tensor) -> Tensor:

@@ -67,6 +67,13 @@ class Batches:
             batches = self._unchanged(self.training)
             self.state.targets = processes.from_first(lambda: make(batches).cpu())
 
+    @torch.no_grad()
+    def loss_without_training(self, stage: Stage, examples: Examples) -> float:
+        """The stage's own loss on one batch of held-out examples."""
+        self.model.eval()
+        x, target = next(examples.batches(scoring_batch(self.model), self.device))
+        return float(stage.loss(Batch(stage.features(x) if stage.features else x, target)))
+
     def shortcut(self, stage: Stage, validation: Examples) -> Shortcut | None:
         if stage.features is None or (head := stage.head) is None:
             return None

@@ -36,10 +36,7 @@ SAVE_EVERY_SECONDS = 60.0
 _SLOW_SAVE_SECONDS, _SAVING_SHARE = 0.3, 0.05
 _STEPS_PER_RECORD = 50
 _MOST_VALIDATIONS = 100
-_TYPICAL_EXAMPLES, _FEWEST_TYPICAL = (
-    2000,
-    200,
-)  # of the training data, against which novelty is judged
+_TYPICAL_EXAMPLES, _FEWEST_TYPICAL = 2000, 200  # of the training data, for the scale of novelty
 _VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
 
 
@@ -75,6 +72,7 @@ class Loop:
         self.unread: list[Tensor] = []  # losses that are still on the device
         self.loss, self.best = math.nan, BestCheckpoint(state, validation, run)
         self.shortcut: Shortcut | None = None
+        self.stage: Stage | None = None
         self.owns_folder, self.on_record = False, on_record
         # Whether the run ends by fitting its probabilities and its novelty.
         self.estimating = self.model.objective.supervised and validation.kind != "scene"
@@ -144,7 +142,7 @@ class Loop:
             self.at.stage, self.at.stage_start, self.state.optimiser = stage, self.at.step, {}
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
-        at, optimiser = self.at, stage.optimiser()
+        self.stage, at, optimiser = stage, self.at, stage.optimiser()
         peaks = [group["lr"] for group in optimiser.param_groups]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
         self.batches.prepare_targets(stage)
@@ -276,7 +274,10 @@ class Loop:
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
-        self.record("validation", **self.best.consider(scored, self.spent(0)))
+        figures = self.best.consider(scored, self.spent(0))
+        if self.stage and self.stage.name:
+            figures["stage_loss"] = self.batches.loss_without_training(self.stage, examples)
+        self.record("validation", **figures)
         return True
 
     def require_finite(self, finite: bool, subject: str, step: int | None = None) -> None:
@@ -290,6 +291,8 @@ class Loop:
     def record(self, split: str, **values: object) -> None:
         epoch, seconds = round(self.at.step / self.steps_per_epoch, 4), round(self.elapsed(), 2)
         line = {"split": split, "step": self.at.step, "epoch": epoch, "seconds": seconds, **values}
+        if self.stage and self.stage.name:
+            line["stage"] = self.stage.name
         self.at.metrics.append(line)
         if self.owns_folder:
             folder.append_metrics(self.run, line)

@@ -33,6 +33,7 @@ function paint(canvas, values, shape) {
     image.data[4 * pixel + 3] = 255;
   }
   Object.assign(canvas, { width, height });
+  canvas.closest(".large")?.style.setProperty("--aspect", width / height);
   canvas.getContext("2d").putImageData(image, 0, 0);
 }
 

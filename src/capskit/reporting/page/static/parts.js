@@ -7,6 +7,7 @@ const colouring = root.querySelector("select");
 const [height, width] = data.size;
 const channels = data.background.mean.length;
 const side = data.templates[0][0].length;
+let wanted = Infinity; // parts, as the user last chose
 
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 
@@ -73,7 +74,8 @@ function outline(part) {
 
 function present() {
   const presence = data.presence[example()];
-  const parts = [...presence.keys()].filter((part) => presence[part] >= threshold.valueAsNumber);
+  const asCaptioned = (part) => Number(presence[part].toFixed(2));
+  const parts = [...presence.keys()].filter((part) => asCaptioned(part) >= threshold.valueAsNumber);
   return parts.sort((one, other) => presence[other] - presence[one]);
 }
 
@@ -83,7 +85,7 @@ function redraw() {
   const corners = shown.length ? outline(shown.at(-1)).flat().filter(Number.isFinite) : [];
   root.querySelector("polygon").setAttribute("points", corners.length === 8 ? corners : "");
   countShown.textContent = `${shown.length} of ${count.max}`;
-  root.querySelector(".view figcaption").textContent = `${shown.length} parts`;
+  root.querySelector(".view figcaption").textContent = `${shown.length} ${shown.length === 1 ? "part" : "parts"}`;
   root.querySelectorAll(".layers figure").forEach((figure, at) => {
     figure.classList.toggle("waiting", at >= shown.length);
   });
@@ -93,7 +95,7 @@ function list() {
   const figures = present().map((part) => {
     const canvas = element("canvas");
     paint(canvas, ...draw([part]));
-    const caption = `${part}: ${data.presence[example()][part].toFixed(2)}`;
+    const caption = `part ${part}, presence ${data.presence[example()][part].toFixed(2)}`;
     return element("figure", "", element("span", "tile", canvas), element("figcaption", "", caption));
   });
   root.querySelector(".layers").replaceChildren(...figures);
@@ -103,12 +105,19 @@ function list() {
 function choose() {
   thresholdShown.textContent = threshold.valueAsNumber.toFixed(2);
   count.max = present().length;
-  count.value = count.max;
+  count.value = Math.min(wanted, count.max);
   list();
 }
 
-count.addEventListener("input", redraw);
+count.addEventListener("input", () => {
+  wanted = count.value === count.max ? Infinity : count.valueAsNumber;
+  redraw();
+});
 colouring.addEventListener("input", list);
-threshold.addEventListener("input", choose);
+threshold.addEventListener("input", () => {
+  const layers = root.querySelector(".layers");
+  layers.style.minHeight = `${layers.offsetHeight}px`; // or the page would move under the slider
+  choose();
+});
 onPick(choose);
 choose();

@@ -38,7 +38,7 @@ function decode(slot, pose) {
 }
 
 const rows = data.examples[0].pose.map((_, dimension) => {
-  const slider = Object.assign(element("input"), { type: "range", step: 0.01 });
+  const slider = Object.assign(element("input"), { type: "range", step: 0.01, autocomplete: "off" });
   slider.setAttribute("aria-label", `Dimension ${dimension}`);
   const previews = dimension < MOST_PREVIEWED ? PREVIEWS.map(() => element("canvas")) : [];
   const shown = element("b");
@@ -77,5 +77,6 @@ function choose() {
 
 root.querySelector(".sliders").addEventListener("input", redraw);
 root.querySelector("button").addEventListener("click", reset);
+addEventListener("pageshow", redraw); // a browser may put the sliders back after Back
 onPick(choose);
 choose();

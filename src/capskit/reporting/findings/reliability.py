@@ -1,0 +1,44 @@
+"""How far a classifier's probabilities can be relied on: ROC and calibration curves."""
+
+from typing import NamedTuple
+
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import roc_curve
+
+from capskit.reporting.findings.classes import MOST_NAMED, classifier
+from capskit.reporting.report_data import ReportData
+
+_BINS = 10
+_MOST_VALUES = 2_000_000  # of examples times classes
+
+
+class Curve(NamedTuple):
+    across: list[float]
+    up: list[float]
+
+
+class Reliability(NamedTuple):
+    roc_by_class: list[Curve]  # empty where the classes are many
+    roc: Curve  # over all pairs of an example and a class
+    calibration: Curve
+
+
+def reliability(report_data: ReportData) -> Reliability | None:
+    """None where the examples give nothing to tell apart."""
+    objective, scored = classifier(report_data), report_data.sample.scored
+    count = max(1, _MOST_VALUES // scored.scores.shape[1])
+    truth = objective.flags(scored.labels[:count])
+    chances = objective.probabilities(scored.scores[:count])
+    if truth.all() or not truth.any() or not chances.isfinite().all():
+        return None
+    usable = (truth.any(0) & ~truth.all(0)).nonzero().flatten().tolist()
+    usable = usable if truth.shape[1] <= MOST_NAMED else []
+    rates = [roc_curve(truth[:, at], chances[:, at]) for at in usable]
+    rates.append(roc_curve(truth.flatten(), chances.flatten()))
+    *by_class, pooled = (Curve(false.tolist(), true.tolist()) for false, true, _ in rates)
+    if objective.task.multi_label:
+        right, claimed = truth.flatten(), chances.flatten()
+    else:
+        right, claimed = scored.right[:count], chances.amax(1)
+    observed, predicted = calibration_curve(right, claimed, pos_label=True, n_bins=_BINS)
+    return Reliability(by_class, pooled, Curve(predicted.tolist(), observed.tolist()))
