@@ -84,7 +84,8 @@ CHECKS = {
     "source": partial(install, "*.tar.gz"),
     "git": partial(install, f"git+{ROOT.as_uri()}"),
     "no-compiler": partial(install, "*.tar.gz", compiler=False),
-    "oldest": partial(install, "*.whl", OLDEST_TORCH, others=OLDEST_OTHERS),
+    "oldest": partial(install, "*.whl", OLDEST_TORCH),
+    "lower-bounds": partial(install, "*.whl", others=OLDEST_OTHERS),
     "newest": partial(install, "*.whl", "torch"),
     "cross": cross_compile,
 }
