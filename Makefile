@@ -18,6 +18,7 @@ $(VENV)/.dependencies: pyproject.toml constraints.txt
 
 $(VENV)/.built: $(VENV)/.dependencies $(KERNEL_SOURCES)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --editable ".[dev]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: install

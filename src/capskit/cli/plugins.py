@@ -9,7 +9,7 @@ from pathlib import Path
 from capskit.core.errors import CapskitError
 
 
-def import_plugins(names: list[str] | None) -> list[str] | None:
+def import_plugins(names: list[str] | None) -> list[str]:
     for name in names or []:
         try:
             _import(name)
@@ -20,7 +20,7 @@ def import_plugins(names: list[str] | None) -> list[str] | None:
             raise CapskitError(
                 f"--plugin {name} failed{place}: {type(error).__name__}: {error}"
             ) from error
-    return names
+    return names or []
 
 
 def _import(name: str) -> None:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 TRITON_DEVICE = "cuda"  # tests make it the CPU, for Triton's interpreter
 WIDEST_ON_GPU = 64  # wider tiles would not fit the shared memory of every GPU
 _BACKENDS = ("auto", "reference")
+_PLAIN_TYPES = frozenset((Tensor, nn.Parameter))
 _BUILT = bool(native.instruction_sets())
 _trials: dict[str, dict[tuple[int, ...], bool]] = {}  # by device and sizes: whether it passed
 
@@ -122,7 +123,7 @@ def _runs_as_written(tensors: Iterable[Tensor]) -> bool:
     return (
         not torch.compiler.is_compiling()
         and not torch._C._len_torch_dispatch_stack()
-        and all(type(each) in (Tensor, nn.Parameter) for each in tensors)
+        and _PLAIN_TYPES.issuperset(map(type, tensors))
     )
 
 

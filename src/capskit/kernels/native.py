@@ -76,7 +76,13 @@ def _to_c(argument: Tensor | Sequence[int] | float | None) -> object:
         return ctypes.c_int64(argument)
     if isinstance(argument, float):
         return ctypes.c_float(argument)
-    return (ctypes.c_int64 * len(argument))(*argument)
+    return _as_array(tuple(argument))
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_array(sizes: tuple[int, ...]) -> object:
+    """The kernels only read these."""
+    return (ctypes.c_int64 * len(sizes))(*sizes)
 
 
 def channels_last(images: Tensor) -> Tensor:

@@ -37,6 +37,8 @@ struct Group {
       : s(s),
         capacity(std::min(s.batch, ceil_div(kGroupPixels, s.pixels()))),
         padded(capacity * s.y.padded() * s.line()) {
+    patches.reserve(capacity * s.pixels());
+    taps.reserve(s.taps());
     for (Index n = 0; n < capacity; ++n)
       for (Index y = 0; y < s.y.outputs; ++y)
         for (Index x = 0; x < s.x.outputs; ++x)
@@ -75,35 +77,41 @@ struct Group {
   std::vector<Index> taps;     // where each weight of a filter meets a patch
 };
 
-// Stores finish(first channel, sums) for every pixel of the images in [begin, end).
+// Stores finish(first channel, sums) for the images in [begin, end), and one panel of filters.
 template <class Finish>
-void convolve(const Sizes& s, const float* images, const float* weight, Index begin, Index end,
-              float* out, Finish finish) {
-  Group group(s);
+void apply_panel(Group& group, const float* images, const float* weight, Index begin, Index end,
+                 Index first, float* out, Finish finish) {
+  const Sizes& s = group.s;
   const Index depth = s.taps(), channels = s.out_channels;
+  const Index width = std::min(kPanel, channels - first);
   const std::unique_ptr<Vector[]> storage(new Vector[depth * kWidestProduct]);
   float* const panel = reinterpret_cast<float*>(storage.get());
-  for (Index first = 0; first < channels; first += kPanel) {
-    const Index width = std::min(kPanel, channels - first);
-    transpose(weight + first * depth, depth, width, depth, panel, width);
-    group.cover(begin, end, [&](Index image, Index count) {
-      group.read(images + image * s.image(), count);
-      float* const to = out + image * s.pixels() * channels + first;
-      multiply_gathered({group.padded.data(), group.patches.data(), group.taps.data(),
-                         count * s.pixels(), depth},
-                        panel, width, width / kLanes,
-                        [&](Index pixel, Index channel, const auto& sums) {
-                          finish(first + channel, sums).store(to + pixel * channels + channel);
-                        });
-    });
-  }
+  transpose(weight + first * depth, depth, width, depth, panel, width);
+  group.cover(begin, end, [&](Index image, Index count) {
+    group.read(images + image * s.image(), count);
+    float* const to = out + image * s.pixels() * channels + first;
+    multiply_gathered({group.padded.data(), group.patches.data(), group.taps.data(),
+                       count * s.pixels(), depth},
+                      panel, width, width / kLanes,
+                      [&](Index pixel, Index channel, const auto& sums) {
+                        finish(first + channel, sums).store(to + pixel * channels + channel);
+                      });
+  });
 }
 
+// The threads divide the images or, where those are too few, the panels.
 template <class Finish>
 void convolve_all(const Sizes& s, const float* images, const float* weight, float* out,
                   Finish finish) {
-  parallel_for(s.batch, [&](Index begin, Index end) {
-    convolve(s, images, weight, begin, end, out, finish);
+  const Index panels = ceil_div(s.out_channels, kPanel);
+  const Index shares = std::min(s.batch, thread_count());
+  parallel_for(shares * panels, [&](Index begin, Index end) {
+    Group group(s);
+    for (Index task = begin; task < end; ++task) {
+      const Index share = task / panels;
+      apply_panel(group, images, weight, share * s.batch / shares, (share + 1) * s.batch / shares,
+                  task % panels * kPanel, out, finish);
+    }
   });
 }
 
@@ -160,7 +168,7 @@ CAPSKIT_EXPORT int capskit_direct_image_gradient(const Sizes* sizes, const float
   });
 }
 
-// out is (out, in, h, w). The products sum over pixels, so each thread has totals of its own.
+// out is (h, w, in, out). The products sum over pixels, so each thread has totals of its own.
 CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const float* images,
                                                   const float* upstream, float* out) {
   const Sizes& s = *sizes;
@@ -170,6 +178,7 @@ CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const floa
     std::vector<float> totals(shares * size);  // (share, tap, out)
     parallel_for(shares, [&](Index first_share, Index last_share) {
       Group group(s);
+      std::sort(group.taps.begin(), group.taps.end());  // as in memory: by y, x and channel
       for (Index share = first_share; share < last_share; ++share) {
         const Index begin = share * s.batch / shares, end = (share + 1) * s.batch / shares;
         group.cover(begin, end, [&](Index image, Index count) {
@@ -186,9 +195,9 @@ CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const floa
       }
     });
     // Shares are added in a fixed order, so that one thread count always gives the same bits.
+    std::copy_n(totals.begin(), size, out);
     for (Index share = 1; share < shares; ++share)
-      for (Index k = 0; k < size; ++k) totals[k] += totals[share * size + k];
-    transpose(totals.data(), channels, s.taps(), channels, out, s.taps());
+      for (Index k = 0; k < size; ++k) out[k] += totals[share * size + k];
   });
 }
 

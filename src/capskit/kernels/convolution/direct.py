@@ -3,9 +3,9 @@
 There PyTorch spends much of its time on arranging the filters and the images.
 """
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,28 +15,46 @@ from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import reference
 from capskit.kernels.convolution.plan import output_size
 
-Sides = Sequence[int]
+Sides = tuple[int, ...]
 
 _FEW_PRODUCTS = 8_000_000  # beyond, the other kernels win where they apply
 _MOST_CACHED = 2**17  # values of the filters, and of one image
 
 
+class _Plan(NamedTuple):
+    sizes: tuple[int, ...]  # as the kernel reads them
+    output_shape: tuple[int, ...]
+    products: int  # 0 if the kernel cannot take these shapes
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_for(images: torch.Size, weight: torch.Size, stride: Sides, padding: Sides) -> _Plan:
+    if len(images) != 4 or images[1] != weight[1] or weight[0] % native.MOST_LANES:
+        return _Plan((), (), 0)
+    y, x = zip(images[2:], weight[2:], stride, padding, strict=True)
+    height, width = max(output_size(*y), 0), max(output_size(*x), 0)
+    sizes = *images[:2], weight[0], *y, height, *x, width
+    products = images[0] * height * width * math.prod(weight)
+    return _Plan(sizes, (images[0], weight[0], height, width), products)
+
+
 def suits_inference(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> bool:
     """Whether this is inference with so little work that the kernel beats all others."""
-    if torch.is_grad_enabled() or not _can_run(images, weight):
-        return False
-    pixels = math.prod(_outputs(images, weight, stride, padding))
-    return 0 < images.shape[0] * pixels * weight.numel() <= _FEW_PRODUCTS
+    return (
+        not torch.is_grad_enabled()
+        and dispatch.use_eager_kernel(images, weight)
+        and 0 < _plan_for(images.shape, weight.shape, stride, padding).products <= _FEW_PRODUCTS
+    )
 
 
 def suits_batches(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> bool:
     """Whether it beats PyTorch on many images, which it does where the filters take strides."""
     return (
         min(stride) > 1
-        and _can_run(images, weight)
+        and dispatch.use_eager_kernel(images, weight)
         and max(weight.numel(), math.prod(images.shape[1:])) <= _MOST_CACHED
-        and images.shape[0] >= torch.get_num_threads()  # the threads divide the images
-        and min(_outputs(images, weight, stride, padding)) > 0
+        and images.shape[0] >= torch.get_num_threads()  # the gradients' threads divide the images
+        and _plan_for(images.shape, weight.shape, stride, padding).products > 0
     )
 
 
@@ -53,40 +71,24 @@ def conv_block(
     """`norm(conv2d(...)).relu()` in one pass, by the running statistics and with no gradient."""
     per_channel: Any = norm.running_mean, norm.running_var, norm.weight, norm.bias
     each_filter = weight.shape[:1]
-    for each in per_channel:
-        native.require_shapes(statistics=(each, each_filter))
-    further = *(each.contiguous() for each in per_channel), float(norm.eps)
-    return _convolve("direct_conv_block", images, weight, stride, padding, *further)
-
-
-def _can_run(images: Tensor, weight: Tensor) -> bool:
-    return (
-        dispatch.use_eager_kernel(images, weight)
-        and images.ndim == 4
-        and images.shape[1] == weight.shape[1]
-        and weight.shape[0] % native.MOST_LANES == 0
+    native.require_shapes(
+        mean=(per_channel[0], each_filter),
+        variance=(per_channel[1], each_filter),
+        weight=(per_channel[2], each_filter),
+        bias=(per_channel[3], each_filter),
     )
-
-
-def _outputs(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> list[int]:
-    sides = map(output_size, images.shape[2:], weight.shape[2:], stride, padding)
-    return [max(side, 0) for side in sides]
-
-
-def _sizes(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> tuple[int, ...]:
-    (batch, channels, height, width), (filters, _, tall, wide) = images.shape, weight.shape
-    y, x = (height, tall, stride[0], padding[0]), (width, wide, stride[1], padding[1])
-    return batch, channels, filters, *y, output_size(*y), *x, output_size(*x)
+    further = *map(Tensor.contiguous, per_channel), float(norm.eps)
+    return _convolve("direct_conv_block", images, weight, stride, padding, *further)
 
 
 def _convolve(
     kernel: str, images: Tensor, weight: Tensor, stride: Sides, padding: Sides, *further: Any
 ) -> Tensor:
-    native.require_shapes(weight=(weight, (weight.shape[0], images.shape[1], *weight.shape[2:])))
-    sizes = _sizes(images, weight, stride, padding)
-    outputs = _outputs(images, weight, stride, padding)
-    out = native.empty_channels_last(images, (images.shape[0], weight.shape[0], *outputs))
-    native.call(kernel, sizes, native.channels_last(images), weight.contiguous(), *further, out)
+    plan = _plan_for(images.shape, weight.shape, stride, padding)
+    assert plan.products, "the kernel trusts its sizes"
+    inputs = native.channels_last(images)
+    out = native.empty_channels_last(images, plan.output_shape)
+    native.call(kernel, plan.sizes, inputs, weight.contiguous(), *further, out)
     return out
 
 
@@ -106,7 +108,7 @@ class _Convolution(torch.autograd.Function):
             )
             return *found, None, None
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
-        sizes = _sizes(images, weight, *window)
+        sizes = _plan_for(images.shape, weight.shape, *window).sizes
         if ctx.needs_input_grad[0] and images.shape[1] % native.MOST_LANES:
             of_images = conv2d_input(images.shape, weight, upstream, *window)
         elif ctx.needs_input_grad[0]:
@@ -114,6 +116,8 @@ class _Convolution(torch.autograd.Function):
             filters = native.channels_last(weight)
             native.call("direct_image_gradient", sizes, upstream, filters, of_images)
         if ctx.needs_input_grad[1]:
-            of_weight, images = weight.new_empty(weight.shape), native.channels_last(images)
-            native.call("direct_filter_gradient", sizes, images, upstream, of_weight)
+            of_filters = weight.new_empty(weight.permute(2, 3, 1, 0).shape)
+            images = native.channels_last(images)
+            native.call("direct_filter_gradient", sizes, images, upstream, of_filters)
+            of_weight = of_filters.permute(3, 2, 0, 1)
         return of_images, of_weight, None, None

@@ -39,7 +39,7 @@ void multiply_gathered(const Gathered& left, const float* right, Index stride, I
         starts[r] = left.data + left.rows[row + r];
       }
       const float* const factors = right + vector * kLanes;
-      for (Index k = 0; k < left.depth; ++k) {
+      _Pragma("GCC unroll 4") for (Index k = 0; k < left.depth; ++k) {
         const P factor = P::load(factors + k * stride);
         const Index column = left.columns[k];
         CAPSKIT_UNROLL for (int r = 0; r < kRows; ++r) sums[r] += starts[r][column] * factor;
