@@ -18,6 +18,7 @@ from capskit.core.settings import flatten
 from capskit.routing.registry import ROUTINGS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+MOST_USED = ("train", "predict", "evaluate", "load", "create_model")  # these come first
 # These classes have methods or fields that a user calls. The others are only built and called.
 WITH_MEMBERS = ("Model", "Capsules", "Recipe", "Routing", "Votes", "Task", "GeometricVotes")
 
@@ -33,7 +34,7 @@ def api() -> str:
     blocks = []
     for module in (capskit, capskit.nn, capskit.routing, capskit.sklearn, capskit.plot):
         blocks.append(f"## {module.__name__}")
-        for name in sorted(module.__all__, key=str.lower):
+        for name in sorted(module.__all__, key=lambda name: (name not in MOST_USED, name.lower())):
             member = getattr(module, name)
             if inspect.isclass(member) or inspect.isfunction(member):
                 blocks.append(f"::: {member.__module__}.{name}")

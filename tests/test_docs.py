@@ -38,7 +38,8 @@ def test_every_command_runs(code, bars, command, monkeypatch):
     """On tiny data, for one epoch, and in one process. The targets of make must only exist."""
     monkeypatch.setitem(BUILT_IN, "mnist", lambda: read_data(bars))
     write_pictures("photos", 45)
-    for name in ("seven.png", "scene.png"):
+    Path("crops").symlink_to("photos")
+    for name in ("seven.png", "scene.png", "new.jpg"):
         Image.fromarray(draw_bars(1, 0)[0][0]).save(name)
     rows = [f"a {word} film no {n},{word}" for n in range(40) for word in ("good", "bad")]
     Path("reviews.csv").write_text("\n".join(["text,label", *rows]))

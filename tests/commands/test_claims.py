@@ -16,6 +16,7 @@ from capskit.data.datasets import constellations
 from capskit.data.sources import read_data
 from capskit.experiments.papers import adversarial, multimnist
 from capskit.experiments.papers.reproduce import EXPERIMENTS
+from capskit.experiments.papers.slow_pairs import best_explaining_pair
 from capskit.experiments.trial import Trial
 from capskit.models.overlay import pairs_within
 from capskit.nn import margin_loss
@@ -108,3 +109,14 @@ def test_the_papers_cnn_at_full_size():
     with torch.device("meta"):
         model = capskit.create_model("paper-cnn", input_shape=(1, 28, 28), num_classes=10)
     assert sum(each.numel() for each in model.parameters()) == 35_445_522
+
+
+def test_slow_inference_keeps_the_pair_that_redraws_the_image():
+    """Each class draws one row. The scores are in doubt, and put a wrong class second."""
+    model = capskit.create_model("compact", input_shape=(1, 8, 8), num_classes=4).eval()
+    rows = torch.eye(8)[:4, None, :, None].expand(-1, -1, -1, 8)
+    model.decoder.forward = lambda pose, label: rows[label] + 0 * pose.sum()
+    scores = torch.tensor([[0.9, 0.5, 0.45, 0.1], [0.9, 0.8, 0.2, 0.1]])
+    model.forward = lambda _: capskit.Output(scores, torch.ones(2, 4, 16))
+    images = (rows[0] + rows[2]).expand(2, -1, -1, -1)
+    assert best_explaining_pair(model, images).tolist() == [[0, 2], [0, 1]]

@@ -223,3 +223,27 @@ def test_a_checkpointed_pass_is_repeated_on_its_own_backend(first, later, kernel
         pose.sum().backward()
     torch.testing.assert_close(x.grad, expected)
     assert bool(kernel_calls) == (first == "auto")
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_gradients_without_memory_take_the_reference(batch):
+    """Those that vmap has batched, and those that autograd knows to be zero."""
+    model = capskit.create_model("compact", input_shape=(1, 16, 16), num_classes=2)
+    images = torch.rand(batch, 1, 16, 16)
+
+    def scores(images):
+        return model(images).scores.sum(0)
+
+    jacobian = torch.autograd.functional.jacobian
+    assert_near(jacobian(scores, images, vectorize=True), jacobian(scores, images), 1e-3)
+    model(images).pose.sgn().sum().backward()
+    assert not model.stem[0].weight.grad.any()
+
+
+def test_global_hooks_see_every_layer_of_a_stem():
+    model = capskit.create_model("compact", input_shape=(1, 16, 16), num_classes=2).eval()
+    seen = []
+    hook = torch.nn.modules.module.register_module_forward_hook(lambda it, *_: seen.append(it))
+    with hook, torch.no_grad():
+        model(torch.rand(1, 1, 16, 16))
+    assert set(model.stem) <= set(seen)

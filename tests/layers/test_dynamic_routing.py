@@ -160,7 +160,7 @@ def test_stopped_gradients_treat_the_last_couplings_as_constants(children):
     inputs = {"poses": poses, "weight": weight}
     on, off = (value_and_gradients(lambda f=f: f(poses).pose, inputs) for f in (through, stopped))
     assert_all_near(off, value_and_gradients(by_hand, inputs))
-    assert torch.equal(on["output"], off["output"])
+    assert_near(on["output"], off["output"])
     assert (on["weight"] - off["weight"]).abs().max() > 0.01
     assert on["weight"].all()
     assert off["weight"].all()

@@ -142,3 +142,19 @@ def test_objects_start_stiff_and_soft_and_score_as_they_end():
     model.eval()
     assert at(0.85)[0] == at(1)[0]
     assert len(create(num_classes=7).pose_names) == 7
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (1, "each", 0.25)),
+        ({"part_share": 0.8}, (1, "each", 0.15)),
+        ({"graph_share": "0"}, (0, "whole", 0.15)),
+        ({"posterior_between": 5}, (0, "whole", 0.15)),
+    ],
+    ids=str,
+)
+def test_a_new_run_takes_the_defaults_that_go_with_the_users_settings(given, expected, bars):
+    capskit.train(bars, model="scae", out="run", epochs=1, set=TINY_SCAE | given)
+    config = capskit.load("run").config
+    assert (config.graph_share, config.claims, config.object_share) == expected

@@ -79,7 +79,7 @@ def test_confusions_and_mistakes_are_those_of_predict(trained):
     assert len(shown) == 16
     for group, index in zip(shown, np.argsort(-confidence, kind="stable"), strict=False):
         assert_close(group.tiles[0].values[0], torch.from_numpy(images[index]) / 255)
-        assert group.title == f"true {labels[index]}"
+        assert group.title == f"true: {labels[index]}"
 
 
 @pytest.mark.parametrize("leak", [False, True])
@@ -165,7 +165,7 @@ def test_the_page_repeats_warnings_about_its_data(trained):
         capskit.report(trained, data=(images, labels % 10), out="page.html")["path"]
     ).read_text()
     assert "labels that the model lacks" in page
-    assert "which flatters it" in page
+    assert "look better than it is" in page
 
 
 def test_several_labels_count_what_was_missed(run_of):

@@ -15,11 +15,11 @@ def resized_by_area(values: Tensor, size: Sequence[int]) -> Tensor:
     if values.shape[2:] == tuple(size):
         return values
     if values.is_mps:
-        return by_matrices(values, size)
+        return _by_matrices(values, size)
     return torch.nn.functional.interpolate(values, tuple(size), mode="area")
 
 
-def by_matrices(values: Tensor, size: Sequence[int]) -> Tensor:
+def _by_matrices(values: Tensor, size: Sequence[int]) -> Tensor:
     for side in size:  # each product takes the first spatial axis, and puts the new one last
         identity = torch.eye(values.shape[2])[None]
         weights = torch.nn.functional.adaptive_avg_pool1d(identity, side)[0].to(values)

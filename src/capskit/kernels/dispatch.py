@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from capskit.core.errors import CapskitError
+from capskit.core.precision import without_autocast
 from capskit.kernels import native
 from capskit.kernels.clustering import trial
 
@@ -188,9 +189,15 @@ def _is_not_traced() -> bool:
     )
 
 
-def needs_reference_backward() -> bool:
-    """Inside a backward pass: whether its result is to be differentiated again."""
-    return torch.is_grad_enabled()
+def needs_reference_backward(*upstream: Tensor) -> bool:
+    """Inside a backward pass: whether its result is to be differentiated again.
+
+    A kernel that is no operator also gives its `upstream` gradients, since those that are batched
+    by vmap, or known to be zero, have no memory to read.
+    """
+    return torch.is_grad_enabled() or not all(
+        torch._C._has_storage(each) and not each._is_zerotensor() for each in upstream
+    )
 
 
 def reference_gradients(
@@ -199,16 +206,18 @@ def reference_gradients(
     options: Sequence[object],
     upstream: Tensor | Sequence[Tensor],
 ) -> list[Tensor | None]:
-    """Differentiable gradients of `reference(*inputs, *options)`, one per input."""
-    # Aliases make these partial derivatives, although one input may be computed from another.
-    aliases = [None if value is None else value.view_as(value) for value in inputs]
-    wanted = [value for value in aliases if value is not None and value.requires_grad]
-    with torch.autocast(wanted[0].device.type, enabled=False):
-        outputs = reference(*aliases, *options)
+    """The gradients of `reference(*inputs, *options)`, one per input."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases make these partial derivatives, although one input may be computed from another.
+        aliases = [None if value is None else value.view_as(value) for value in inputs]
+        wanted = [value for value in aliases if value is not None and value.requires_grad]
+        with without_autocast(wanted[0]):
+            outputs = reference(*aliases, *options)
     pairs = zip(tree_leaves(outputs), tree_leaves(upstream), strict=True)
     if not (linked := [pair for pair in pairs if pair[0].requires_grad]):
         return [None] * len(inputs)
     outputs, upstream = zip(*linked, strict=True)
-    found = torch.autograd.grad(outputs, wanted, upstream, create_graph=True, allow_unused=True)
+    found = torch.autograd.grad(outputs, wanted, upstream, create_graph=again, allow_unused=True)
     by_input = dict(zip(map(id, wanted), found, strict=True))
     return [by_input.get(id(value)) for value in aliases]

@@ -133,6 +133,11 @@ class Model(nn.Module):
         """Defaults that suit this data, for a new run that names no preset."""
         return {}
 
+    @classmethod
+    def _settings_beside(cls, given: Mapping[str, object], training: Examples) -> dict[str, object]:
+        """Those of the defaults that go with the settings which the user has given."""
+        return cls.settings_for(training)
+
     def __init__(self, config: Any, task: Task) -> None:
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
         super().__init__()

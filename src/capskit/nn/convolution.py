@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from capskit.core.precision import under_autocast
 from capskit.kernels.convolution import direct, tiled, winograd
 from capskit.kernels.normalisation import fused as normalisation
 
@@ -41,7 +42,7 @@ class Conv2d(nn.Conv2d):
         if winograd.applies(images, weight, *window):
             return winograd.conv2d(images, weight, self.padding[0])
         # Autocast hands us half precision, but the tiled kernel stays in float32.
-        images = images.float() if torch.is_autocast_enabled("cpu") else images
+        images = images.float() if images.is_cpu and under_autocast(images) else images
         if tiles := tiled.tiles_for(images, weight, *window):
             return tiled.conv2d(images, weight, *window, tiles)
         if direct.suits_batches(images, weight, *window):
@@ -56,6 +57,8 @@ class ConvStack(nn.Sequential):
     """
 
     def forward(self, input: Tensor) -> Tensor:
+        if nn.modules.module._has_any_global_hook():
+            return super().forward(input)
         layers: list[Any] = list(self)
         while layers:
             if _starts_with(layers, Conv2d, nn.BatchNorm2d, nn.ReLU) and (

@@ -56,7 +56,7 @@ class ReportData:
             self.notes.append(
                 f"This run follows a cross-validation, whose figures are in {folder.FOLDS}. Unless "
                 "the data has a validation split, its own validation figures are on training "
-                "examples, and flatter it."
+                "examples, and so are too good."
             )
         if data is not None:
             self.split, examples = split_to_score(read_for(model, data, reading or Reading()))

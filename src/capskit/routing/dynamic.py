@@ -62,6 +62,15 @@ class DynamicRouting(Routing):
         return initial_std(shape, averaged=self.reduce == "mean") * math.sqrt(min(1, softness))
 
 
+def _is_the_papers(options: DynamicRouting) -> bool:
+    return _variants(options) == _variants(DynamicRouting)  # the class holds the defaults
+
+
+def _variants(it: DynamicRouting | type[DynamicRouting]) -> tuple[object, ...]:
+    of_logits = it.logits, it.leak, it.gradients, it.agreement, it.temperature
+    return *of_logits, it.squash, it.reduce, it.bias
+
+
 def _temperature(
     options: DynamicRouting, shape: LayerShape, children: Tensor | float
 ) -> Tensor | float:
@@ -84,11 +93,10 @@ class DynamicRouter(nn.Module):
         self.bias = (
             nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
         )
-        self._as_in_the_paper = options == DynamicRouting(options.iterations)
 
     def forward(self, votes: Votes) -> Capsules:
         iterations = self.options.iterations
-        if self._as_in_the_paper and (parents := whole_dynamic_routing(votes, iterations)):
+        if _is_the_papers(self.options) and (parents := whole_dynamic_routing(votes, iterations)):
             return parents
         pose = self._iterate(votes)
         return Capsules(pose, length(pose))

@@ -81,7 +81,7 @@ def prepare_for_scoring(
     if seen := int(torch.isin(examples.fingerprints(), model.trained_on).sum()):
         warn(
             f"The model was trained on {seen:,} of the {len(examples):,} examples to score "
-            f"({split}), which flatters it."
+            f"({split}), so it may look better than it is."
         )
     return model.preprocessing.conform(examples)
 

@@ -37,7 +37,7 @@ class Overlap(NamedTuple):
         if others := int((seen & ~exact).sum()):
             log.warning(
                 "%s of the %s examples to score (%s) are near-copies of training examples, or were "
-                "used in validation, which flatters the model.",
+                "used in validation, so the model may look better than it is.",
                 *(f"{others:,}", f"{len(examples):,}", split),
             )
         pairs = [

@@ -86,7 +86,7 @@ def _read_files(
         f"{len(each):,} {split}" if len(splits) > 1 else f"{len(each):,}"
         for split, each in splits.items()
     ]
-    log.info("Read the %s in %s: %s.", kind.noun, tree.root, ", ".join(sizes) or "none")
+    log.info("Read %s %s from %s.", " and ".join(sizes) or "no", kind.noun, tree.root)
     return splits
 
 

@@ -40,8 +40,8 @@ def warn_if_shared(training: Examples, others: Examples, split: str, reading: Re
         return
     if shared := sorted(set(training.groups) & set(others.groups)):
         log.warning(
-            "%d groups are in both the training and the %s split, which flatters the score on "
-            "that: %s.",
+            "%d groups are in both the training and the %s split, so that score may be too "
+            "high: %s.",
             *(len(shared), split, first_few(map(repr, shared), 3)),
         )
 

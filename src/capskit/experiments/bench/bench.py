@@ -33,10 +33,11 @@ def bench(
 ) -> dict[str, Any]:
     """Times a forward and backward pass of each case, or of all, on both backends.
 
-    With `compiled`, torch.compile of the reference takes part too. Each gets its median `ms` and
-    their `spread`, the `inference_ms` of one example, and its `extra_mb` of peak memory where that
-    can be measured. A kernel also gets its `share` of `product_gflops`, and a routing its `growth`:
-    how many times as long it takes with ten times the children, the parents or the batch.
+    With `compiled`, torch.compile of the reference is timed too. For each backend, the result has
+    the median time in `ms` and its `spread`, the time for one example in `inference_ms`, and the
+    peak memory in `extra_mb` where that can be measured. A kernel's `share` is its speed as a
+    fraction of `product_gflops`, that of a matrix product. A routing's `growth` says how many times
+    as long it takes with ten times the children, the parents or the batch.
     """
     require_counts(batch_size=1 if batch_size is None else batch_size, repeats=repeats)
     for name in cases:

@@ -102,7 +102,7 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (images, weight), window = ctx.saved_tensors, ctx.window
-        if dispatch.needs_reference_backward():
+        if dispatch.needs_reference_backward(upstream):
             found = dispatch.reference_gradients(
                 reference.conv2d, (images, weight), window, upstream
             )

@@ -59,7 +59,7 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (images, weight), padding = ctx.saved_tensors, ctx.padding
-        if dispatch.needs_reference_backward():
+        if dispatch.needs_reference_backward(upstream):
             inputs, window = (images, weight), [(1, 1), (padding, padding)]
             return *dispatch.reference_gradients(reference.conv2d, inputs, window, upstream), None
         upstream, of_images, of_weight = native.channels_last(upstream), None, None

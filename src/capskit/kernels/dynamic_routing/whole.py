@@ -44,7 +44,7 @@ class _Routing(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         poses, weight, queries, sums = ctx.saved_tensors
-        if dispatch.needs_reference_backward():
+        if dispatch.needs_reference_backward(upstream):
             inputs, options = (poses, weight), [len(sums)]
             found = dispatch.reference_gradients(reference.last_sums, inputs, options, upstream)
             return *found, None

@@ -73,7 +73,7 @@ class _Normalise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         features, *per_channel = ctx.saved_tensors
-        if dispatch.needs_reference_backward():
+        if dispatch.needs_reference_backward(upstream):
             inputs = features, *per_channel[2:]
             of_features, *of_parameters = dispatch.reference_gradients(
                 reference.normalise_and_rectify, inputs, [ctx.eps], upstream

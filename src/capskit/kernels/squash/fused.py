@@ -45,7 +45,7 @@ class _Squash(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> Tensor | None:
         [pose] = ctx.saved_tensors
-        if dispatch.needs_reference_backward():
+        if dispatch.needs_reference_backward(*upstream):
             definition = reference.squash_and_measure
             return dispatch.reference_gradients(definition, [pose], [], upstream)[0]
         return gradient(pose, *upstream)

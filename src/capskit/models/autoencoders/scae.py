@@ -1,15 +1,16 @@
 """Kosiorek, Sabour, Teh and Hinton 2019, "Stacked Capsule Autoencoders"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.core.settings import Share, convert
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples
 from capskit.models.autoencoders.base import Drawing, PartModel
@@ -29,7 +30,12 @@ from capskit.models.autoencoders.layers.part_autoencoder import (
 )
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer
 from capskit.models.autoencoders.neighbour_graph import group_by_parts
-from capskit.models.autoencoders.scae_settings import FROM_THE_GRAPH, PAPER, ScaeConfig
+from capskit.models.autoencoders.scae_settings import (
+    FROM_THE_GRAPH,
+    PAPER,
+    WITHOUT_A_GRAPH,
+    ScaeConfig,
+)
 from capskit.models.base import Output, Stage
 from capskit.models.recipe import Recipe
 from capskit.nn.row_norm import RowNorm
@@ -55,6 +61,18 @@ class Scae(PartModel):
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
         return dict(FROM_THE_GRAPH)
+
+    @classmethod
+    def _settings_beside(cls, given: Mapping[str, object], training: Examples) -> dict[str, object]:
+        if "graph_share" in given:
+            share = convert("graph_share", given["graph_share"], Share | Literal["auto"])
+            with_graph = share != 0
+        else:
+            with_graph = not WITHOUT_A_GRAPH & given.keys()
+        defaults = cls.settings_for(training) if with_graph else {}
+        shares = {"part_share", "object_share"}  # one of the user's might not sum with one of ours
+        left_out = shares if shares & given.keys() else set()
+        return {name: value for name, value in defaults.items() if name not in left_out}
 
     @classmethod
     def resolve(cls, config: ScaeConfig, task: Task, seconds_each: float) -> ScaeConfig:

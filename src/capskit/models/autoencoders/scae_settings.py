@@ -73,6 +73,15 @@ FROM_THE_GRAPH: dict[str, object] = {
     "blocks": 1,
     "width": 32,
 }
+# These act only on objects that start without a graph, so giving one of them chooses that start.
+WITHOUT_A_GRAPH = {
+    "first_sharpness",
+    "last_sharpness",
+    "prior_within",
+    "prior_between",
+    "posterior_within",
+    "posterior_between",
+}
 
 
 @checked

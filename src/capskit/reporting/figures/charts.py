@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+from sklearn.metrics import auc
 from torch import Tensor
 
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, plain
@@ -111,12 +112,16 @@ def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]
     }
 
 
-def roc(curves: Sequence[Curve], pooled: Curve) -> Figure:
+def roc(by_class: Mapping[str, Curve], pooled: Curve) -> Figure:
+    """The class with the least area under its curve is named."""
     figure, [axes] = chart(4.4, 3.4)
     _diagonal(axes, "ROC", "false positive rate", "true positive rate")
-    for index, curve in enumerate(curves):
-        label = None if index else "each class"
-        axes.plot(*curve, color=ORANGE, linewidth=0.8, alpha=0.6, label=label)
+    names = sorted(by_class, key=lambda name: auc(*by_class[name]))
+    for index, name in enumerate(names[1:]):
+        label = None if index else "the other classes"
+        axes.plot(*by_class[name], color=GREY, linewidth=0.8, alpha=0.6, label=label)
+    for name in names[:1]:
+        axes.plot(*by_class[name], color=ORANGE, label=f"the worst class: {plain(name)}")
     axes.plot(*pooled, color=BLUE, linewidth=2, label="all classes")
     axes.legend(frameon=False, fontsize=9, loc="lower right")
     return figure

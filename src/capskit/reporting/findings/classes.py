@@ -71,8 +71,8 @@ def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
         example = kept.index(index)
         one_answer = report_data.sample.scored.guesses.ndim == 1
         score = f" ({report_data.scores(example).max():.2f})" if one_answer else ""
-        caption = f"given {report_data.guess(example)}{score}"
-        title = f"true {report_data.truth(example)}"
+        caption = f"predicted: {report_data.guess(example)}{score}"
+        title = f"true: {report_data.truth(example)}"
         gallery.append(Group(title, [example_tile(report_data, example, caption)]))
     return gallery
 
@@ -86,7 +86,7 @@ def mistakes_by_cell(report_data: ReportData) -> dict[tuple[int, int], Group]:
     answers = sample.scored.labels[sample.indices], sample.scored.guesses[sample.indices]
     for example, (true, given) in enumerate(torch.stack(answers, 1).tolist()):
         if true != given and (count := counts[true, given]):
-            title = f"true {names[true]}, given {names[given]} ({count:,} in all)"
+            title = f"true: {names[true]}, predicted: {names[given]} ({count:,} in all)"
             tiles = cells.setdefault((true, given), Group(title, [])).tiles
             if len(tiles) < _MOST_IN_A_CELL:
                 caption = f"score {report_data.scores(example).max():.2f}"

@@ -61,9 +61,9 @@ def reconstructions(report_data: ReportData) -> Gallery:
         tiles = [example_tile(report_data, example, "input")]
         if report_data.labelled and (label.long() != UNKNOWN).all():
             drawn = decoder(output.pose, label)[0]
-            tiles.append(grid_tile(drawn, f"true {report_data.truth(example)}"))
+            tiles.append(grid_tile(drawn, f"true: {report_data.truth(example)}"))
         drawn = decoder(output.pose, report_data.model.decide(output.scores))[0]
-        tiles.append(grid_tile(drawn, f"given {report_data.guess(example)}"))
+        tiles.append(grid_tile(drawn, f"predicted: {report_data.guess(example)}"))
         gallery.append(Group("a mistake" if wrong else "", tiles))
     return gallery
 

@@ -18,7 +18,7 @@ class Curve(NamedTuple):
 
 
 class Reliability(NamedTuple):
-    roc_by_class: list[Curve]  # empty where the classes are many
+    roc_by_class: dict[str, Curve]  # empty where the classes are many
     roc: Curve  # over all pairs of an example and a class
     calibration: Curve
 
@@ -36,9 +36,10 @@ def reliability(report_data: ReportData) -> Reliability | None:
     rates = [roc_curve(truth[:, at], chances[:, at]) for at in usable]
     rates.append(roc_curve(truth.flatten(), chances.flatten()))
     *by_class, pooled = (Curve(false.tolist(), true.tolist()) for false, true, _ in rates)
+    named = dict(zip((objective.task.classes[at] for at in usable), by_class, strict=True))
     if objective.task.multi_label:
         right, claimed = truth.flatten(), chances.flatten()
     else:
         right, claimed = scored.right[:count], chances.amax(1)
     observed, predicted = calibration_curve(right, claimed, pos_label=True, n_bins=_BINS)
-    return Reliability(by_class, pooled, Curve(predicted.tolist(), observed.tolist()))
+    return Reliability(named, pooled, Curve(predicted.tolist(), observed.tolist()))

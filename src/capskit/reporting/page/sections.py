@@ -119,12 +119,17 @@ def _classes(report_data: ReportData) -> Section | None:
 def _mistakes(report_data: ReportData) -> Section | None:
     if not report_data.labelled:
         return None
-    about = "There are none among these examples."
+    shown, about = classes.mistakes(report_data), "There are none among these examples."
     if wrong := report_data.sample.scored.wrong:
-        about = f"The most confident of {wrong:,}. Wrong labels in the data tend to turn up here."
+        about = (
+            f"These are the {len(shown)} most confident of {wrong:,} mistakes. Wrong labels in "
+            "the data tend to turn up here."
+        )
+    if report_data.split == "validation":
+        about += " This is the validation split. For the test split, give --data to the report."
     values = {
         "about": about,
-        "groups": classes.mistakes(report_data),
+        "groups": shown,
         "cells": classes.mistakes_by_cell(report_data),
     }
     return Section("mistakes", "Mistakes", "mistakes.html", values)

@@ -51,7 +51,7 @@ def new_run(name: str, asked: Request, splits: Splits, reading: Reading) -> RunS
     if finds_objects(model_class):  # it makes scenes of its own, with their own augmentation
         defaults = {} if images else {"batch_size": WINDOWS_IN_A_STEP}
     if not ready_made:
-        defaults |= model_class.settings_for(splits["train"])
+        defaults |= model_class._settings_beside(asked.settings, splits["train"])
     if splits["train"].numeric:  # a place, a size or an angle may be just what is asked for
         defaults |= settings.flatten(Augmentation())
     options = {**defaults, **asked.settings}

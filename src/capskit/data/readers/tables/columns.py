@@ -56,11 +56,12 @@ def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
     if len(found) == 1 and len(sheet.names) > 1:
         return found
     if reading.labels == "needed":
-        likely = f" It may be {sheet.listed(found)}." if found else ""
+        likely = f" The likely ones are {sheet.listed(found)}." if found else ""
         raise CapskitError(
             f"Cannot tell which column of {sheet.shown} has the labels. Give its name or number, "
             f"with -1 for the last, as {option('label_column')}. The columns are "
-            f"{first_few(map(repr, sheet.names))}.{likely}"
+            f"{first_few(map(repr, sheet.names))}.{likely} To predict a number, also give "
+            f"{option('task', 'regression')}."
         )
     return []
 
@@ -167,9 +168,10 @@ def _not_only_numbers(sheet: Sheet, numeric: list[int], worded: list[int]) -> Ca
     cell = next((cell for cell in sheet.counts(worded[0]) if not numbers.is_value(cell)), "")
     return CapskitError(
         f"{sheet.shown} has numbers in {sheet.listed(numeric)}, and other cells, such as "
-        f"{cell[:40]!r}, in {sheet.listed(worded)}. Turn those into numbers (pandas.get_dummies "
-        f"does so for categories), leave them out with {option('kind', 'signal')}, or name the "
-        f"input with {option('input_column')}."
+        f"{cell[:40]!r}, in {sheet.listed(worded)}. Features must be numbers, so encode those "
+        f"first (pandas.get_dummies does so for categories). Or choose the inputs with "
+        f"{option('input_column')}, as one column or a range FIRST:LAST. To use just the numeric "
+        f"columns, give {option('kind', 'signal')}."
     )
 
 

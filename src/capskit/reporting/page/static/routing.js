@@ -64,7 +64,7 @@ function timeline({ columns, reach }, places, shares) {
     const bar = Object.assign(element("span"), { title: `${places[at]}: ${times(share)}` });
     bar.style.width = `${100 * (columns[at + 1] - columns[at])}%`;
     bar.style.height = `${(100 * share) / (1 + reach)}%`;
-    bar.style.background = share > 1 ? "rgb(255, 122, 20)" : "rgb(50, 120, 240)";
+    bar.style.background = `linear-gradient(${heat(share, reach, 1)} 0 0), #dde2ea`;
     bars.append(bar);
   });
   const { steps } = data[example()];
@@ -92,7 +92,8 @@ function parentView(layer, { name, activations, shares }) {
   const level = element("span", "bar", activation.toFixed(2));
   level.style.setProperty("--share", activation);
   level.title = "its activation";
-  return element("figure", "", element("figcaption", "", element("bdi", "", name), level), view);
+  const title = element("span", "", /^\d+$/.test(name) ? "class " : "", element("bdi", "", name));
+  return element("figure", "", element("figcaption", "", title, level), view);
 }
 
 function branch({ name, activation, share, box, children }, top) {
