@@ -105,7 +105,15 @@ def test_backends_agree_and_neither_batch_nor_padding_counts(
         assert_all_near(ours, value_and_gradients(run, inputs), 2e-4)
 
 
-@every_combination
+# Learning is slow to test, so here the transforms take turns. Any two choices still meet.
+@pytest.mark.parametrize(
+    ("wiring", "transform", "routing"),
+    [
+        (wiring, ("linear", "matrix")[(row + column) % 2], routing)
+        for row, wiring in enumerate(WIRINGS)
+        for column, routing in enumerate(ROUTINGS)
+    ],
+)
 def test_it_learns_a_toy_task(wiring, transform, routing):
     layer = WIRINGS[wiring](transform=transform, routing=ROUTINGS[routing])
     prototypes, optimiser = torch.randn(3, 1, 2, 16), torch.optim.Adam(layer.parameters(), 0.05)
