@@ -1,5 +1,6 @@
 """Routing by agreement: Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
 
+import dataclasses
 import math
 from typing import Literal
 
@@ -62,13 +63,15 @@ class DynamicRouting(Routing):
         return initial_std(shape, averaged=self.reduce == "mean") * math.sqrt(min(1, softness))
 
 
+_PAPERS_OPTIONS = {
+    each.name: each.default
+    for each in dataclasses.fields(DynamicRouting)
+    if each.name != "iterations"
+}
+
+
 def _is_the_papers(options: DynamicRouting) -> bool:
-    return _variants(options) == _variants(DynamicRouting)  # the class holds the defaults
-
-
-def _variants(it: DynamicRouting | type[DynamicRouting]) -> tuple[object, ...]:
-    of_logits = it.logits, it.leak, it.gradients, it.agreement, it.temperature
-    return *of_logits, it.squash, it.reduce, it.bias
+    return all(getattr(options, name) == value for name, value in _PAPERS_OPTIONS.items())
 
 
 def _temperature(

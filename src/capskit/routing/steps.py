@@ -104,7 +104,7 @@ def _fusable(votes: Votes) -> bool:
 def _heaviest_vote(votes: Votes, weights: Tensor) -> Tensor:
     """`(batch, parent, out_dim)`, without a gradient: the votes of each window's top child."""
     (_, positions, types), window = weights.shape, votes._window
-    sources = clustering.sources_of(window, weights)
+    sources = None if window.is_whole else clustering.sources_of(window, weights)
     slot = window.unfold(weights.detach(), sources).argmax(1)
     numbers = torch.arange(weights.numel(), device=weights.device)
     child = window.unfold(numbers.view_as(weights), sources).gather(1, slot[:, None])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import reference
+from capskit.kernels.convolution.plan import output_size
 
 _TILE, _PLANES = 4, 36
 # Transforming the filters must pay, and tiles that are mostly empty do not.
@@ -20,7 +21,7 @@ def applies(images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequ
         return False
     if not dispatch.use_eager_kernel(images, weight):
         return False
-    outputs = [max(0, side + 2 * padding[0] - 2) for side in images.shape[2:]]
+    outputs = [max(0, output_size(side, 3, 1, padding[0])) for side in images.shape[2:]]
     tiles = math.prod(math.ceil(side / _TILE) for side in outputs)
     return (
         all(count % native.MOST_LANES == 0 for count in weight.shape[:2])
@@ -42,7 +43,8 @@ def _sizes(images: Tensor, out_channels: int, padding: int) -> list[int]:
 
 def _convolve(images: Tensor, filters: Tensor, padding: int) -> Tensor:
     """`filters` are `(3, 3, in, out)`."""
-    outputs, channels = (side + 2 * padding - 2 for side in images.shape[2:]), filters.shape[3]
+    outputs = (output_size(side, 3, 1, padding) for side in images.shape[2:])
+    channels = filters.shape[3]
     out = native.empty_channels_last(images, (len(images), channels, *outputs))
     sizes = _sizes(images, channels, padding)
     native.call("winograd_conv2d", sizes, images, filters.contiguous(), out)

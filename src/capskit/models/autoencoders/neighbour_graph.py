@@ -37,10 +37,11 @@ def group_by_parts(pose: Tensor, presence: Tensor, count: int, share: float) -> 
     size = min(max(round(share * len(pose)), _FEWEST_PER_GROUP * count), _LARGEST_GRAPH)
     members, others = np.split(np.random.default_rng(0).permutation(len(pose)), [size])
     graph = _neighbour_graph(descriptions[members])
+    walk = graph.multiply(1 / graph.sum(1)[:, None]).tocsr()
     # Threads would add in any order, and the run could not be repeated bit for bit.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # of k-means, on identical images
-        candidates = [_diffused(graph, each, count) for each in _spectral_groups(graph, count)]
+        candidates = [_diffused(walk, each, count) for each in _spectral_groups(graph, count)]
     groups = np.empty(len(pose), np.int64)
     groups[members] = max(candidates, key=lambda each: modularity(graph, each))
     if len(others):
@@ -92,9 +93,11 @@ def _spectral_groups(graph: "csr_array", count: int) -> list[NDArray[np.integer]
     ]
 
 
-def _diffused(graph: "csr_array", groups: NDArray[np.integer], count: int) -> NDArray[np.integer]:
-    """Lets every group spread along the edges, and gives each image to the one that is densest."""
-    walk = graph.multiply(1 / graph.sum(1)[:, None]).tocsr()
+def _diffused(walk: "csr_array", groups: NDArray[np.integer], count: int) -> NDArray[np.integer]:
+    """Lets every group spread along the edges, and gives each image to the one that is densest.
+
+    `walk` is the graph with each row divided by its sum.
+    """
     for _ in range(_ROUNDS):
         density = np.eye(count, dtype=np.float32)[groups]
         for _ in range(_DIFFUSION_STEPS):

@@ -184,11 +184,8 @@ class Scae(PartModel):
 
     def claim(self, parts: PartCapsules) -> tuple[Objects, Claims, Tensor]:
         """The objects, their claims, and their masses `(batch, object)`, which are clustered."""
-        objects, pose, presence = (
-            self.find_objects(parts),
-            parts.pose.detach(),
-            parts.presence.detach(),
-        )
+        objects = self.find_objects(parts)
+        pose, presence = parts.pose.detach(), parts.presence.detach()
         config, left = self.config, self.unsettled * self.training
         sharpness = config.first_sharpness**left * config.last_sharpness ** (1 - left)
         claim: Claim = claim_parts

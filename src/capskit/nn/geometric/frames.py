@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.precision import without_autocast
+
 
 def place(pose: Tensor, offset: Tensor) -> Tensor:
     """Where `offset` `(..., 2)`, in the frame of `pose` `(..., 4)`, lies in the image."""
@@ -45,7 +47,7 @@ def sample(images: Tensor, poses: Tensor, offsets: Tensor) -> Tensor:
     corners = place(poses[:, :, None], F.pad(torch.eye(2).to(poses), (0, 0, 1, 0)))
     corners = corners * poses.new_tensor([2 / images.shape[3], 2 / images.shape[2]]) - 1
     weights = torch.cat([1 - offsets.sum(1, keepdim=True), offsets], 1)
-    with torch.autocast(images.device.type, enabled=False):
+    with without_autocast(images):
         grid = (corners.mT @ weights.T).mT
     return F.grid_sample(images, grid, "bilinear", "border", False).permute(0, 2, 3, 1)
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from capskit.core import settings
 from capskit.core.pose_votes import Parents, PoseVotes, Seeds
+from capskit.core.precision import without_autocast
 from capskit.core.selection import pick, strongest
 from capskit.kernels.pose_routing import fused
 from capskit.kernels.pose_routing.reference import TINY, Options
@@ -43,7 +44,7 @@ class GeometricRouting(nn.Module):
 
     def forward(self, votes: PoseVotes) -> Parents:
         """With gradients or on a GPU, the cost grows with the square of the number of children."""
-        with torch.autocast(votes.pose.device.type, enabled=False):
+        with without_autocast(votes.pose):
             votes, origin = _centred(votes)
             densities = fused.peak_densities(votes, self._options)
             peaks = strongest(densities, self.most)
@@ -62,7 +63,7 @@ class GeometricRouting(nn.Module):
 
         It is near 1 where a whole's parts are in their places, and lower where they are not.
         """
-        with torch.autocast(votes.pose.device.type, enabled=False):
+        with without_autocast(votes.pose):
             votes, origin = _centred(votes)
             return fused.coherence(votes, parents.type, parents.pose - origin, self._options)
 

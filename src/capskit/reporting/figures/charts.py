@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
-from sklearn.metrics import auc
 from torch import Tensor
 
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, plain
@@ -114,6 +113,8 @@ def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]
 
 def roc(by_class: Mapping[str, Curve], pooled: Curve) -> Figure:
     """The class with the least area under its curve is named."""
+    from sklearn.metrics import auc
+
     figure, [axes] = chart(4.4, 3.4)
     _diagonal(axes, "ROC", "false positive rate", "true positive rate")
     names = sorted(by_class, key=lambda name: auc(*by_class[name]))

@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-from sklearn.calibration import calibration_curve
-from sklearn.metrics import roc_curve
-
 from capskit.reporting.findings.classes import MOST_NAMED, classifier
 from capskit.reporting.report_data import ReportData
 
@@ -25,6 +22,9 @@ class Reliability(NamedTuple):
 
 def reliability(report_data: ReportData) -> Reliability | None:
     """None where the examples give nothing to tell apart."""
+    from sklearn.calibration import calibration_curve
+    from sklearn.metrics import roc_curve
+
     objective, scored = classifier(report_data), report_data.sample.scored
     count = max(1, _MOST_VALUES // scored.scores.shape[1])
     truth = objective.flags(scored.labels[:count])

@@ -34,11 +34,12 @@ class ValidationSample:
         objective = model.objective_for(examples)
         if isinstance(examples, Scenes):
             count = min(_SCENES, max(1, _VALUES // examples.picture(0).numel()))
-        mistakes = objective.mistakes(scored)[: count // 4 if examples.classes else 0]
+        all_mistakes = objective.mistakes(scored)
+        mistakes = all_mistakes[: count // 4 if examples.classes else 0]
         usual = _in_turn(objective.strata(scored, examples))[: count - len(mistakes)]
         indices = torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
         if isinstance(objective, Classes) and examples.classes and scored.labels.ndim == 1:
-            further = _of_each_confusion(scored, objective.mistakes(scored))[:count]
+            further = _of_each_confusion(scored, all_mistakes)[:count]
             indices = torch.cat([indices, further[~torch.isin(further, indices)]])
         return cls(scored, examples.take(indices), indices)
 

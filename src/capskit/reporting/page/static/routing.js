@@ -16,13 +16,13 @@ function heat(share, reach, strongest) {
   return `rgba(${share > 1 ? "255, 122, 20" : "50, 120, 240"}, ${opacity.toFixed(3)})`;
 }
 
-function overlay({ rows, columns, reach }, shares, strongest) {
+function overlay({ rows, columns, reach }, shares) {
   const canvas = Object.assign(element("canvas"), { width: OVERLAY_SIDE, height: OVERLAY_SIDE });
   const pen = canvas.getContext("2d");
   const [ys, xs] = [rows, columns].map((edges) => edges.map((at) => Math.round(at * OVERLAY_SIDE)));
   shares.forEach((row, y) => {
     row.forEach((share, x) => {
-      pen.fillStyle = heat(share, reach, strongest);
+      pen.fillStyle = heat(share, reach, 0.85);
       pen.fillRect(xs[x], ys[y], xs[x + 1] - xs[x], ys[y + 1] - ys[y]);
     });
   });
@@ -86,7 +86,7 @@ function parentView(layer, { name, activations, shares }) {
   } else if (input.classList.contains("lines")) {
     view.append(...timeline(layer, places, now[0]));
   } else {
-    input.append(overlay(layer, now, 0.85));
+    input.append(overlay(layer, now));
   }
   view.append(element("p", "caption feeders", readout(places, now.flat())));
   const level = element("span", "bar", activation.toFixed(2));
