@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from samples import assert_all_near, value_and_gradients
@@ -10,8 +12,12 @@ def both_results(squash, pose):
     return torch.cat([squashed, lengths[..., None]], -1)
 
 
-@pytest.mark.parametrize("scale", [1e-3, 1, 4])
-@pytest.mark.parametrize("shape", [(1, 1), (3, 5, 7), (700, 3, 8), (2, 37)], ids=str)
+SHAPES = [(1, 1), (3, 5, 7), (700, 3, 8), (2, 37)]
+# A long capsule of one entry is left out: its gradient is what remains after two terms cancel.
+CASES = [*itertools.product(SHAPES, [1e-3, 1, 4]), *itertools.product(SHAPES[1:], [30])]
+
+
+@pytest.mark.parametrize(("shape", "scale"), CASES, ids=str)
 def test_values_and_gradients(shape, scale, instruction_set, kernel_calls):
     pose = (scale * torch.randn(shape[::-1])).transpose(0, -1).requires_grad_()
     inputs = {"pose": pose}

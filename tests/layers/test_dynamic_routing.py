@@ -160,7 +160,9 @@ def test_stopped_gradients_treat_the_last_couplings_as_constants(children):
     inputs = {"poses": poses, "weight": weight}
     on, off = (value_and_gradients(lambda f=f: f(poses).pose, inputs) for f in (through, stopped))
     assert_all_near(off, value_and_gradients(by_hand, inputs))
-    assert_near(on["output"], off["output"])
+    assert_near(on["output"], off["output"])  # the two take different kernels for the squash
+    with capskit.backend("reference"):
+        assert torch.equal(through(poses).pose, stopped(poses).pose)
     assert (on["weight"] - off["weight"]).abs().max() > 0.01
     assert on["weight"].all()
     assert off["weight"].all()
