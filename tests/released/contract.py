@@ -1,19 +1,33 @@
-"""Describes capskit's public interface as JSON, so that a release's can be held against today's."""
+"""Describes capskit's documented interface as JSON, to hold a release's against today's."""
 
 import contextlib
 import inspect
 import io
 import json
+import pydoc
+import re
 from pathlib import Path
 
 import numpy as np
+import soundfile
+import torch
 import typer
 from PIL import Image
-from samples import TINY, TINY_CONSTELLATION, TINY_PARTS, TINY_SCAE, TINY_SEQUENCE, draw_bars
+from samples import (
+    TINY,
+    TINY_CONSTELLATION,
+    TINY_PARTS,
+    TINY_SCAE,
+    TINY_SEQUENCE,
+    draw_bars,
+)
 
 import capskit
 from capskit.cli.commands import app
 from capskit.cli.main import run
+from capskit.data.examples import Examples
+
+ROOT = Path(__file__).parents[2]
 
 # What `create_model` needs, beyond its name, for each model whose methods are held.
 MODEL_SHAPES = {
@@ -46,7 +60,7 @@ def members_of(name, kind):
 def python_names():
     """By dotted name: the parameters, or None for what cannot be called."""
     found = {}
-    for module in (capskit, capskit.nn, capskit.routing, capskit.plot):
+    for module in (capskit, capskit.nn, capskit.routing, capskit.plot, capskit.sklearn):
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             has_signature = callable(value) and value is not capskit.CapskitError
@@ -57,6 +71,25 @@ def python_names():
         model = capskit.create_model(name, input_shape=shape, num_classes=3)
         found |= members_of(f"model {name}", type(model))
     return found
+
+
+def documented_names():
+    """Those of `python_names` that the manual shows: all exports, and some of their members."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    in_reference = re.search("WITH_MEMBERS = (.*)", (ROOT / "docs/generate.py").read_text())[1]
+
+    def is_documented(name):
+        owner, _, member = name.rpartition(".")
+        if owner in ("capskit", *(f"capskit.{each}" for each in capskit.__all__ if each.islower())):
+            return True
+        if f'"{owner.rpartition(".")[2]}"' in in_reference:
+            value = pydoc.locate(name)
+            if (inspect.isroutine(value) or isinstance(value, property)) and value.__doc__:
+                return True
+        return bool(re.search(rf"[`.]{member}\b", text))
+
+    return {name: each for name, each in sorted(python_names().items()) if is_documented(name)}
 
 
 def flags():
@@ -115,6 +148,55 @@ def write_data():
     Path("tags.csv").write_text("\n".join(["text,tags", *rows]))
     steps = np.arange(20)[None] * (1 + np.arange(45) % 3)[:, None] + np.arange(45)[:, None]
     np.savez("saws.npz", x=np.stack([steps % 7, 500 + steps % 5], 2), y=np.arange(45) % 3)
+    Path("reviews.csv").write_text(
+        "text,label\n" + "".join(f"a {word} film no {n},{word}\n" for n, word in _moods())
+    )
+    _write_measurements()
+    _write_sounds()
+    _write_scenes()
+
+
+def _moods():
+    return enumerate(["good", "bad"] * 20)
+
+
+def _write_measurements():
+    """Features with gaps, a class and a number to predict."""
+    rows = ["pulse,sugar,mass,price,label"]
+    for n, (pulse, sugar, mass) in enumerate(np.random.default_rng(0).integers(0, 999, (60, 3))):
+        sugar = "" if n % 7 == 3 else sugar
+        rows.append(f"{pulse + 600 * (n % 2)},{sugar},{mass},{3 * mass + pulse},{'ab'[n % 2]}")
+    Path("measurements.csv").write_text("\n".join(rows))
+
+
+def _write_sounds():
+    for n in range(24):
+        (folder := Path("sounds", ["low", "high"][n % 2])).mkdir(parents=True, exist_ok=True)
+        saw = np.arange(800 + 40 * n) * (1500 + 9000 * (n % 2) + 10 * n) % 40_000 - 20_000
+        soundfile.write(folder / f"{n}.wav", saw.astype("int16"), 8000)
+
+
+def _write_scenes():
+    rng, rows = np.random.default_rng(0), ["image,label,left,top,width,height"]
+    Path("scenes").mkdir()
+    for n in range(10):
+        pixels = rng.integers(0, 30, (40, 64), dtype="uint8")
+        for name, left, width in ("square", 6, 18), ("bar", 42, 8):
+            top = rng.integers(3, 19)
+            pixels[top : top + 18, left : left + width] = 230
+            rows.append(f"{n}.png,{name},{left},{top},{width},18")
+        Image.fromarray(pixels).save(f"scenes/{n}.png")
+    Path("scenes/boxes.csv").write_text("\n".join(rows))
+
+
+def data_named(name):
+    """What `write_data` wrote under that name. No file format holds points."""
+    if name != "points":
+        return name
+    places = np.random.default_rng(0).integers(-64, 64, (60, 11, 2)) / 64
+    points = torch.from_numpy(np.pad(places, [(0, 0), (0, 0), (0, 1)], constant_values=1)).float()
+    shapes = (torch.arange(11) // 4).expand(60, -1)
+    return {"train": Examples(points, shapes, ("a", "b", "c"), "points")}
 
 
 def as_flags(settings):

@@ -1,6 +1,6 @@
-"""Records the installed release for the tests beside this file: python tests/released/record.py
+"""Records a release for the tests beside this file: python tests/released/record.py NAME
 
-Run it once, at the commit that is released. A version that has been recorded is never recorded
+Run it once, at the commit that is released. A release that has been recorded is never recorded
 again, because its files stand for those that users have.
 """
 
@@ -16,26 +16,54 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS))
 
 from released import contract
-from samples import TINY, TINY_PARTS, TINY_SCAE, TINY_SEQUENCE
+from samples import (
+    TINY,
+    TINY_CONSTELLATION,
+    TINY_DETECTOR,
+    TINY_PARTS,
+    TINY_SCAE,
+    TINY_SEQUENCE,
+    ramp,
+    write_backbone,
+    write_text_backbone,
+)
 
 import capskit
 
 EPOCHS = 4
 NARROW_MATRIX = {"channels": 4, "primary_types": 2, "conv_types": 3, "batch_size": 16}
+NARROW_CAPSNET = {"channels": 2, "primary_types": 1, "primary_dim": 4, "class_dim": 4}
+NARROW_CAPSNET |= {"decoder_hidden": 4, "decoder_side": 6, "batch_size": 16}
+SMALL_HEAD = {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16}
+BY_MODEL = {
+    "capsnet": NARROW_CAPSNET,
+    "cnn": {"channels": "4,4", "strides": "2,1", "hidden": 8, "batch_size": 16},
+    "cnn-detector": TINY_DETECTOR,
+    "compact": TINY,
+    "geometric": TINY_DETECTOR,
+    "matrix": NARROW_MATRIX | {"conv_types": "2,3"},
+    "matrix-small": NARROW_MATRIX,
+    "paper-cnn": {"channels": 2, "hidden": 4, "batch_size": 16},
+    "parts": TINY_PARTS | {"slow_share": 0},
+    "scae": TINY_SCAE,
+}
+PRICES = {"task": "regression", "label_column": "price", "input_column": "pulse:mass"}
 # By name: the data, the options of `train`, and the step at which Ctrl-C stops the run, if any.
 RUNS = {
-    "classes": ("bars.npz", {"set": TINY | {"routing": "attention"}, "balance": True}, None),
-    "standardised": (
-        "bars.npz",
-        {"model": "matrix-small", "set": NARROW_MATRIX | {"standardise": True, "crop": 0.8}},
-        6,
-    ),
+    **{name: ("bars.npz", {"model": name, "set": each}, None) for name, each in BY_MODEL.items()},
+    "constellation": ("points", {"set": TINY_CONSTELLATION}, None),
+    "pretrained": ("bars.npz", {"backbone": "vision", "set": SMALL_HEAD}, None),
+    "pretrained-text": ("reviews.csv", {"backbone": "text", "set": {"channels": "8"}}, None),
+    "sequence": ("saws.npz", {"set": TINY_SEQUENCE}, None),
     "several-labels": ("tags.csv", {"set": TINY_SEQUENCE}, None),
-    "signals": ("saws.npz", {"set": TINY_SEQUENCE}, 5),
-    "framed-signals": ("saws.npz", {"model": "compact", "set": TINY}, None),
-    "clusters": ("bars.npz", {"model": "scae", "clusters": 3, "set": TINY_SCAE}, 15),
-    "parts": ("bars.npz", {"model": "parts", "set": TINY_PARTS | {"slow_share": 0}}, None),
+    "features": ("measurements.csv", {"set": TINY_SEQUENCE}, None),
+    "regression": ("measurements.csv", {"set": TINY_SEQUENCE, **PRICES}, None),
+    "audio": ("sounds", {"set": TINY_SEQUENCE}, None),
+    "scenes": ("scenes", {"set": TINY_DETECTOR, "epochs": 1}, None),
+    "unfinished": ("bars.npz", {"set": TINY}, 6),
+    "unfinished-features": ("measurements.csv", {"set": TINY_SEQUENCE}, 6),
 }
+FOLDS = {"folds": 3, "epochs": 2, "set": TINY_SEQUENCE}
 COMPARISON = {"epochs": 1, "seeds": 2, "routing": "dynamic", "set": TINY | {"decoder": False}}
 
 
@@ -60,7 +88,7 @@ def record_interface():
         ]
     }
     return {
-        "python": dict(sorted(contract.python_names().items())),
+        "python": contract.documented_names(),
         "flags": contract.flags(),
         "names": {key: info[key] for key in ("data", "routings", "presets")},
         "model_settings": {name: list(each) for name, each in info["models"].items()},
@@ -74,14 +102,31 @@ def record_run(name, data, options, last_step):
         if progress.step == last_step:
             signal.raise_signal(signal.SIGINT)
 
+    found, data = {"data": data}, contract.data_named(data)
     with contextlib.suppress(KeyboardInterrupt):
-        capskit.train(data, out=name, epochs=EPOCHS, progress=stop, **options)
+        capskit.train(data, out=name, progress=stop, **{"epochs": EPOCHS, **options})
     shutil.copytree(name, release / name)
-    found = {"data": data, "predictions": capskit.predict(name, data)[:4]}
+    model = capskit.load(name)
+    found["scores_of_ramp"] = model(ramp(model.task.input_shape)).scores.tolist()
+    if isinstance(data, str):
+        found["predictions"] = capskit.predict(name, data)[:4]
     found["evaluation"] = capskit.evaluate(name, data)
-    found["csv_header"] = contract.output_of(f"predict {name} {data} --poses").splitlines()[0]
     found["resumed"] = capskit.train(data, out=name, resume=True)
     return found
+
+
+def record_folds():
+    """One cross-validation that is whole, and the same stopped within its second fold."""
+
+    def stop(progress):
+        if Path("unfinished-folds/fold-2").exists() and progress.step == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    capskit.train("measurements.csv", out="folds", refit=True, **FOLDS)
+    with contextlib.suppress(KeyboardInterrupt):
+        capskit.train("measurements.csv", out="unfinished-folds", progress=stop, **FOLDS)
+    for name in ("folds", "unfinished-folds"):
+        shutil.copytree(name, release / name)
 
 
 def as_lines(by_section):
@@ -93,10 +138,13 @@ def as_lines(by_section):
     return "{\n" + ",\n".join(sections) + "\n}\n"
 
 
-release = TESTS / "golden" / f"release-{capskit.__version__}"
-release.mkdir()  # fails if this version has been recorded
+release = TESTS / "golden" / f"release-{sys.argv[1]}"
+release.mkdir()  # fails if this release has been recorded
 (release / "interface.json").write_text(as_lines(record_interface()))
 with folder_with_data():
+    write_backbone(Path("vision"))
+    write_text_backbone(Path("text"))
+    record_folds()
     runs = {name: record_run(name, *how) for name, how in RUNS.items()}
     (release / "runs.json").write_text(as_lines(runs))
     capskit.compare("bars.npz", out="comparison", **COMPARISON)
