@@ -10,6 +10,9 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 
+from capskit.data.readers.reading import Reading, ReadOptions
+from capskit.runs.storage.seen import Seen
+
 TINY = {"channels": "8,8", "strides": "2,1", "primary_types": 2, "class_dim": 4, "batch_size": 16}
 TINY |= {"decoder_hidden": 8}
 TINY_PARTS = {"channels": "8,8", "strides": "2,2", "parts": 3, "template_side": 5, "batch_size": 16}
@@ -24,6 +27,18 @@ SHAPES = {
 }
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
 _TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
+
+
+def reading_of(**given):
+    """A `Reading` with the user's options and the run's given together."""
+    own = {name: each for name, each in given.items() if name not in vars(ReadOptions())}
+    return Reading(ReadOptions.among(given), **own)
+
+
+def trained_on(run):
+    """The keys of a run's training examples."""
+    seen = Seen.beside(Path(run, "model.safetensors"))
+    return set(seen.sketches.keys[seen.trained].tolist())
 
 
 def idx_bytes(array):

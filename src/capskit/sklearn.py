@@ -71,7 +71,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                     "signals of any length, give kind='signal'."
                 )
         options: dict[str, Any] = {"device": self.device, "backend": self.backend}
-        if self.model_.preprocessing.kind == "text" and np.ndim(X) == 1:
+        if self.model_.input.kind == "text" and np.ndim(X) == 1:
             return predict(self.model_, text=list(X), probabilities=probabilities, **options)
         return predict(self.model_, X, probabilities=probabilities, **options)
 

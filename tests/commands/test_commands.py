@@ -52,7 +52,7 @@ def test_set_reaches_the_model_the_routing_and_the_recipe(bars, command):
     state = RunState.read(Path("run"))
     assert state.model.class_capsules.routing.leak
     assert state.model.class_capsules.weight.shape[2] == 3
-    assert (state.recipe.augmentation.rotate, state.recipe.lr) == (0, 0.02)
+    assert (state.spec.recipe.augmentation.rotate, state.spec.recipe.lr) == (0, 0.02)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
-from samples import TINY, TINY_FLAGS, TINY_SEQUENCE, draw_bars, draw_waves, write_pictures
+from samples import (
+    TINY,
+    TINY_FLAGS,
+    TINY_SEQUENCE,
+    draw_bars,
+    draw_waves,
+    trained_on,
+    write_pictures,
+)
 
 import capskit
 from capskit.experiments.compare.contestants import contestants
+from capskit.experiments.compare.verdict import accuracy_interval, differences, sentence
 from capskit.routing import DynamicRouting, UniformRouting
 from capskit.runs.storage.state import RunState
 
@@ -16,28 +26,39 @@ def untimed(result):
     return {name: each | {"seconds": 0} for name, each in result["models"].items()}
 
 
+def answers_of(prefix):
+    """Bool `(seed, example)`: which test examples each of two runs gets right."""
+    x, y = draw_bars(30, 1)
+    found = [capskit.predict(f"{prefix}-seed{seed}", x) for seed in (0, 1)]
+    return torch.tensor([[int(each["label"]) for each in run] for run in found]) == torch.tensor(y)
+
+
 def test_three_models_on_the_same_data_end_in_a_verdict(bars, command):
     line = "compare", bars, "--out", "out", "--seeds", 2, "--epochs", 6, *TINY_FLAGS
     status, out, _ = command(*line, "--fractions", "0.5")
     result = json.loads(Path("out/compare.json").read_text())
     assert (status, out.splitlines()[-1]) == (0, result["verdict"])
-    assert "compact with dynamic routing is not distinguishable from" in result["verdict"]
+    right = {name: answers_of(f"out/{name}") for name in result["models"]}
+    words = [each.word for each in differences(right).values()]
+    rivals = dict(zip(["uniform routing", "the CNN"], words, strict=True))
+    assert result["verdict"].startswith(sentence("compact with dynamic routing", rivals))
     assert list(result["models"]) == ["dynamic", "uniform", "cnn"]
     assert Image.open(result["figure"]).width > 1000
     for name, found in result["models"].items():
         runs = [f"out/{name}-seed{seed}" for seed in (0, 1)]
         assert found["by_seed"] == [capskit.evaluate(run, bars)["accuracy"] for run in runs]
-        assert found["interval"][0] < found["accuracy"] <= found["interval"][1]
+        assert found["interval"] == pytest.approx(accuracy_interval(found["by_seed"], 30))
         assert found["parameters"] == sum(p.numel() for p in capskit.load(runs[0]).parameters())
         assert f"{found['rotated']:.1%}" in out
     assert result["models"]["cnn"]["rotated"] < result["models"]["cnn"]["accuracy"] - 0.1
 
     states = {name: RunState.read(Path(f"out/{name}-seed1")) for name in result["models"]}
-    assert len({(each.data_digest, each.recipe, each.budget) for each in states.values()}) == 1
+    specs = [each.spec for each in states.values()]
+    assert len({(each.data_digest, each.recipe, each.budget) for each in specs}) == 1
     routings = [states[name].model.config.routing for name in ("dynamic", "uniform")]
     assert routings == [DynamicRouting(), UniformRouting()]
     half, whole = RunState.read(Path("out/cnn-seed1-share0.5")), states["cnn"]
-    assert set(half.model.trained_on.tolist()) < set(whole.model.trained_on.tolist())
+    assert trained_on("out/cnn-seed1-share0.5") < trained_on("out/cnn-seed1")
     assert half.position.step == pytest.approx(whole.position.step, rel=0.2)
 
 
@@ -67,7 +88,10 @@ def test_an_interrupted_comparison_resumes_to_the_same_result(bars, command):
     with pytest.raises(KeyboardInterrupt):
         capskit.compare(bars, out="out", progress=interrupt, **options)
     assert "already holds runs" in command("compare", bars, "--out", "out")[2]
-    assert "began as" in command("compare", bars, "--out", "out", "--resume", "--seeds", 3)[2]
+    assert (
+        "began with seeds 2"
+        in command("compare", bars, "--out", "out", "--resume", "--seeds", 3)[2]
+    )
     assert "other training data" in command("compare", "digits", "--out", "out", "--resume")[2]
     resumed = json.loads(command("compare", bars, "--out", "out", "--resume", "--json")[1])
     assert list(resumed["models"]) == ["attention", "dynamic", "uniform", "cnn"]
@@ -97,7 +121,7 @@ def test_the_controls_of_matrix_capsules():
     em, uniform, cnn = (RunState.read(Path(f"out/{n}-seed0")) for n in ("em", "uniform", "cnn"))
     assert [each.model.config.routing.iterations for each in (em, uniform)] == [2, 1]
     assert uniform.model.config.routing.batch_norm
-    assert cnn.recipe.augmentation == em.recipe.augmentation
+    assert cnn.spec.recipe.augmentation == em.spec.recipe.augmentation
 
 
 @pytest.mark.parametrize(

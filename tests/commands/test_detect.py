@@ -10,16 +10,23 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import SHAPES, TINY_DETECTOR, assert_same_run, draw_shapes, shape_crops
+from samples import (
+    SHAPES,
+    TINY_DETECTOR,
+    assert_same_run,
+    draw_shapes,
+    reading_of,
+    shape_crops,
+    trained_on,
+)
 
 import capskit
 from capskit.data.datasets import toy_drawings
 from capskit.data.objects.found import Found
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_training_data
 from capskit.models.geometric.search import Search
 from capskit.objectives import matching
-from capskit.runs.training.shots import few_of_each
+from capskit.objectives.objects import ObjectsInCrops, ObjectsInScenes
 
 SMALL = {"features": 64, "channels": 8, "clutter": 0}
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY_DETECTOR.items()]
@@ -112,7 +119,7 @@ def test_an_image_on_another_scale_of_values_is_named(finder, caplog):
 
 def test_a_handful_of_crops_is_all_trained_on():
     capskit.train(shape_crops(3), model="geometric", out="run", epochs=1, set=TINY_DETECTOR)
-    assert len(capskit.load("run").trained_on) == 3
+    assert len(trained_on("run")) == 3
 
 
 def test_each_object_has_its_own_parts_in_several_groups(finder):
@@ -193,10 +200,12 @@ def test_points_resume_and_start_other_runs(command):
 
 
 def test_shots_keep_so_many_objects_of_each_class():
-    scenes = read_training_data(write_scenes(8), Reading(marks="always"))["train"]
-    assert few_of_each(scenes, 3, 0).all_marks()[:, 0].long().bincount().tolist() == [3, 3, 3]
+    scenes = read_training_data(write_scenes(8), reading_of(marks="always"))["train"]
+    assert ObjectsInScenes.few_of_each(scenes, 3, 0).all_marks()[
+        :, 0
+    ].long().bincount().tolist() == [3, 3, 3]
     crops = read_training_data(shape_crops(30))["train"]
-    assert few_of_each(crops, 2, 0).labels.bincount().tolist() == [2, 2, 2]
+    assert ObjectsInCrops.few_of_each(crops, 2, 0).labels.bincount().tolist() == [2, 2, 2]
 
 
 def test_average_precision_counts_a_second_hit_on_one_mark_as_wrong():

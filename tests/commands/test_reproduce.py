@@ -78,7 +78,7 @@ def test_the_full_form_has_the_papers_settings_and_resumes_as_itself(
     status, out, err = command(*line, "--data", bars, "--full", "--quick")
     assert (status, "which we have not run" in " ".join(err.split())) == (0, True)
     assert "hours" not in err
-    assert getattr(RunState.read(Path("out", model)).recipe, setting) == value
+    assert getattr(RunState.read(Path("out", model)).spec.recipe, setting) == value
     again = json.loads(command(*line, "--data", bars, "--resume")[1])
     assert (again["full"], again["departures"]) == (True, json.loads(out)["departures"])
 
@@ -90,7 +90,7 @@ def test_a_recipe_resumes_on_its_own_data_from_anywhere(bars, monkeypatch):
     monkeypatch.chdir("out")
     again = capskit.reproduce("compact-mnist", out=".", resume=True)
     assert (again["accuracy"], again["seed"]) == (first["accuracy"], 3)
-    assert again["budget"] == {"epochs": 1, "minutes": None}
+    assert again["budget"] == {"epochs": 1, "minutes": None, "steps": None}
     assert again["departures"].startswith("tiny models")
     assert "; 1 epoch in place of 30 minutes; " in again["departures"]
 
@@ -171,7 +171,7 @@ def test_viewpoints_are_compared_at_matched_accuracy_and_resume(turntable, comma
         capskit.reproduce("viewpoints", data=turntable, out="out", epochs=4, progress=interrupt)
     line = "reproduce", "viewpoints", "--data", turntable, "--out", "out", "--epochs", 4
     assert "already holds runs" in command(*line)[2]
-    assert "began as viewpoints for 4 epochs" in command(*line, "--resume", "--seed", 1)[2]
+    assert "began with seed 0" in command(*line, "--resume", "--seed", 1)[2]
     models = json.loads(command(*line[:-2], "--resume", "--json")[1])["viewpoints"]["azimuth"]
     for seed in range(3):
         runs = {name: Path(f"out/azimuth-{name}-seed{seed}") for name in models}
@@ -197,9 +197,10 @@ def test_every_routing_gets_a_row_on_text_too():
     assert rows["uniform"]["entropy"] == pytest.approx(1, abs=1e-4)
     assert rows["kmeans"]["entropy"] < 0.5
     assert rows["kmeans"]["megabytes"] > rows["uniform"]["megabytes"] > 0
-    assert all(
-        each["interval"][0] <= each["accuracy"] <= each["interval"][1] for each in rows.values()
-    )
+    for name, row in rows.items():
+        own = capskit.evaluate(f"out/{name}-seed0", "films.csv")
+        assert row["accuracy"] == own["accuracy"]
+        assert row["interval"] == pytest.approx(own["metrics"]["accuracy_interval"])
     assert capskit.load("out/dynamic-cosine-seed0").config.routing.agreement == "cosine"
 
 

@@ -10,16 +10,17 @@ import pytest
 import tifffile
 import torch
 from PIL import ExifTags, Image
+from samples import reading_of
 
 from capskit.core.errors import CapskitError
 from capskit.data import store
-from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.annotations import table
 from capskit.data.readers.image_files import read_whole
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 from capskit.data.scenes import NO_MARK
 from capskit.data.sources import read_data
+from capskit.inputs.registry import INPUTS
 
 CLASSES = ("no", "red cell", "żuk")
 FOLDERS = {"train": "train", "validation": "val", "test": "test"}
@@ -28,7 +29,7 @@ MARK = [0, 7, 7, 10, 6]
 
 
 def read(data, marks="always", **options):
-    return read_data(data, Reading(marks=marks, **options))
+    return read_data(data, reading_of(marks=marks, **options))
 
 
 def write(name, content):
@@ -283,10 +284,10 @@ def test_marks_are_read_only_when_they_are_wanted():
     assert crops.classes == ("a", "b")
     scenes = read("d", "if unambiguous")["train"]
     for reading, training, kind in [
-        (Reading(marks="always"), crops, "scene"),
-        (Reading(marks="always", kind="image"), crops, "image"),
-        (Reading(marks="if unambiguous"), crops, "image"),
-        (Reading(marks="if unambiguous"), scenes, "scene"),
+        (reading_of(marks="always"), crops, "scene"),
+        (reading_of(marks="always", kind="image"), crops, "image"),
+        (reading_of(marks="if unambiguous"), crops, "image"),
+        (reading_of(marks="if unambiguous"), scenes, "scene"),
     ]:
         assert read_data("d", reading.after(training))["train"].kind == kind
 
@@ -295,8 +296,8 @@ def test_marks_are_read_only_when_they_are_wanted():
 def test_a_run_reads_scenes_in_its_own_spelling_and_crops_too(kind):
     picture("d/a.png", mode="L")
     write("d/a.xml", xml())
-    like = Preprocessing((3, 8, 8), (8, 8), kind=kind)
-    reading = Reading(marks="always").for_model(like, ("Cat",))
+    like = INPUTS[kind]((3, 8, 8), (8, 8))
+    reading = reading_of(marks="always", like=like.expected, schema=like.schema, classes=("Cat",))
     scenes = read_data("d", reading)["train"]
     assert (scenes.classes, scenes.picture(0).shape) == (("Cat",), (3, 20, 40))
     picture("crops/Cat/a.png")
@@ -345,7 +346,7 @@ def test_a_listed_name_may_have_its_accents_in_another_form():
 def test_the_columns_that_the_user_names_hold_for_later_tables():
     picture("a.png"), picture("mask.png")
     write("t.csv", "file,shot,label,stage,x,y\nmask.png,a.png,cell,early,3,4")
-    reading = Reading(marks="always", input_column="shot", label_column="stage")
+    reading = reading_of(marks="always", input_column="shot", label_column="stage")
     first = read_data("t.csv", reading)["train"]
     later = read_data("t.csv", reading.after(first))["train"]
     assert (first.classes, later.classes, later.names[0]) == (("early",), ("early",), "a.png")

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import draw_bars, draw_waves, write_pictures
+from samples import draw_bars, draw_waves, reading_of, write_pictures
 from torch.utils.data import IterableDataset, TensorDataset
 
 from capskit import CapskitError
 from capskit.data.order import balanced_order, hold_out
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_data
 
 X, Y = draw_bars(9, 0)
@@ -34,7 +33,7 @@ SIGNALS = np.random.default_rng(0).normal(size=(9, 20, 3)).astype("f4")
 )
 def test_the_kind_is_told_from_the_array(x, options, kind, shape):
     np.savez("data.npz", x=x, y=Y)
-    examples = read_data("data.npz", Reading(**options))["train"]
+    examples = read_data("data.npz", reading_of(**options))["train"]
     assert (examples.kind, examples.shape, len(examples)) == (kind, shape, 9)
 
 
@@ -52,7 +51,7 @@ def test_a_signal_with_an_infinite_value_is_unreadable():
     x[1, 4, 0] = np.inf
     with pytest.raises(CapskitError, match="Example 1 of 'x'"):
         read_data((x, Y))
-    examples = read_data((x, Y), Reading(skip_bad=True))["train"]
+    examples = read_data((x, Y), reading_of(skip_bad=True))["train"]
     assert [int(examples.classes[label]) for label in examples.labels] == np.delete(Y, 1).tolist()
 
 

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from capskit.core.task import Augmentation
-from capskit.data import distortions
 from capskit.data.examples import unlabelled
+from capskit.inputs import distortions
 
 
 @pytest.mark.parametrize("shape", [(3, 16, 20), (1, 8, 8), (1, 3, 16, 16), (2, 32)])

@@ -7,18 +7,17 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import damaged_copies, draw_bars, write_pictures
+from samples import damaged_copies, draw_bars, reading_of, write_pictures
 
 from capskit import CapskitError
 from capskit.data import limits, store
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_data
 
 CLASSES = ("=slanted", "flat", "upright")
 
 
 def summary(source, **options):
-    splits = read_data(source, Reading(**options))
+    splits = read_data(source, reading_of(**options))
     return {name: (len(each), each.classes) for name, each in splits.items()}
 
 
@@ -102,7 +101,7 @@ def test_unreadable_pictures_are_listed_and_skipped_only_on_request(caplog):
     with pytest.raises(CapskitError, match=r"2 unreadable examples.*skip_bad=True"):
         read_data("data")
     assert all(str(paths[index]) in caplog.text for index in (0, 4))
-    examples = read_data("data", Reading(skip_bad=True))["train"]
+    examples = read_data("data", reading_of(skip_bad=True))["train"]
     assert examples.labels.tolist() == [0] * 4 + [1] * 3 + [2] * 3
     assert (examples.inputs[4, 0].numpy() == np.array(Image.open(paths[3]))).all()
 
@@ -114,7 +113,7 @@ def test_photos_of_any_size_get_one_working_size():
     for index, scale in enumerate([1, 2, 10]):
         Image.new("RGB", (40 * scale, 160 * scale), "red").save(f"data/{index}.jpg", exif=exif)
     assert read_data("data")["train"].shape == (3, 32, 128)
-    assert read_data("data", Reading(size=(5, 7)))["train"].shape == (3, 5, 7)
+    assert read_data("data", reading_of(size=(5, 7)))["train"].shape == (3, 5, 7)
 
 
 def test_grey_saved_as_colour_and_sixteen_bits_read_as_the_plain_files():
@@ -140,7 +139,7 @@ def test_a_large_set_lives_on_disk_and_its_splits_copy_nothing(monkeypatch):
 def test_limits_are_refused_by_name(monkeypatch):
     write_pictures("data")
     with pytest.raises(CapskitError, match="`size` gives over"):
-        read_data("data", Reading(size=(5000,)))
+        read_data("data", reading_of(size=(5000,)))
     with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/a.png", bytes(10**6))
     monkeypatch.setattr(limits, "_ALWAYS_UNPACKED", 1000)

@@ -9,11 +9,10 @@ import soundfile
 import tifffile
 import torch
 from PIL import Image
-from samples import draw_bars, write_pictures
+from samples import draw_bars, reading_of, write_pictures
 
 from capskit import CapskitError
 from capskit.data import limits
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_data
 
 WRITERS = {
@@ -27,11 +26,11 @@ WRITERS = {
 
 
 def read(data, **options):
-    return read_data(data, Reading(**{"labels": "needed", **options}))
+    return read_data(data, reading_of(**{"labels": "needed", **options}))
 
 
 def contents(examples):
-    inputs = examples.inputs.tolist()
+    inputs = examples.inputs.nan_to_num(-1).tolist()
     if examples.kind == "text":
         inputs = [[examples.words[index] for index in row] for row in inputs]
     return inputs, [examples.classes[label] for label in examples.labels]
@@ -212,7 +211,7 @@ def test_a_ts_file_names_its_faults():
     Path("a.ts").write_text("@classLabel true a b\n@data\n1,x:3,4:a\n  # remark\n5,6:7,8:b\n")
     with pytest.raises(CapskitError, match="line 3: 'x' is no number"):
         read_data("a.ts")
-    found = read_data("a.ts", Reading(skip_bad=True))["train"]
+    found = read_data("a.ts", reading_of(skip_bad=True))["train"]
     assert (found.inputs.tolist(), found.classes) == ([[[5, 7], [6, 8]]], ("b",))
 
 

@@ -4,21 +4,22 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from samples import reading_of
 
 from capskit import CapskitError
 from capskit.data import streams
-from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers.reading import Reading
+from capskit.inputs.images import Image as ImageInput
 
 GREY = np.add.outer(np.arange(12) * 15, np.arange(16) * 5).astype(np.uint8)
 PICTURE = Image.fromarray(GREY)
 
 
-def read_image(name, preprocessing):
-    reading = Reading(like=preprocessing)
+def read_image(name, fitted):
+    reading = reading_of(like=fitted.expected)
     [(_, examples)] = streams.pieces([name], [], reading, 1)
     reading.settle()
-    return preprocessing.conform(examples).batch(slice(None)).x[0]
+    return fitted.prepare(examples).batch(slice(None)).x[0]
 
 
 def find_images(inputs):
@@ -60,7 +61,7 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_every_way_to_save_a_picture_reads_alike(name, channels):
     SAVERS[name](name)
-    image = read_image(name, Preprocessing((channels, 12, 16), (12, 16), background=0.0))
+    image = read_image(name, ImageInput((channels, 12, 16), (12, 16), background=0.0))
     expected = torch.from_numpy(GREY).expand(channels, 12, 16) / 255
     torch.testing.assert_close(image, expected, rtol=0, atol=0.02)
 
@@ -68,7 +69,7 @@ def test_every_way_to_save_a_picture_reads_alike(name, channels):
 def test_colours_keep_their_order_and_their_brightness():
     Image.new("RGB", (5, 5), (255, 51, 0)).save("orange.png")
     colour, grey = (
-        read_image("orange.png", Preprocessing((n, 1, 1), (1, 1))).flatten() for n in (3, 1)
+        read_image("orange.png", ImageInput((n, 1, 1), (1, 1))).flatten() for n in (3, 1)
     )
     assert colour.tolist() == pytest.approx([1, 0.2, 0])
     assert grey.item() == pytest.approx(0.299 + 0.2 * 0.587)
@@ -83,7 +84,7 @@ def test_any_damage_gives_an_image_or_an_error_that_names_the_file(suffix):
         content[rng.integers(len(content))] = rng.integers(256)
         path.write_bytes(content)
         try:
-            assert read_image(str(path), Preprocessing((1, 4, 4), (4, 4))).isfinite().all()
+            assert read_image(str(path), ImageInput((1, 4, 4), (4, 4))).isfinite().all()
         except CapskitError as error:
             errors.append(str(error))
     assert errors

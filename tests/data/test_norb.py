@@ -9,11 +9,12 @@ from samples import TINY, damaged_copies, norb_bytes, write_norb
 
 import capskit
 from capskit import CapskitError
-from capskit.data import augment, order
+from capskit.data import order
 from capskit.data.datasets import builtin
-from capskit.data.preprocessing import Preprocessing
 from capskit.data.readers import norb
 from capskit.data.sources import read_data
+from capskit.inputs import augment
+from capskit.inputs.images import Image as ImageInput
 from capskit.runs.storage.state import RunState
 
 
@@ -76,7 +77,7 @@ def test_damage_gives_data_or_a_clear_error(role, tmp_path):
 
 
 def test_training_sees_every_crop_and_testing_the_middle():
-    preprocessing = Preprocessing((2, 32, 32), (48, 48))
+    preprocessing = ImageInput((2, 32, 32), (48, 48))
     places = torch.stack(torch.meshgrid(*[torch.arange(48.0)] * 2, indexing="ij"))[None]
     limits = capskit.core.task.Augmentation(shift=norb.SETTINGS["shift"], whole_pixels=True)
     draws = order.epoch_draws(200, augment.DRAWS, 0, 0)
@@ -91,8 +92,11 @@ def test_the_papers_preprocessing_is_the_default_and_travels_with_the_run(tmp_pa
     result = capskit.train(data, out=run, epochs=1, set=TINY | {"shift": 0})
     assert result == capskit.evaluate(run, data)
     state = RunState.read(run)
-    assert state.model.preprocessing == Preprocessing((2, 32, 32), (48, 48), standardise=True)
-    assert (state.recipe.augmentation.contrast, state.recipe.augmentation.shift) == (0.8, 0)
+    assert state.model.input == ImageInput((2, 32, 32), (48, 48), standardise=True)
+    assert (state.spec.recipe.augmentation.contrast, state.spec.recipe.augmentation.shift) == (
+        0.8,
+        0,
+    )
 
     pixels = np.random.default_rng(0).integers(0, 100, (48, 48), dtype=np.uint8)
     Image.fromarray(pixels).convert("RGB").save("dim.png")

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 from capskit import CapskitError
 from capskit.core.task import Augmentation
 from capskit.data import order
-from capskit.data.augment import DRAWS, augment, draws_for
 from capskit.data.examples import Examples
 from capskit.data.order import epoch_draws, epoch_order, hold_out
 from capskit.data.sources import read_data
+from capskit.inputs.augment import DRAWS, augment, draws_for
 
 
 def numbered(*counts):

@@ -1,6 +1,5 @@
 import contextlib
 import csv
-import dataclasses
 import io
 import re
 import shutil
@@ -10,13 +9,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import damaged_copies, draw_bars, write_pictures
+from samples import damaged_copies, draw_bars, reading_of, write_pictures
 
 from capskit import CapskitError
-from capskit.data.readers.reading import Reading
-from capskit.data.schema import Schema, TableLayout
+from capskit.data.readers.reading import Reading, ReadOptions
 from capskit.data.sources import read_data
 from capskit.data.text import tokenise
+from capskit.inputs.base import Framing
+from capskit.inputs.signals import Features
 
 TEXTS = [
     ["text", "label"],
@@ -36,7 +36,7 @@ def written(rows, delimiter=",", **options):
 
 def read(content, name="t.csv", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_data(name, Reading(**{"labels": "needed", **options}))["train"]
+    return read_data(name, reading_of(**{"labels": "needed", **options}))["train"]
 
 
 def labels_of(examples):
@@ -182,7 +182,7 @@ def test_a_zip_of_tables_and_unsorted_pictures():
     Path("data/train.csv").write_text(f"id,label\n{paths[0].stem},a\n{paths[1].stem},b\n")
     Path("data/test.csv").write_text(f"id\n{paths[2].stem}\n")
     Path("data/sample_submission.csv").write_text("id,label\n")
-    reading = Reading(labels="needed")
+    reading = reading_of(labels="needed")
     splits = read_data(shutil.make_archive("data", "zip", "data"), reading)
     assert [(len(each), each.classes) for each in splits.values()] == [(2, ("a", "b")), (1, ())]
 
@@ -297,7 +297,7 @@ def test_a_later_table_is_read_as_the_training_one(content, steps, labels):
     Path("data").mkdir()
     Path("data/train.csv").write_text("kind,t1,t2,t3\n0,4,5,6\n1,7,8,9\n")
     Path("data/test.csv").write_text(content)
-    test = read_data("data", Reading(label_column="kind"))["test"]
+    test = read_data("data", reading_of(label_column="kind"))["test"]
     assert test.inputs[0, :, 0].tolist() == steps
     assert (labels_of(test) if test.classes else []) == labels
 
@@ -319,7 +319,9 @@ def test_a_row_that_counts_its_columns_is_kept():
 
 def later(content, first, **options):
     Path("later.csv").write_text(content)
-    return read_data("later.csv", dataclasses.replace(Reading().after(first), **options))["train"]
+    return read_data(
+        "later.csv", reading_of(**options).after(first).told(**ReadOptions.among(options).given())
+    )["train"]
 
 
 def test_a_column_for_each_class():
@@ -402,7 +404,9 @@ def test_gaps_are_filled(caplog):
     steps = read("t1,t2,t3,t4,label\n1,,NaN,7,x\n,2,5,,y\n")
     assert steps.inputs[..., 0].nan_to_num(-1).tolist() == [[1, 3, 5, 7], [2, 2, 5, -1]]
     features = read("age,income,label\n20,100,x\n40,300,y\n")
-    assert later("age,income\n?,50\n10,\n", features).inputs.tolist() == [[[30, 50]], [[10, 200]]]
+    fitted = Features.fitted_to(features, Framing())
+    filled = fitted.prepare(later("age,income\n?,50\n10,\n", features))
+    assert filled.inputs.tolist() == [[[30, 50]], [[10, 200]]]
     assert "Filled missing values in 2 examples" in caplog.text
 
 
@@ -479,7 +483,8 @@ def test_a_row_in_order_is_no_header_among_others_in_order():
 @pytest.mark.parametrize(("delimiter", "half"), [(",", "0.5"), (";", "0,5")])
 def test_true_and_false_are_features(delimiter, half):
     rows = [["age", "smokes", "label"], [half, "TRUE", "x"], [30, "false", "y"], [40, "", "y"]]
-    assert read(written(rows, delimiter)).inputs[:, 0].tolist() == [[0.5, 1], [30, 0], [40, 0.5]]
+    found = read(written(rows, delimiter)).inputs[:, 0]
+    assert found.nan_to_num(-1).tolist() == [[0.5, 1], [30, 0], [40, -1]]
 
 
 def test_measurements_may_be_named_like_labels_or_identifiers():
@@ -504,9 +509,3 @@ def test_later_sentences_are_neither_a_header_nor_cut_at_their_commas():
         later("good, very good\nbad, very bad\n", first)
     assert labels_of(later("saying,mood\nso it is now,x\nit is not so,y\n", first)) == ["x", "y"]
     assert labels_of(later("so,x\nnot,z\n", first)) == ["x", "z"]
-
-
-def test_an_old_checkpoint_still_leaves_true_and_false_out():
-    first = read(table := "1.5,True,7,x\n2.5,False,3,y\n", label_column=-1)
-    old = Schema(TableLayout(width=4), legacy=True)
-    assert (first.shape, later(table, first, schema=old).shape) == ((3, 1), (2, 1))

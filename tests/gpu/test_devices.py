@@ -4,14 +4,16 @@ import sys
 import pytest
 import torch
 from samples import TINY, TINY_PARTS, TINY_SCAE, TINY_SEQUENCE, draw_bars, draw_waves
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 
 import capskit
 from capskit.core.task import Augmentation, Batch
-from capskit.data.augment import augment
+from capskit.inputs.augment import augment
 from capskit.kernels.rendering.reference import warp
-from capskit.routing.dynamic import DynamicRouter
+from capskit.routing import Votes
 from capskit.runs.devices import choose_device
 from capskit.runs.training import loop
+from capskit.runs.training.step import Step
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 MODELS = {
@@ -34,22 +36,39 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
     assert any(each.grad is not None and each.grad.is_meta for each in model.parameters())
 
 
+@pytest.mark.parametrize("name", ["compact", "capsnet", "matrix-small", "matrix"])
+def test_a_whole_step_needs_no_value(name):
+    """Fake tensors have no values, and raise if Python asks for one."""
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        model = capskit.create_model(name, input_shape=(1, 28, 28), num_classes=3)
+        step = Step(model, model.stages(model.recipe)[0], model.recipe, {})
+        for progress in (0.1, 0.9):
+            step.scale_rates(progress)
+            model.set_progress(progress)
+            loss = step(Batch(torch.rand(2, 1, 28, 28), torch.arange(2)))
+        assert (mode.is_our_fake(loss), loss.shape) == (True, ())
+        assert len(step.moments) == len(list(model.parameters()))
+        with pytest.raises(DataDependentOutputException):
+            float(loss)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_bfloat16_trains_with_routing_in_float32(name, monkeypatch):
-    seen, forward = set(), DynamicRouter.forward
+def test_bfloat16_trains_with_routing_in_float32(name, request):
+    seen = set()
 
-    def spy(router, votes):
-        seen.add((votes.poses.dtype, torch.is_autocast_enabled(votes.poses.device.type)))
-        return forward(router, votes)
+    def spy(module, arguments):
+        if arguments and isinstance(arguments[0], Votes):
+            poses = arguments[0].poses
+            seen.add((poses.dtype, torch.is_autocast_enabled(poses.device.type)))
 
-    monkeypatch.setattr(DynamicRouter, "forward", spy)
+    request.addfinalizer(torch.nn.modules.module.register_module_forward_pre_hook(spy).remove)
     data = draw_waves(60, 0) if name == "sequence" else draw_bars(60, 0)
     results = [
         capskit.train(data, model=name, epochs=2, precision=each, set=MODELS[name])["metrics"]
         for each in ("fp32", "bf16")
     ]
     assert results[0]["loss"] != results[1]["loss"] == pytest.approx(results[0]["loss"], rel=0.3)
-    assert seen <= {(torch.float32, False)}
+    assert seen == (set() if name in ("scae", "parts") else {(torch.float32, False)})
 
 
 def test_auto_takes_the_cpu_on_a_mac(monkeypatch):

@@ -99,7 +99,7 @@ def test_either_remedy_carries_activations_and_gradients_through(block, depth, c
     poses = (torch.randn(2, 4, 4, 4, 8) / 8).requires_grad_()
     out = stack(poses)
     out.pose[..., 0].mean().backward()
-    assert 0.2 < out.activation.mean() < 0.9
+    assert 0.3 < out.activation.mean() < 0.9
     assert 1e-4 < poses.grad.abs().max() < 100
     assert not caplog.messages
 

@@ -43,7 +43,7 @@ def test_segmentation_is_matched_in_each_scene_and_skips_absent_points():
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_order_and_absent_points_do_not_count_and_an_empty_scene_is_finite(preset):
     model = capskit.create_model(
-        "constellation", input_shape=(11, 3), preset=preset, **TINY_CONSTELLATION
+        "constellation", input_shape=(11, 3), preset=preset, views=1, **TINY_CONSTELLATION
     ).eval()
     scenes, order = generate(20, seed=1).inputs, torch.randperm(11)
     scenes[0, :, 2] = 0

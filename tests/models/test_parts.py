@@ -17,7 +17,7 @@ SETTINGS = TINY_PARTS | {"slow_steps": 15, "lr": 0.01}
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("parts")
-    capskit.train(write_bars(folder), model="parts", out=folder / "run", epochs=12, set=SETTINGS)
+    capskit.train(write_bars(folder), model="parts", out=folder / "run", epochs=18, set=SETTINGS)
     return folder / "run"
 
 
@@ -38,7 +38,7 @@ def errors(model, images, slow):
 
 def test_training_learns_and_leaves_pyros_store_alone(run, model, images):
     curve = [line["squared_error"] for line in metrics_of(run, "validation")]
-    assert curve[-1] < 0.65 * model.prepare(images).var()
+    assert curve[-1] < 0.5 * model.prepare(images).var()
     assert not pyro.get_param_store().keys()
 
 

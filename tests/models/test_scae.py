@@ -106,7 +106,10 @@ def test_colour_images_on_both_backends(options, kernel_calls):
 
 
 def test_clusters_come_from_the_posterior_mass():
-    model, images = create(**TINY_MODEL, num_classes=3).eval(), torch.rand(20, 1, 28, 28)
+    model, images = (
+        create(**TINY_MODEL, num_classes=3, graph_share=0).eval(),
+        torch.rand(20, 1, 28, 28),
+    )
     model.finish([(images, None)])
     out, (_, claims, _) = model(images), model.claim(model.parts(images))
     torch.testing.assert_close(
@@ -128,7 +131,7 @@ def test_the_stages_and_their_shares():
 
 
 def test_objects_start_stiff_and_soft_and_score_as_they_end():
-    model = create(**TINY_MODEL, object_noise=0)
+    model = create(**TINY_MODEL, object_noise=0, graph_share=0, part_share=0.85)
     parts = model.parts(torch.rand(8, 1, 28, 28))
 
     def at(progress):
@@ -148,9 +151,8 @@ def test_objects_start_stiff_and_soft_and_score_as_they_end():
     ("given", "expected"),
     [
         ({}, (1, "each", 0.25)),
-        ({"part_share": 0.8}, (1, "each", 0.15)),
-        ({"graph_share": "0"}, (0, "whole", 0.15)),
-        ({"posterior_between": 5}, (0, "whole", 0.15)),
+        ({"part_share": 0.8}, (1, "each", 0.2)),
+        ({"graph_share": "0"}, (0, "whole", 0.25)),
     ],
     ids=str,
 )

@@ -1,4 +1,4 @@
-"""A program that was written against a release keeps working. Additions are allowed."""
+"""A program written against the manual of a release keeps working. Additions are allowed."""
 
 import json
 from pathlib import Path
@@ -37,10 +37,12 @@ def test_the_comparison_of_signatures_notices_breaks():
         assert not accepts_every_old_call([a, b], broken)
 
 
-def test_python_names_and_signatures(released):
+def test_python_names_and_signatures():
+    """Only the latest record is limited to what the manual showed."""
+    documented = json.loads((RELEASES[-1] / "interface.json").read_text())["python"]
     today = contract.python_names()
-    assert not released["python"].keys() - today.keys()
-    for name, old in released["python"].items():
+    assert not documented.keys() - today.keys()
+    for name, old in documented.items():
         assert old is None or accepts_every_old_call(old, today[name]), name
 
 

@@ -7,10 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 from released import contract
+from safetensors.torch import load_file
+from samples import TINY_SEQUENCE, draw_bars, metrics_of, ramp
 
 import capskit
 
 RELEASES = sorted((Path(__file__).parents[1] / "golden").glob("release-*"))
+LATEST = RELEASES[-1]
 RUNS = {
     release / name: expected
     for release in RELEASES
@@ -37,13 +40,44 @@ def assert_still_holds(old, new, tolerance):
         assert new == old
 
 
+def test_the_same_tensors_get_the_same_scores(expected):
+    model = capskit.load("run")
+    if "scores_of_ramp" in expected:
+        scores = model(ramp(model.task.input_shape)).scores
+        tolerance = 1e-3 if "geometric" in repr(type(model)) else 1e-5  # on a ramp, all edges tie
+        old = torch.tensor(expected["scores_of_ramp"])
+        torch.testing.assert_close(scores, old, rtol=1e-5, atol=tolerance)
+    for name, tensor in load_file("run/model.safetensors").items():
+        if not name.startswith("capskit."):
+            assert torch.equal(model.state_dict()[name], tensor)
+        elif name != "capskit.trained_on":
+            assert torch.equal(model.estimates[name.removeprefix("capskit.estimates.")], tensor)
+
+
 def test_predict_and_evaluate(expected):
-    data = expected["data"]
-    for old, new in zip(expected["predictions"], capskit.predict("run", data), strict=False):
-        assert_still_holds(old, new, 1e-4)
-    assert_still_holds(expected["evaluation"], capskit.evaluate("run", data), 1e-4)
-    header = contract.output_of(f"predict run {data} --poses").splitlines()[0]
-    assert header == expected["csv_header"]
+    """The release also scored the training examples, as a model alone still does."""
+    data = contract.data_named(expected["data"])
+    if "predictions" in expected:
+        for old, new in zip(expected["predictions"], capskit.predict("run", data), strict=False):
+            assert_still_holds(old, new, 1e-4)
+    capskit.save(capskit.load("run"), "alone.safetensors")
+    old = expected["evaluation"]
+    metrics = {key: each for key, each in old["metrics"].items() if "seen" not in key}
+    assert_still_holds(
+        old | {"metrics": metrics}, capskit.evaluate("alone.safetensors", data), 1e-4
+    )
+    if "csv_header" in expected:
+        header = contract.output_of(f"predict run {data} --poses").splitlines()[0]
+        assert header == expected["csv_header"]
+
+
+@pytest.mark.parametrize("name", ["compact", "features", "several-labels", "unfinished"])
+def test_a_run_still_knows_what_it_was_trained_on(name):
+    contract.write_data()
+    expected = RUNS[LATEST / name]
+    result = capskit.evaluate(LATEST / name, expected["data"])
+    assert result["metrics"]["seen"] >= expected["evaluation"]["metrics"]["seen"]
+    assert result["examples"] <= expected["resumed"]["examples"]
 
 
 def test_report(expected):
@@ -55,19 +89,48 @@ def test_report(expected):
 
 
 def test_init(expected):
-    capskit.train(expected["data"], init="run", out="child", epochs=1, lr=1e-9)
-    parent, child = capskit.load("run"), capskit.load("child")
-    assert (child.config, child.task) == (parent.config, parent.task)
+    parent, data = capskit.load("run"), contract.data_named(expected["data"])
+    target = parent.classes[0] if parent.task.objective == "regression" else None
+    capskit.train(data, init="run", label_column=target, out="child", epochs=1, lr=1e-9)
+    child = capskit.load("child")
+    assert (child.config, child.classes) == (parent.config, parent.classes)
     torch.testing.assert_close(dict(child.named_parameters()), dict(parent.named_parameters()))
 
 
 def test_resume(expected):
     """Another processor rounds otherwise in the remaining steps, so the loss is only near."""
-    result, old = capskit.train(expected["data"], out="run", resume=True), expected["resumed"]
-    assert result["examples"] == old["examples"]
-    assert result["metrics"]["loss"] == pytest.approx(old["metrics"]["loss"], rel=0.02)
-    capskit.train(expected["data"], out="run", resume=True, epochs=5)
-    assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["epoch"] == 5
+    data, old = contract.data_named(expected["data"]), expected["resumed"]
+    if data == "sounds" and "seen" not in capskit.evaluate("run", data)["metrics"]:
+        pytest.skip("this processor rounds the spectra otherwise, so the release refuses them too")
+    result = capskit.train(data, out="run", resume=True)
+    *_, held_out = validations = metrics_of(Path("run"), "validation")
+    assert held_out["examples"] == old["examples"]
+    if (loss := old["metrics"]["loss"]) is not None:  # that of the best epoch
+        assert pytest.approx(loss, rel=0.02) in [each["loss"] for each in validations]
+    if result["split"] != "training":
+        assert result["examples"] == old["examples"] - result["metrics"].get("seen", 0)
+    capskit.train(data, out="run", resume=True, epochs=(epochs := int(held_out["epoch"]) + 1))
+    assert metrics_of(Path("run"))[-1]["epoch"] == epochs
+
+
+def test_other_data_is_still_refused():
+    shutil.copytree(LATEST / "unfinished", "run")
+    with pytest.raises(capskit.CapskitError, match="other training data"):
+        capskit.train(draw_bars(60, 1, noise=20), out="run", resume=True)
+
+
+def test_a_cross_validation_resumes_to_the_releases_result():
+    contract.write_data()
+    old = json.loads((LATEST / "folds/folds.json").read_text())
+    for name, refit in ("folds", True), ("unfinished-folds", False):
+        shutil.copytree(LATEST / name, name)
+        options = {"out": name, "folds": 3, "epochs": 2, "set": TINY_SEQUENCE, "refit": refit}
+        with pytest.raises(capskit.CapskitError, match="began with epochs 2"):
+            capskit.train("measurements.csv", resume=True, **options | {"epochs": 3})
+        new = capskit.train("measurements.csv", resume=True, **options)
+        for before, after in zip(old["folds"], new["folds"], strict=True):
+            assert after["examples"] == before["examples"]
+            assert after["metrics"]["loss"] == pytest.approx(before["metrics"]["loss"], rel=0.02)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

@@ -165,7 +165,7 @@ def test_the_page_repeats_warnings_about_its_data(trained):
         capskit.report(trained, data=(images, labels % 10), out="page.html")["path"]
     ).read_text()
     assert "labels that the model lacks" in page
-    assert "look better than it is" in page
+    assert "were used in training or validation" in page
 
 
 def test_several_labels_count_what_was_missed(run_of):

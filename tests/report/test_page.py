@@ -6,8 +6,8 @@ import torch
 from samples import TINY, TINY_SEQUENCE, draw_bars, write_pictures
 
 import capskit
+from capskit.inputs.tiles import colours_of
 from capskit.reporting.findings import decoding, parts, routes
-from capskit.reporting.findings.tiles import colours_of
 from capskit.reporting.page import decoder
 from capskit.reporting.report_data import ReportData
 

@@ -31,7 +31,7 @@ WEDGE = np.tri(8, dtype=int)
 def test_mirroring_is_left_out_where_it_changes_the_class(other, given, flips, caplog):
     caplog.set_level("INFO")
     capskit.train(corners([WEDGE, other]), out="run", epochs=1, set=TINY | given)
-    augmentation = RunState.read(Path("run")).recipe.augmentation
+    augmentation = RunState.read(Path("run")).spec.recipe.augmentation
     assert (augmentation.flip, augmentation.shift) == (flips, 0.1)
     assert ("flip is left out" in caplog.text) != flips
     assert "augmented: shift=0.1" in caplog.text
@@ -44,12 +44,16 @@ def test_small_data_gets_enough_steps_and_keeps_its_last_weights():
     with pytest.raises(KeyboardInterrupt):
         capskit.train(draw_bars(50, 0), out="run", progress=stop)
     state = RunState.read(Path("run"))
-    assert (state.budget.epochs, state.recipe.keep) == (1000, "last")
+    assert (state.spec.budget.epochs, state.spec.recipe.keep) == (1000, "last")
 
 
 @pytest.mark.parametrize("model", ["compact", "cnn"])
-def test_colour_images_get_a_wider_stem_only_with_time_to_spare(model):
+def test_the_minutes_never_choose_the_architecture(model):
     data = np.random.default_rng(0).integers(0, 255, (12, 32, 32, 3), np.uint8), np.arange(12) % 2
-    for name, minutes, widest in [("ample", 5, 128), ("short", 0.004, 64), ("untimed", None, 64)]:
-        capskit.train(data, model=model, out=name, epochs=1, minutes=minutes)
+    for name, options, widest in [
+        ("timed", {"minutes": 60}, 64),
+        ("untimed", {}, 64),
+        ("wide", {"set": {"wide": True}}, 128),
+    ]:
+        capskit.train(data, model=model, out=name, epochs=1, **options)
         assert max(capskit.load(name).config.stem.channels) == widest

@@ -63,4 +63,4 @@ def test_a_column_of_groups_is_no_input():
     estimator = CapsuleClassifier(epochs=1, group_column="plot")
     x = x.assign(plot=np.arange(150) % 30)
     assert len(estimator.fit(x, y).predict(x)) == 150
-    assert "plot" not in estimator.model_.preprocessing.schema.table.columns
+    assert "plot" not in estimator.model_.input.schema.table.columns

@@ -10,7 +10,7 @@ from PIL import Image
 from samples import TINY, TINY_SEQUENCE, reviews
 
 import capskit
-from capskit.runs.explaining.evidence import evidence_in
+from capskit.runs.evidence import evidence_in
 
 
 def marked(count, *size):
@@ -44,7 +44,7 @@ def test_the_marked_places_hold_the_pattern_and_the_score(kind, size, settings):
         hits.append(place.flatten()[order[:count]].sum() / place.sum())
     of_marked, of_others = torch.stack(falls).mean(0)
     assert of_marked > 0.2 + max(0, of_others)
-    assert np.mean(hits) > 0.55  # by chance, at most 0.2
+    assert np.mean(hits) > 0.7  # by chance, at most 0.2
 
     results = capskit.predict("run", x[:2], explain="why")
     assert [Path(each["explanation"]).name for each in results] == [

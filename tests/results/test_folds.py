@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import TINY, TINY_SEQUENCE, assert_same_run, draw_bars, write_photos
+from samples import TINY, TINY_SEQUENCE, assert_same_run, draw_bars, trained_on, write_photos
 
 import capskit
 
@@ -33,12 +33,12 @@ def test_every_example_is_tested_once_by_a_run_that_never_saw_its_group(caplog):
     assert "group_column" not in caplog.text
     rows, accuracies = predictions(result), [each["accuracy"] for each in result["folds"]]
     assert result["accuracy"] == pytest.approx(np.mean(accuracies))
-    assert [row["input"] for row in rows] == [f"train:{at}" for at in range(48)]
+    assert [row["input"] for row in rows] == [f"a.csv:{at + 2}" for at in range(48)]
     assert all(len({row["fold"] for row in rows[at : at + 4]}) == 1 for at in range(0, 48, 4))
     assert [row["true"] for row in rows[:2]] == ["'=ill", "well"]
     assert sum(row["true"] != row["label"] for row in rows) == result["metrics"]["wrong"]
     assert "seen" not in result["metrics"]
-    assert capskit.load("run/fold-1").preprocessing.schema.table.columns == ("height", "pulse")
+    assert capskit.load("run/fold-1").input.schema.table.columns == ("height", "pulse")
     assert json.loads(Path("run/folds.json").read_text()) == result
 
 
@@ -71,7 +71,7 @@ def test_an_interrupted_cross_validation_resumes_to_the_same_runs():
         capskit.train(data, out="cut", **options)
     with pytest.raises(capskit.CapskitError, match="began with folds 3"):
         capskit.train(data, out="cut", resume=True, **options | {"folds": 4})
-    with pytest.raises(capskit.CapskitError, match=r"began with .*primary_types"):
+    with pytest.raises(capskit.CapskitError, match="began with channels 8,8"):
         capskit.train(data, out="cut", resume=True, folds=3, epochs=2)
     assert capskit.train(data, out="cut", resume=True, **options)["folds"] == whole["folds"]
     assert_same_run(Path("cut/fold-2"), Path("whole/fold-2"))
@@ -100,7 +100,7 @@ def test_the_refit_trains_on_everything_and_alone_sees_the_test_split(bars, comm
         each["examples"] for each in json.loads(Path("run/folds.json").read_text())["folds"]
     ] == [75, 75]
     model = capskit.load("run")
-    assert (len(model.trained_on), "calibration" in model.estimates) == (150, True)
+    assert (len(trained_on("run")), "calibration" in model.estimates) == (150, True)
 
 
 def test_compare_takes_folds_and_groups():

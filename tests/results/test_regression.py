@@ -6,10 +6,9 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from samples import TINY, TINY_SEQUENCE, assert_same_run
+from samples import TINY, TINY_SEQUENCE, assert_same_run, reading_of
 
 import capskit
-from capskit.data.readers.reading import Reading
 from capskit.data.sources import read_training_data
 
 QUICK = {"task": "regression", "epochs": 1, "set": TINY_SEQUENCE}
@@ -113,7 +112,9 @@ def test_mistakes_are_named():
 def test_a_row_of_totals_is_pointed_out_and_targets_are_not_rounded_away(caplog):
     def read(rows):
         Path("a.csv").write_text("\n".join(["plot,mass,price", *rows]))
-        reading = Reading("signal", task="regression", label_column="price", group_column="plot")
+        reading = reading_of(
+            kind="signal", task="regression", label_column="price", group_column="plot"
+        )
         return read_training_data("a.csv", reading)
 
     read([*(f"p{n},{n / 7},{n * 1.5}" for n in range(9)), "Total,5.1,54"])

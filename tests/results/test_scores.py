@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from samples import TINY, TINY_FLAGS, TINY_SEQUENCE, draw_bars, reviews, write_photos
 
 import capskit
-from capskit.data.copies import grouped_with_copies
+from capskit.data.copies import copies_within, grouped_with_copies
 from capskit.data.order import hold_out
 from capskit.data.sources import read_data
+from capskit.inputs.registry import unfitted
 from capskit.objectives import probabilities
 from capskit.objectives.scored import Scored
 
@@ -24,7 +26,7 @@ def test_the_metrics_of_a_worked_example():
     model = capskit.create_model("cnn", input_shape=(1, 8, 8), num_classes=2)
     second = torch.tensor([0.1, 0.3, 0.7, 0.42, 0.9])
     scores, labels = torch.stack([1 - second, second], 1), torch.tensor([0, 0, 0, 1, 1])
-    scored = Scored(scores, scores.argmax(1), labels, None, {})
+    scored = Scored(scores, scores.argmax(1), labels, classes=model.classes)
     accuracy, metrics = model.objective.metrics(scored, lambda: None)
     assert accuracy == 0.6
     assert metrics["auc"] == pytest.approx(5 / 6)
@@ -58,7 +60,7 @@ def test_near_copies_in_the_test_split_are_counted_paired_and_left_out(command):
     Image.open("data/train/dark/0-2.png").resize((50, 50)).save("data/test/dark/resized.jpg")
     shutil.copy("data/train/light/0-5.png", "data/test/light/same.png")
     status, out, _ = command("train", "data", "--epochs", 1, *TINY_FLAGS, "--out", "run")
-    assert (status, "has seen 2 of these" in out, "On the other 10" in out) == (0, True, True)
+    assert (status, "has seen 2 of the" in out, "on 10 test examples" in out) == (0, True, True)
     metrics = capskit.evaluate("run", "data")["metrics"]
     pairs = [[Path(name).name for name in each.values()] for each in metrics["seen_pairs"]]
     assert pairs == [["resized.jpg", "0-2.png"], ["same.png", "0-5.png"]]
@@ -69,11 +71,12 @@ def test_near_copies_in_the_test_split_are_counted_paired_and_left_out(command):
     assert "resized.jpg" in Path(capskit.report("run")["path"]).read_text()
 
 
-def test_a_checkpoint_alone_still_knows_exact_copies(trained, bars):
+def test_a_checkpoint_alone_knows_nothing_of_single_examples(trained, bars):
+    shutil.copy(trained / "model.safetensors", "shared.safetensors")
     training = read_data(bars)["train"]
-    result = capskit.evaluate(model := capskit.load(trained), {"test": training})
-    assert result["metrics"]["seen"] == len(model.trained_on) < len(training)
-    assert result["metrics"]["seen_pairs"][0]["original"] is None
+    result = capskit.evaluate("shared.safetensors", {"test": training})
+    assert (result["examples"], "seen" in result["metrics"]) == (len(training), False)
+    assert not [it for it in load_file("shared.safetensors").values() if it.shape[:1] == (135,)]
 
 
 def test_texts_are_copies_whatever_their_case_and_punctuation():
@@ -88,7 +91,9 @@ def test_the_hold_out_keeps_copies_together(seed):
     write_photos("data", 30, seed)
     for path in list(Path("data").rglob("*.png")):
         Image.open(path).save(path.with_suffix(".jpg"), quality=90)
-    rest, held_out = hold_out(grouped_with_copies(read_data("data")["train"]), 0.2, 99, seed)
+    photos = read_data("data")["train"]
+    copies = copies_within(unfitted(photos).sketches(photos))
+    rest, held_out = hold_out(grouped_with_copies(photos, copies), 0.2, 99, seed)
     stems = [{Path(name).stem for name in each.names} for each in (rest, held_out)]
     assert (len(held_out), len(stems[1]), stems[0] & stems[1]) == (12, 6, set())
     assert held_out.labels.bincount().tolist() == [6, 6]

@@ -35,11 +35,11 @@ def test_the_file_alone_predicts_alike_in_a_new_process(trained):
 def test_the_file_holds_the_resolved_config(bars):
     capskit.train(bars, out="run", epochs=1, set={"routing": "uniform", "squash": "half"})
     header = header_of("run/model.safetensors")
-    assert (header["format_version"], header["model"]) == (1, "compact")
+    assert (header["format_version"], header["model"]) == (2, "compact")
     assert (
         header["task"].items() >= {"input_shape": [1, 12, 12], "classes": ["3", "5", "10"]}.items()
     )
-    assert header["preprocessing"]["kind"] == "image"
+    assert header["input"]["name"] == "image"
     assert len(header["config"]["strides"]) == len(header["config"]["channels"]) == 5
     state = torch.get_rng_state()
     model = capskit.load("run")
@@ -101,10 +101,10 @@ def test_missing_truncated_and_foreign_files(trained):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, r"format version 2.*Upgrade"),
+        ({"format_version": 3}, r"format version 3.*Upgrade"),
         ({"model": "future"}, "newer capskit: There is no model 'future'"),
         ({"config": {"future": 1}}, "newer capskit: There is no compact setting 'future'"),
-        ({"task": {}}, "'input_shape' is missing"),
+        ({"task": {}}, "damaged.*task cannot be"),
         ({"task": {"input_shape": [1, 12, 12], "classes": ["a", "b"]}}, "size mismatch"),
     ],
 )

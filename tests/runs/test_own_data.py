@@ -25,7 +25,7 @@ from capskit import CapskitError
 from capskit.models.backbones import vision as backbone
 from capskit.objectives.multi_label import best_thresholds
 from capskit.runs.storage.state import RunState
-from capskit.runs.training import memory
+from capskit.runs.training import costs
 
 
 def write_table(name, rows):
@@ -57,7 +57,7 @@ def test_colour_photos_in_folders(command):
     assert (status, json.loads(out)) == (0, capskit.evaluate("run", "photos"))
     assert json.loads(out)["accuracy"] > max(0.85, control - 0.1)
     assert "64x64 colour, in 2 classes" in err
-    assert RunState.read(Path("run")).recipe.augmentation.flip
+    assert RunState.read(Path("run")).spec.recipe.augmentation.flip
     found = capskit.predict("run", "photos/test")
     right = [each["label"] == Path(each["input"]).parent.name for each in found]
     assert np.mean(right) == json.loads(out)["accuracy"]
@@ -174,11 +174,11 @@ def test_balancing_and_recall_by_class(caplog):
 
 
 def test_what_will_not_fit_is_refused_with_an_estimate(monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda device: 8e9)
+    monkeypatch.setattr(costs, "available", lambda device: 8e9)
     data = np.zeros((392, 3, 227, 227), "u1"), np.arange(392) % 196
     with pytest.raises(CapskitError, match=r"need about [\d,.]+ GB.*8\.0 GB.*`size`"):
         capskit.train(data, model="capsnet", batch_size=128, out="run")
-    monkeypatch.setattr(memory, "available", lambda device: 1e9)
+    monkeypatch.setattr(costs, "available", lambda device: 1e9)
     with pytest.raises(
         CapskitError, match=r"Batches of 128 would need about [\d.]+ GB.*batch_size="
     ):
@@ -228,13 +228,10 @@ def test_a_backbone_run_resumes_and_its_mistakes_are_named(bars):
         capskit.train(bars, backbone="net", model="cnn")
 
 
-@pytest.mark.parametrize(("seconds", "side"), [(np.inf, 224), (2, 128), (1e-9, 32)])
-def test_the_backbone_gets_the_largest_images_that_fit_the_budget(seconds, side, monkeypatch):
-    clock = iter(range(0, 100, 8))  # a second for each image of 96x96
-    monkeypatch.setattr(backbone, "perf_counter", lambda: next(clock))
-
-    def network(images, side):
-        return images
+@pytest.mark.parametrize(("gigaflops", "side"), [(np.inf, 224), (2, 128), (1e-9, 32)])
+def test_the_backbone_gets_the_largest_images_that_fit_its_arithmetic(gigaflops, side):
+    def network(images, side):  # 100,000 operations for each pixel
+        return torch.ones(side**2, 50, device="meta") @ torch.ones(50, 1000, device="meta")
 
     network.facts = {"network": {}}
-    assert backbone.largest_side_within(network, seconds) == side
+    assert backbone.largest_side_within(network, gigaflops) == side

@@ -11,7 +11,7 @@ from samples import TINY, TINY_FLAGS, assert_same_run, draw_bars, metrics_of, wr
 import capskit
 from capskit import CapskitError
 from capskit.runs.storage.state import RunState
-from capskit.runs.training import loop
+from capskit.runs.training import validation
 
 RUN = Path("run")
 # The command, made to send itself a signal from within its 13th step.
@@ -72,9 +72,11 @@ def test_ctrl_c_at_any_step(step, bars, trained, interruptible):
 
 
 def test_ctrl_c_during_validation(bars, trained, interruptible, monkeypatch):
-    score = loop.score
+    score = validation.score
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "score", lambda *a: signal.raise_signal(signal.SIGINT) or score(*a))
+        patch.setattr(
+            validation, "score", lambda *a: signal.raise_signal(signal.SIGINT) or score(*a)
+        )
         with pytest.raises(KeyboardInterrupt):
             train(bars)
     assert_resumes_to(trained, bars)

@@ -12,7 +12,8 @@ import capskit
 from capskit import CapskitError
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.sources import read_data
-from capskit.runs.training import loop
+from capskit.models.recipe import DefaultBudget
+from capskit.runs.training.validation import Validation
 
 
 def train(data, out="run", **options):
@@ -63,17 +64,14 @@ def test_the_test_split_has_no_say_and_a_seed_repeats_bit_for_bit(bars, tmp_path
 
 @pytest.mark.parametrize("keep", ["best", "last"])
 def test_validation_picks_the_model(keep, bars, monkeypatch):
-    seen, score = [], loop.score
+    seen, consider = [], Validation.consider
 
-    def best_in_the_middle(model, *arguments, **at_the_end):
-        if at_the_end:
-            return score(model, *arguments, **at_the_end)
-        seen.append(model.class_capsules.weight.detach().clone())
-        scored = score(model, *arguments)
+    def best_in_the_middle(validation, scored):
+        seen.append(validation.model.class_capsules.weight.detach().clone())
         answers = scored.labels if len(seen) == 2 else (scored.labels + 1) % 3
-        return scored._replace(scores=torch.eye(3)[answers])
+        return consider(validation, scored._replace(scores=torch.eye(3)[answers]))
 
-    monkeypatch.setattr(loop, "score", best_in_the_middle)
+    monkeypatch.setattr(Validation, "consider", best_in_the_middle)
     train(bars, epochs=3, set={**TINY, "keep": keep})
     weight = capskit.load("run").class_capsules.weight
     assert [torch.equal(weight, each) for each in seen] == [False, keep == "best", keep == "last"]
@@ -114,12 +112,14 @@ def test_labels_are_matched_by_name(trained, tmp_path):
         capskit.evaluate(trained, write_split(tmp_path / "other", "all", images, labels + 1))
 
 
-def test_scoring_training_examples_gets_a_warning(trained, bars, tmp_path, caplog):
-    capskit.evaluate(trained, bars)
-    assert not caplog.messages
+def test_of_its_own_training_data_a_run_scores_only_what_it_held_out(trained, tmp_path):
     copied = write_split(tmp_path / "copied", "t10k", *draw_bars(150, 0))
-    capskit.evaluate(trained / "model.safetensors", copied)
-    assert "trained on 135 of the 150 examples" in caplog.text
+    result = capskit.evaluate(trained / "model.safetensors", copied)
+    assert (result["split"], result["examples"], result["metrics"]["seen"]) == (
+        "validation",
+        15,
+        150,
+    )
 
 
 def test_a_run_is_never_overwritten_unasked(bars):
@@ -160,10 +160,12 @@ def test_init_keeps_all_but_what_belongs_to_other_classes(labels, trained, tmp_p
 
 def test_small_images_are_scaled_up_and_the_default_budget_is_announced(bars, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "capskit")
-    monkeypatch.setattr("capskit.models.classifiers.capsnet.CapsNet.default_epochs", 1)
+    monkeypatch.setattr(
+        "capskit.models.classifiers.capsnet.CapsNet.default_budget", DefaultBudget(1)
+    )
     train(bars, model="capsnet", epochs=None, set={"channels": 4, "decoder": False})
     assert "scaled up to 28x28" in caplog.text
-    assert "default budget is 1 epoch or 3 minutes" in caplog.text
+    assert "default budget is 1 epoch;" in caplog.text
 
 
 def test_a_run_at_chance_gets_one_warning(bars, tmp_path, caplog):
@@ -201,9 +203,11 @@ def test_batch_norm_forgets_its_initial_statistics_at_once(bars):
     torch.testing.assert_close(model.stem[1].running_var, variance, rtol=0.1, atol=0)
 
 
-def test_numbered_labels_are_positions_for_a_model_with_named_classes(tmp_path, monkeypatch):
+def test_numbers_never_stand_in_for_the_names_of_classes(tmp_path, monkeypatch):
     folder = write_bars(tmp_path / "numbered", labels=(0, 1, 2))
     names = {"classes": ("flat", "upright", "slanted")}
     named = {key: dataclasses.replace(split, **names) for key, split in read_data(folder).items()}
     monkeypatch.setitem(BUILT_IN, "named", lambda: named)
-    assert train("named") == capskit.evaluate("run", folder)
+    train("named")
+    with pytest.raises(capskit.CapskitError, match="only has labels that the model lacks"):
+        capskit.evaluate("run", folder)

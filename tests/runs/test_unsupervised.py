@@ -73,7 +73,7 @@ def test_evaluate_names_the_matching_and_the_probe_apart(clustered, bars, comman
 
 
 def test_the_probe_is_never_scored_on_what_it_was_fitted_to(clustered):
-    np.savez("noise.npz", x=X[:12], y=np.arange(12))
+    np.savez("noise.npz", x=draw_bars(12, 9)[0], y=np.arange(12))
     assert capskit.evaluate(clustered, "noise.npz")["metrics"]["linear_probe_accuracy"] == 0
 
 

@@ -154,10 +154,10 @@ def predict(
 ) -> None:
     """Label new examples, as CSV or JSON Lines."""
     with lasting_imports():
-        from capskit.data.readers.reading import Reading
+        from capskit.data.readers.reading import ReadOptions
         from capskit.runs.predict import Extras, stream
 
-    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
+    reading = ReadOptions.among(locals())
     extras = Extras(poses, parts, probabilities, novelty, explain)
     results = stream(run, inputs or [], text or [], reading, extras, device)
     with capskit.backend(backend):
@@ -201,6 +201,9 @@ def report(
         Option("--data", metavar="DATA", help="Show this, in place of the validation split."),
     ] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="[report.html, in the run]")] = None,
+    no_examples: Annotated[
+        bool, Option("--no-examples", help="Leave out your examples and their names.")
+    ] = False,
     label_column: LabelColumn = None,
     input_column: InputColumn = None,
     encoding: Encoding = None,

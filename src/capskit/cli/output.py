@@ -31,25 +31,26 @@ def evaluation(result: Result) -> None:
         return
     if "wrong" in metrics:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
-        _copies(result)
         _further_figures(metrics)
         _by_class(metrics)
-        return
-    if "rmse" in metrics:
+    elif "rmse" in metrics:
         targets = metrics.get("by_target") or {"": metrics}
         rows = [(printable(name), *_errors(each)) for name, each in targets.items()]
         table((f"On {examples}", *_ERRORS.values()), rows)
-        _copies(result)
-        return
-    if "mean_ap" in metrics:
+    elif "mean_ap" in metrics:
         _objects(result["examples"], split, metrics)
-        return
+    else:
+        _other_figures(examples, metrics)
+    _copies(result)
+
+
+def _other_figures(examples: str, metrics: Result) -> None:
     rows = [
         (name.replace("_", " "), format(value, ".2%" if name.endswith(_SHARES) else ".4g"))
         for name, value in metrics.items()
-        if isinstance(value, int | float)
+        if isinstance(value, int | float) and name != "seen"
     ]
-    if any(name != "seen" for name, _ in rows):
+    if rows:
         table((f"On {examples}", ""), rows)
     else:
         print(f"The {examples} have no labels to score.")
@@ -69,18 +70,15 @@ def _further_figures(metrics: Result) -> None:
 
 
 def _copies(result: Result) -> None:
-    if not (seen := (metrics := result["metrics"]).get("seen")):
-        return
-    rest = f" On the other {result['examples'] - seen:,}, the"
-    if metrics.get("unseen_accuracy") is not None:
-        rest += f" accuracy is {metrics['unseen_accuracy']:.2%}."
-    elif metrics.get("unseen_rmse") is not None:
-        rest += f" RMSE is {metrics['unseen_rmse']:.4g}."
-    else:
-        rest = ""
-    print(f"The model has seen {seen:,} of these examples, or near-copies of them.{rest}")
+    metrics = result["metrics"]
+    if result["split"] == "training":
+        print("These figures are on training examples, and say little about new ones.")
+    elif seen := metrics.get("seen"):
+        print(f"The model has seen {seen:,} of the given examples, or near-copies of them.")
     pairs = [
-        each for each in metrics["seen_pairs"] if each["original"] not in (None, each["example"])
+        each
+        for each in metrics.get("seen_pairs", [])
+        if each["original"] not in (None, each["example"])
     ]
     for each in pairs[:_MOST_PAIRS]:
         print(printable(f"  {each['example'][:200]!r} is like {each['original'][:200]!r}"))
@@ -103,7 +101,7 @@ def _folds(result: Result) -> None:
 
 def _objects(count: int, split: str, metrics: Result) -> None:
     if metrics["mean_ap"] is None:
-        print(f"The {count:,}{split} scenes have no marked objects of the model's classes.")
+        print(f"The {count:,}{split} scenes have no marked objects.")
         return
     by_overlap = f", or {metrics['ap50']:.3f} by the overlap of boxes" if "ap50" in metrics else ""
     print(

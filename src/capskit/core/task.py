@@ -1,7 +1,8 @@
 """What models and data agree on, without knowing each other."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor
@@ -21,12 +22,12 @@ class Task:
     objective: str = "classes"  # what is asked of the model; see `capskit.objectives`
     words: int = 0  # the size of a text's vocabulary
     answers: int = 0  # how many labels every multi-label example has; 0 if that varies
+    # What the objective measured on the training targets, such as the sizes of objects, as JSON.
+    measured: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def multi_label(self) -> bool:
         return self.objective == "multi_label"
-
-    several = multi_label  # its name in release 0.1.0, and in checkpoints
 
 
 class Batch(NamedTuple):

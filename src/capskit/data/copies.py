@@ -1,13 +1,12 @@
 """Examples that are copies or near-copies of each other.
 
-Texts are copies if they differ only in case, spaces and punctuation. Images and volumes are
-near-copies if they are all but equal when shrunk, as after resizing or saving as JPEG, and are far
-nearer to each other than to the rest. Signals must be equal.
+Copies have the same key. Near-copies are pictures that are all but equal when shrunk, and far
+nearer to each other than to the rest. Each kind of input makes its own keys and small pictures.
 """
 
 import dataclasses
 import math
-import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,15 +14,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capskit.data.examples import Examples, as_floats
+from capskit.data.examples import Examples
 
-_SKETCH_VALUES = 200
 _MOST_DIFFERENCE = 0.12  # of a near-copy, as a share of the image's own contrast
 # A near-copy is also within this share of the distance to the neighbour of this rank. Without that,
 # plain things such as the digit 1 would all be copies of each other.
 _SHARE_OF_NEIGHBOUR, _NEIGHBOUR = 0.25, 8
 _PAIRS_AT_ONCE = 2**23
-_MOST_ALL_PAIRS = 20_000  # in larger training sets, only exact copies are kept together
+# Many pictures are sorted into cells of about this size, and each also visits the next nearest.
+_CELL, _CELLS_VISITED = 2500, 3
 _LARGEST_SET, _LARGEST_SHARE = 5, 0.1  # more copies than that are just a common input
 
 
@@ -34,17 +33,22 @@ class Sketches(NamedTuple):
     small: Tensor  # (count, channels, *size) in float16; (count, 0) unless they are pictures
 
     @classmethod
-    def of(cls, examples: Examples, size: tuple[int, ...] | None = None) -> Self:
-        keys = _without_punctuation(examples).fingerprints()
-        if examples.kind not in ("image", "volume"):
-            return cls(keys, torch.empty(len(keys), 0, dtype=torch.float16))
-        channels, *sides = examples.shape
-        most = round((_SKETCH_VALUES / channels) ** (1 / len(sides)))
-        size = size or tuple(min(side, most) for side in sides)
-        small = [F.interpolate(as_floats(each), size, mode="area") for each in examples.pieces()]
-        return cls(keys, torch.cat(small).half())
+    def of_keys(cls, keys: Tensor) -> Self:
+        return cls(keys, torch.empty(len(keys), 0, dtype=torch.float16))
 
-    def take(self, chosen: slice) -> "Sketches":
+    @classmethod
+    def joined(cls, parts: Sequence["Sketches"]) -> Self:
+        """Pictures of another shape than the first are left blank, and so match nothing."""
+        shape = parts[0].small.shape[1:]
+        small = [
+            it.small
+            if it.small.shape[1:] == shape
+            else it.small.new_full((len(it.keys), *shape), -1)
+            for it in parts
+        ]
+        return cls(torch.cat([each.keys for each in parts]), torch.cat(small))
+
+    def take(self, chosen: Tensor) -> "Sketches":
         return Sketches(self.keys[chosen], self.small[chosen])
 
 
@@ -58,16 +62,20 @@ def originals(examples: Sketches, among: Sketches) -> Tensor:
     return found
 
 
-def grouped_with_copies(examples: Examples) -> Examples:
-    """With `groups` that also join each example to its copies, if there are any."""
-    count, sketches = len(examples), Sketches.of(examples)
+def copies_within(sketches: Sketches) -> list[list[int]]:
+    """Pairs of indices that link each example to its copies and its near-copies."""
     _, first, inverse = np.unique(sketches.keys.numpy(), True, True)
-    links = np.stack([np.arange(count), first[inverse]], 1)
-    if count <= _MOST_ALL_PAIRS:
-        links = np.concatenate([links, _near_pairs(sketches.small, sketches.small).numpy()])
+    links = np.stack([np.arange(len(inverse)), first[inverse]], 1)
+    links = np.concatenate([links, _near_pairs(sketches.small, sketches.small).numpy()])
+    return links[links[:, 0] != links[:, 1]].tolist()
+
+
+def grouped_with_copies(examples: Examples, copies: list[list[int]]) -> Examples:
+    """With `groups` that also join each example to its `copies`, if there are any."""
+    count, links = len(examples), np.array(copies, int).reshape(-1, 2)
     sets = _connected(links, count)
     rare = np.bincount(sets)[sets] <= max(_LARGEST_SET, _LARGEST_SHARE * count)
-    if not len(links := links[rare[links[:, 0]] & (links[:, 0] != links[:, 1])]):
+    if not len(links := links[rare[links[:, 0]]]):
         return examples
     if examples.groups is not None:
         _, first, inverse = np.unique(examples.groups, True, True)
@@ -99,29 +107,34 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
     examples, others = _blurred(examples.float()).flatten(1), _blurred(others.float()).flatten(1)
     contrast = (examples - examples.mean(1, keepdim=True)).norm(dim=1)
     examples, others = examples - others.mean(0), others - others.mean(0)
-    squares, pairs = others.square().sum(1), []
-    for rows in torch.arange(len(examples)).split(math.ceil(_PAIRS_AT_ONCE / len(others))):
-        scores = torch.addmm(squares, examples[rows], others.T, alpha=-2)
-        nearest = scores.topk(min(_NEIGHBOUR, len(others)), largest=False).indices
-        distances = (others[nearest] - examples[rows, None]).norm(dim=2)  # anew, for exactness
-        limit = (_MOST_DIFFERENCE * contrast[rows]).minimum(_SHARE_OF_NEIGHBOUR * distances[:, -1])
-        row, rank = (distances < limit[:, None]).nonzero().T
-        pairs.append(torch.stack([rows[row], nearest[row, rank]], 1))
+    pairs = []
+    for asking, visiting in _cells(examples, others):
+        near = others[visiting]
+        for rows in asking.split(math.ceil(_PAIRS_AT_ONCE / len(near))):
+            nearest = _nearest(examples[rows], near, _NEIGHBOUR)
+            distances = (near[nearest] - examples[rows, None]).norm(dim=2)  # anew, for exactness
+            limit = torch.minimum(
+                _MOST_DIFFERENCE * contrast[rows], _SHARE_OF_NEIGHBOUR * distances[:, -1]
+            )
+            row, rank = (distances < limit[:, None]).nonzero().T
+            pairs.append(torch.stack([rows[row], visiting[nearest[row, rank]]], 1))
     return torch.cat(pairs)
+
+
+def _cells(examples: Tensor, others: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Indices into both: some examples, and those of the others that may be their neighbours."""
+    centres = others[::_CELL].unique(dim=0)
+    home, visited = _nearest(examples, centres, 1)[:, 0], _nearest(others, centres, _CELLS_VISITED)
+    for cell in home.unique():
+        yield (home == cell).nonzero()[:, 0], (visited == cell).any(1).nonzero()[:, 0]
+
+
+def _nearest(points: Tensor, others: Tensor, count: int) -> Tensor:
+    """`(points, count)` indices into `others`, the nearest first."""
+    scores = torch.addmm(others.square().sum(1), points, others.T, alpha=-2)
+    return scores.topk(min(count, len(others)), largest=False).indices
 
 
 def _blurred(small: Tensor) -> Tensor:
     """Resizing blurs a copy, which then matters less. The coarser sketches are blurred enough."""
     return F.avg_pool2d(small, 2, 1) if small.ndim == 4 and min(small.shape[2:]) >= 14 else small
-
-
-def _without_punctuation(examples: Examples) -> Examples:
-    if examples.kind != "text" or examples.schema.tokens == "characters":
-        return examples
-    marks = torch.tensor(
-        [all(unicodedata.category(letter)[0] == "P" for letter in word) for word in examples.words]
-    )
-    # A text of nothing but punctuation stays as it is.
-    return examples.mapped(
-        lambda texts: texts * ~(marks[texts] & (~marks[texts] & (texts > 0)).any(1, keepdim=True))
-    )

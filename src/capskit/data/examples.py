@@ -2,9 +2,9 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from capskit.data.schema import Schema
 from capskit.data.store import allocate
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
+Labelling = Literal["classes", "multi_label", "regression", "scenes"]
+
 _PIECE, _QUANTILES = 256, 10
 
 
@@ -43,6 +45,7 @@ class Examples:
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
     groups: NDArray[np.object_] | None = None  # (count,): a group is never split, such as a patient
+    objective: Labelling = "classes"  # what the labels are for, as the reader found them
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -59,15 +62,20 @@ class Examples:
     @property
     def multi_label(self) -> bool:
         """Whether an example may have several labels."""
-        return self.labels.dtype == torch.bool
+        return self.objective == "multi_label"
 
     @property
     def numeric(self) -> bool:
         """Whether the labels are numbers to be predicted."""
-        return self.labels.is_floating_point() and self.kind != "scene"
+        return self.objective == "regression"
 
     def unlabelled(self) -> Self:
-        return dataclasses.replace(self, labels=torch.full((len(self),), UNKNOWN), classes=())
+        return self.labelled(torch.full((len(self),), UNKNOWN), ())
+
+    def labelled(
+        self, labels: Tensor, classes: Sequence[str], objective: Labelling = "classes"
+    ) -> Self:
+        return dataclasses.replace(self, labels=labels, classes=tuple(classes), objective=objective)
 
     def take(self, indices: Tensor | slice) -> Self:
         views = {axis: degrees[indices] for axis, degrees in self.views.items()}
@@ -77,6 +85,13 @@ class Examples:
         return dataclasses.replace(
             self, rows=rows, labels=self.labels[indices], names=names, views=views, groups=groups
         )
+
+    def places_of(self, some: "Examples") -> Tensor:
+        """The indices with which `take` gave `some`."""
+        own, theirs = (each.take(slice(None)).rows for each in (self, some))
+        places = torch.empty(len(self.store), dtype=torch.long)
+        places[own] = torch.arange(len(self))
+        return places[theirs]
 
     def to(self, device: torch.device) -> Self:
         """For `batch` alone, with indices on that device."""
@@ -97,6 +112,10 @@ class Examples:
     def pieces(self) -> Iterator[Tensor]:
         """The inputs as they are stored, a few at a time."""
         return (self._read(slice(start, start + _PIECE)) for start in range(0, len(self), _PIECE))
+
+    def originals(self) -> Iterator[Tensor]:
+        """As `pieces`, at the size that they had in the data if that is kept."""
+        return self.pieces()
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         """With other inputs, made from `pieces` in order."""
@@ -131,7 +150,7 @@ class Examples:
         else:
             labels = table[self.labels]
             labels = labels[:, None] == torch.arange(len(classes)) if multi_label else labels
-        return dataclasses.replace(self, labels=labels, classes=tuple(classes))
+        return self.labelled(labels, classes, "multi_label" if multi_label else self.objective)
 
     def strata(self) -> Tensor:
         """`(count,)`: the label; of several, the rarest; of numbers, the first one's quantile."""
@@ -145,12 +164,13 @@ class Examples:
 
     def fingerprints(self) -> Tensor:
         """`(count,)` 64-bit hashes of the inputs, which recognise one in another file."""
-        digests = b"".join(
-            hashlib.blake2b(self._content(row), digest_size=8).digest()
-            for piece in self.pieces()
-            for row in piece.numpy()
-        )
-        return torch.from_numpy(np.frombuffer(digests, dtype="<i8").astype(np.int64))
+        return _hashes(self._content(row) for piece in self.originals() for row in piece.numpy())
+
+    def places_in_their_file(self) -> Tensor:
+        """`(count,)` hashes that are equal only for the same row of the same data."""
+        whole = hashlib.blake2b(self.store.contiguous().numpy().data).digest()
+        rows = range(len(self)) if self.rows is None else self.rows.tolist()
+        return _hashes(whole + row.to_bytes(8) for row in rows)
 
     def _read(self, indices: Tensor | slice) -> Tensor:
         return self.store[indices if self.rows is None else self.rows[indices]]
@@ -159,11 +179,16 @@ class Examples:
         """An input, whatever its padding or its vocabulary."""
         if self.kind == "text":
             return " ".join(self.words[index] for index in row[row > 0]).encode(errors="replace")
-        return (row[~np.isnan(row)] if self.kind == "signal" else row).tobytes()
+        return (row[~np.isnan(row).all(1)] if self.kind == "signal" else row).tobytes()
 
 
 # By name: "train", "validation" and "test", as far as the data has them.
 Splits = dict[str, Examples]
+
+
+def _hashes(contents: Iterable[bytes]) -> Tensor:
+    digests = b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents)
+    return torch.from_numpy(np.frombuffer(digests, dtype="<i8").astype(np.int64))
 
 
 def unlabelled(inputs: Tensor, kind: InputKind = "image") -> Examples:

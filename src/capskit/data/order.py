@@ -91,6 +91,24 @@ def shuffled(examples: Examples, seed: int, most: int | None = None) -> Examples
     return examples.take(epoch_order(len(examples), seed, 0)[:most])
 
 
+def in_turn(groups: Tensor) -> Tensor:
+    """Indices: every group's first member, then every group's second, and so on."""
+    grouped = groups.argsort(stable=True)
+    return grouped[_ranks_within(groups)[grouped].argsort(stable=True)]
+
+
+def one_of_each_first(examples: Examples) -> Examples:
+    """In their order otherwise, so that the first few of them lack no class."""
+    return examples.take((_ranks_within(examples.strata()) > 0).argsort(stable=True))
+
+
+def _ranks_within(groups: Tensor) -> Tensor:
+    """For each member, how many of its group come before it."""
+    sizes = groups.unique(return_counts=True)[1]
+    ranks = torch.arange(len(groups)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+    return ranks[groups.argsort(stable=True).argsort()]
+
+
 def balanced_order(strata: Tensor, seed: int, epoch: int) -> Tensor:
     """As many indices as there are examples, with every stratum equally often."""
     rng = np.random.default_rng([seed, _ORDER, epoch])

@@ -1,14 +1,14 @@
 """Images of any size, with the objects that are marked in them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from capskit.data.examples import UNKNOWN, Examples
+from capskit.data.examples import UNKNOWN, Examples, Labelling
 
 # What stands in the place of a class index, in the rows that pad a scene's marks.
 NO_MARK = -2
@@ -23,6 +23,7 @@ class Scenes(Examples):
     height.
     """
 
+    objective: Labelling = "scenes"
     pictures: Sequence[Tensor] = ()  # `(channels, H, W)` for each row of the store, at full size
 
     # Scenes that were made from a model's inputs need no preprocessing, and have all classes at the
@@ -41,6 +42,9 @@ class Scenes(Examples):
 
     def picture(self, index: int) -> Tensor:
         return self.pictures[index if self.rows is None else int(self.rows[index])]
+
+    def originals(self) -> Iterator[Tensor]:
+        return (self.picture(index)[None] for index in range(len(self)))
 
     def marks(self, index: int) -> Tensor:
         """`(marks, 5)`, without the padding."""
@@ -71,4 +75,4 @@ class Scenes(Examples):
         if not self.classes:
             return torch.full((len(self),), UNKNOWN)
         present = (self.labels[..., :1] == torch.arange(len(self.classes))).any(1)
-        return Examples(self.store, present, self.classes).strata()
+        return Examples(self.store, present, self.classes, objective="multi_label").strata()

@@ -34,9 +34,8 @@ class Schema:
     pages: int = 0  # of each TIFF file, where they are channels
     channel_axis: Literal["first", "last"] | None = None  # of signals and of flattened images
     features: bool = False  # a row's numbers are separate measurements, and not steps in time
-    fill_values: tuple[float, ...] = ()  # by channel, for one that an example lacks altogether
+    coarse: bool = False  # features so few and so rough that different examples may be equal
     sample_rate: int = 0  # of audio, which becomes log-mel frames
-    legacy: bool = False  # from release 0.1.0, which saved less and read by the rules marked so
 
     def __post_init__(self) -> None:
         # As loading makes it, so that a checkpoint is the same file after a resume.

@@ -69,10 +69,10 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
     reading.settle()
     if not any(splits.values()):
         raise CapskitError("None of the examples could be read.")
-    for kind in {each.kind for each in splits.values() if each} - {reading.kind, "scene"}:
-        if reading.kind:
+    for kind in {each.kind for each in splits.values() if each} - {reading.asked.kind, "scene"}:
+        if reading.asked.kind:
             raise CapskitError(
-                f"This is {kind} data, and cannot be read as {option('kind', reading.kind)}."
+                f"This is {kind} data, and cannot be read as {option('kind', reading.asked.kind)}."
             )
     splits = {name: each for name, each in splits.items() if each}
     if reading.regression:

@@ -3,13 +3,8 @@
 import dataclasses
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from capskit.core.errors import CapskitError, option
 from capskit.data import text
@@ -29,42 +24,16 @@ class AsGiven(Tree):
         return name
 
 
-def batches(
+def unlabelled_pieces(
     inputs: Iterable[object], text: str | Iterable[str], reading: Reading, size: int
-) -> Iterator[tuple[list[str], Tensor]]:
-    """Names, and inputs for the model whose preprocessing is `reading.like`."""
-    assert reading.like is not None
-    if reading.like.kind == "points":
-        raise CapskitError("No file format holds points. Call the model from capskit.load.")
-    like = reading.like
+) -> Iterator[Piece]:
+    """The readable examples. Any labels that come with them are ignored."""
     reading = dataclasses.replace(reading, labels="ignored")
-    for names, examples in pieces(
-        inputs, [text] if isinstance(text, str) else [*text], reading, size
-    ):
+    sentences = [text] if isinstance(text, str) else list(text)
+    for names, examples in pieces(inputs, sentences, reading, size):
         reading.settle()
         if names:
-            yield names, like.conform(examples, quiet=True).batch(slice(None)).x
-
-
-def as_one_batch(inputs: Iterable[object], text: str | Iterable[str], reading: Reading) -> Tensor:
-    """Sequences are padded to the longest. For a text model, an input may be a sentence."""
-    given = [each for group in inputs for each in members(group)]
-    if reading.expected_kind == "text" and not text and all(map(_is_sentence, given)):
-        given, text = [], list(map(str, given))
-    rows = [row for _, x in batches(given, text, reading, 128) for row in x]
-    padding = torch.nan if rows[0].is_floating_point() else 0
-    return pad_sequence(rows, batch_first=True, padding_value=padding)
-
-
-def _is_sentence(given: object) -> bool:
-    """Unless it names a file or a folder, or looks like the mistyped name of one."""
-    if (
-        not isinstance(given, str)
-        or os.path.isfile(given)
-        or re.fullmatch(r"\S*[\w/]\.[a-z]{2,7}", given)
-    ):
-        return False
-    return not os.path.isdir(given)
+            yield names, examples
 
 
 def pieces(

@@ -19,6 +19,7 @@ from capskit.data.schema import Schema, Tokens
 log = logging.getLogger(__name__)
 
 RESERVED = ("<padding>", "<unknown>")  # no word has a bracket in it
+UNKNOWN_WORD = 1
 DEFAULT_STEPS = 512
 _MOST_WORDS = 50_000
 _KEPT_LETTERS = 400

@@ -4,8 +4,9 @@ from capskit.core.errors import CapskitError
 from capskit.data.examples import Splits
 from capskit.data.order import hold_out
 from capskit.experiments.trial import Trial
-from capskit.models.classifiers.cnn import Cnn
-from capskit.runs.training.splits import training_and_validation, usable_splits
+from capskit.models.recipe import Recipe
+from capskit.objectives.classes import Classes
+from capskit.runs.training.splits import choose_rows, splits_of
 
 _TEST_SHARE, _MOST_TESTS = 0.2, 10_000
 _DIGIT_SIDE = 28
@@ -26,13 +27,12 @@ def digit_splits(trial: Trial) -> Splits:
     first = trial.splits["train"]
     if first.kind != "image" or first.multi_label:
         raise CapskitError(f"This recipe needs images with one label each, unlike {trial.source}.")
-    splits = dict(with_test(usable_splits(Cnn, trial.splits), trial.seed))
+    splits = dict(with_test(Classes.usable(trial.splits), trial.seed))
     for name, examples in splits.items():
         if examples.shape != first.shape or set(examples.classes) - set(first.classes):
             raise CapskitError(f"The {name} images need the size and classes of the training ones.")
-    splits["train"], splits["validation"] = training_and_validation(
-        Cnn, splits, Cnn.recipe, trial.seed
-    )
+    rows = choose_rows(Classes, splits, Recipe(), trial.seed)
+    splits |= splits_of(Classes, splits, rows, Recipe(), trial.seed)
     return {name: each.relabelled(first.classes) for name, each in splits.items()}
 
 

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from capskit.data.examples import Examples, Splits, split_to_score
-from capskit.data.readers.reading import MarkUse
+from capskit.data.readers.reading import MarkUse, ReadOptions
 from capskit.models.base import Model
+from capskit.models.registry import MODELS
 from capskit.objectives.scored import Scored
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.evaluate import prepare_for_scoring
 from capskit.runs.scoring import score
 from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.state import RunState
-from capskit.runs.train import train
 from capskit.runs.training.loop import Progress
-from capskit.runs.training.splits import training_and_validation
+from capskit.runs.training.options import Options
+from capskit.runs.training.plan import Plan, plan
+from capskit.runs.training.single_run import carry_out_below
+from capskit.runs.unseen import prepare_for_scoring
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,18 @@ class Trial:
 
     def train(self, run: str, model: str, settings: Mapping[str, object]) -> dict[str, Any]:
         """Trains, or finishes, the run of that name. Gives what `train` gives, with `run`."""
-        result = train(
-            self.splits,
-            model=model,
-            out=self.out / run,
-            epochs=self.budget.epochs,
-            minutes=self.budget.minutes,
-            size=self.size,
-            set={**settings, **self.tiny.get(model, {})},
-            seed=self.seed,
-            device=self.device,
-            resume=(self.out / run / folder.RESUME).is_file(),
-            progress=self.progress,
-        )
+        result = carry_out_below(self.plan(run, model, settings))[1]
         return {**result, "run": str(self.out / run)}
+
+    def plan(self, run: str, model: str, settings: Mapping[str, object]) -> Plan:
+        settings, device = {**settings, **self.tiny.get(model, {})}, choose_device(self.device)
+        reading = ReadOptions(size=self.size)
+        options = Options(
+            model, settings, self.budget, self.seed, device, reading, progress=self.progress
+        )
+        return plan(
+            options, self.splits, self.out / run, (self.out / run / folder.RESUME).is_file()
+        )
 
     def seeds(self, count: int) -> list[int]:
         return [(self.seed + index) % 2**32 for index in range(count)]
@@ -73,8 +73,7 @@ class Trial:
         """A finished run's model, and examples for it that it was not trained on."""
         model, (split, examples) = self.load(run), split_to_score(self.splits)
         if split == "all":
-            recipe = RunState.read(self.out / run).recipe
-            examples = training_and_validation(type(model), self.splits, recipe, self.seed)[1]
+            examples = self.plan(run, MODELS.name_of(model), {}).splits["validation"]
         return model, prepare_for_scoring(model, examples, split)
 
 

@@ -4,7 +4,8 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +14,12 @@ from torch import Tensor, nn
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.task import Batch, InputKind, Task
-from capskit.data import streams
 from capskit.data.examples import Examples
-from capskit.data.preprocessing import Preprocessing
-from capskit.data.readers.reading import Reading
+from capskit.data.readers.reading import Reading, ReadOptions
+from capskit.inputs.registry import input_of_shape
 from capskit.models.muon import hidden_filters
 from capskit.models.overlay import Pairs, pairs_within
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.convolution import laid_out_for_convolution
 from capskit.objectives.base import Objective
 from capskit.objectives.registry import OBJECTIVES
@@ -90,6 +90,27 @@ class NoSettings:
     pass
 
 
+class Sides(NamedTuple):
+    """The sizes of the images that a model works at, in pixels."""
+
+    smallest: int = 8  # an image with a shorter side is scaled up
+    enlarged: int = 8  # until that side is so long
+    largest: int = 64  # picture files are shrunk to this square's area
+
+
+class Control(NamedTuple):
+    """A model that `compare` sets beside a capsule model."""
+
+    model: str
+    settings: Mapping[str, object] = {}
+    alike: bool = False  # whether it shares the layers' settings, and not only the recipe's
+    name: str = "cnn"
+    title: str = "the CNN"  # in a sentence
+
+
+POOLED_SEQUENCE = Control("sequence", {"head": "pooled", "encoder": "convolutions"})
+
+
 class Model(nn.Module):
     """A network built from a config and a task. Calling it on `(x, target=None)` gives `Output`."""
 
@@ -98,57 +119,50 @@ class Model(nn.Module):
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # named sets of settings
     takes: ClassVar[tuple[InputKind, ...]] = ("image",)
     framed: ClassVar[bool] = True  # its inputs are `(channels, *size)`, all of one size
-    photo_settings: ClassVar[Mapping[str, object]] = {}  # defaults for photographs
     # Only a model that learns classes or objects is shown labels.
     learns: ClassVar[Literal["classes", "clusters", "structure", "objects"]] = "classes"
     # Whether it can learn numbers too, which it can if its answers come from `from_logits`.
     regresses: ClassVar[bool] = False
     fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets
-    # With no budget given, whichever of these ends first.
-    default_minutes: ClassVar[float] = 3
-    default_epochs: ClassVar[int] = 30
-    least_steps: ClassVar[int] = 0  # small data gets more epochs by default, to make so many
-    validations: ClassVar[int | None] = None  # the most in a run; None for about one an epoch
-    # Images with a side under the first are scaled up, until that side is the second.
-    smallest_side: ClassVar[int] = 8
-    enlarged_side: ClassVar[int] = 8
-    largest_side: ClassVar[int] = 64  # picture files are shrunk to its square's area
+    default_budget: DefaultBudget = DefaultBudget()
+    sides: ClassVar[Sides] = Sides()
     # Prefixes of the weights that belong to particular classes.
     class_weights: ClassVar[tuple[str, ...]] = ()
     fitted: ClassVar[tuple[str, ...]] = ()  # and those of the buffers that `finish` fits
-    comparable: ClassVar[bool] = True  # whether `compare` has a fair control for it
+    controls: ClassVar[tuple[Control, ...]] = (Control("cnn"),)  # none, if no control is fair
+    report_sections: ClassVar[tuple[str, ...]] = ()  # beyond those of its objective and its layers
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "text" in cls.takes:  # texts have no one size
             cls.framed = False
+        if not cls.framed and cls.controls == Model.controls:
+            cls.controls = (POOLED_SEQUENCE,)
 
     @classmethod
     def resolve(cls, config: Any, task: Task, seconds_each: float) -> Any:
-        """For a new model, fills in what needs a download, or the budget's time per example."""
+        """For a new model, fills in what needs a download, or the budget's time per example.
+
+        That time is infinite unless the user gave minutes. It must not choose the architecture.
+        """
         return config
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        """Defaults that suit this data, for a new run that names no preset."""
+        """Defaults that suit this data, for a new run. A preset and the user's settings win."""
         return {}
-
-    @classmethod
-    def _settings_beside(cls, given: Mapping[str, object], training: Examples) -> dict[str, object]:
-        """Those of the defaults that go with the settings which the user has given."""
-        return cls.settings_for(training)
 
     def __init__(self, config: Any, task: Task) -> None:
         """A subclass must leave `config` fully resolved: checkpoints rebuild the model from it."""
         super().__init__()
         self.config, self.task = config, task
         size = task.input_shape[1:]
-        too_small = len(size) == 2 and min(size) < self.smallest_side
-        scale = self.enlarged_side / min(size) if too_small else 1
+        too_small = len(size) == 2 and min(size) < self.sides.smallest
+        scale = self.sides.enlarged / min(size) if too_small else 1
         self.working_size: Any = tuple(round(side * scale) for side in size)
         # A run or a checkpoint replaces these three.
-        self.preprocessing = Preprocessing.of_shape(task.input_shape, self.takes, self.framed)
-        self.trained_on = torch.empty(0, dtype=torch.long, device="cpu")  # examples' fingerprints
+        self.input = input_of_shape(task.input_shape, self.takes, self.framed)
+        self.origin: Path | None = None  # the file that it was loaded from
         self.estimates: dict[str, Tensor] = {}  # for probabilities and novelty; on the CPU
         self.objective.add_buffers()
 
@@ -161,8 +175,8 @@ class Model(nn.Module):
 
     def objective_for(self, examples: Examples) -> Objective:
         """A model that learned from crops can be scored on scenes too."""
-        scenes = examples.kind == "scene"
-        return OBJECTIVES["scenes"](self.task, self) if scenes else self.objective
+        name = "scenes" if examples.objective == "scenes" else self.task.objective
+        return OBJECTIVES[name](self.task, self)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -172,7 +186,7 @@ class Model(nn.Module):
     @property
     def label_names(self) -> tuple[str, ...]:
         """The labels that data for this model may have; none, if it was shown none."""
-        return self.classes if self.objective.supervised else ()
+        return self.classes if self.objective.labels == "needed" else ()
 
     @property
     def score_names(self) -> tuple[str, ...]:
@@ -203,19 +217,14 @@ class Model(nn.Module):
 
     def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
         """Random arguments for `encode`, by name. `steps` is for inputs of any length."""
-        if self.preprocessing.kind == "text":
-            return {"x": torch.randint(1, self.task.words, (batch, steps))}
-        shape = self.task.input_shape
-        return {"x": torch.rand(batch, *(shape if self.preprocessing.frame else (steps, shape[1])))}
+        return {"x": self.input.random_batch(batch, steps, self.task.words)}
 
     def preprocess(self, *inputs: Any, text: str | Iterable[str] = ()) -> dict[str, Any]:
         """The arguments with which `model(**arguments).scores` are those that `predict` gives.
 
         `inputs` are files, folders and arrays, as for `predict`. A text model also takes sentences.
         """
-        x = streams.as_one_batch(
-            inputs, text, Reading().for_model(self.preprocessing, self.label_names)
-        )
+        x = self.input.as_one_batch(inputs, text, reading_for(self, ReadOptions()))
         first_argument = next(iter(inspect.signature(self.forward).parameters))
         return {first_argument: x.to(next(self.parameters()).device)}
 
@@ -271,12 +280,15 @@ class Model(nn.Module):
         """After the last stage, may fit buffers such as thresholds on the training data."""
 
 
-def reads_labels(model: type[Model]) -> bool:
-    return OBJECTIVES[model.learns].supervised
-
-
-def finds_objects(model: type[Model]) -> bool:
-    return model.learns == "objects"
+def reading_for(model: Model, asked: ReadOptions) -> Reading:
+    """For later data, which is read as the model's training data was."""
+    return Reading(
+        asked,
+        marks=model.objective.marks,
+        schema=model.input.schema,
+        classes=model.label_names,
+        like=model.input.expected,
+    )
 
 
 def require_class_signal(routing: Routing) -> None:

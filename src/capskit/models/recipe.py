@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -14,6 +14,18 @@ from capskit.models.muon import Muon
 from capskit.models.rmsprop import RMSProp
 
 _MUON_RATE = 8  # times `lr`, for the filters
+
+
+class DefaultBudget(NamedTuple):
+    """How long a model trains if the user gives no budget. None of it depends on the clock.
+
+    Each model's limits were set so that a run takes at most about three minutes on two cores.
+    """
+
+    epochs: int = 30
+    least_steps: int = 0  # small data gets more epochs, to make so many
+    most_steps: int = 20_000
+    teraflops: float = 5.6  # the most arithmetic in the forward passes of all steps
 
 
 @checked

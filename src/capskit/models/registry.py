@@ -3,19 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from capskit.core import settings
-from capskit.core.errors import CapskitError, unknown_name
+from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.core.registry import Registry
 from capskit.core.task import InputKind, Task
+from capskit.data.examples import Examples
+from capskit.data.readers.reading import Reading, ReadOptions
 from capskit.models import configs
 from capskit.models.autoencoders.constellation import Constellation
 from capskit.models.autoencoders.parts import Parts
 from capskit.models.autoencoders.scae import Scae
-from capskit.models.base import Model, reads_labels
+from capskit.models.backbones.hub import reads_text
+from capskit.models.backbones.text import tokeniser_of
+from capskit.models.base import Model
 from capskit.models.classifiers.capsnet import CapsNet
 from capskit.models.classifiers.cnn import Cnn
 from capskit.models.classifiers.compact import Compact
@@ -26,8 +30,10 @@ from capskit.models.classifiers.pretrained_text import PretrainedText
 from capskit.models.classifiers.sequence import SequenceModel
 from capskit.models.geometric.cnn_detector import CnnDetector
 from capskit.models.geometric.geometric import Geometric
+from capskit.models.recipe import Recipe
+from capskit.objectives.base import Objective
 from capskit.objectives.clusters import DEFAULT_CLUSTERS
-from capskit.objectives.registry import OBJECTIVES, objective_name
+from capskit.objectives.registry import OBJECTIVES, objective_of
 from capskit.routing import Routing
 
 _BUILT_IN: dict[str, type[Model]] = {
@@ -47,15 +53,7 @@ _BUILT_IN: dict[str, type[Model]] = {
     "sequence": SequenceModel,
 }
 MODELS = Registry("model", Model, _BUILT_IN)
-DEFAULT_MODELS = {
-    "image": "compact",
-    "volume": "compact",
-    "signal": "sequence",
-    "text": "sequence",
-    "points": "constellation",
-    "scene": "geometric",
-}
-BACKBONE_MODELS = {"image": "pretrained", "text": "pretrained-text"}
+_BACKBONE_MODELS = {"image": "pretrained", "text": "pretrained-text"}
 _AXES = {
     "image": ("channels", "height", "width"),
     "volume": ("channels", "depth", "height", "width"),
@@ -93,18 +91,71 @@ def create_model(
         raise CapskitError(f"input_shape must be {expected}, got {shape}.")
     if len(shape) == 1 and (not isinstance(num_words, int) or num_words < 2):
         raise CapskitError("For text, give num_words: 0 is padding, 1 unknown, and the rest words.")
+    objective = objective_of(model_class.learns, "multi_label" if several_labels else "classes")
     count = (
-        DEFAULT_CLUSTERS if num_classes is None and not reads_labels(model_class) else num_classes
+        DEFAULT_CLUSTERS if num_classes is None and objective.labels != "needed" else num_classes
     )
     settings.require_counts(input_shape=shape, num_classes=count)
     config = configs.configure(model_class.default_config, with_preset(name, options))
     configs.require_known(options, config, ["preset"] if model_class.presets else [], name)
     classes = () if model_class.learns == "structure" else tuple(map(str, range(count or 0)))
-    objective = objective_name(model_class.learns, several_labels)
-    task = Task(tuple(map(int, shape)), classes, objective, num_words or 0)
+    task = Task(tuple(map(int, shape)), classes, objective.name, num_words or 0)
     model = model_class(model_class.resolve(config, task, math.inf), task)
     model.initialise([])
     return model
+
+
+def name_for_backbone(asked: str | None, backbone: str) -> str:
+    """The model that puts capsules on it. `asked` is the user's choice, if they made one."""
+    if asked in (None, *(Objective.default_models[kind] for kind in _BACKBONE_MODELS)):
+        return _BACKBONE_MODELS["text" if reads_text(backbone) else "image"]
+    if not hasattr(MODELS.named(str(asked)).default_config, "backbone"):
+        raise CapskitError(
+            f"{option('backbone')} brings its own model; leave out {option('model', asked)}."
+        )
+    return str(asked)
+
+
+def training_reading(
+    name: str | None, options: Mapping[str, object], asked: ReadOptions
+) -> Reading:
+    """How to read the training data for that model; with None, for whichever suits the data."""
+    if name is None:
+        return Reading(asked, "needed", "if unambiguous")
+    model_class = MODELS.named(name)
+    objective, subwords = OBJECTIVES[model_class.learns], name == _BACKBONE_MODELS["text"]
+    tokeniser = tokeniser_of(str(options["backbone"])) if subwords and "backbone" in options else ""
+    return Reading(asked, objective.labels, objective.marks, tokeniser, model_class.sides.largest)
+
+
+def default_model(training: Examples) -> str:
+    return OBJECTIVES[training.objective].default_models[training.kind]
+
+
+def objective_for_data(model_class: type[Model], training: Examples) -> type[Objective]:
+    """Refuses data that the model cannot learn from, and names the models that can."""
+    fitting = {name: each for name, each in MODELS.items() if training.kind in each.takes}
+    if training.kind not in model_class.takes:
+        raise CapskitError(
+            f"This model takes {' or '.join(model_class.takes)} data, but the data is "
+            f"{training.kind} data. For that, choose {option('model')} from: {', '.join(fitting)}."
+        )
+    if training.schema.regression and not model_class.regresses:
+        names = ", ".join(name for name, each in fitting.items() if each.regresses)
+        raise CapskitError(
+            f"This model does no regression. Choose {option('model')} from: {names}."
+        )
+    return objective_of(model_class.learns, training.objective)
+
+
+def apply_settings(
+    name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
+) -> tuple[Any, Recipe]:
+    options = with_preset(name, options)
+    config, recipe = configs.configure(config, options), settings.override(recipe, options)
+    configs.require_known(options, config, settings.flatten(recipe), name)
+    configs.require_restorable(config, MODELS.named(name).default_config)
+    return config, recipe
 
 
 def with_preset(name: str, options: Mapping[str, object]) -> dict[str, object]:

@@ -23,4 +23,4 @@ class RMSProp(torch.optim.Optimizer):
                     )
                 gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
                 root = (state["square"].lerp_(gradient.square(), 0.1) + group["eps"]).sqrt()
-                parameter.sub_(state["move"].mul_(0.9).addcdiv_(gradient, root, value=group["lr"]))
+                parameter.sub_(state["move"].mul_(0.9).addcdiv_(group["lr"] * gradient, root))

@@ -71,7 +71,7 @@ def reconstruction_loss(
     return weight * (widen(reconstruction) - images).square().flatten(1).sum(1).mean()
 
 
-def spread_loss(activations: Tensor, target: Tensor, *, margin: float = 0.9) -> Tensor:
+def spread_loss(activations: Tensor, target: Tensor, *, margin: float | Tensor = 0.9) -> Tensor:
     """Squared hinges that want each true class `margin` above each other; averaged over the batch.
 
     `activations` is `(batch, classes)`, and `target` as for `margin_loss`.

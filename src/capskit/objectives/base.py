@@ -1,43 +1,132 @@
 """What is asked of a model. The defaults here suit an objective that reads no labels."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+import math
+import statistics
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, option
-from capskit.core.task import Task
-from capskit.data.examples import Examples
+from capskit.core.task import Augmentation, Task
+from capskit.data import order
+from capskit.data.examples import Examples, Splits
+from capskit.data.readers.reading import LabelUse, MarkUse, Reading
+from capskit.inputs.base import Input
+from capskit.objectives import novelty
 from capskit.objectives.scored import Scored
+
+if TYPE_CHECKING:
+    from capskit.models.base import Model, Output
 
 Warn = Callable[[str], None]
 Metrics = dict[str, Any]
-# Scores a sample of the training data, with its labels. Gives None if there is none.
-ScoreTraining = Callable[[], Scored | None]
+Sample = Callable[[], Scored]  # scores some training examples
+Score = Callable[[Examples], Scored]
+# Gives the model's output for the batch that is being scored, from its targets if there are any.
+Forward = Callable[[Tensor | None], "tuple[Output, dict[str, Tensor]]"]
+
+_LARGEST_BATCH, _VALUES_PER_BATCH, _VALUES_PER_CLASS = 128, 2**21, 16
+_MOST_KEPT, _FEWEST_KEPT, _KEPT_VALUES = 64, 8, 2**22  # of large inputs, fewer are kept
+NO_CLUSTERS = {"clusters": "This model finds no clusters"}
+NO_FOLDS = {"folds": "Cross-validation is for classification and regression"}
+
+
+class Wishes(NamedTuple):
+    """What the user and the model want of a new task."""
+
+    clusters: int | None
+    most_clusters: int  # that the model can fit; 0 for any number
+    size: tuple[int, ...] | None
+    overlay: bool
 
 
 class Objective:
-    """Encodes targets, turns scores into answers, and measures them.
+    """Splits the data, encodes targets, turns scores into answers, and measures them.
 
-    It keeps no state. What it fits lives in buffers of `model`, and is saved with the weights.
+    What it measures before training goes into the task, and what it fits afterwards into the model.
     """
 
-    supervised: ClassVar[bool] = False  # whether training reads labels
+    name: ClassVar[str]
     description: ClassVar[str] = "with no labels read"  # ends a sentence about the data
+    labels: ClassVar[LabelUse] = "unneeded"
+    marks: ClassVar[MarkUse] = "never"
+    default_models: ClassVar[Mapping[str, str]] = {  # by the kind of input
+        "image": "compact",
+        "volume": "compact",
+        "signal": "sequence",
+        "text": "sequence",
+        "points": "constellation",
+        "scene": "geometric",
+    }
+    # The options and settings that do not apply, each with the reason.
+    refuses: ClassVar[Mapping[str, str]] = {
+        **NO_CLUSTERS,
+        **NO_FOLDS,
+        **dict.fromkeys(("balance", "shots", "overlay"), "This model reads no labels"),
+        **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned no labels"),
+    }
+    report_sections: ClassVar[tuple[str, ...]] = ()
+    most_validations: ClassVar[int] = 100  # in a run
+    validation_share: ClassVar[float] = 0.15  # of a time budget, for one validation
+    fewest_validated: ClassVar[int] = 200  # however short that time is
 
-    def __init__(self, task: Task, model: nn.Module) -> None:
+    def __init__(self, task: Task, model: "Model") -> None:
         self.task, self.model = task, model
 
+    # Planning a run
+
     @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        """For a new task. The user asked for `clusters`, and the model can fit `most`."""
-        if clusters is not None:
-            raise CapskitError(f"This model finds no clusters; leave out {option('clusters')}.")
-        return ()
+    def usable(cls, splits: Splits) -> Splits:
+        """Those that a model can train and be scored on."""
+        return splits
+
+    @classmethod
+    def targets_of(cls, examples: Examples) -> Examples:
+        """With only as much of their labels as training may see."""
+        return examples.unlabelled()
+
+    @classmethod
+    def hold_out(cls, examples: Examples, share: float, most: int, seed: int) -> Splits:
+        """The part to "train" on and, unless there are too few examples, one for "validation"."""
+        training, validation = order.hold_out(examples, share, most, seed, stratified=False)
+        return {"train": training, "validation": validation}
+
+    @classmethod
+    def few_of_each(cls, training: Examples, shots: int, seed: int) -> Examples:
+        raise NotImplementedError
+
+    @classmethod
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        return Task(fitted.shape, (), cls.name, fitted.words)
+
+    def handed_down(self, new: Input) -> Input:
+        """The input of a run that starts from this model, and whose own data would give `new`."""
+        return self.model.input.handed_down(new)
+
+    def reading_for_heir(self, reading: Reading) -> Reading:
+        """For the training data of such a run."""
+        if reading.asked.size:
+            raise CapskitError(
+                f"{option('init')} keeps that run's preprocessing; leave out {option('size')}."
+            )
+        frame = self.model.input.frame
+        return reading.told(size=frame) if len(frame) == 2 else reading
+
+    def review_split(self, splits: Splits, balanced: bool) -> None:
+        """Warns of what may spoil a new run."""
+
+    def spoiling_changes(
+        self, training: Examples, limits: Augmentation, spared: Collection[str]
+    ) -> list[str]:
+        """The names of the augmentations, other than those `spared`, that make targets untrue."""
+        return []
+
+    # Training
 
     def add_buffers(self) -> None:
-        """Gives a new model the buffers that `fit` fills."""
+        """Gives a new model the buffers that `initialise` and `fit` fill."""
 
     def initialise(self, training: Examples) -> None:
         """Measures the labels of a new run."""
@@ -46,74 +135,163 @@ class Objective:
         """The layer from the last capsules' poses to logits; None if their lengths serve."""
         return None
 
-    def review_split(self, training: Examples, held_out: Examples | None, balanced: bool) -> None:
-        """Warns of what may spoil a new run. `held_out` is None if the user chose the split."""
-
-    def encode(self, examples: Examples, split: str, warn: Warn) -> Examples:
-        """Held-out examples, with their labels as the model's targets."""
-        return examples
-
     def from_logits(
         self, logits: Tensor, target: Tensor | None, smoothing: float
     ) -> tuple[Tensor, Tensor | None]:
         """The scores `(batch, classes)` and the loss of an ordinary linear head."""
         return logits.softmax(1), None
 
-    def decide(self, scores: Tensor) -> Tensor:
-        """The guesses for `(batch, classes)` scores, shaped like targets."""
-        return scores.argmax(1)
-
-    def answer(self, scores: Tensor) -> dict[str, Any]:
-        """What `predict` says of one example, from its `(classes,)` scores."""
-        return {"label": self.task.classes[int(scores.argmax())] if self.task.classes else None}
+    def to_train_on(self, training: Examples, seed: int) -> Examples:
+        """What the loop takes its batches from."""
+        return self.model.input.prepare(self.targets_of(training), crop=False)
 
     def fit(self, validation: Scored) -> None:
-        """Fits whatever `decide` depends on."""
-
-    def calibration(self, validation: Scored) -> Tensor | None:
-        """The weights for `probabilities`, if there are any."""
-        return None
-
-    def probabilities(self, scores: Tensor) -> Tensor | None:
-        """`(batch, classes)`, if scores are those of classes."""
-        return None
-
-    def fitted(self) -> dict[str, Any]:
-        """What an exported model needs to decide alike, as JSON."""
-        return {"thresholds": None}
-
-    def accuracy(self, scored: Scored) -> float | None:
-        """The share of right answers, as recorded during training."""
-        return None
+        """After each validation, fits whatever `decide` depends on."""
 
     def figures(self, scored: Scored) -> dict[str, float | None]:
-        """Any others that are recorded during training."""
-        return {}
-
-    def right(self, scored: Scored) -> Tensor:
-        """How right each answer is, at most 1, for `compare` to pair with another model's."""
-        return scored.right
+        """Those that are recorded during training."""
+        return {"accuracy": None}
 
     def selection_score(self, validation: Scored, balanced: bool) -> float | None:
         """The weights with the highest score are kept. With None, the last ones are."""
         return None
 
-    def doubt_about(self, best: float, validation: Scored, balanced: bool) -> str | None:
-        """A warning, if the best `selection_score` so far suggests that nothing was learned."""
+    def adjust(self, prepared: Examples) -> None:
+        """After training, fits what changes the scores themselves."""
+
+    def estimates(self, validation: Scored, training: Sample | None) -> dict[str, Tensor]:
+        """After that, what probabilities and novelty need."""
+        return {}
+
+    def doubt_about(self, validation: Scored, training: Sample, balanced: bool) -> str | None:
+        """A warning, if a finished run seems to have learned nothing of use."""
         return None
 
-    def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
-        """The `accuracy` and the `metrics` that `evaluate` gives."""
+    # Scoring
+
+    @property
+    def batch_size(self) -> int:
+        """Large inputs and many classes get small batches, so as to fit where training does."""
+        values = max(math.prod(self.task.input_shape), _VALUES_PER_CLASS * len(self.task.classes))
+        return max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // values))
+
+    def encode(self, examples: Examples, split: str, warn: Warn) -> Examples:
+        """Held-out examples, with their labels as the model's targets."""
+        return examples
+
+    def score_batch(self, batch: Examples, forward: Forward) -> Scored:
+        """All that the metrics need of these examples. Nothing else is kept of the output."""
+        output, measures = forward(self.target_of(batch))
+        features, owners = (it if it is None else it.cpu() for it in self.details_of(output))
+        scores, loss = output.scores.cpu(), None if output.loss is None else float(output.loss)
+        scored = Scored(scores, scores, batch.labels, loss, measures, features, owners)
+        return self.decided(scored._replace(classes=batch.classes))
+
+    def target_of(self, batch: Examples) -> Tensor | None:
+        """What the model gets with its input, if a loss can be given."""
+        return None
+
+    def details_of(self, output: "Output") -> tuple[Tensor | None, Tensor | None]:
+        """The `features` and the `owners` that are kept beside the scores."""
+        return output.features, output.owners
+
+    def decide(self, scores: Tensor) -> Tensor:
+        """The guesses for `(batch, classes)` scores, shaped like targets."""
+        return scores.argmax(1)
+
+    def decided(self, scored: Scored) -> Scored:
+        """With the guesses that follow from its scores."""
+        return scored._replace(guesses=self.decide(scored.scores))
+
+    def metrics(
+        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
+    ) -> tuple[float | None, Metrics]:
+        """The `accuracy` and the `metrics` that `evaluate` gives.
+
+        `training` scores a sample of the training data with its labels, if there is any.
+        """
         return None, {}
 
-    def unseen_metrics(self, unseen: Scored) -> Metrics:
-        """The main figure for the examples that have no copy in the training data."""
+    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
+        """The main figure again, under a name that says that seen examples were left out."""
         return {}
+
+    def over_folds(self, results: list[dict[str, Any]]) -> Metrics:
+        """The metrics of a cross-validation, from what `evaluate` gave for each fold."""
+        metrics: Metrics = {}
+        for name in dict.fromkeys(name for each in results for name in each["metrics"]):
+            found = [each["metrics"].get(name) for each in results]
+            if numbers := [each for each in found if isinstance(each, int | float)]:
+                adds_up = name in ("wrong", "seen")
+                metrics[name] = sum(numbers) if adds_up else statistics.fmean(numbers)
+        return metrics
+
+    def table_of(self, scored: Scored) -> list[list[str]]:
+        """Headings, and then the truth and the answer for each example."""
+        raise NotImplementedError
+
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        """For `compare`: how right each answer is, at most 1, and further figures."""
+        raise NotImplementedError
+
+    # Answering
+
+    def outputs(
+        self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading
+    ) -> Iterator[tuple[list[str], Tensor, "Output"]]:
+        """For `predict`, a batch at a time: names, inputs and the model's output."""
+        device = next(self.model.parameters()).device
+        for names, x in self.model.input.batches(inputs, text, reading, self.batch_size):
+            with torch.no_grad():
+                output = self.model.explain(x.to(device))
+            yield names, x, output
+
+    def answer(self, scores: Tensor) -> dict[str, Any]:
+        """What `predict` says of one example, from its `(classes,)` scores."""
+        return {"label": self.task.classes[int(scores.argmax())] if self.task.classes else None}
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def novelty(self, output: "Output") -> Tensor:
+        """`(batch,)`, about 0 for a usual input."""
+        features = self.details_of(output)[0]
+        assert features is not None
+        return novelty.novelty_of(self.model.estimates, features, output.scores)
+
+    def support(self, scores: Tensor, whole: Tensor) -> Tensor:
+        """`(batch,)`: how much more `scores` support the answer of the `(classes,)` in `whole`."""
+        raise NotImplementedError
+
+    def caption(self, scores: Tensor) -> str:
+        """One example's answer, in a few words."""
+        raise NotImplementedError
+
+    def detections(
+        self, inputs: Iterable[object], reading: Reading, threshold: float | None, parts: bool
+    ) -> Iterator[tuple[str, list[dict[str, Any]], Callable[[], Any]]]:
+        """For `detect`: each picture's name, its objects, and a function that draws them."""
+        raise CapskitError(
+            f"This model does not find objects. Train one with {option('model', 'geometric')}, or "
+            "use predict."
+        )
+
+    def fitted(self) -> dict[str, Any]:
+        """What an exported model needs to decide alike, as JSON."""
+        return {"thresholds": None}
+
+    # The report
 
     def mistakes(self, scored: Scored) -> Tensor:
         """The indices of the wrong answers, the worst first."""
         return torch.empty(0, dtype=torch.long)
 
+    def worth_keeping(self, scored: Scored, examples: Examples) -> Tensor:
+        """The indices of some examples of each stratum in turn, and then of the worst mistakes."""
+        count = min(_MOST_KEPT, max(_FEWEST_KEPT, _KEPT_VALUES // math.prod(examples.shape)))
+        mistakes = self.mistakes(scored)[: count // 4]
+        usual = order.in_turn(self.strata(scored, examples))[: count - len(mistakes)]
+        return torch.cat([usual, mistakes[~torch.isin(mistakes, usual)]])
+
     def strata(self, scored: Scored, examples: Examples) -> Tensor:
-        """`(examples,)`: the groups from which the report takes its examples in turn."""
         return scored.scores.argmax(1)

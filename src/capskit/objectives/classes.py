@@ -1,77 +1,103 @@
 """Classification: one label for each example."""
 
-import dataclasses
 import itertools
 import logging
 import math
 import warnings
-from typing import Any, cast
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, first_few, option
-from capskit.data.examples import UNKNOWN, Examples
+from capskit.core.task import Augmentation, Task
+from capskit.data import order
+from capskit.data.examples import UNKNOWN, Examples, Splits
+from capskit.inputs.base import Input
 from capskit.nn.losses import multi_hot
-from capskit.objectives import probabilities
-from capskit.objectives.base import Metrics, Objective, ScoreTraining, Warn
+from capskit.objectives import novelty, probabilities
+from capskit.objectives.base import Metrics, Sample, Score, Warn, Wishes
+from capskit.objectives.label_changes import changing_labels
+from capskit.objectives.robustness import robustness
 from capskit.objectives.scored import Scored
+from capskit.objectives.supervised import Supervised, few_of_each_label
 
 log = logging.getLogger(__name__)
 
 _IMBALANCED_RATIO = 10
+_LOGIT_MARGIN = 1e-4
 
 
-class Classes(Objective):
-    supervised, description = True, "in {count} classes ({names})"
+class Classes(Supervised):
+    name, description = "classes", "in {count} classes ({names})"
+    report_sections: ClassVar[tuple[str, ...]] = (
+        "classes",
+        "probabilities",
+        "mistakes",
+        "evidence",
+    )
     meaning_of_right = "right"
-    effect_of_unknown_labels = "Those examples count as wrong"
 
     @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        super().class_names(training, clusters, most)
-        if len(training.classes) < 2:
-            raise CapskitError(f"Every training example has the label {training.classes[0]!r}.")
-        return training.classes
+    def few_of_each(cls, training: Examples, shots: int, seed: int) -> Examples:
+        chosen = few_of_each_label(training.labels, len(training.classes), shots, seed)
+        return training.take(chosen.nonzero()[:, 0])
 
-    def review_split(self, training: Examples, held_out: Examples | None, balanced: bool) -> None:
-        if held_out is not None:
-            present = held_out.relabelled(training.classes, multi_label=True).labels.any(0)
-            if absent := list(itertools.compress(training.classes, (~present).tolist())):
+    @classmethod
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        if len(classes := splits["train"].classes) < 2:
+            raise CapskitError(f"Every training example has the label {classes[0]!r}.")
+        if not wishes.overlay:
+            return super().task_for(fitted, splits, wishes)
+        if not splits.get("validation", splits["train"]).multi_label:
+            raise CapskitError(
+                "overlay needs a validation split of overlaid ones. `capskit reproduce multimnist` "
+                "makes those."
+            )
+        return Task(fitted.shape, classes, "multi_label", answers=2)
+
+    def review_split(self, splits: Splits, balanced: bool) -> None:
+        classes, sizes = self.task.classes, self.flags(splits["train"].labels).sum(0)
+        if "validation" in splits:
+            present = splits["validation"].relabelled(classes, multi_label=True).labels.any(0)
+            if absent := list(itertools.compress(classes, (~present).tolist())):
                 names = first_few(map(repr, absent))
                 log.warning(
                     "Classes with too few examples to validate on (%d): %s.", len(absent), names
                 )
-        if not (balanced or training.multi_label):
-            sizes = training.labels.bincount()
-            if (ratio := int(sizes.max() / sizes[sizes > 0].min())) >= _IMBALANCED_RATIO:
-                log.info(
-                    "One class is %d times as common as another; see %s.", ratio, option("balance")
-                )
+        if not balanced and (ratio := sizes.max() // sizes[sizes > 0].min()) >= _IMBALANCED_RATIO:
+            log.info(
+                "One class is %d times as common as another; see %s.", ratio, option("balance")
+            )
+
+    def spoiling_changes(
+        self, training: Examples, limits: Augmentation, spared: Collection[str]
+    ) -> list[str]:
+        spoiling = [] if self.task.answers else changing_labels(training, limits, spared)
+        for name in spoiling:
+            log.warning(
+                "The augmentation %s is left out, as it makes these classes look like each other. "
+                "To use it anyway, give it with %s.",
+                *(name, option("set")),
+            )
+        return spoiling
 
     def encode(self, examples: Examples, split: str, warn: Warn) -> Examples:
-        if not examples.classes:
-            return examples
-        if examples.multi_label and not self.task.multi_label:
+        if examples.multi_label:
             raise CapskitError(
                 f"The model gives one label, but the data to score ({split}) has several."
             )
-        classes = self.task.classes
-        known = first_few(map(repr, classes))
-        positions = {str(index): name for index, name in enumerate(classes)}
-        if positions.keys() >= set(examples.classes) and not any(map(str.isdigit, classes)):
-            log.info("Reading the labels 0, 1, ... as the model's classes: %s.", known)
-            named = tuple(positions[each] for each in examples.classes)
-            examples = dataclasses.replace(examples, classes=named)
-        if unknown := [repr(name) for name in examples.classes if name not in classes]:
-            problem = f"has labels that the model lacks: {first_few(unknown)}. It knows {known}"
-            if len(unknown) == len(examples.classes):
-                raise CapskitError(
-                    f"The data to score only {problem}. Give data with those labels."
-                )
-            warn(f"The data to score ({split}) {problem}. {self.effect_of_unknown_labels}.")
-        return examples.relabelled(classes, self.task.multi_label)
+        self.with_unknown_labels(examples, split, warn)
+        return examples.relabelled(self.task.classes) if examples.classes else examples
+
+    def known(self, labels: Tensor) -> Tensor:
+        """Bool `(examples,)`: whether the model has all of an example's labels."""
+        return labels != UNKNOWN
+
+    def target_of(self, batch: Examples) -> Tensor | None:
+        return batch.labels if self.known(batch.labels).all() else None
 
     def from_logits(
         self, logits: Tensor, target: Tensor | None, smoothing: float
@@ -81,27 +107,54 @@ class Classes(Objective):
         flags = multi_hot(target, logits)
         return logits.softmax(1), F.cross_entropy(logits, flags, label_smoothing=smoothing)
 
-    def accuracy(self, scored: Scored) -> float:
-        return scored.accuracy
+    def figures(self, scored: Scored) -> dict[str, float | None]:
+        return {"accuracy": scored.accuracy}
 
     def selection_score(self, validation: Scored, balanced: bool) -> float:
         return self.averages(validation)["balanced_accuracy"] if balanced else validation.accuracy
 
-    def doubt_about(self, best: float, validation: Scored, balanced: bool) -> str | None:
-        count, sizes = (
-            len(validation.labels),
-            validation.labels.unique(return_counts=True, dim=0)[1],
-        )
-        chance = 1 / len(sizes) if balanced else int(sizes.max()) / count
-        if not best <= chance + 2 * math.sqrt(chance * (1 - chance) / count) < 1:
-            return None
-        return (
-            f"Validation accuracy is {best:.1%}, which on {count} examples may be chance (always "
-            f"giving the commonest answer scores {chance:.1%}). Check the labels, train for "
-            f"longer, or try another {option('lr')}."
-        )
+    def estimates(self, validation: Scored, training: Sample | None) -> dict[str, Tensor]:
+        found = {} if training is None else novelty.fit(training(), validation, by_class=True)
+        if (known := self.known(validation.labels)).any():
+            scores, flags = validation.scores[known], self.flags(validation.labels[known])
+            found["calibration"] = probabilities.fit_weights(scores, flags, self.task.multi_label)
+        return found
 
-    def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
+    def doubt_about(self, validation: Scored, training: Sample, balanced: bool) -> str | None:
+        """Few validation examples are no reason for doubt; the result's interval shows that."""
+        if self._beats_chance(validation, balanced):
+            return None
+        learned = training()
+        figures = (
+            f"The accuracy is {learned.accuracy:.1%} on training examples and "
+            f"{validation.accuracy:.1%} in validation"
+        )
+        if not self._beats_chance(learned, balanced):
+            return (
+                f"{figures}, which may be chance: the model has not learned. Train for longer, or "
+                f"try another {option('lr')}."
+            )
+        if (
+            wilson_interval(int(validation.right.sum()), len(validation.labels))[1]
+            < learned.accuracy
+        ):
+            return (
+                f"{figures}, which may be chance: what the model learned does not carry over. The "
+                "examples may be too few, or the inputs may say little about the labels."
+            )
+        return None
+
+    def _beats_chance(self, scored: Scored, balanced: bool) -> bool:
+        count, sizes = len(scored.labels), scored.labels.unique(return_counts=True, dim=0)[1]
+        chance = 1 / len(sizes) if balanced else int(sizes.max()) / count
+        limit = chance + 2 * math.sqrt(chance * (1 - chance) / count)
+        return limit >= 1 or self.selection_score(scored, balanced) > limit
+
+    def metrics(
+        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
+    ) -> tuple[float | None, Metrics]:
+        if not scored.classes:
+            return None, {}
         precision, recall, _, _ = self.precision_recall_f1(scored)
         metrics = {"error": scored.wrong / len(scored.labels), "wrong": scored.wrong}
         metrics |= self.averages(scored)
@@ -112,39 +165,57 @@ class Classes(Objective):
             **metrics,
             "macro_f1": self.f1(scored, "macro"),
             "auc": _mean_auc(truth, chances),
-            "calibration_error": self.calibration_error(chances, scored),
+            "calibration_error": probabilities.calibration_error(*self.claims(chances, scored)),
             "accuracy_interval": wilson_interval(int(scored.right.sum()), len(scored.labels)),
-            "recall": self._by_name(recall),
-            "precision": self._by_name(precision),
-            "specificity": self._by_name(specificity),
+            "recall": _by_name(scored.classes, recall),
+            "precision": _by_name(scored.classes, precision),
+            "specificity": _by_name(self.task.classes, specificity),
         }
 
-    def unseen_metrics(self, unseen: Scored) -> Metrics:
-        return {"unseen_accuracy": unseen.accuracy if len(unseen.labels) else None}
+    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
+        return {"unseen_accuracy": accuracy}
+
+    def over_folds(self, results: list[dict[str, Any]]) -> Metrics:
+        metrics, count = super().over_folds(results), sum(each["examples"] for each in results)
+        return metrics | {"accuracy_interval": wilson_interval(count - metrics["wrong"], count)}
+
+    def table_of(self, scored: Scored) -> list[list[str]]:
+        rows = zip(scored.labels, scored.guesses, self.probabilities(scored.scores), strict=True)
+        return [["true", "label", *(f"probability_{name}" for name in self.task.classes)]] + [
+            ["|".join(self.names_of(true)), "|".join(self.names_of(given))]
+            + [f"{each:.6f}" for each in chances]
+            for true, given, chances in rows
+        ]
+
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        known = prepared.take(self.known(prepared.labels).nonzero()[:, 0])
+        return score(prepared).right, robustness(self.model.input, known, score)
+
+    def support(self, scores: Tensor, whole: Tensor) -> Tensor:
+        """In the log odds of the top score."""
+        return (scores.logit(_LOGIT_MARGIN) - whole.logit(_LOGIT_MARGIN))[:, whole.argmax()]
+
+    def caption(self, scores: Tensor) -> str:
+        return f"{self.task.classes[int(scores.argmax())]} ({scores.max():.2f})"
+
+    def names_of(self, label: Tensor) -> list[str]:
+        """The classes of one example's label or guess."""
+        return [self.task.classes[label] if label != UNKNOWN else "(another class)"]
 
     def flags(self, labels: Tensor) -> Tensor:
         """Bool `(examples, classes)`, from labels or guesses."""
         return labels[:, None] == torch.arange(len(self.task.classes))
 
-    def calibration(self, validation: Scored) -> Tensor | None:
-        known = validation.take(
-            validation.labels.long().view(len(validation.labels), -1)[:, 0] >= 0
-        )
-        if not len(known.labels):
-            return None
-        return probabilities.fit_weights(
-            known.scores, self.flags(known.labels), self.task.multi_label
-        )
-
     def probabilities(self, scores: Tensor) -> Tensor:
-        weights = cast(Any, self.model).estimates.get("calibration")
+        weights = self.model.estimates.get("calibration")
         if weights is None:
             weights = probabilities.uncalibrated(self.task.multi_label)
         logits = probabilities.logits_of(scores, weights)
         return logits.sigmoid() if self.task.multi_label else logits.softmax(1)
 
-    def calibration_error(self, chances: Tensor, scored: Scored) -> float:
-        return probabilities.calibration_error(chances.amax(1), scored.right)
+    def claims(self, chances: Tensor, scored: Scored) -> tuple[Tensor, Tensor]:
+        """The probabilities by which calibration is judged, and whether each came true."""
+        return chances.amax(1), scored.right
 
     def f1(self, scored: Scored, average: str) -> float:
         f1 = self.precision_recall_f1(scored, average)[2]
@@ -163,7 +234,7 @@ class Classes(Objective):
             (F.pad(each, (0, 1)) if each.ndim == 2 else each).numpy()
             for each in (scored.labels, scored.guesses)
         )
-        classes = list(range(len(self.task.classes)))
+        classes = list(range(len(scored.classes)))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The number of unique classes")
             return precision_recall_fscore_support(
@@ -171,8 +242,10 @@ class Classes(Objective):
             )
 
     def mistakes(self, scored: Scored) -> Tensor:
-        order = self.confidence(scored).argsort(descending=True, stable=True)
-        return order[~scored.right[order]]
+        if not scored.classes:
+            return super().mistakes(scored)
+        ranked = self.confidence(scored).argsort(descending=True, stable=True)
+        return ranked[~scored.right[ranked]]
 
     def confidence(self, scored: Scored) -> Tensor:
         """`(examples,)`: how sure the model was, where it was wrong."""
@@ -184,12 +257,20 @@ class Classes(Objective):
         pairs = torch.stack([scored.labels, scored.guesses], 1)[known].tolist()
         return classes, pairs, scored.labels[known].bincount(minlength=len(classes))
 
-    def strata(self, scored: Scored, examples: Examples) -> Tensor:
-        return examples.strata() if examples.classes else super().strata(scored, examples)
+    def worth_keeping(self, scored: Scored, examples: Examples) -> Tensor:
+        """Also mistakes by turns from each cell of the confusion matrix. The worst class's lead."""
+        kept, mistakes = super().worth_keeping(scored, examples), self.mistakes(scored)
+        classes = scored.labels.unique(return_inverse=True)[1]
+        recalls = classes.bincount(scored.right.double()) / classes.bincount()
+        ranks = recalls.argsort(stable=True).argsort()[classes[mistakes]]
+        cells = ranks * scored.scores.shape[1] + scored.guesses[mistakes]
+        further = mistakes[order.in_turn(cells)][: len(kept)]
+        return torch.cat([kept, further[~torch.isin(further, kept)]])
 
-    def _by_name(self, shares: Any) -> dict[str, float | None]:
-        named = zip(self.task.classes, shares.tolist(), strict=True)
-        return {name: None if math.isnan(share) else share for name, share in named}
+
+def _by_name(classes: tuple[str, ...], shares: Any) -> dict[str, float | None]:
+    named = zip(classes, shares.tolist(), strict=True)
+    return {name: None if math.isnan(share) else share for name, share in named}
 
 
 def wilson_interval(right: int, count: int) -> list[float]:

@@ -1,13 +1,17 @@
 """Clustering. Labels are never trained on, but score the result where there are any."""
 
 import warnings
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data.examples import UNKNOWN, Examples
+from capskit.core.task import Task
+from capskit.data.examples import UNKNOWN, Splits
 from capskit.data.order import epoch_order
-from capskit.objectives.base import Metrics, Objective, ScoreTraining
+from capskit.inputs.base import Input
+from capskit.objectives.base import Metrics, Objective, Wishes
 from capskit.objectives.scored import Scored
 
 DEFAULT_CLUSTERS = 10
@@ -15,20 +19,25 @@ _FOLDS = 5
 
 
 class Clusters(Objective):
-    description = "for {count} clusters"
+    name, description, report_sections = "clusters", "for {count} clusters", ("clusters",)
+    refuses: ClassVar[Mapping[str, str]] = {
+        name: reason for name, reason in Objective.refuses.items() if name != "clusters"
+    }
 
     @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        count = DEFAULT_CLUSTERS if clusters is None else clusters
-        most = min(len(training), most or len(training))
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        count = DEFAULT_CLUSTERS if wishes.clusters is None else wishes.clusters
+        most = min(len(splits["train"]), wishes.most_clusters or len(splits["train"]))
         if not 2 <= count <= most:
             raise CapskitError(
                 f"{option('clusters')} must be at least 2, and at most the {most:,} training "
                 f"examples that they are fitted on; got {count}."
             )
-        return tuple(map(str, range(count)))
+        return Task(fitted.shape, tuple(map(str, range(count))), cls.name, fitted.words)
 
-    def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
+    def metrics(
+        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
+    ) -> tuple[float | None, Metrics]:
         used = {"clusters_used": len(scored.guesses.unique())}
         if scored.labels.ndim > 1 or (scored.labels == UNKNOWN).all():
             return None, used

@@ -18,7 +18,9 @@ def by_centre(found: Found, marks: Tensor, usual_sizes: Sequence[float]) -> Tens
     point has the usual size of its class.
     """
     sides = marks[:, 3:].mean(1)
-    sides = sides.where(sides > 0, torch.tensor(usual_sizes)[marks[:, 0].long()])
+    # Nothing matches a class that the model lacks, so any size will do for that.
+    usual = torch.tensor(usual_sizes)[marks[:, 0].long().clamp(max=len(usual_sizes) - 1)]
+    sides = sides.where(sides > 0, usual)
     distance = (found.centre[:, None] - marks[:, 1:3]).norm(dim=2)
     return _greedy(found, marks, 1 - distance / (_NEAR * sides))
 

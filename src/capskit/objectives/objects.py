@@ -1,64 +1,189 @@
 """Finding objects: learned from crops, which are scored as classes, or from annotated scenes."""
 
+import dataclasses
+import functools
+import logging
 import statistics
-from typing import Any, cast
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError, first_few
-from capskit.data.examples import Examples
+from capskit.core import settings
+from capskit.core.errors import CapskitError
+from capskit.core.task import Augmentation, Task
+from capskit.data import order
+from capskit.data.examples import Examples, Splits
+from capskit.data.objects.drawing import drawn
 from capskit.data.objects.found import Found
-from capskit.objectives import matching
-from capskit.objectives.base import Metrics, Objective, ScoreTraining, Warn
+from capskit.data.objects.sizes import ObjectSizes
+from capskit.data.objects.windows import cut_windows
+from capskit.data.readers.reading import Reading
+from capskit.data.scenes import NO_MARK, Scenes
+from capskit.inputs.base import Input
+from capskit.objectives import matching, novelty
+from capskit.objectives.base import NO_CLUSTERS, NO_FOLDS, Forward, Metrics, Score, Warn, Wishes
 from capskit.objectives.classes import Classes
 from capskit.objectives.scored import Scored
+from capskit.objectives.supervised import Supervised, few_of_each_label
+
+if TYPE_CHECKING:
+    from capskit.models.base import Output
+    from capskit.models.geometric.detector import Detector
+
+log = logging.getLogger(__name__)
+
+_ONE_CLASS = "object"
+_FEWEST_SCENES, _FEWEST_CROPS = 5, 10  # with fewer, in all and for each class, none are held out
+_KEPT_SCENES, _KEPT_VALUES = 3, 2**22
+_USE_DETECT = "The objects in an image, with their poses and parts, are for detect"
+Pairs = list[tuple[Found, Tensor]]  # for each scene, what was found and its marks
 
 
-class ObjectsInCrops(Classes):
+class _Objects(Supervised):
+    model: "Detector"
+
+    marks = "always"
+    refuses: ClassVar[Mapping[str, str]] = {
+        **NO_CLUSTERS,
+        **dict.fromkeys(("crop", "standardise", "overlay"), "This model learns from whole images"),
+        "parts": _USE_DETECT,
+    }
+    most_validations, validation_share = 3, 0.03  # a search takes far longer than a step
+
+    def handed_down(self, new: Input) -> Input:
+        """A detector's weights fit crops or scenes of any size."""
+        return dataclasses.replace(new, shape=(self.task.input_shape[0], *new.shape[1:]))
+
+    def reading_for_heir(self, reading: Reading) -> Reading:
+        return reading
+
+    def spoiling_changes(
+        self, training: Examples, limits: Augmentation, spared: Collection[str]
+    ) -> list[str]:
+        """All of them: the model makes scenes of its own, in which it must know every pose."""
+        return [name for name in settings.flatten(limits) if name not in spared]
+
+    def adjust(self, prepared: Examples) -> None:
+        self.model.calibrate(prepared)
+
+    def detections(
+        self, inputs: Iterable[object], reading: Reading, threshold: float | None, parts: bool
+    ) -> Iterator[tuple[str, list[dict[str, Any]], Callable[[], Any]]]:
+        fitted, classes = self.model.input, self.task.classes
+        for name, picture in fitted.pictures(inputs, reading):
+            objects = self.model.objects_in(picture, threshold, parts)
+            draw = functools.partial(drawn, picture, objects, classes, fitted.value_range)
+            yield name, objects, draw
+
+
+class ObjectsInCrops(_Objects, Classes):
     """One class is enough, since there is always the background to tell it from."""
 
-    @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        Objective.class_names(training, clusters, most)
-        return training.classes
-
-
-class ObjectsInScenes(Objective):
-    supervised, description = True, "with objects of {count} classes ({names})"
+    name = "objects"
+    report_sections = ("scenes", "classes", "probabilities", "mistakes")
 
     @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        super().class_names(training, clusters, most)
-        return training.classes
-
-    def encode(self, examples: Examples, split: str, warn: Warn) -> Examples:
-        classes = self.task.classes
-        if unknown := [repr(name) for name in examples.classes if name not in classes]:
-            known = first_few(map(repr, classes))
-            problem = f"has labels that the model lacks: {first_few(unknown)}. It knows {known}"
-            if len(unknown) == len(examples.classes):
-                numbered = all(map(str.isdigit, examples.classes))
-                advice = " For YOLO, give the folder that has the data.yaml." if numbered else ""
-                raise CapskitError(
-                    f"The data to score only {problem}. Give data with those labels.{advice}"
-                )
-            warn(f"The data to score ({split}) {problem}. Those objects are left out.")
-        return examples.relabelled(classes)
-
-    def answer(self, scores: Tensor) -> dict[str, Any]:
-        present = (scores >= self._threshold).tolist()
+    def usable(cls, splits: Splits) -> Splits:
+        if splits["train"].multi_label:
+            raise CapskitError("This model learns from crops with one label each, not several.")
+        if splits["train"].classes:
+            return super().usable(splits)
+        log.info("The images have no labels, and are taken as crops of one class, %r.", _ONE_CLASS)
         return {
-            "label": [name for name, found in zip(self.task.classes, present, strict=True) if found]
+            name: each.labelled(torch.zeros_like(each.labels), [_ONE_CLASS])
+            for name, each in splits.items()
         }
 
-    def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
+    @classmethod
+    def hold_out(cls, examples: Examples, share: float, most: int, seed: int) -> Splits:
+        if len(examples) < _FEWEST_CROPS * len(examples.classes):
+            return {"train": examples}
+        return super().hold_out(examples, share, most, seed)
+
+    @classmethod
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        sizes = dataclasses.asdict(ObjectSizes.of_crops(splits["train"]))
+        return Task(fitted.shape, splits["train"].classes, cls.name, measured=sizes)
+
+    def details_of(self, output: "Output") -> tuple[Tensor | None, Tensor | None]:
+        """These poses say nothing of an input's look."""
+        return novelty.features_of(output.scores, None), None
+
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        scenes = self.model.test_scenes(prepared)
+        return ObjectsInScenes(self.task, self.model).contest(scenes, score)
+
+
+class ObjectsInScenes(_Objects):
+    name, description = "scenes", "with objects of {count} classes ({names})"
+    refuses: ClassVar[Mapping[str, str]] = {
+        **_Objects.refuses,
+        **NO_FOLDS,
+        **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned from scenes"),
+        "balance": "The classes in scenes are always balanced",
+        "poses": _USE_DETECT,
+    }
+    report_sections, fewest_validated = ("scenes",), 16
+    effect_of_unknown_labels = "Those objects count as missed"
+
+    @classmethod
+    def hold_out(cls, examples: Examples, share: float, most: int, seed: int) -> Splits:
+        if len(examples) < _FEWEST_SCENES:
+            return {"train": examples}
+        stratified = len(examples.strata().unique()) < len(examples)
+        training, validation = order.hold_out(examples, share, most, seed, stratified)
+        return {"train": training, "validation": validation}
+
+    @classmethod
+    def few_of_each(cls, training: Examples, shots: int, seed: int) -> Examples:
+        """So many objects of each class, with the others left unmarked."""
+        chosen = few_of_each_label(training.labels[..., 0], len(training.classes), shots, seed)
+        marks = training.labels.where(chosen[..., None], NO_MARK)
+        return dataclasses.replace(training, labels=marks).take(chosen.any(1).nonzero()[:, 0])
+
+    @classmethod
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        scenes, point_size = cast(Scenes, splits["train"]), max(wishes.size or [0])
+        sizes = dataclasses.asdict(ObjectSizes.of_scenes(scenes, point_size))
+        return Task(fitted.shape, scenes.classes, cls.name, measured=sizes)
+
+    def to_train_on(self, training: Examples, seed: int) -> Examples:
+        sizes, converted = self.model.sizes.usual_sizes, self.model.input.pixels
+        return cut_windows(cast(Scenes, training), sizes, converted, seed)
+
+    def figures(self, scored: Scored) -> dict[str, float | None]:
+        return {"accuracy": None, "mean_ap": self.metrics(scored)[1]["mean_ap"]}
+
+    @property
+    def batch_size(self) -> int:
+        return 1
+
+    def encode(self, examples: Examples, split: str, warn: Warn) -> Examples:
+        return examples.relabelled(self.with_unknown_labels(examples, split, warn))
+
+    def remedy(self, examples: Examples) -> str:
+        numbered = all(map(str.isdigit, examples.classes))
+        advice = " For YOLO, give the folder that has the data.yaml." if numbered else ""
+        return super().remedy(examples) + advice
+
+    def score_batch(self, batch: Examples, forward: Forward) -> Scored:
+        scene = cast(Scenes, batch)
+        found = self.model.search(scene.picture(0), scene.made)
+        scores = found.best_scores(len(self.task.classes))[None]
+        return Scored(
+            scores, scores.argmax(1), batch.labels, objects=(found,), classes=batch.classes
+        )
+
+    def metrics(
+        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
+    ) -> tuple[float | None, Metrics]:
         """`count_error` is the mean over scenes of how far the count of all objects is off."""
-        pairs = self._pairs(scored)
-        by_class = self._average_precisions(pairs, self._hits_by_centre(pairs))
-        errors = [
-            abs(int((found.score >= self._threshold).sum()) - len(marks)) for found, marks in pairs
-        ]
+        pairs, threshold = _pairs(scored), float(self.model.threshold)
+        hits = [matching.by_centre(*pair, self.model.sizes.usual_sizes) >= 0 for pair in pairs]
+        by_class = _average_precisions(pairs, hits, scored.classes)
+        errors = [abs(int((found.score >= threshold).sum()) - len(marks)) for found, marks in pairs]
         metrics = {
             "mean_ap": _mean(by_class),
             "ap": by_class,
@@ -66,54 +191,56 @@ class ObjectsInScenes(Objective):
         }
         if all(marks[:, 3:].all() for _, marks in pairs):
             hits = [matching.by_overlap(*pair) >= 0 for pair in pairs]
-            metrics["ap50"] = _mean(self._average_precisions(pairs, hits))
+            metrics["ap50"] = _mean(_average_precisions(pairs, hits, scored.classes))
         return None, metrics
-
-    def figures(self, scored: Scored) -> dict[str, float | None]:
-        pairs = self._pairs(scored)
-        return {"mean_ap": _mean(self._average_precisions(pairs, self._hits_by_centre(pairs)))}
 
     def right(self, scored: Scored) -> Tensor:
         """Bool, for every marked object: whether it is among the k best of a scene with k marks."""
-        pairs = [(found.take(slice(len(marks))), marks) for found, marks in self._pairs(scored)]
-        return torch.cat(
-            [
-                torch.isin(torch.arange(len(marks)), matching.by_centre(found, marks, self._sizes))
-                for found, marks in pairs
-            ]
-        )
+        right = []
+        for found, marks in _pairs(scored):
+            best = found.take(slice(len(marks)))
+            matches = matching.by_centre(best, marks, self.model.sizes.usual_sizes)
+            right.append(torch.isin(torch.arange(len(marks)), matches))
+        return torch.cat(right)
 
-    def strata(self, scored: Scored, examples: Examples) -> Tensor:
-        return examples.strata()
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        metrics = self.metrics(scored := score(prepared))[1]
+        if metrics["mean_ap"] is None:
+            raise CapskitError("The test scenes have no marked objects.")
+        return self.right(scored), {name: metrics[name] for name in ("mean_ap", "count_error")}
 
-    @property
-    def _threshold(self) -> float:
-        return float(cast(Tensor, self.model.threshold))
+    def outputs(
+        self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading
+    ) -> Iterator[tuple[list[str], Tensor, "Output"]]:
+        for name, picture in self.model.input.pictures(inputs, reading):
+            yield [name], picture[None], self.model.classes_in(picture)
 
-    @property
-    def _sizes(self) -> tuple[float, ...]:
-        return cast(Any, self.model).sizes.usual_sizes
+    def answer(self, scores: Tensor) -> dict[str, Any]:
+        present = (scores >= float(self.model.threshold)).nonzero()[:, 0].tolist()
+        return {"label": [self.task.classes[at] for at in present]}
 
-    def _pairs(self, scored: Scored) -> list[tuple[Found, Tensor]]:
-        """For each scene, what was found, and its marks of known classes."""
-        marks = (each[each[:, 0] >= 0] for each in scored.labels)
-        return list(zip(scored.objects, marks, strict=True))
+    def worth_keeping(self, scored: Scored, examples: Examples) -> Tensor:
+        count = min(_KEPT_SCENES, max(1, _KEPT_VALUES // next(examples.originals()).numel()))
+        return order.in_turn(examples.strata())[:count]
 
-    def _hits_by_centre(self, pairs: list[tuple[Found, Tensor]]) -> list[Tensor]:
-        return [matching.by_centre(*pair, self._sizes) >= 0 for pair in pairs]
 
-    def _average_precisions(
-        self, pairs: list[tuple[Found, Tensor]], hits: list[Tensor]
-    ) -> dict[str, float | None]:
-        """By class; None for one that has no marks."""
-        found, all_hits = Found.joined([each for each, _ in pairs]), torch.cat(hits)
-        labels = torch.cat([marks[:, 0] for _, marks in pairs]).long()
-        by_class: dict[str, float | None] = dict.fromkeys(self.task.classes)
-        for label, count in zip(*labels.unique(return_counts=True), strict=True):
-            own = found.label == label
-            precision = matching.average_precision(found.score[own], all_hits[own], int(count))
-            by_class[self.task.classes[label]] = precision
-        return by_class
+def _pairs(scored: Scored) -> Pairs:
+    marks = (each[each[:, 0] != NO_MARK] for each in scored.labels)
+    return list(zip(scored.objects, marks, strict=True))
+
+
+def _average_precisions(
+    pairs: Pairs, hits: list[Tensor], classes: tuple[str, ...]
+) -> dict[str, float | None]:
+    """By class; None for one that has no marks."""
+    found, all_hits = Found.joined([each for each, _ in pairs]), torch.cat(hits)
+    labels = torch.cat([marks[:, 0] for _, marks in pairs]).long()
+    by_class: dict[str, float | None] = dict.fromkeys(classes)
+    for label, count in zip(*labels.unique(return_counts=True), strict=True):
+        own = found.label == label
+        precision = matching.average_precision(found.score[own], all_hits[own], int(count))
+        by_class[classes[label]] = precision
+    return by_class
 
 
 def _mean(by_class: dict[str, float | None]) -> float | None:

@@ -9,16 +9,20 @@ from capskit.objectives.regression import Regression
 from capskit.objectives.structure import Structure
 
 OBJECTIVES: dict[str, type[Objective]] = {
-    "classes": Classes,
-    "multi_label": MultiLabel,
-    "regression": Regression,
-    "clusters": Clusters,
-    "structure": Structure,
-    "objects": ObjectsInCrops,
-    "scenes": ObjectsInScenes,
+    each.name: each
+    for each in (
+        Classes,
+        MultiLabel,
+        Regression,
+        Clusters,
+        Structure,
+        ObjectsInCrops,
+        ObjectsInScenes,
+    )
 }
 
 
-def objective_name(learns: str, multi_label: bool) -> str:
-    """From what a model `learns` and what its data is like."""
-    return "multi_label" if learns == "classes" and multi_label else learns
+def objective_of(learns: str, labelling: str) -> type[Objective]:
+    """From what a model `learns`, and what the reader found the labels to be for."""
+    follows_the_data = learns == "classes" or labelling == "scenes"
+    return OBJECTIVES[labelling if follows_the_data else learns]

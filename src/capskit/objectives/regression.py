@@ -2,16 +2,22 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capskit.core import settings
 from capskit.core.errors import CapskitError, first_few
-from capskit.data.examples import Examples
-from capskit.objectives.base import Metrics, Objective, ScoreTraining, Warn
+from capskit.core.task import Augmentation, Task
+from capskit.data.examples import Examples, Splits
+from capskit.inputs.base import Input
+from capskit.objectives import novelty
+from capskit.objectives.base import Metrics, Sample, Score, Warn, Wishes
 from capskit.objectives.scored import Scored
+from capskit.objectives.supervised import Supervised
 
 
 class PoseReadout(nn.Module):
@@ -28,15 +34,31 @@ class PoseReadout(nn.Module):
         return (pose * self.weight.view(pose.shape[1:])).sum(2) + self.bias
 
 
-class Regression(Objective):
+class Regression(Supervised):
     """Models work with targets of mean 0 and spread 1, and answer in the user's units."""
 
-    supervised, description = True, "with numbers to predict ({names})"
+    name, description = "regression", "with numbers to predict ({names})"
+    refuses: ClassVar[Mapping[str, str]] = {
+        **Supervised.refuses,
+        **dict.fromkeys(
+            ("balance", "shots", "overlay", "probabilities"), "Regression has no classes"
+        ),
+    }
+    report_sections = ("predictions", "evidence")
 
     @classmethod
-    def class_names(cls, training: Examples, clusters: int | None, most: int) -> tuple[str, ...]:
-        super().class_names(training, clusters, most)
-        return training.classes
+    def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
+        training = splits["train"]
+        if not (varies := (training.labels != training.labels[0]).any(0)).all():
+            name = training.classes[int(varies.int().argmin())]
+            raise CapskitError(f"Every training example has the same value of {name!r}.")
+        return super().task_for(fitted, splits, wishes)
+
+    def spoiling_changes(
+        self, training: Examples, limits: Augmentation, spared: Collection[str]
+    ) -> list[str]:
+        """All of them: a place, a size or an angle may be just what is asked for."""
+        return [name for name in settings.flatten(limits) if name not in spared]
 
     def add_buffers(self) -> None:
         self.model.register_buffer("target_mean", torch.zeros(len(self.task.classes)))
@@ -44,9 +66,6 @@ class Regression(Objective):
 
     def initialise(self, training: Examples) -> None:
         spread, mean = torch.std_mean(training.labels.double(), 0, correction=0)
-        if not spread.all():
-            name = training.classes[int(spread.argmin())]
-            raise CapskitError(f"Every training example has the same value of {name!r}.")
         self.model.get_buffer("target_mean").copy_(mean)
         self._spread.copy_(spread)
 
@@ -75,6 +94,9 @@ class Regression(Objective):
             return values, None
         return values, F.mse_loss(logits, (target.view_as(logits) - mean) / self._spread)
 
+    def target_of(self, batch: Examples) -> Tensor | None:
+        return batch.labels if batch.classes else None
+
     def decide(self, scores: Tensor) -> Tensor:
         return scores
 
@@ -82,7 +104,7 @@ class Regression(Objective):
         return {"value": scores.squeeze(0).tolist()}
 
     def figures(self, scored: Scored) -> dict[str, float | None]:
-        return {"rmse": _errors(scored)["rmse"]}
+        return {"accuracy": None, "rmse": _errors(scored)["rmse"]}
 
     def right(self, scored: Scored) -> Tensor:
         """1 less the squared error, as a share of the training targets' variance."""
@@ -91,7 +113,14 @@ class Regression(Objective):
     def selection_score(self, validation: Scored, balanced: bool) -> float:
         return float(self.right(validation).mean())
 
-    def metrics(self, scored: Scored, training: ScoreTraining) -> tuple[float | None, Metrics]:
+    def estimates(self, validation: Scored, training: Sample | None) -> dict[str, Tensor]:
+        return {} if training is None else novelty.fit(training(), validation, by_class=False)
+
+    def metrics(
+        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
+    ) -> tuple[float | None, Metrics]:
+        if not scored.classes:
+            return None, {}
         metrics: Metrics = _errors(scored)
         if len(self.task.classes) > 1:
             metrics["by_target"] = {
@@ -102,14 +131,30 @@ class Regression(Objective):
             }
         return None, metrics
 
-    def unseen_metrics(self, unseen: Scored) -> Metrics:
-        return {"unseen_rmse": _errors(unseen)["rmse"] if len(unseen.labels) else None}
+    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
+        return {"unseen_rmse": metrics.get("rmse")}
+
+    def table_of(self, scored: Scored) -> list[list[str]]:
+        headings = [f"{role}_{name}" for role in ("true", "value") for name in self.task.classes]
+        rows = torch.cat([scored.labels, scored.scores], 1).tolist()
+        return [headings, *([f"{each:.7g}" for each in row] for row in rows)]
+
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        scored = score(prepared)
+        return self.right(scored), {"rmse": self.metrics(scored)[1]["rmse"]}
+
+    def support(self, scores: Tensor, whole: Tensor) -> Tensor:
+        """Any change in the predictions takes from it, relative to their spread."""
+        return -((scores - whole) / self._spread).norm(dim=1)
+
+    def caption(self, scores: Tensor) -> str:
+        named = zip(self.task.classes, scores.tolist(), strict=True)
+        return ", ".join(f"{name} = {value:.4g}" for name, value in named)
 
     def mistakes(self, scored: Scored) -> Tensor:
+        if not scored.classes:
+            return super().mistakes(scored)
         return self.right(scored).argsort(stable=True)
-
-    def strata(self, scored: Scored, examples: Examples) -> Tensor:
-        return examples.strata()
 
     @property
     def _spread(self) -> Tensor:

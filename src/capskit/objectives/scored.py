@@ -1,26 +1,50 @@
 """A model's results on some examples."""
 
-from typing import NamedTuple
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from capskit.data.objects.found import Found
 
 
 class Scored(NamedTuple):
+    """A small summary of each example, which an objective makes of a batch at a time."""
+
     scores: Tensor  # (examples, classes)
     guesses: Tensor  # what the objective decides from them, shaped like a classifier's labels
     labels: Tensor  # (examples,), (examples, points) or bool (examples, classes)
-    loss: float | None  # None where a classifier lacks some label
-    measures: dict[str, Tensor]  # (examples,) each
+    loss: float | None = None  # None where a classifier lacks some label
+    measures: Mapping[str, Tensor] = {}  # (examples,) each
     features: Tensor | None = None
     owners: Tensor | None = None
     # Of scenes, whose labels are marks, and whose scores are those of each class's best object.
     objects: tuple[Found, ...] = ()
+    classes: tuple[str, ...] = ()  # those of the labels, which may go on beyond the model's
 
-    def take(self, chosen: Tensor) -> "Scored":
-        """The answers for some of the examples, without their loss."""
-        return Scored(self.scores[chosen], self.guesses[chosen], self.labels[chosen], None, {})
+    @classmethod
+    def joined(cls, pieces: Sequence["Scored"]) -> "Scored":
+        def rows(name: str) -> Any:
+            found = [getattr(each, name) for each in pieces]
+            return None if found[0] is None else torch.cat(found)
+
+        losses = [each.loss for each in pieces if each.loss is not None]
+        sizes, first = [len(each.scores) for each in pieces], pieces[0]
+        return cls(
+            rows("scores"),
+            rows("guesses"),
+            rows("labels"),
+            loss=statistics.fmean(losses, sizes) if len(losses) == len(pieces) else None,
+            measures={
+                it: torch.cat([each.measures[it] for each in pieces]) for it in first.measures
+            },
+            features=rows("features"),
+            owners=rows("owners"),
+            objects=tuple(found for each in pieces for found in each.objects),
+            classes=first.classes,
+        )
 
     @property
     def right(self) -> Tensor:

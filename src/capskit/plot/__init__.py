@@ -11,7 +11,6 @@ from capskit.data.sources import Data
 from capskit.reporting.figures import charts, explanations
 from capskit.reporting.figures.galleries import gallery
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
-from capskit.reporting.findings.tiles import example_tile
 from capskit.reporting.report_data import ReportData
 from capskit.runs.storage.checkpoint import Run
 
@@ -73,7 +72,7 @@ def routing(run: Run, data: Data = None, *, example: int = 0, layer: int = -1) -
     layers = routes.explain(report_data, example).layers
     if not -len(layers) <= layer < len(layers):
         raise CapskitError(f"layer must be from 0 to {len(layers) - 1}, got {layer}.")
-    return explanations.iterations(example_tile(report_data, example), layers[layer])
+    return explanations.iterations(report_data.tile(example), layers[layer])
 
 
 def parse_tree(run: Run, data: Data = None, *, example: int = 0) -> Figure:
@@ -83,7 +82,7 @@ def parse_tree(run: Run, data: Data = None, *, example: int = 0) -> Figure:
         raise CapskitError(
             "A parse tree needs two routed layers or more, as matrix-small has; this model has one."
         )
-    return explanations.tree(example_tile(report_data, example), root)
+    return explanations.tree(report_data.tile(example), root)
 
 
 def capsule_activity(run: Run, data: Data = None) -> Figure:

@@ -1,26 +1,27 @@
 """What there is to show of a run."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data.examples import UNKNOWN, split_to_score
-from capskit.data.readers.reading import Reading
-from capskit.data.sources import Data
-from capskit.models.base import Model
+from capskit.data.examples import split_to_score
+from capskit.data.readers.reading import ReadOptions
+from capskit.data.sources import Data, read_data
+from capskit.inputs.tiles import Tile
+from capskit.models.base import Model, reading_for
 from capskit.objectives.classes import Classes
-from capskit.runs.evaluate import prepare_for_scoring, read_for
-from capskit.runs.overlap import Overlap
 from capskit.runs.scoring import score
 from capskit.runs.storage import checkpoint, folder
 from capskit.runs.storage.sample import ValidationSample
 from capskit.runs.storage.seen import Seen
 from capskit.runs.storage.state import is_unfinished
+from capskit.runs.unseen import Unseen
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +34,13 @@ class ReportData:
     folder: Path
     model: Model
     records: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
-    split: str = "validation"
     found: ValidationSample | None = None
     overlap: dict[str, Any] = field(default_factory=dict)  # the metrics on copies, of given data
     notes: list[str] = field(default_factory=list)  # what a reader of the report should know
+    shows_examples: bool = True
 
     @classmethod
-    def read(cls, run: checkpoint.Run, data: Data = None, reading: Reading | None = None) -> Self:
+    def read(cls, run: checkpoint.Run, data: Data = None, asked: ReadOptions | None = None) -> Self:
         """With the examples that the run kept, or those of the test split of `data`."""
         model = checkpoint.opened(run).requires_grad_(False)
         path = Path() if isinstance(run, Model) else Path(run).expanduser()
@@ -54,17 +55,14 @@ class ReportData:
             )
         if whole and (self.folder / folder.FOLDS).is_file():
             self.notes.append(
-                f"This run follows a cross-validation, whose figures are in {folder.FOLDS}. Unless "
-                "the data has a validation split, its own validation figures are on training "
-                "examples, and so are too good."
+                f"This run follows a cross-validation, whose figures are in {folder.FOLDS}."
             )
         if data is not None:
-            self.split, examples = split_to_score(read_for(model, data, reading or Reading()))
-            prepared = prepare_for_scoring(model, examples, self.split, self._warn)
-            self.found = ValidationSample.of(model, scored := score(model, prepared), prepared)
-            record = Seen.read(checkpoint.run_folder_of(run))
-            overlap = Overlap.of(model, record, examples, self.split)
-            self.overlap = overlap.metrics(model, scored, self.labelled or prepared.numeric)
+            splits = read_data(data, reading_for(model, asked or ReadOptions()))
+            split, examples = split_to_score(splits)
+            seen = Seen.beside(model.origin)
+            split, prepared, self.overlap = Unseen.among(model, seen, examples, split, self._warn)
+            self.found = ValidationSample.of(model, split, score(model, prepared), prepared)
         elif whole and (self.folder / folder.VALIDATION).is_file():
             self._read_kept()
         elif self.records or self.notes:
@@ -82,6 +80,18 @@ class ReportData:
         return self.found
 
     @property
+    def split(self) -> str:
+        return self.found.split if self.found else "validation"
+
+    def has(self, section: str) -> bool:
+        """Whether the objective, the input or the model offers that section."""
+        objective = (
+            self.model.objective_for(self.found.examples) if self.found else self.model.objective
+        )
+        owners = objective, self.model.input, self.model
+        return any(section in each.report_sections for each in owners)
+
+    @property
     def split_in_words(self) -> str:
         """As in "the test examples". Data without splits is just the given data."""
         return "given" if self.split == "all" else self.split
@@ -89,8 +99,13 @@ class ReportData:
     @property
     def labelled(self) -> bool:
         """Whether this is a classifier whose answers can be checked."""
-        classifies = isinstance(self.model.objective, Classes)
-        return classifies and self.found is not None and bool(self.found.examples.classes)
+        return self.has("classes") and self.found is not None and bool(self.found.examples.classes)
+
+    @property
+    def classifier(self) -> Classes:
+        if not self.labelled:
+            raise CapskitError("This needs a classifier, and examples with labels.")
+        return cast(Classes, self.model.objective)
 
     def examples_to_show(self, count: int, wrong: int) -> dict[int, bool]:
         """The first examples, then up to `wrong` of the worst mistakes; and which are mistakes."""
@@ -105,6 +120,12 @@ class ReportData:
     def input(self, example: int) -> Tensor:
         """A batch of one, for the model."""
         return self.sample.examples.batch(slice(example, example + 1)).x
+
+    def tile(self, example: int, caption: str = "") -> Tile:
+        names, fitted = self.sample.examples.names, self.model.input
+        name = "" if names is None else names[example]
+        tile = fitted.tile(fitted.without_padding(self.input(example)[0]), name)
+        return dataclasses.replace(tile, caption=caption, name=name)
 
     def inputs(self, count: int) -> Tensor:
         """A batch of the first examples, for the model."""
@@ -121,10 +142,7 @@ class ReportData:
 
     def label_text(self, label: Tensor) -> str:
         """A class index, or a row of flags."""
-        names = self.model.score_names
-        if label.ndim:
-            return ", ".join(names[at] for at in label.nonzero().flatten()) or "(none)"
-        return "(another class)" if label == UNKNOWN else names[label]
+        return ", ".join(cast(Classes, self.model.objective).names_of(label)) or "(none)"
 
     def _warn(self, message: str) -> None:
         log.warning("%s", message)
@@ -147,4 +165,6 @@ class ReportData:
             f"Give {option('data')} to see the model scored."
         )
         examples = kept.examples.unlabelled()
-        self.found = ValidationSample.of(self.model, score(self.model, examples), examples)
+        self.found = ValidationSample.of(
+            self.model, kept.split, score(self.model, examples), examples
+        )

@@ -1,21 +1,13 @@
 """Finding, counting and orienting objects in images."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from capskit.core.errors import CapskitError, option
 from capskit.core.settings import Share, convert_option
-from capskit.data.objects.drawing import drawn
-from capskit.data.objects.found import Found
-from capskit.data.objects.pictures import whole_pictures
-from capskit.data.readers.reading import Reading
+from capskit.data.readers.reading import ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.kernels import dispatch
-from capskit.models.geometric.detector import Detector
-from capskit.models.geometric.geometric import Geometric
-from capskit.models.geometric.parse_trees import Members, search_with_parts
-from capskit.models.geometric.search import Search
+from capskit.models.base import reading_for
 from capskit.runs.devices import choose_device
 from capskit.runs.storage import checkpoint
 from capskit.runs.storage.picture_folder import PictureFolder
@@ -61,66 +53,10 @@ def stream(
     """`detect`, one image in memory at a time."""
     threshold = convert_option("threshold", threshold, Share | None)
     model = checkpoint.opened(run).to(choose_device(device))
-    if not isinstance(model, Detector):
-        raise CapskitError(
-            f"This model does not find objects. Train one with {option('model', 'geometric')}, or "
-            "use predict."
-        )
-    if parts and not isinstance(model, Geometric):
-        raise CapskitError(f"This model finds no parts; leave out {option('parts', True)}.")
-    least = float(model.threshold) if threshold is None else threshold
-    reading = Reading(skip_bad=skip_bad).for_model(model.preprocessing)
-    search, drawings = (
-        Search(model),
-        None if draw is None else PictureFolder(draw, "draw", "objects"),
-    )
-    for name, picture in whole_pictures(inputs, reading):
-        if parts and isinstance(model, Geometric):
-            found, members = search_with_parts(model, picture)
-        else:
-            found, members = search(picture), []
-        objects = described(model, found.take(found.score >= least))
-        for each, own in zip(objects, members, strict=False):
-            each["parts"] = _parts(own)
+    reading = reading_for(model, ReadOptions(skip_bad=skip_bad))
+    detections = model.objective.detections(inputs, reading, threshold, parts)
+    drawings = None if draw is None else PictureFolder(draw, "draw", "objects")
+    for name, objects, drawn in detections:
         if drawings:
-            value_range = model.preprocessing.value_range
-            drawings.write(name, drawn(picture, objects, model.classes, value_range))
+            drawings.write(name, drawn())
         yield {"input": name, "objects": objects}
-
-
-def described(model: Detector, found: Found) -> list[dict[str, Any]]:
-    """The objects as `detect` gives them."""
-    oriented, objects = model.oriented.tolist(), []
-    for label, score, (x, y), angle, scale, (width, height), *_ in zip(
-        *(each.tolist() for each in found), strict=True
-    ):
-        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        objects.append(
-            {
-                "label": model.classes[label],
-                "score": round(score, 6),
-                "x": round(x, 2),
-                "y": round(y, 2),
-                "angle": _degrees(angle) if oriented[label] else None,
-                "scale": round(scale, 3),
-                "box": [round(each, 2) for each in box],
-            }
-        )
-    return objects
-
-
-def _parts(members: Members) -> list[dict[str, Any]]:
-    return [
-        {
-            "x": round(x, 2),
-            "y": round(y, 2),
-            "angle": _degrees(angle),
-            "share": round(share, 3),
-            "group": group,
-        }
-        for (x, y), angle, share, group in zip(*(each.tolist() for each in members), strict=True)
-    ]
-
-
-def _degrees(angle: float) -> float:
-    return round(math.degrees(math.remainder(angle, math.tau)), 1)

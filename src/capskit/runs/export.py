@@ -1,6 +1,7 @@
 """A trained model as an ONNX file."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import re
@@ -12,14 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from capskit.core import settings
 from capskit.core.errors import CapskitError, option, require_extra
-from capskit.data.image_bytes import FromBytes
 from capskit.data.sources import Source
 from capskit.models.base import Model
+from capskit.models.registry import MODELS
 from capskit.runs.storage import checkpoint, files
 
-TOLERANCE = 1e-4  # of scores; and of poses, relative to their range
-_TOLERANCE_OF_BYTES = 0.01  # a resized pixel may be rounded either way
 _TRACED, _CHECKED = (3, 7), ((1, 1), (5, 19))  # batch sizes, and the lengths of other free axes
 
 
@@ -28,22 +28,17 @@ class _Encoder(nn.Module):
 
     def __init__(self, model: Model, preprocess: bool) -> None:
         super().__init__()
-        self.model = model
-        self.from_bytes = FromBytes(model.preprocessing) if preprocess else None
-
-    @property
-    def free_axes(self) -> dict[int, str]:
-        if self.from_bytes:
-            return {0: "batch", 1: "height", 2: "width"}
-        return {0: "batch"} if self.model.preprocessing.frame else {0: "batch", 1: "steps"}
+        self.model, self.front = model, model.input.graph_front(preprocess)
 
     def example_inputs(self, batch: int, length: int) -> dict[str, Tensor]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(batch)
-            return (self.from_bytes or self.model).example_inputs(batch, length)
+            return self.front.example_inputs(batch, length) or self.model.example_inputs(
+                batch, length
+            )
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.model.encode(*(map(self.from_bytes, inputs) if self.from_bytes else inputs))
+        return self.model.encode(self.front(inputs[0]), *inputs[1:])
 
 
 def export(run: checkpoint.Run, *, out: Source, preprocess: bool = False) -> dict[str, Any]:
@@ -111,7 +106,7 @@ def _translate(encoder: _Encoder, inputs: dict[str, Tensor], outputs: list[str])
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=outputs,
-                dynamic_shapes=((encoder.free_axes,) * len(inputs),),
+                dynamic_shapes=((encoder.front.free_axes,) * len(inputs),),
                 dynamo=True,
                 verbose=False,
             )
@@ -150,15 +145,19 @@ def _quietly() -> Iterator[None]:
 
 
 def _metadata(model: Model) -> dict[str, object]:
-    header = checkpoint.header(model, names_required=False)
-    kept = {key: header[key] for key in ("model", "task", "preprocessing")}
-    return {**kept, "labels": model.score_names, **model.objective.fitted()}
+    return {
+        "model": MODELS.name_of(model, required=False),
+        "task": dataclasses.asdict(model.task),
+        "preprocessing": {"kind": model.input.kind, **settings.flatten(model.input)},
+        "labels": model.score_names,
+        **model.objective.fitted(),
+    }
 
 
 def _check(encoder: _Encoder, content: bytes) -> float:
     import onnxruntime
 
-    worst, tolerance = 0.0, _TOLERANCE_OF_BYTES if encoder.from_bytes else TOLERANCE
+    worst, tolerance = 0.0, encoder.front.tolerance
     for sizes in _CHECKED:
         inputs = encoder.example_inputs(*sizes)
         try:

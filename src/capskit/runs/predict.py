@@ -1,27 +1,20 @@
 """Labelling files, sentences and arrays."""
 
+import io
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import torch
 from PIL import Image
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data import streams
-from capskit.data.objects.pictures import whole_pictures
-from capskit.data.readers.reading import Reading
+from capskit.data.readers.reading import ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.kernels import dispatch
-from capskit.models.base import Model, Output
-from capskit.models.geometric.detector import Detector
-from capskit.models.geometric.search import Search
-from capskit.objectives.classes import Classes
+from capskit.models.base import Model, Output, reading_for
 from capskit.runs.devices import choose_device
-from capskit.runs.explaining.evidence import evidence_in, without_padding
-from capskit.runs.novelty import described_by, novelty_of
-from capskit.runs.scoring import scoring_batch
+from capskit.runs.evidence import evidence_in, figure_of
 from capskit.runs.storage import checkpoint
 from capskit.runs.storage.picture_folder import PictureFolder
 
@@ -70,7 +63,7 @@ def predict(
             `unfamiliar`, which is true beyond 99% of the validation examples.
         explain: a folder that gets a picture of each input's evidence, whose path is `explanation`.
     """
-    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
+    reading = ReadOptions.among(locals())
     with dispatch.backend(backend):
         extras = Extras(poses, parts, probabilities, novelty, explain)
         return list(stream(run, inputs, text, reading, extras, device))
@@ -80,44 +73,34 @@ def stream(
     run: checkpoint.Run,
     inputs: Iterable[Data],
     text: str | Iterable[str],
-    reading: Reading,
+    reading: ReadOptions,
     extras: Extras,
     device: str,
 ) -> Iterator[dict[str, Any]]:
     """`predict`, one batch in memory at a time."""
-    model = checkpoint.opened(run).to(where := choose_device(device))
-    reading, doubts = reading.for_model(preprocessing := model.preprocessing, model.label_names), 0
+    model, doubts = checkpoint.opened(run).to(choose_device(device)), 0
     _require_possible(model, extras)
-    if isinstance(model, Detector) and preprocessing.kind == "scene":
-        yield from _classes_in_scenes(model, inputs, reading)
-        return
     pictures = (
         None if extras.explain is None else PictureFolder(extras.explain, "explain", "evidence")
     )
-    for names, x in streams.batches(inputs, text, reading, scoring_batch(model)):
-        with torch.no_grad():
-            output = model.explain(x.to(where))
-        for name, one, result in zip(names, x, _results(model, output, extras), strict=True):
-            if doubt := preprocessing.doubt_about(one):
+    for names, x, output in model.objective.outputs(inputs, text, reading_for(model, reading)):
+        rows = zip(names, x, output.scores, _results(model, output, extras), strict=True)
+        for name, one, scores, result in rows:
+            if doubt := model.input.doubt_about(one):
                 doubts += 1
                 if doubts <= _MOST_WARNINGS:
                     log.warning("%s %s.", name, doubt)
             if pictures:
-                result["explanation"] = str(pictures.write(name, _explained(model, one, result)))
+                result["explanation"] = str(pictures.write(name, _explained(model, one, scores)))
             yield {"input": name, **result}
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
 
 
 def _require_possible(model: Model, extras: Extras) -> None:
-    scenes = model.preprocessing.kind == "scene"
-    if isinstance(model, Detector) and (extras.parts or (extras.poses and scenes)):
-        raise CapskitError("For the poses and the parts of the objects in an image, use detect.")
-    for name in ("probabilities", "novelty", "explain"):
-        if getattr(extras, name) and (scenes or not model.objective.supervised):
-            raise CapskitError(f"{option(name)} is for models that learned from labelled examples.")
-    if extras.probabilities and not isinstance(model.objective, Classes):
-        raise CapskitError(f"Regression has no classes; leave out {option('probabilities')}.")
+    for name, reason in model.objective.refuses.items():
+        if getattr(extras, name, None):
+            raise CapskitError(f"{reason}; leave out {option(name)}.")
     remedy = f"To fit that, repeat its training command with {option('resume', True)}."
     if extras.probabilities and "calibration" not in model.estimates:
         log.warning("This model has no calibration, so its probabilities are rough. %s", remedy)
@@ -142,10 +125,10 @@ def _results(model: Model, output: Output, extras: Extras) -> list[dict[str, Any
 
     columns: dict[str, list[Any]] = {"scores": by_name(model.score_names, output.scores)}
     if extras.probabilities:
-        chances = cast(Classes, model.objective).probabilities(output.scores)
+        chances = model.objective.probabilities(output.scores)
         columns["probabilities"] = by_name(model.classes, chances)
     if extras.novelty:
-        novelty = novelty_of(model.estimates, described_by(model, output), output.scores)
+        novelty = model.objective.novelty(output)
         columns["novelty"] = novelty.tolist()
         columns["unfamiliar"] = (novelty > model.estimates["novelty_limit"]).tolist()
     if extras.poses and output.pose is not None:
@@ -158,27 +141,11 @@ def _results(model: Model, output: Output, extras: Extras) -> list[dict[str, Any
     ]
 
 
-def _explained(model: Model, x: Tensor, result: dict[str, Any]) -> Image.Image:
-    from capskit.runs.explaining.pictures import picture_of  # Matplotlib is slow to import
-
-    x, scores = without_padding(model, x), result["scores"]
-    if "value" in result:
-        title = ", ".join(f"{name} = {value:.4g}" for name, value in scores.items())
-    else:
-        best = max(scores, key=scores.__getitem__)
-        title = f"{best} ({scores[best]:.2f}): red speaks for it, blue against"
-    return picture_of(model, x, evidence_in(model, x), title)
-
-
-def _classes_in_scenes(
-    model: Detector, inputs: Iterable[Data], reading: Reading
-) -> Iterator[dict[str, Any]]:
-    """A class's score is that of its best object, and the label lists the classes found."""
-    search = Search(model)
-    for name, picture in whole_pictures(inputs, reading):
-        scores = search(picture).best_scores(len(model.classes))
-        by_class = dict(zip(model.classes, scores.tolist(), strict=True))
-        yield {"input": name, **model.objective.answer(scores), "scores": by_class}
+def _explained(model: Model, x: Tensor, scores: Tensor) -> Image.Image:
+    x, title = model.input.without_padding(x), model.objective.caption(scores)
+    figure = figure_of(model, x, evidence_in(model, x), f"{title}: red speaks for it, blue against")
+    figure.savefig(content := io.BytesIO(), format="png", bbox_inches="tight")
+    return Image.open(content)
 
 
 def _parts(output: Output, row: int) -> list[dict[str, Any]]:

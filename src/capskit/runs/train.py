@@ -1,24 +1,28 @@
 """Training a model on data, from options to a scored run."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from capskit.core.errors import CapskitError, option, require_extra
 from capskit.core.settings import convert_option
-from capskit.data.readers.reading import Kind, Reading, Size, TaskName, parse_size
+from capskit.data.readers.reading import Kind, ReadOptions, Size, TaskName
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
-from capskit.models.registry import DEFAULT_MODELS
+from capskit.models.registry import default_model
+from capskit.objectives.base import Objective
 from capskit.routing import Routing
 from capskit.runs import processes
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
+from capskit.runs.spec import RunSpec
 from capskit.runs.storage import checkpoint, folder
-from capskit.runs.training import request
+from capskit.runs.storage.state import read_spec
 from capskit.runs.training.cross_validation import Folds, cross_validate
 from capskit.runs.training.loop import Progress
-from capskit.runs.training.request import Request, Seed
-from capskit.runs.training.single_run import Job, fit_and_score
+from capskit.runs.training.options import Options, Seed, base_name, merge, model_name
+from capskit.runs.training.plan import plan
+from capskit.runs.training.single_run import carry_out
 
 
 def train(
@@ -75,7 +79,8 @@ def train(
         test: data to score at the end, in place of the test split of `data`.
         no_test: score the validation split instead, as one should while tuning.
         epochs: passes over the data. Runs that end by this repeat bit for bit.
-        minutes: time for training and validation, in total across resumptions.
+        minutes: time for training and validation, in total across resumptions. Without either,
+            the budget is a number of steps that suits the data and the model.
         batch_size: the most examples in a step.
         lr: the peak learning rate.
         clusters: how many "scae" finds; by default 10.
@@ -112,6 +117,7 @@ def train(
         figures, each fold's result in `folds`, the path of the out-of-fold `predictions`, and the
         result of the `refit`.
     """
+    reading = ReadOptions.among(locals())
     if test is not None and no_test:
         raise CapskitError(
             f"{option('test')} names data to score and {option('no_test', True)} forbids it; give "
@@ -124,7 +130,7 @@ def train(
         )
     if tensorboard:
         require_extra("tensorboard", option("tensorboard", True), "tensorboard")
-    options = request.merge(
+    settings = merge(
         set or {},
         routing=routing,
         batch_size=batch_size,
@@ -136,28 +142,38 @@ def train(
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out and not folds) else checkpoint.opened(init)
-    asked = Request(
-        model=request.model_name(model, parent, options),
-        settings=options,
+    options = Options(
+        model=model_name(model, parent, settings.get("backbone")),
+        settings=settings,
         budget=Budget.of(epochs, minutes),
         seed=convert_option("seed", seed, Seed | None),
+        device=choose_device(device),
+        reading=reading,
         clusters=convert_option("clusters", clusters, int | None),
         parent=parent,
-        device=choose_device(device),
+        test=test,
+        no_test=no_test,
+        tensorboard=tensorboard,
+        progress=progress,
     )
-    columns = label_column, input_column, label_separator, encoding, header, skip_bad
-    reading = Reading(kind, parse_size(size), *columns, task, group_column, group_pattern)
-    reading = request.with_tokeniser(reading, asked.model, options)
-    with processes.joined(asked.device), dispatch.backend(backend):
-        last = request.run_to_resume(data, asked.model, out) if resume and not folds else None
-        reading = processes.from_first(lambda: request.reading(reading, asked.model, parent, last))
-        splits = read_training_data(data, reading)
-        name = asked.model or DEFAULT_MODELS[splits["train"].kind]
-        job = Job(name, asked, reading, test, no_test, tensorboard, progress)
-        with folder.reserve(out or None, request.base_name(data, name), resume, overwrite) as run:
+    with processes.joined(options.device), dispatch.backend(backend):
+        began = processes.from_first(
+            lambda: _began(data, options.model, out, folds) if resume else None
+        )
+        splits = read_training_data(data, how := options.training_reading(began))
+        name = options.model or (began.blueprint.name if began else default_model(splits["train"]))
+        options = dataclasses.replace(options, model=name, reading=how.asked)
+        with folder.reserve(out or None, base_name(data, name), resume, overwrite) as run:
             if folds:
-                return cross_validate(job, splits, run, folds, refit, resume, overwrite)
-            result = fit_and_score(job, splits, run, resume)
-            if overwrite and (run / folder.FOLD_OPTIONS).is_file():
-                processes.from_first(lambda: folder.remove_folds(run))
-            return result
+                return cross_validate(options, splits, run, folds, refit, resume)
+            planned = plan(options, splits, run, resume)
+            return carry_out(planned, lambda: None if resume else folder.remove_folds(run))[1]
+
+
+def _began(data: Data, name: str | None, out: Source | None, folds: int | None) -> RunSpec | None:
+    """The specification of the run to resume, or of its first fold."""
+    # Which model is the default depends on the data, and that is not read yet.
+    names = [name] if name else Objective.default_models.values()
+    runs = [folder.given(out)] if out else [folder.newest(base_name(data, each)) for each in names]
+    runs = [folder.of_fold(each, 1) for each in runs] if folds else runs
+    return next((read_spec(run) for run in runs if (run / folder.RESUME).is_file()), None)

@@ -1,7 +1,8 @@
 """The objects that a detector found in one image."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,3 +30,28 @@ class Found(NamedTuple):
     def best_scores(self, classes: int) -> Tensor:
         """`(classes,)`: the score of the best object of each."""
         return torch.zeros(classes).scatter_reduce(0, self.label, self.score, "amax")
+
+    def described(self, classes: Sequence[str], oriented: Sequence[bool]) -> list[dict[str, Any]]:
+        """As `detect` gives them. Only the classes that are `oriented` get an angle."""
+        objects = []
+        for label, score, (x, y), angle, scale, (width, height), *_ in zip(
+            *(each.tolist() for each in self), strict=True
+        ):
+            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            objects.append(
+                {
+                    "label": classes[label],
+                    "score": round(score, 6),
+                    "x": round(x, 2),
+                    "y": round(y, 2),
+                    "angle": in_degrees(angle) if oriented[label] else None,
+                    "scale": round(scale, 3),
+                    "box": [round(each, 2) for each in box],
+                }
+            )
+        return objects
+
+
+def in_degrees(angle: float) -> float:
+    """From -180 to 180."""
+    return round(math.degrees(math.remainder(angle, math.tau)), 1)

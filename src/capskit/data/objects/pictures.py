@@ -11,7 +11,6 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data import streams
-from capskit.data.examples import unlabelled
 from capskit.data.readers import folders, image_files
 from capskit.data.readers.file_kinds import IMAGES
 from capskit.data.readers.reading import Reading
@@ -31,13 +30,6 @@ def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple
         if isinstance(each, str) and not os.path.exists(each):
             raise CapskitError(f"There is no file or folder {each!r}.")
     reading = dataclasses.replace(reading, labels="ignored")
-    for name, picture in _pictures(given, reading):
-        if reading.like:
-            reading.like.check_range(unlabelled(picture[None]))
-        yield name, picture
-
-
-def _pictures(given: list[object], reading: Reading) -> Iterator[tuple[str, Tensor]]:
     for each in given:
         if not isinstance(each, str) or format_of(each) in _ARRAY_FORMATS:
             yield from _arrays(each, reading)

@@ -26,7 +26,7 @@ Pairs = tuple[tuple[float, ...], ...]
 
 @dataclass(frozen=True)
 class ObjectSizes:
-    """By class, in the pixels of the user's files. Empty for a model that finds no objects."""
+    """By class, in the pixels of the user's files."""
 
     usual_sizes: tuple[float, ...] = ()  # the length that has the scale 1
     usual_boxes: Pairs = ()  # the width and height of an upright object at that scale

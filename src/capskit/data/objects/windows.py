@@ -1,6 +1,7 @@
 """Small pieces of annotated scenes, each enlarged or shrunk to suit one class."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from capskit.data import store
 from capskit.data.examples import Examples, as_floats
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
-from capskit.data.preprocessing import WINDOW_SIDE, Preprocessing
 from capskit.data.scenes import NO_MARK, Scenes
 
+WINDOW_SIDE = 80  # of the pieces of annotated scenes that a model is trained on
 _PER_MARK, _FEWEST, _MOST = 4, 1500, 20_000
 _ANYWHERE = 0.35  # the share of windows that are about no marked object
 _OTHER_SIZE = 0.2  # and of those that show their object too small or too large to be found
@@ -36,13 +37,18 @@ def region(picture: Tensor, corner: tuple[int, int], sides: tuple[int, int], zoo
     return as_floats(piece).contiguous()
 
 
-def cut_windows(scenes: Scenes, preprocessing: Preprocessing, seed: int) -> Examples:
-    """Images for training, with marks as those of `Scenes`. Every class gets as many."""
-    rng, sizes = np.random.default_rng(seed), preprocessing.objects.usual_sizes
+def cut_windows(
+    scenes: Scenes, sizes: tuple[float, ...], converted: Callable[[Tensor], Tensor], seed: int
+) -> Examples:
+    """Images for training, with marks as those of `Scenes`. Every class gets as many.
+
+    `sizes` are the usual ones by class, and `converted` gives pixels as the model takes them.
+    """
+    rng, channels = np.random.default_rng(seed), converted(as_floats(scenes.store[:1])).shape[1]
     members = [(scenes.labels[..., 0] == label).nonzero().tolist() for label in range(len(sizes))]
     members = [each for each in members if each]
     count = min(max(_PER_MARK * sum(map(len, members)), _FEWEST), _MOST)
-    windows, labels = store.allocate((count, *preprocessing.shape), torch.uint8), []
+    windows, labels = store.allocate((count, channels, WINDOW_SIDE, WINDOW_SIDE), torch.uint8), []
     for index in range(count):
         own = members[index % len(members)]
         scene, mark = own[rng.integers(len(own))]
@@ -54,7 +60,7 @@ def cut_windows(scenes: Scenes, preprocessing: Preprocessing, seed: int) -> Exam
             scene = int(rng.integers(len(scenes)))
             y, x = rng.random(2) * scenes.picture(scene).shape[1:]
         window, marks = _window(scenes.picture(scene), scenes.marks(scene), (x, y), zoom, sizes)
-        windows[index] = (255 * preprocessing.pixels(window)[0]).round()
+        windows[index] = (255 * converted(window)[0]).round()
         labels.append(marks)
     labels.append(torch.full((1, 5), float(NO_MARK)))  # so that there is a column
     return Examples(windows, pad_sequence(labels, True, NO_MARK)[:-1], scenes.classes)

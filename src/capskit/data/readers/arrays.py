@@ -46,9 +46,6 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
         elif kind == "signal":
             examples = signals.as_signals(array, lengths.get(name), name, reading)
         else:
-            if reading.legacy:  # the arrays of one type shared a scale
-                highest = max(each.max() for each in arrays.values() if each.dtype == array.dtype)
-                reading = _with_legacy_scale(reading, array, highest)
             examples = as_images(array, name, reading, axes=3 if kind == "volume" else 2)
         found.append(examples)
         reading = dataclasses.replace(reading, schema=examples.schema)
@@ -72,19 +69,9 @@ def as_images(array: NDArray[Any], name: str, reading: Reading, axes: int = 2) -
     else:
         images = torch.from_numpy(array.astype(np.float32, order="C"))
         images.div_(torch.from_numpy(whites))
-        if schema.legacy and low >= -0.5 * schema.white and high <= 1.5 * schema.white:
-            images.clamp_(0, 1)
     return dataclasses.replace(
         unlabelled(images, "image" if axes == 2 else "volume"), schema=schema
     )
-
-
-def _with_legacy_scale(reading: Reading, array: NDArray[Any], highest: float) -> Reading:
-    assert reading.schema is not None
-    type_name = pixels.value_type(array.dtype)
-    white = min(pixels.full_scale(highest, type_name), 255)
-    schema = dataclasses.replace(reading.schema, value_type=type_name, white=white)
-    return dataclasses.replace(reading, schema=schema)
 
 
 def _kind_of(array: NDArray[Any], name: str) -> str:
@@ -134,7 +121,7 @@ def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> tuple[NDArra
         return layouts[axis], axis
     # Read rightly, a picture is smoother.
     smoother = _roughness(planar) <= _roughness(interleaved)
-    if reading.schema and not reading.legacy:  # the training images were not flattened
+    if reading.schema:  # the training images were not flattened
         return np.where(smoother[:, None, None, None], planar, interleaved), None
     majority = "first" if smoother.mean() >= 0.5 else "last"
     return layouts[majority], majority

@@ -19,8 +19,6 @@ from capskit.data.readers.tree import DAMAGE, Tree
 
 _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 48_000
-# Speech and other sounds differ over a wider span of time than most signals.
-_SETTINGS = {"channels": (128, 128, 128, 128), "strides": (), "window": 5, "dropout": 0.1}
 
 
 def is_audio_name(name: str) -> bool:
@@ -44,9 +42,7 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     for index, clip in clips.items():
         signals[index, : len(clip)] = clip
     examples = unlabelled(signals, "signal").named(names).take(torch.tensor([*clips]).long())
-    return dataclasses.replace(
-        examples, schema=reading.decided(sample_rate=rate), settings=_SETTINGS
-    )
+    return dataclasses.replace(examples, schema=reading.decided(sample_rate=rate))
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
         and (not has_classes or len(names) < 5 * len(listings))
     ):
         names, has_classes = [], False  # they only describe the data
-    asked = reading.label_column or reading.input_column
+    asked = reading.asked.label_column or reading.asked.input_column
     if listings and (asked or not names or not (has_classes or reading.labels == "unneeded")):
         return data_files.read_folder(tree, listings, reading)
     if listings and has_classes:

@@ -17,14 +17,16 @@ log = logging.getLogger(__name__)
 
 def as_asked(splits: Splits, reading: Reading) -> Splits:
     """Finds groups by the pattern, or checks that the reader found their column."""
-    if reading.group_pattern is not None:
-        splits = {name: _by_pattern(each, reading.group_pattern) for name, each in splits.items()}
-    elif reading.group_column is None:
+    if reading.asked.group_pattern is not None:
+        splits = {
+            name: _by_pattern(each, reading.asked.group_pattern) for name, each in splits.items()
+        }
+    elif reading.asked.group_column is None:
         return splits
     if (groups := splits["train"].groups) is None:
         raise CapskitError(
-            f"The training data has no column or array {reading.group_column!r}. For groups in the "
-            f"names of files, give {option('group_pattern')}."
+            f"The training data has no column or array {reading.asked.group_column!r}. For groups "
+            f"in the names of files, give {option('group_pattern')}."
         )
     log.info("The training examples are in %s groups.", f"{len(set(groups)):,}")
     for name in (name for name in splits if name != "train"):
@@ -33,9 +35,9 @@ def as_asked(splits: Splits, reading: Reading) -> Splits:
 
 
 def warn_if_shared(training: Examples, others: Examples, split: str, reading: Reading) -> None:
-    if reading.group_pattern is not None and others.groups is None:
+    if reading.asked.group_pattern is not None and others.groups is None:
         with contextlib.suppress(CapskitError):  # other data need not be named in that way
-            others = _by_pattern(others, reading.group_pattern)
+            others = _by_pattern(others, reading.asked.group_pattern)
     if training.groups is None or others.groups is None:
         return
     if shared := sorted(set(training.groups) & set(others.groups)):
@@ -54,7 +56,7 @@ def _by_pattern(examples: Examples, pattern: str) -> Examples:
         raise CapskitError(
             f"{option('group_pattern')} is no regular expression: {error}."
         ) from None
-    if examples.names is None:
+    if examples.names is None or examples.schema.table.content == "numbers":
         raise CapskitError(
             f"These examples have no file names to search. Give {option('group_column')} instead."
         )

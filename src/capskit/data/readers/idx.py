@@ -21,7 +21,7 @@ _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORE
 
 
 def read_pair(images_path: Path, labels_path: Path | None, reading: Reading) -> Examples:
-    reading = dataclasses.replace(reading, kind="image")
+    reading = reading.told(kind="image")
     array = binary.read_array(images_path, _header)
     [images] = arrays.as_examples({str(images_path): array}, {}, reading)
     if labels_path is None:

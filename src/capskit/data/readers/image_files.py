@@ -75,7 +75,7 @@ class _Decoded(NamedTuple):
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """See `decode_all`."""
-    examples = decode_all(lambda index: _opened(tree, names[index], reading), len(names), reading)
+    examples = decode_all(lambda index: _opened(tree, names[index]), len(names), reading)
     assert examples.rows is not None
     return examples.named([names[row] for row in examples.rows.tolist()])
 
@@ -117,8 +117,8 @@ def whole_of(picture: Picture, reading: Reading) -> Tensor:
     """As `read_whole`, for a picture that is open."""
     background = reading.like.background if reading.like else None
     type_name = pictures.value_type(picture)
-    pages = 1 if reading.legacy else pictures.count_pages(picture)
-    whole = torch.from_numpy(pictures.decode_whole(picture, pages, background, reading.legacy))
+    pages = pictures.count_pages(picture)
+    whole = torch.from_numpy(pictures.decode_whole(picture, pages, background))
     if type_name == "uint8":
         return whole.byte()
     _scale(whole[None], {0: type_name}, reading)
@@ -126,7 +126,7 @@ def whole_of(picture: Picture, reading: Reading) -> Tensor:
 
 
 def _whole(tree: Tree, name: str, reading: Reading) -> Tensor:
-    with _opened(tree, name, reading) as picture:
+    with _opened(tree, name) as picture:
         return whole_of(picture, reading)
 
 
@@ -136,7 +136,7 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
         raise CapskitError(f"The data is images, where {reading.expected_kind} data is expected.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about metadata and size; what matters raises
-        headers = _survey(opener, count, reading)
+        headers = _survey(opener, count)
         kind, shape = _layout(headers, count, reading)
         deep = any(each.value_type != "uint8" for each in headers.values())
         pages = _usual_pages(headers, reading) if kind == "image" else 0
@@ -158,10 +158,10 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
 
 
 @contextlib.contextmanager
-def _opened(tree: Tree, name: str, reading: Reading) -> Iterator[Picture]:
+def _opened(tree: Tree, name: str) -> Iterator[Picture]:
     try:
         with tree.open(name) as file:
-            if not reading.legacy and (planes := pictures.scientific_planes(file)) is not None:
+            if (planes := pictures.scientific_planes(file)) is not None:
                 yield planes
                 return
             # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
@@ -174,11 +174,11 @@ def _opened(tree: Tree, name: str, reading: Reading) -> Iterator[Picture]:
         raise CapskitError(f"Cannot read the image {tree.shown(name)}: {reason}") from error
 
 
-def _survey(opener: Opener, count: int, reading: Reading) -> dict[int, _Header]:
+def _survey(opener: Opener, count: int) -> dict[int, _Header]:
     headers, animations = {}, 0
     for index in range(count):
         with contextlib.suppress(CapskitError), opener(index) as picture:
-            pages = 1 if reading.legacy else pictures.count_pages(picture)
+            pages = pictures.count_pages(picture)
             headers[index] = _Header(pictures.size_of(picture), pictures.value_type(picture), pages)
             animations += pictures.has_unread_frames(picture, pages)
     if animations:
@@ -206,7 +206,7 @@ def _layout(
     if volume:
         usual, native = (min(pages, largest), *usual), [pages, *native]
     size = reading.like.frame if reading.like else reading.sides(len(usual)) or usual
-    if reading.size and not reading.like and math.prod(size) > math.prod(native):
+    if reading.asked.size and not reading.like and math.prod(size) > math.prod(native):
         advice = f"Give a smaller {option('size')}."
         limits.require_memory("Enlarging the images", 12 * count * math.prod(size), advice)
     if volume:
@@ -226,11 +226,11 @@ def _decode_in_threads(
         for index in range(start, min(start + _PER_TASK, count)):
             try:
                 with opener(index) as picture:
-                    found = 1 if reading.legacy else pictures.count_pages(picture)
+                    found = pictures.count_pages(picture)
                     if pages and found != pages:
                         raise ValueError(f"it has {found} pages, and the others have {pages}")
                     file_sizes[index] = pictures.exact_size_of(picture)[::-1]
-                    values = pictures.decode(picture, found, shape[1:], background, reading.legacy)
+                    values = pictures.decode(picture, found, shape[1:], background)
             except CapskitError as error:
                 faults[index] = str(error)
                 continue
@@ -257,7 +257,7 @@ def _scale(images: Tensor, types: dict[int, str], reading: Reading) -> Schema:
     schema = reading.decided(value_type=usual, white=white)
     for index, type_name in types.items():
         image = stored[index : index + 1]
-        if type_name == "uint8" or schema.legacy:
+        if type_name == "uint8":
             image /= 255
         elif type_name == "uint16" and schema.value_type != "uint16":
             image /= _FULL_SCALES[type_name]

@@ -63,7 +63,7 @@ def _read_frame(frame: Any, reading: Reading, has_labels: bool = True) -> Splits
         and all(sheet.parsed)
     ):
         reading, has_labels = (
-            dataclasses.replace(reading, input_column=reading.input_column or "1:-1"),
+            reading.told(input_column=reading.asked.input_column or "1:-1"),
             False,
         )
     return Table(sheet, reading, Tree(Path()), "", has_labels).read()
@@ -142,8 +142,8 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     everything = named_arrays.with_labels(
         unlabelled(examples.store), _array(given), "x", "y", reading
     )
-    return dataclasses.replace(
-        examples, labels=everything.labels[examples.rows], classes=everything.classes
+    return examples.labelled(
+        everything.labels[examples.rows], everything.classes, everything.objective
     )
 
 

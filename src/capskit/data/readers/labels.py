@@ -47,7 +47,7 @@ def with_names(
     classes = classes_of(names, source)
     index = {name: position for position, name in enumerate(classes)}
     labels = torch.from_numpy(np.array([index[name] for name in names], np.int64))
-    return dataclasses.replace(examples, labels=labels, classes=classes)
+    return examples.labelled(labels, classes)
 
 
 def _measurements(source: object, labels: Iterable[str]) -> CapskitError:
@@ -100,7 +100,7 @@ def with_cells(
     flags = np.zeros((len(cells), len(classes)), bool)
     for row, cell in zip(flags, cells, strict=True):
         row[[index[name] for name in parts[cell]]] = True
-    return dataclasses.replace(examples, labels=torch.from_numpy(flags), classes=classes)
+    return examples.labelled(torch.from_numpy(flags), classes, "multi_label")
 
 
 def split_cell(cell: str, separator: str) -> list[str]:
@@ -166,7 +166,7 @@ def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name:
     if flags and (labels.sum(1) != 1).any():
         limits.require_few_classes(name, labels.shape[1])
         classes = tuple(map(str, range(labels.shape[1])))
-        return dataclasses.replace(examples, labels=torch.from_numpy(labels > 0), classes=classes)
+        return examples.labelled(torch.from_numpy(labels > 0), classes, "multi_label")
     values = labels.argmax(1) if flags else labels.ravel()
     return with_names(examples, list(map(_spelling, values.tolist())), name)
 

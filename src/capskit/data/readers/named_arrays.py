@@ -33,7 +33,7 @@ _SPLIT = "|".join(word for words in SPLIT_WORDS.values() for word in words)
 def read(
     keys: Sequence[str], load: Callable[[str], NDArray[Any]], source: object, reading: Reading
 ) -> Splits:
-    found = _arrange([key for key in keys if key != reading.group_column], source)
+    found = _arrange([key for key in keys if key != reading.asked.group_column], source)
     names = {key: f"{key!r} in {source}" for key in keys}
     inputs = {names[roles["inputs"]]: load(roles["inputs"]) for roles in found.values()}
     lengths = {names[r["inputs"]]: load(r["lengths"]) for r in found.values() if "lengths" in r}
@@ -58,11 +58,11 @@ def read(
                 log.warning(
                     "Skipped %s: it does not hold one number per image.", names[roles[axis]]
                 )
-        if split == "train" and reading.group_column in keys:
-            groups = load(str(reading.group_column)).astype(str).astype(object).ravel()
+        if split == "train" and reading.asked.group_column in keys:
+            groups = load(str(reading.asked.group_column)).astype(str).astype(object).ravel()
             if len(groups) != len(everything):
                 raise CapskitError(
-                    f"{names[str(reading.group_column)]} needs a group for each example."
+                    f"{names[str(reading.asked.group_column)]} needs a group for each example."
                 )
             everything = dataclasses.replace(everything, groups=groups)
         everything = dataclasses.replace(

@@ -90,14 +90,14 @@ def has_unread_frames(picture: Picture, pages: int) -> bool:
 
 
 def decode(
-    picture: Picture, pages: int, size: Sequence[int], background: float | None, legacy: bool
+    picture: Picture, pages: int, size: Sequence[int], background: float | None
 ) -> NDArray[Any]:
     """`(channels, *size)` in the file's own units. With three sides, the pages are the depth."""
     planes = []
     for page in range(pages):
         if isinstance(picture, Image.Image):
             picture.draft(None, (4 * max(size),) * 2)  # a JPEG can skip detail that would be lost
-        image = _page(picture, page, background, legacy)
+        image = _page(picture, page, background)
         planes.append(_planes(image.resize((size[-1], size[-2]), Image.Resampling.BILINEAR)))
     if len(size) == 3:
         stack = torch.from_numpy(np.stack(np.broadcast_arrays(*planes), 1).astype(np.float32))
@@ -105,21 +105,19 @@ def decode(
     return _as_channels(planes)
 
 
-def decode_whole(
-    picture: Picture, pages: int, background: float | None, legacy: bool
-) -> NDArray[Any]:
+def decode_whole(picture: Picture, pages: int, background: float | None) -> NDArray[Any]:
     """`(channels, H, W)` in the file's own units, as bytes or as float32."""
-    planes = [_planes(_page(picture, page, background, legacy)) for page in range(pages)]
+    planes = [_planes(_page(picture, page, background)) for page in range(pages)]
     grey_with_alpha = getattr(picture, "mode", "") == "LA" and pages == 1
     return _as_channels(planes)[: 1 if grey_with_alpha else None].copy()
 
 
-def _page(picture: Picture, page: int, background: float | None, legacy: bool) -> Image.Image:
+def _page(picture: Picture, page: int, background: float | None) -> Image.Image:
     if not isinstance(picture, Image.Image):
-        return _plain(Image.fromarray(picture[page].astype(np.float32)), None, legacy)
+        return _plain(Image.fromarray(picture[page].astype(np.float32)), None)
     picture.seek(page)
     picture.load()
-    return _plain(ImageOps.exif_transpose(picture), background, legacy)
+    return _plain(ImageOps.exif_transpose(picture), background)
 
 
 def _planes(image: Image.Image) -> NDArray[Any]:
@@ -135,16 +133,12 @@ def _as_channels(planes: list[NDArray[Any]]) -> NDArray[Any]:
     return planes[0] if len(planes) == 1 else np.stack([each[0] for each in planes])
 
 
-def _plain(image: Image.Image, background: float | None, legacy: bool) -> Image.Image:
+def _plain(image: Image.Image, background: float | None) -> Image.Image:
     """Grey or RGB bytes, or floats."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image, dtype=np.float32)
         if not np.isfinite(values).all():
             raise ValueError("it has pixels that are missing or infinite")
-        if legacy:  # each file was brought to 0..255 by its own full scale
-            white = pixels.full_scale(values.max(), value_type(image))
-            white = {"F": min(white, 255), "I": max(white, 255)}.get(image.mode, 65535)
-            values = values * np.float32(255 / white)
         return Image.fromarray(values)
     if image.has_transparency_data:
         grey = 255 if background is None else round(255 * background)

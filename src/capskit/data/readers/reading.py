@@ -3,14 +3,15 @@
 import logging
 import math
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, cast
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple, Self
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert, convert_option
+from capskit.core.task import InputKind
 from capskit.data import limits
 from capskit.data.examples import Examples
-from capskit.data.preprocessing import Preprocessing
 from capskit.data.schema import Schema, TableLayout
 from capskit.data.text import DEFAULT_STEPS
 
@@ -26,13 +27,11 @@ TaskName = Literal["classification", "regression"]
 Size = int | str | tuple[int, ...]
 
 _MOST_LISTED = 100
-_OPTIONS = "kind size label_column input_column label_separator encoding header skip_bad"
-_OPTIONS += " task group_column group_pattern"
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The user's options, up to `group_pattern`, and then what the run knows."""
+class ReadOptions:
+    """The user's options. None leaves the choice to the reader."""
 
     kind: Kind | None = None
     size: tuple[int, ...] | None = None
@@ -45,16 +44,9 @@ class Reading:
     task: TaskName | None = None
     group_column: str | None = None
     group_pattern: str | None = None
-    labels: LabelUse = "optional"
-    tokeniser: str = ""  # for training texts, if a backbone brings one
-    marks: MarkUse = "never"
-    largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
-    like: Preprocessing | None = None  # that of the run which gets the data
-    classes: tuple[str, ...] = ()  # and its classes
-    schema: Schema | None = None  # how its training data was read; None while that is read
-    faults: list[str] = field(default_factory=list)  # one message per unreadable example
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _parse_size(self.size))
         convert("kind", self.kind, Kind | None)
         convert_option("task", self.task, TaskName | None)
         if self.group_column is not None and self.group_pattern is not None:
@@ -70,20 +62,56 @@ class Reading:
             raise CapskitError(f"There is no text encoding {self.encoding!r}.") from error
 
     @classmethod
-    def for_scoring(cls, label_column: Any, input_column: Any, *options: Any) -> Self:
-        """The further `options` are `encoding`, `header` and `skip_bad`. The run knows the rest."""
-        return cls(None, None, label_column, input_column, None, *options)
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """From all the arguments of a command."""
+        return cls(**{it.name: arguments[it.name] for it in fields(cls) if it.name in arguments})
+
+    def given(self) -> dict[str, Any]:
+        options = asdict(self) | {"skip_bad": self.skip_bad or None}
+        return {name: value for name, value in options.items() if value is not None}
+
+
+class Expected(NamedTuple):
+    """The inputs of a trained model."""
+
+    kind: InputKind
+    shape: tuple[int, ...]
+    frame: tuple[int, ...]  # the size of pictures
+    background: float | None = None  # the grey that their transparent parts get
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0 if self.frame else -1]
+
+
+@dataclass(frozen=True)
+class Reading:
+    asked: ReadOptions = field(default_factory=ReadOptions)
+    # What the model wants:
+    labels: LabelUse = "optional"
+    marks: MarkUse = "never"
+    tokeniser: str = ""  # for training texts, if a backbone brings one
+    largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
+    # What the training data has settled, when later data is read:
+    schema: Schema | None = None
+    classes: tuple[str, ...] = ()
+    like: Expected | None = None
+    faults: list[str] = field(default_factory=list)  # one message per unreadable example
+
+    def told(self, **options: Any) -> Self:
+        """As if the user had given these."""
+        return replace(self, asked=replace(self.asked, **options))
 
     @property
     def expected_kind(self) -> str | None:
         """That of the inputs. A scene's is "image"."""
-        kind = self.kind or (self.like.kind if self.like else None)
+        kind = self.asked.kind or (self.like.kind if self.like else None)
         return "image" if kind == "scene" else kind
 
     @property
     def reads_marks(self) -> bool:
         """Not if the user gave a `kind`. That of later data is the training data's."""
-        asked = self.kind is not None and self.schema is None
+        asked = self.asked.kind is not None and self.schema is None
         return (
             self.marks != "never"
             and not (asked or self.regression)
@@ -92,7 +120,9 @@ class Reading:
 
     @property
     def regression(self) -> bool:
-        return self.task == "regression" or (self.schema is not None and self.schema.regression)
+        return self.asked.task == "regression" or (
+            self.schema is not None and self.schema.regression
+        )
 
     @property
     def text_schema(self) -> Schema | None:
@@ -103,10 +133,6 @@ class Reading:
     @property
     def table(self) -> TableLayout:
         return self.schema.table if self.schema else TableLayout()
-
-    @property
-    def legacy(self) -> bool:
-        return self.schema is not None and self.schema.legacy
 
     def decided(self, **decisions: Any) -> Schema:
         """The schema of what was just read. Later data keeps that of the training data."""
@@ -119,50 +145,27 @@ class Reading:
         return steps
 
     def sides(self, axes: int) -> tuple[int, ...] | None:
-        """`size`, for inputs with so many axes."""
-        if self.size is None:
-            return None
-        if len(self.size) not in (1, axes):
-            raise CapskitError(
-                f"{option('size')} has {len(self.size)} numbers, but this data takes {axes}."
-            )
-        sides = self.size * (axes // len(self.size))
-        if math.prod(sides) > limits.WORKING_VALUES:
-            raise CapskitError(
-                f"{option('size')} gives over {limits.WORKING_VALUES:,} values per example."
-            )
-        return sides
-
-    def options(self) -> dict[str, Any]:
-        """The user's, as far as they were given."""
-        given = {name: getattr(self, name) for name in _OPTIONS.split()}
-        given["skip_bad"] = self.skip_bad or None
-        return {name: value for name, value in given.items() if value is not None}
-
-    def for_model(self, like: Preprocessing, classes: tuple[str, ...] = ()) -> Self:
-        return replace(self._later(like.schema, classes), like=like)
+        return sides_of(self.asked.size, axes)
 
     def after(self, training: Examples) -> Self:
         """For the other splits of the same data. A column's number may mean another there."""
-        later = self._later(training.schema, training.classes or self.classes)
-        kind = {"scene": "image", "points": self.kind}.get(training.kind, training.kind)
-        marks: MarkUse = (
-            "always" if training.kind == "scene" or later.marks == "always" else "never"
+        searched = training.kind == "scene" or (self.marks == "always" and self.reads_marks)
+        kind = {"scene": "image", "points": self.asked.kind}.get(training.kind, training.kind)
+        return replace(
+            self.told(kind=kind, label_column=None),
+            labels="ignored" if self.labels == "ignored" else "optional",
+            marks="always" if searched else "never",
+            schema=training.schema,
+            classes=training.classes or self.classes,
         )
-        return replace(later, kind=cast(Kind | None, kind), label_column=None, marks=marks)
-
-    def _later(self, schema: Schema, classes: tuple[str, ...]) -> Self:
-        labels: LabelUse = "ignored" if self.labels == "ignored" else "optional"
-        marks: MarkUse = self.marks if self.reads_marks else "never"
-        return replace(self, labels=labels, marks=marks, schema=schema, classes=classes)
 
     def settle(self) -> None:
         """Lists what was unreadable, and stops unless that may be skipped."""
         faults, self.faults[:] = list(self.faults), []
-        for fault in faults[: _MOST_LISTED * (self.skip_bad or len(faults) > 1)]:
+        for fault in faults[: _MOST_LISTED * (self.asked.skip_bad or len(faults) > 1)]:
             log.warning("%s", fault)
         count = f"{len(faults):,} unreadable example{'s' * (len(faults) != 1)}"
-        if faults and not self.skip_bad:
+        if faults and not self.asked.skip_bad:
             raise CapskitError(
                 f"The data has {count}: {first_few([each.rstrip('.') for each in faults], 3)}. "
                 f"Put that right, or add {option('skip_bad', True)}."
@@ -171,7 +174,21 @@ class Reading:
             log.warning("Skipped %s.", count)
 
 
-def parse_size(size: Size | None) -> tuple[int, ...] | None:
+def sides_of(size: tuple[int, ...] | None, axes: int) -> tuple[int, ...] | None:
+    """The user's `size`, for inputs with so many axes."""
+    if size is None:
+        return None
+    if len(size) not in (1, axes):
+        raise CapskitError(f"{option('size')} has {len(size)} numbers, but this data takes {axes}.")
+    sides = size * (axes // len(size))
+    if math.prod(sides) > limits.WORKING_VALUES:
+        raise CapskitError(
+            f"{option('size')} gives over {limits.WORKING_VALUES:,} values per example."
+        )
+    return sides
+
+
+def _parse_size(size: Size | None) -> tuple[int, ...] | None:
     """From 64, "48x64" or (48, 64)."""
     if size is None:
         return None

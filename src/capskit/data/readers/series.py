@@ -1,6 +1,5 @@
 """The `.ts` and `.arff` files of the UCR and UEA archives of time series."""
 
-import dataclasses
 import io
 from typing import Any
 
@@ -68,11 +67,11 @@ def read_arff(tree: Tree, name: str, reading: Reading) -> Splits:
             names = None if first == last else records[last].astype(str).tolist()
             return _as_splits(values, names, shown, reading)
     if (
-        reading.label_column is None
+        reading.asked.label_column is None
         and reading.schema is None
         and (attributes.types()[-1] == "nominal" or reading.regression)
     ):
-        reading = dataclasses.replace(reading, label_column=last)
+        reading = reading.told(label_column=last)
     return Table(formats.of_frame(pandas.DataFrame(records), shown), reading, tree, name).read()
 
 

@@ -1,7 +1,8 @@
-"""From arrays of numbers to signals: which axis is time, and what fills the gaps."""
+"""From arrays of numbers to signals: which axis is time, and what bridges the gaps."""
 
 import dataclasses
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 16  # to judge the columns' units by
 _PIECE = 2**18  # values, which stay in the processor's cache
+_JUDGED_ROWS = 10_000
+_CHANCE_PAIRS = 1e-4  # of equal rows in a table. So few, since real features are not independent
 _OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
 
 
@@ -60,50 +63,50 @@ def as_signals(
     if lengths is not None:
         values[steps > lengths.reshape(-1, 1)] = np.nan
 
-    finite = np.isfinite(values)
-    whole = bool(finite.all())
-    counts = max(1, len(values) * len(steps)) if whole else finite.sum((0, 1)).clip(1)
-    means = values.sum((0, 1), np.float64, where=whole or finite) / counts
-    schema = reading.decided(
-        features=features, channel_axis=axis, fill_values=tuple(means.tolist())
-    )
-    ends, has_gaps, usable = (
-        np.zeros(0, int),
-        np.zeros(len(values), bool),
-        np.ones(len(values), bool),
-    )
-    if not whole:
+    coarse = features and reading.schema is None and _are_coarse(values[:, 0])
+    schema = reading.decided(features=features, channel_axis=axis, coarse=coarse)
+    usable: Any = np.ones(len(values), bool)
+    if not (finite := np.isfinite(values)).all():
+        usable = finite.any((1, 2)) & ~np.isinf(values).any((1, 2))
         ends = values.shape[1] - np.flip(finite.any(2), 1).argmax(1)
-        has_gaps = finite.sum((1, 2)) < ends * values.shape[2]
-        usable &= finite.any((1, 2)) & ~np.isinf(values).any((1, 2))
-    if schema.legacy and reading.skip_bad:  # a resumed run must skip what it skipped before
-        usable &= ~has_gaps
+        with_gaps = np.flatnonzero(usable & (finite.sum((1, 2)) < ends * values.shape[2]))
+        for index in () if features else with_gaps:
+            _bridge_gaps(values[index, : ends[index]])
+        if len(with_gaps):
+            how = "the training data's mean" if features else "interpolation"
+            log.warning(
+                "Filled missing values in %d examples of %s by %s.", len(with_gaps), name, how
+            )
     reading.faults.extend(
         f"Example {index} of {name} is empty, or has values that are infinite."
         for index in np.flatnonzero(~usable)
     )
-    if len(fill_values := schema.fill_values or means) != values.shape[2]:
-        noun = "features" if features else "channels"
-        raise CapskitError(
-            f"{name} has {values.shape[2]:,} {noun}, but the model takes {len(fill_values):,}."
-        )
-    if len(with_gaps := np.flatnonzero(has_gaps & usable)):
-        how = "the training data's mean" if features else "interpolation"
-        log.warning("Filled missing values in %d examples of %s by %s.", len(with_gaps), name, how)
-    for index in with_gaps:
-        _fill(values[index, : ends[index]], np.asarray(fill_values))
     examples = dataclasses.replace(unlabelled(torch.from_numpy(values), "signal"), schema=schema)
     return examples.take(torch.from_numpy(np.flatnonzero(usable)))
 
 
-def _fill(signal: NDArray[np.float32], fill_values: NDArray[Any]) -> None:
-    """Draws straight lines through the gaps of `(steps, channels)`, in place."""
+def _bridge_gaps(signal: NDArray[np.float32]) -> None:
+    """Draws straight lines through the gaps of `(steps, channels)`, in place.
+
+    A channel that is missing altogether stays so, and is filled from the training part of a run.
+    """
     missing = np.isnan(signal)
-    absent = missing.all(0)
-    signal[:, absent] = fill_values[absent]
-    for channel in np.flatnonzero(missing.any(0) & ~absent):
+    for channel in np.flatnonzero(missing.any(0) & ~missing.all(0)):
         known = np.flatnonzero(~missing[:, channel])
         signal[:, channel] = np.interp(np.arange(len(signal)), known, signal[known, channel])
+
+
+def _are_coarse(rows: NDArray[np.float32]) -> bool:
+    """Whether two different examples may well be equal, if their features are independent."""
+    sample = rows[:: len(rows) // _JUDGED_ROWS + 1]
+    distinct = np.array(list({row.tobytes(): row for row in sample}.values()))
+    pairs, equal_pairs = max(1, math.comb(len(distinct), 2)), float(math.comb(len(rows), 2))
+    for column in distinct.T:
+        counts = np.unique(column, return_counts=True)[1]
+        equal_pairs *= (1 + (counts * (counts - 1) / 2).sum()) / (1 + pairs)
+        if equal_pairs < _CHANCE_PAIRS:
+            return False
+    return True
 
 
 def _are_padded(rows: NDArray[np.float32]) -> bool:
@@ -134,10 +137,10 @@ def _has_channels_first(
     _, first, last = array.shape
     if reading.like and first != last and reading.like.channels in (first, last):
         return bool(first == reading.like.channels)
-    if reading.schema and not reading.legacy:
+    if reading.schema:
         return reading.schema.channel_axis == "first"
-    if reading.size in ((first,), (last,)):
-        return bool(reading.size != (first,))
+    if reading.asked.size in ((first,), (last,)):
+        return bool(reading.asked.size != (first,))
     if lengths is not None:
         return bool(lengths.max() > first)
     if array.dtype.kind == "f" and np.isnan(array[:, -1]).all(1).any():

@@ -45,7 +45,7 @@ def with_values(
         )
     count = numbers.shape[1]
     names = names or (["target"] if count == 1 else [f"target{at}" for at in range(count)])
-    return dataclasses.replace(examples, labels=torch.from_numpy(numbers), classes=tuple(names))
+    return examples.labelled(torch.from_numpy(numbers), names, "regression")
 
 
 def for_regression(examples: Examples) -> Examples:

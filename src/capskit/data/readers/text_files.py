@@ -59,8 +59,8 @@ def encoding_of(content: bytearray, reading: Reading) -> tuple[str, bool]:
     """The encoding, and whether it is a guess."""
     import chardet
 
-    if reading.encoding:
-        return reading.encoding, False
+    if reading.asked.encoding:
+        return reading.asked.encoding, False
     # The start of plain ASCII says all there is to know. Numbers would drown the few words.
     letters = (content[:1000] if content.isascii() else content).translate(_WITHOUT_NUMBERS)
     era = chardet.EncodingEra.MODERN_WEB
@@ -132,7 +132,9 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     texts = [documents.get(index, "") for index in range(len(names))]
     readable = [index for index, each in enumerate(texts) if each]
     examples = text.as_examples(texts, reading.most_words, reading.text_schema)
-    schema = reading.decided(tokens=examples.schema.tokens, encoding=reading.encoding or encoding)
+    schema = reading.decided(
+        tokens=examples.schema.tokens, encoding=reading.asked.encoding or encoding
+    )
     return dataclasses.replace(examples, schema=schema).take(torch.tensor(readable).long())
 
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,76 +18,102 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.experiments.compare import verdict
 from capskit.experiments.compare.contestants import Contestant
-from capskit.experiments.compare.finding import objects_found
-from capskit.experiments.compare.robustness import robustness
 from capskit.experiments.trial import Trial
-from capskit.models.geometric.detector import Detector
-from capskit.models.registry import MODELS
+from capskit.models.registry import MODELS, objective_for_data
 from capskit.runs.budget import Budget
-from capskit.runs.evaluate import prepare_for_scoring
 from capskit.runs.scoring import score
-from capskit.runs.storage.state import RunState
-from capskit.runs.training.splits import training_and_validation
+from capskit.runs.training.plan import Plan
+from capskit.runs.training.single_run import carry_out_below
+from capskit.runs.unseen import prepare_for_scoring
 
 log = logging.getLogger(__name__)
 
+_SHARE_OF_DEFAULT = 1 / 3  # of the steps that `train` would take, for each of the many runs
 
-def run_contest(
+
+class Entry(NamedTuple):
+    rival: str
+    share: float  # of the training data
+    plan: Plan
+    test: Examples
+
+
+def default_budget(trial: Trial, first: Contestant) -> Budget:
+    with _warnings_only():
+        planned = _trial_for(trial, first, trial.seed, 1).plan("", first.model, first.settings)
+    steps_per_epoch = math.ceil(len(planned.splits["train"]) / planned.spec.recipe.batch_size)
+    steps = planned.spec.budget.most_steps(steps_per_epoch)
+    return Budget(steps=math.ceil(_SHARE_OF_DEFAULT * steps))
+
+
+def plan_contest(
     trial: Trial,
     rounds: list[Splits],
     rivals: list[Contestant],
-    count: int,
+    seeds: int,
     fractions: Sequence[float],
-) -> dict[str, Any]:
-    """`rounds` has the splits of each fold. A seed's answers on them all count as one test."""
-    seeds, shares = trial.seeds(count), [1, *sorted({*fractions})]
-    settings_of_runs = list(itertools.product(shares, seeds, enumerate(rounds, 1)))
-    total = len(settings_of_runs) * len(rivals)
-    log.info("%d runs follow in %s, each of %s.", total, trial.out, trial.budget)
-    runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
-    augmentation: dict[str, object] = {}
-    sizes = {}
-    for share, seed, (fold, splits) in settings_of_runs:
+) -> list[Entry]:
+    """`rounds` has the splits of each fold."""
+    entries, augmentation, shares = [], dict[str, object](), [1, *sorted({*fractions})]
+    for share, seed, (fold, splits) in itertools.product(
+        shares, trial.seeds(seeds), enumerate(rounds, 1)
+    ):
         own = _trial_for(dataclasses.replace(trial, splits=splits), rivals[0], seed, share)
-        sizes[f"{share:g}"] = len(own.splits["train"])
         for rival in rivals:
             run = f"{rival.name}-seed{seed}" + (f"-share{share:g}" if share < 1 else "")
             run += f"-fold{fold}" if len(rounds) > 1 else ""
-            log.info("Run %d of %d: %s.", 1 + sum(map(len, runs.values())), total, run)
             with _warnings_only():
-                own.train(run, rival.model, augmentation | rival.settings)
-                tested = _test(own, run, splits["test"], share)
-            runs.setdefault((rival.name, share), []).append(tested)
+                planned = own.plan(run, rival.model, augmentation | rival.settings)
+            entries.append(Entry(rival.name, share, planned, splits["test"]))
             # Another model's own augmentation would decide the rows on rotation and scale.
-            if not augmentation:
-                augmentation = settings.flatten(RunState.read(own.out / run).recipe.augmentation)
+            augmentation = augmentation or settings.flatten(planned.spec.recipe.augmentation)
+    if len(planned.spec.blueprint.task.classes) == 1 and "routing" in rivals[0].settings:
+        log.warning(
+            "One target has one capsule, so the last layer has nothing to route, and its routings "
+            "are all alike. For images, the setting hidden_capsules adds a layer that does route."
+        )
+    return entries
 
+
+def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) -> dict[str, Any]:
+    """A seed's answers on all the folds count as one test."""
+    log.info("%d runs follow in %s, each of %s.", len(entries), trial.out, trial.budget)
+    runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
+    for number, (name, share, planned, test) in enumerate(entries, 1):
+        log.info("Run %d of %d: %s.", number, len(entries), planned.folder.name)
+        with _warnings_only():
+            model = carry_out_below(planned)[0]
+            prepared = prepare_for_scoring(model, test, "test")
+        answers, found = model.objective.contest(prepared, functools.partial(score, model))
+        runs.setdefault((name, share), []).append(
+            (answers, trial.cost(planned.folder.name) | found)
+        )
+    seeds = list(dict.fromkeys(each.plan.spec.seed for each in entries))
+    sizes = {each.share: len(each.plan.splits["train"]) for each in entries}
     right = {
-        key: torch.cat([each for each, _ in found]).view(len(seeds), -1)
-        for key, found in runs.items()
+        key: torch.cat([each for each, _ in tested]).view(len(seeds), -1)
+        for key, tested in runs.items()
     }
     models = {}
     for name in (rival.name for rival in rivals):
         figures = [each for _, each in runs[name, 1]]
         means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
-        less = {f"{share:g}": _accuracy(right[name, share]) for share in shares[1:]}
+        less = {f"{share:g}": _accuracy(right[name, share]) for share in sizes if share < 1}
         models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
         models[name]["parameters"] = round(means["parameters"])
     subject = rivals[0].title
     if "routing" in rivals[0].settings:
         subject = f"{rivals[0].model} with {subject}"
-    found = verdict.differences({name: right[name, 1] for name in models})
+    gaps = verdict.differences({name: right[name, 1] for name in models})
     return {
         "seeds": seeds,
         "examples": right[rivals[0].name, 1].shape[1],
-        "training_examples": sizes,
+        "training_examples": {f"{share:g}": count for share, count in sizes.items()},
         "models": models,
-        "differences": {
-            name: {**each._asdict(), "word": each.word} for name, each in found.items()
-        },
+        "differences": {name: {**each._asdict(), "word": each.word} for name, each in gaps.items()},
         "verdict": verdict.sentence(
             subject,
-            {rival.title: found[rival.name].word for rival in rivals[1:]},
+            {rival.title: gaps[rival.name].word for rival in rivals[1:]},
         ),
     }
 
@@ -95,29 +122,18 @@ def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Tria
     """One seed's splits, for every model. Less training data gets more epochs."""
     model_class = MODELS.named(first.model)
     recipe = settings.override(model_class.recipe, first.settings)
-    training, validation = training_and_validation(model_class, trial.splits, recipe, seed)
-    budget = trial.budget
+    splits = {name: each for name, each in trial.splits.items() if name != "test"}
+    if "validation" not in splits:
+        objective = objective_for_data(model_class, splits["train"])
+        splits = objective.hold_out(splits["train"], recipe.validation, recipe.max_validation, seed)
+    budget, whole = trial.budget, splits["train"]
     if share < 1:
-        whole, training = training, hold_out(training, 1 - share, len(training), seed)[0]
-        steps, fewer = (math.ceil(len(each) / recipe.batch_size) for each in (whole, training))
-        budget = Budget(budget.epochs and round(budget.epochs * steps / fewer), budget.minutes)
-    splits = {"train": training, "validation": validation}
+        splits["train"] = hold_out(whole, 1 - share, len(whole), seed)[0]
+        steps, fewer = (math.ceil(len(it) / recipe.batch_size) for it in (whole, splits["train"]))
+        budget = dataclasses.replace(
+            budget, epochs=budget.epochs and round(budget.epochs * steps / fewer)
+        )
     return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
-
-
-def _test(trial: Trial, run: str, test: Examples, share: float) -> tuple[Tensor, dict[str, float]]:
-    """Which answers are right; and of a run on all the data, its other figures."""
-    model = trial.load(run)
-    prepared = prepare_for_scoring(model, test, "test")
-    if isinstance(model, Detector):
-        right, figures = objects_found(model, prepared)
-        return right, trial.cost(run) | figures
-    right = model.objective.right(scored := score(model, prepared))
-    if prepared.numeric:
-        return right, trial.cost(run) | {
-            "rmse": model.objective.metrics(scored, lambda: None)[1]["rmse"]
-        }
-    return right, trial.cost(run) | robustness(model, prepared) if share == 1 else {}
 
 
 def _accuracy(right: Tensor) -> dict[str, Any]:

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 from capskit.core import settings
 from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.models import configs
-from capskit.models.base import finds_objects, reads_labels
-from capskit.models.classifiers.sequence import SequenceModel
-from capskit.models.classifiers.stem import StemConfig
-from capskit.models.geometric.geometric import Geometric
-from capskit.models.registry import MODELS, with_preset
+from capskit.models.base import Control
+from capskit.models.registry import MODELS, apply_settings, with_preset
+from capskit.objectives.registry import OBJECTIVES
 from capskit.routing import (
     AttentionRouting,
     EMRouting,
@@ -23,7 +21,6 @@ from capskit.routing import (
     VariationalRouting,
 )
 from capskit.routing.registry import ROUTINGS, routing_named
-from capskit.runs.training.request import apply_settings
 
 # These differ from UniformRouting in more than their couplings.
 _SWITCHED_OFF: dict[type, dict[str, object]] = {
@@ -59,8 +56,12 @@ def contestants(model: str, asked: Sequence[Any], given: Mapping[str, object]) -
     Routings come from `as_json`. Each contestant gets those of the `given` settings that it has.
     """
     model_class, options = MODELS.named(model), with_preset(model, given)
-    if not (model_class.comparable and reads_labels(model_class)):
-        fitting = (name for name, each in MODELS.items() if each.comparable and reads_labels(each))
+    fitting = [
+        name
+        for name, each in MODELS.items()
+        if each.controls and OBJECTIVES[each.learns].labels == "needed"
+    ]
+    if model not in fitting:
         raise CapskitError(
             f"compare needs a capsule classifier, which {model} is not: {', '.join(fitting)}."
         )
@@ -78,12 +79,9 @@ def contestants(model: str, asked: Sequence[Any], given: Mapping[str, object]) -
             f"The config of {model} has no routing to replace; leave out {option('routing')}."
         )
     else:
-        name = model if finds_objects(model_class) else "model"
+        name = model if model in MODELS.reserved else "model"  # a plug-in's may be a control's too
         found = [Contestant(name, model, model, _fitting(model, options, {}))]
-    if issubclass(model_class, Geometric):
-        unrouted = _fitting(model, options, {"iterations": 0})
-        found.append(Contestant("no-routing", "its form without routing", model, unrouted))
-    found.append(_cnn_beside(model, {key: given[key] for key in given.keys() - {"routing"}}))
+    found += [_control(each, model, given) for each in model_class.controls]
     known = {*_names(model, {}), *(key for each in found for key in each.settings)}
     for key in options.keys() - known:
         raise unknown_name(f"{model} setting", key, known)
@@ -113,20 +111,14 @@ def _by_routing(
     ]
 
 
-def _cnn_beside(model: str, given: Mapping[str, object]) -> Contestant:
-    """It shares the recipe's settings, and all others too where it shares the model's stem."""
-    model_class, options = MODELS.named(model), with_preset(model, given)
-    recipe = {key: options[key] for key in options.keys() & configs.RESERVED}
-    if finds_objects(model_class):
-        return Contestant("cnn", "the CNN", "cnn-detector", _fitting("cnn-detector", options, {}))
-    if not model_class.framed:
-        shared = given if issubclass(model_class, SequenceModel) else recipe
-        pooled = _fitting("sequence", shared, {"head": "pooled", "encoder": "convolutions"})
-        return Contestant("cnn", "the CNN", "sequence", pooled)
-    same_stem = isinstance(getattr(model_class.default_config, "stem", None), StemConfig)
-    return Contestant(
-        "cnn", "the CNN", "cnn", _fitting("cnn", options if same_stem else recipe, {})
-    )
+def _control(control: Control, model: str, given: Mapping[str, object]) -> Contestant:
+    """It shares the recipe's settings, and all others too where its layers are alike."""
+    options = {key: each for key, each in given.items() if key != "routing"}
+    if not control.alike:
+        options = with_preset(model, options)
+        options = {key: options[key] for key in options.keys() & configs.RESERVED}
+    chosen = _fitting(control.model, options, control.settings)
+    return Contestant(control.name, control.title, control.model, chosen)
 
 
 def _names(model: str, fixed: Mapping[str, object]) -> list[str]:

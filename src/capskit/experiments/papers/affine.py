@@ -9,11 +9,11 @@ from typing import Any
 from capskit.core import settings
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import Augmentation
-from capskit.data import distortions
-from capskit.data.preprocessing import describe
 from capskit.experiments.papers.matching import matched_accuracies
 from capskit.experiments.splits import digit_splits, margin_for
 from capskit.experiments.trial import Experiment, Trial
+from capskit.inputs import distortions
+from capskit.inputs.images import Image
 from capskit.reporting.figures.results import bars
 from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
@@ -34,7 +34,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     novel, shape = trial.test or distortions.affine(splits["test"], 0), splits["test"].shape
     if novel.shape != shape or not novel.classes:
         raise CapskitError(
-            f"{option('test')} needs labelled images of {describe(shape, 'image')}, as affNIST."
+            f"{option('test')} needs labelled images of {Image(shape).describe(shape)}, as affNIST."
         )
     shifts = Augmentation(shift=margin / min(shape[1:]), whole_pixels=True)
     splits |= {name: distortions.moved(splits[name], shifts, 0) for name in ("validation", "test")}

@@ -9,11 +9,10 @@ from capskit.data.datasets import toy_drawings
 from capskit.data.examples import as_floats, unlabelled
 from capskit.experiments.papers.objects import METHOD
 from capskit.experiments.trial import Experiment, Trial
+from capskit.inputs.tiles import Group, grid_tile
 from capskit.models.geometric.detector import Detector
-from capskit.models.geometric.search import Search
 from capskit.reporting.figures.galleries import gallery
 from capskit.reporting.figures.style import save
-from capskit.reporting.findings.tiles import Group, grid_tile
 from capskit.runs.budget import Budget
 
 _DATA = "toy-drawings"
@@ -35,8 +34,8 @@ def _run(trial: Trial) -> dict[str, Any]:
         model = trial.load(name)
         face = model.classes.index("face")
         if isinstance(model, Detector):  # as in `detect`, it may also say that nothing is there
-            search, least = Search(model), float(model.threshold)
-            scores = torch.stack([search(each).best_scores(len(model.classes)) for each in images])
+            least = float(model.threshold)
+            scores = torch.cat([model.classes_in(each).scores for each in images])
         else:
             scores, least = trial.score(name, unlabelled(images)).scores, 0
         accepted = ((scores.argmax(1) == face) & (scores[:, face] >= least)).double()

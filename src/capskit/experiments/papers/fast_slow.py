@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from capskit.core.task import Augmentation
-from capskit.data import distortions
 from capskit.experiments.trial import Experiment, Trial
+from capskit.inputs import distortions
 from capskit.models.autoencoders.base import Slow
 from capskit.models.autoencoders.parts import Parts
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
-from capskit.runs.scoring import scoring_batch
 
 TRAININGS: dict[str, dict[str, object]] = {"plain": {}, "alternating": {"teach_every": 4}}
 _ROTATION = 45  # degrees; training rotates nothing
@@ -43,7 +42,7 @@ def _compare(model: Parts, images: Tensor) -> dict[str, float]:
     def errors(some: Tensor, slow: Slow) -> tuple[Tensor, float]:
         began = time.perf_counter()
         drawn = torch.cat(
-            [model.reconstruct(each, slow) for each in some.split(scoring_batch(model))]
+            [model.reconstruct(each, slow) for each in some.split(model.objective.batch_size)]
         )
         each_ms = 1000 * (time.perf_counter() - began) / len(some)
         return (drawn - model.prepare(some)).square().mean((1, 2, 3)), each_ms

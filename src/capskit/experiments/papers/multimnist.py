@@ -8,17 +8,18 @@ import torch
 from capskit.core import settings
 from capskit.core.errors import CapskitError
 from capskit.core.task import Augmentation
-from capskit.data import distortions, order
+from capskit.data import order
 from capskit.data.examples import Examples
 from capskit.experiments.papers.slow_pairs import best_explaining_pair
 from capskit.experiments.splits import digit_splits, margin_for
 from capskit.experiments.trial import Experiment, Trial
+from capskit.inputs import distortions
+from capskit.inputs.tiles import Gallery, Group, grid_tile
 from capskit.models.base import Model
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier
 from capskit.models.overlay import pairs_within
 from capskit.reporting.figures.galleries import gallery
 from capskit.reporting.figures.style import save
-from capskit.reporting.findings.tiles import Gallery, Group, grid_tile
 from capskit.runs.budget import Budget
 
 _SHIFT = 4
@@ -48,7 +49,9 @@ def overlaid(singles: Examples, shifts: Augmentation, seed: int) -> Examples:
     flags = torch.cat([each.flags(len(singles.classes)) for each in pairs])
     if (flags.sum(1) != 2).any():
         raise CapskitError("To be overlaid, the images of each split need two classes or more.")
-    return Examples(torch.cat([each.x for each in pairs]), flags, singles.classes)
+    return Examples(
+        torch.cat([each.x for each in pairs]), flags, singles.classes, objective="multi_label"
+    )
 
 
 def _run(trial: Trial) -> dict[str, Any]:

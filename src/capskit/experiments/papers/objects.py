@@ -17,11 +17,11 @@ from capskit.experiments.trial import Experiment, Trial
 from capskit.models.geometric.calibration import judged
 from capskit.models.geometric.detector import Detector
 from capskit.models.geometric.made_scenes import Layout, made_scenes
+from capskit.objectives.objects import ObjectsInScenes
 from capskit.runs.budget import Budget
-from capskit.runs.detect import described
-from capskit.runs.evaluate import prepare_for_scoring
 from capskit.runs.scoring import score
 from capskit.runs.storage import files
+from capskit.runs.unseen import prepare_for_scoring
 
 METHOD = (
     "no figures. The method is the generalised Hough transform (Ballard 1981) and the implicit "
@@ -53,7 +53,7 @@ def _scenes(trial: Trial) -> dict[str, Any]:
             count = math.ceil(min(len(crops), _MOST_OBJECTS) / layout.objects)
             scenes = made_scenes(crops, model.sizes, layout, count)
             scored = score(model, scenes)
-            found[kind] = float(model.objective_for(scenes).right(scored).double().mean())
+            found[kind] = float(ObjectsInScenes(model.task, model).right(scored).double().mean())
             if kind == "turned":
                 others["degrees_off"] = _median_degrees_off(model, scored.objects, scenes)
             if kind == "apart":
@@ -83,7 +83,7 @@ def _cells(trial: Trial) -> dict[str, Any]:
     trial, models = dataclasses.replace(trial, splits=with_test(trial.splits, trial.seed)), {}
     for name, model, scenes in _detectors(trial):
         scored = score(model, scenes)
-        metrics = model.objective.metrics(scored, lambda: None)[1]
+        metrics = model.objective.metrics(scored)[1]
         figures = {key: metrics.get(key) for key in ("mean_ap", "ap50", "count_error")}
         models[name] = {key: each for key, each in figures.items() if each is not None}
         models[name] |= trial.cost(name)
@@ -95,8 +95,8 @@ def _cells(trial: Trial) -> dict[str, Any]:
 
 def _figure(trial: Trial, model: Detector, scenes: Scenes, found: Found) -> str:
     """Draws the first scene with its objects."""
-    value_range = (0, 1) if scenes.made else model.preprocessing.value_range
-    objects = described(model, found.take(found.score >= model.threshold.cpu()))
+    value_range = (0, 1) if scenes.made else model.input.value_range
+    objects = model.described(found)
     path = trial.out / "objects.png"
     files.write_picture(path, drawn(scenes.picture(0), objects, model.classes, value_range))
     return str(path)

@@ -14,6 +14,7 @@ from capskit.data.examples import split_to_score
 from capskit.data.order import shuffled
 from capskit.data.readers.reading import Reading
 from capskit.data.sources import Source, read_data, read_training_data
+from capskit.experiments.experiment_folder import AGENDA, reserve
 from capskit.experiments.info import machine
 from capskit.experiments.papers import (
     ablation,
@@ -28,13 +29,13 @@ from capskit.experiments.papers import (
     routings,
     viewpoints,
 )
-from capskit.experiments.plan import Plan, reserve
 from capskit.experiments.trial import Experiment, Trial
 from capskit.kernels import dispatch
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
+from capskit.runs.storage.agenda import Agenda
 from capskit.runs.training.loop import Progress
-from capskit.runs.training.request import Seed
+from capskit.runs.training.options import Seed
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ def reproduce(
         "quick": quick or None,
         "full": full or None,
     }
-    asked, experiment = Plan(name, Budget.of(epochs, minutes), options), _form(name, full)
+    asked, experiment = Agenda(name, Budget.of(epochs, minutes), options), _form(name, full)
     usual = Budget(epochs=1) if quick else experiment.budget
     # These are not held against a resumed run, whose data may have moved; its digest is.
     if not (first_source := data or experiment.data) and not resume:
@@ -124,12 +125,16 @@ def reproduce(
             f"{name} needs {option('data')}: {experiment.published['data']}, or the like."
         )
     sources = {"data": first_source and _findable(first_source), "test": test and _findable(test)}
-    default = Plan(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
+    default = Agenda(name, usual, {"seed": 0, "quick": False, "full": False, **sources})
     started = time.monotonic()
-    with reserve(out, name, asked, default, resume) as (root, plan), dispatch.backend(backend):
-        budget, seed, quick = plan.budget, int(plan.options["seed"]), plan.options["quick"]
-        experiment = _form(name, full := plan.options["full"])
-        source, test = plan.options["data"] if data is None else data, test or plan.options["test"]
+    with reserve(out, name, resume) as root, dispatch.backend(backend):
+        agenda = asked.resumed(root / AGENDA) if resume else asked.over(default)
+        budget, seed, quick = agenda.budget, int(agenda.options["seed"]), agenda.options["quick"]
+        experiment = _form(name, full := agenda.options["full"])
+        source, test = (
+            agenda.options["data"] if data is None else data,
+            test or agenda.options["test"],
+        )
         splits = read_training_data(source, Reading(marks=experiment.marks))
         given = None if test is None else split_to_score(read_data(test))[1]
         if full:
@@ -142,6 +147,7 @@ def reproduce(
             given = given and shuffled(given, 0, _QUICK_EXAMPLES)
         tiny = _TINY_MODELS if quick else {}
         trial = Trial(str(source), splits, root, budget, seed, device, progress, tiny, test=given)
+        agenda.write(root / AGENDA)
         result = experiment.run(trial)
     return {
         "name": name,

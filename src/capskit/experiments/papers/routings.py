@@ -12,13 +12,13 @@ from capskit.data.order import shuffled
 from capskit.experiments.compare.verdict import accuracy_interval
 from capskit.experiments.splits import with_test
 from capskit.experiments.trial import Experiment, Trial
-from capskit.models.registry import DEFAULT_MODELS
+from capskit.models.registry import default_model
 from capskit.reporting.figures.results import intervals
 from capskit.reporting.figures.style import save
 from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.routing.registry import ROUTINGS
 from capskit.runs.budget import Budget
-from capskit.runs.training.memory import kept_for_backward
+from capskit.runs.training.costs import kept_for_backward
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def _run(trial: Trial) -> dict[str, Any]:
     if trial.splits["train"].numeric or not trial.splits["train"].classes:
         raise CapskitError(f"This recipe needs examples with classes, unlike {trial.source}.")
     trial = dataclasses.replace(trial, splits=with_test(trial.splits, trial.seed))
-    model = DEFAULT_MODELS[trial.splits["train"].kind]
+    model = default_model(trial.splits["train"])
     rows = dict(_FIRST_ROWS)
     rows.update({name: {"routing": name} for name in ROUTINGS if name not in rows})
     seeds = trial.seeds(1 if trial.tiny else _SEEDS)

@@ -1,6 +1,6 @@
 """What the report can ask of a model that draws images from parts."""
 
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,6 +43,9 @@ class Drawing(NamedTuple):
 
 
 class PartModel(Model):
+    controls = ()
+    report_sections: ClassVar[tuple[str, ...]] = ("templates", "parts", "objects")
+
     def drawing(self, x: Tensor) -> Drawing:
         raise NotImplementedError
 
@@ -52,6 +55,8 @@ class PartModel(Model):
 
 
 class GenerativeModel(PartModel):
+    report_sections = ("templates", "parts", "inference", "prior")
+
     def sample(self, count: int) -> Tensor:
         raise NotImplementedError
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError
 from capskit.core.settings import Count, NonNegative, checked, require_counts
 from capskit.core.task import Task
-from capskit.data.examples import Examples
 from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.presence import Sparsity
@@ -23,7 +22,7 @@ from capskit.models.autoencoders.layers.shapes import (
     refine_shapes,
 )
 from capskit.models.base import Model, Output
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 
 _ONE_IN = 2  # a given shape is in one of so many scenes
 
@@ -38,6 +37,7 @@ PAPER: dict[str, object] = {
     "posterior_within": 0,
     "posterior_between": 0,
     "refinements": 0,
+    "views": 1,
     "optimiser": "rmsprop",
     "lr": 1e-4,
     "batch_size": 32,
@@ -58,7 +58,7 @@ class ConstellationConfig:
     activity_weight: NonNegative = 0.0  # an object is present if it wins two points or more
     refinements: Annotated[int, Field(ge=0, le=1000)] = 8  # steps of EM, outside training
     # Outside training, so many turned views of a scene each get a parse, and the likeliest counts.
-    views: Annotated[int, Field(ge=1, le=64)] = 1
+    views: Annotated[int, Field(ge=1, le=64)] = 4
 
     def __post_init__(self) -> None:
         require_counts(objects=self.decoder.objects)
@@ -68,11 +68,8 @@ class Constellation(Model):
     default_config = ConstellationConfig()
     recipe = Recipe(lr=0.003, batch_size=128, clip=5.0, max_validation=2000)
     presets: ClassVar = {"paper": PAPER}
-    learns, takes = "structure", ("points",)
-
-    @classmethod
-    def settings_for(cls, training: Examples) -> dict[str, object]:
-        return {"views": 4}
+    learns, takes, controls = "structure", ("points",), ()
+    default_budget = DefaultBudget(most_steps=4000)
 
     def __init__(self, config: ConstellationConfig, task: Task) -> None:
         super().__init__(config, task)

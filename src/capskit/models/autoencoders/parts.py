@@ -29,8 +29,8 @@ from capskit.models.autoencoders.layers import rendering
 from capskit.models.autoencoders.layers.affine import gentle, to_pose
 from capskit.models.autoencoders.layers.part_encoder import EncoderConfig, PartEncoder
 from capskit.models.autoencoders.slow_inference import descend
-from capskit.models.base import Output
-from capskit.models.recipe import Recipe
+from capskit.models.base import Output, Sides
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.row_norm import RowNorm
 
 _Std = Annotated[float, Field(ge=1e-4)]
@@ -68,8 +68,8 @@ class Parts(GenerativeModel):
     recipe = Recipe(lr=0.006, batch_size=64, max_validation=1000)
     learns = "structure"
     fit_examples, fitted = 2000, ("bad_error",)
-    default_epochs = 300
-    smallest_side, enlarged_side, largest_side = 16, 28, 32
+    default_budget = DefaultBudget(300, most_steps=5000)
+    sides = Sides(16, 28, 32)
     bad_error: Tensor  # above it, an image is badly explained
     steps: Tensor
 

@@ -1,18 +1,16 @@
 """Kosiorek, Sabour, Teh and Hinton 2019, "Stacked Capsule Autoencoders"."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import Share, convert
 from capskit.core.task import Augmentation, Batch, Task
-from capskit.data.examples import Examples
 from capskit.models.autoencoders.base import Drawing, PartModel
 from capskit.models.autoencoders.centroids import Centroids
 from capskit.models.autoencoders.layers.claims import (
@@ -24,20 +22,15 @@ from capskit.models.autoencoders.layers.claims import (
 )
 from capskit.models.autoencoders.layers.guidance import guided_loss
 from capskit.models.autoencoders.layers.object_decoder import ObjectDecoder, Objects
-from capskit.models.autoencoders.layers.part_autoencoder import (
-    PartAutoencoder,
-    PartCapsules,
-)
+from capskit.models.autoencoders.layers.part_autoencoder import PartAutoencoder, PartCapsules
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer
 from capskit.models.autoencoders.neighbour_graph import group_by_parts
 from capskit.models.autoencoders.scae_settings import (
-    FROM_THE_GRAPH,
     PAPER,
-    WITHOUT_A_GRAPH,
     ScaeConfig,
 )
-from capskit.models.base import Output, Stage
-from capskit.models.recipe import Recipe
+from capskit.models.base import Output, Sides, Stage
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.row_norm import RowNorm
 
 _SECONDS_FOR_A_WHOLE_GRAPH = 0.0015  # of the objects' budget, for each image
@@ -54,25 +47,9 @@ class Scae(PartModel):
     presets: ClassVar = {"paper": PAPER}
     learns = "clusters"
     fit_examples = 10_000
-    default_epochs = 300
-    smallest_side, enlarged_side, largest_side = 16, 28, 32
+    default_budget = DefaultBudget(300, most_steps=5000)
+    sides = Sides(16, 28, 32)
     fitted = ("centroids.",)
-
-    @classmethod
-    def settings_for(cls, training: Examples) -> dict[str, object]:
-        return dict(FROM_THE_GRAPH)
-
-    @classmethod
-    def _settings_beside(cls, given: Mapping[str, object], training: Examples) -> dict[str, object]:
-        if "graph_share" in given:
-            share = convert("graph_share", given["graph_share"], Share | Literal["auto"])
-            with_graph = share != 0
-        else:
-            with_graph = not WITHOUT_A_GRAPH & given.keys()
-        defaults = cls.settings_for(training) if with_graph else {}
-        shares = {"part_share", "object_share"}  # one of the user's might not sum with one of ours
-        left_out = shares if shares & given.keys() else set()
-        return {name: value for name, value in defaults.items() if name not in left_out}
 
     @classmethod
     def resolve(cls, config: ScaeConfig, task: Task, seconds_each: float) -> ScaeConfig:
@@ -81,8 +58,8 @@ class Scae(PartModel):
         affordable = seconds_each * max(1 - config.part_share, 0.01) / _SECONDS_FOR_A_WHOLE_GRAPH
         return replace(config, graph_share=min(1.0, affordable))
 
-    def __init__(self, config: ScaeConfig, task: Task) -> None:
-        super().__init__(config, task)
+    def __init__(self, config: Any, task: Task) -> None:
+        super().__init__(config := config.completed(), task)
         part = config.part
         objects = config.decoder.objects or len(task.classes)
         channels = task.input_shape[0]

@@ -1,16 +1,14 @@
-"""The settings of `scae`, and the two sets of them that training uses."""
+"""The settings of `scae`, and those of its paper."""
 
-from dataclasses import field
-from typing import Annotated, Literal
+from dataclasses import field, replace
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from capskit.core.errors import CapskitError
 from capskit.core.settings import CountOrZero, NonNegative, Share, checked
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig
-from capskit.models.autoencoders.layers.part_autoencoder import (
-    PartConfig,
-)
+from capskit.models.autoencoders.layers.part_autoencoder import PartConfig
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import TransformerConfig
 
@@ -63,25 +61,6 @@ PAPER: dict[str, object] = {
     "zoom": 0,
     "rotate": 0,
 }
-# What `train` uses. A loop of the user's own has no graph, and so keeps the config's defaults.
-FROM_THE_GRAPH: dict[str, object] = {
-    "graph_share": "auto",
-    "claims": "each",
-    "first_stiffness": 1,
-    "part_share": 0.75,
-    "object_share": 0.25,
-    "blocks": 1,
-    "width": 32,
-}
-# These act only on objects that start without a graph, so giving one of them chooses that start.
-WITHOUT_A_GRAPH = {
-    "first_sharpness",
-    "last_sharpness",
-    "prior_within",
-    "prior_between",
-    "posterior_within",
-    "posterior_between",
-}
 
 
 @checked
@@ -89,29 +68,41 @@ class ScaeConfig:
     margin: CountOrZero = 0  # black pixels around the image, within which it moves in training
     part: PartConfig = field(default_factory=PartConfig)
     object_encoder: Literal["mlp", "transformer"] = "mlp"
-    transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(code_width=16))
+    transformer: TransformerConfig = field(
+        default_factory=lambda: TransformerConfig(blocks=1, width=32, code_width=16)
+    )
     decoder: ObjectConfig = field(
         default_factory=lambda: ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
     )
     sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
-    claims: Literal["whole", "each"] = "whole"  # an object claims all parts at once, or one by one
+    claims: Literal["whole", "each"] | None = None  # of all parts at once, or one by one
     # Objects learn from the groups in a neighbour graph of this share of the images; 0 for none.
-    graph_share: Share | Literal["auto"] = 0.0
+    graph_share: Share | Literal["auto"] = "auto"
     # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
     first_sharpness: Annotated[float, Field(ge=1e-4)] = 0.02
     last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
-    first_stiffness: Annotated[float, Field(ge=1e-4)] = 40.0
+    first_stiffness: Annotated[float, Field(ge=1e-4)] | None = None
     weigh_mass: bool = True  # an object's mass counts each part by its presence
     refinements: Annotated[int, Field(ge=0, le=1000)] = 0  # steps of EM after the amortised pass
     # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
-    part_share: Share = 0.85
-    object_share: Share = 0.15
+    part_share: Share = 0.75
+    object_share: Share | None = None
     template_rate: NonNegative = 10.0  # a factor on the learning rate of templates and background
     object_rate: NonNegative = 3.0  # and on that of the objects
 
     def __post_init__(self) -> None:
-        if self.part_share + self.object_share > 1 + 1e-9:
+        if self.part_share + (self.object_share or 0) > 1 + 1e-9:
             raise CapskitError(
                 f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
                 "to at most 1."
             )
+
+    def completed(self) -> Self:
+        """Fills in what is None. Without a graph, objects must start whole and rigid to learn."""
+        rest = round(1 - self.part_share, 9)
+        return replace(
+            self,
+            claims=self.claims or ("each" if self.graph_share else "whole"),
+            first_stiffness=self.first_stiffness or (1 if self.graph_share else 40),
+            object_share=rest if self.object_share is None else self.object_share,
+        )

@@ -6,7 +6,6 @@ import inspect
 import json
 import logging
 import math
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from capskit.core.resizing import resized_by_area
+from capskit.kernels.dispatch import flops_of
 from capskit.models.backbones import hub
 from capskit.nn.convolution import laid_out_for_convolution
 
@@ -96,23 +96,17 @@ def _declared_pixels(name: str, network: dict[str, Any]) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def largest_side_within(backbone: Backbone, seconds_each: float) -> int:
-    """That at which an image takes no longer, of the sizes that the network takes.
+def largest_side_within(backbone: Backbone, gigaflops: float) -> int:
+    """That at which an image takes no more arithmetic, of the sizes that the network takes.
 
-    One size is timed, and the rest are scaled by area.
+    One size is counted, and the rest are scaled by area.
     """
     own = backbone.facts["network"].get("image_size")
-    sides = sorted({*_SIDES, *([own] if isinstance(own, int) else [])}, reverse=True)
-    if math.isinf(seconds_each):
-        return _first_taken(backbone, sorted(sides, key=lambda each: abs(each - _SIDES[0])))
-    side = _first_taken(backbone, sorted(sides, key=lambda each: abs(each - _SIDES[-3])))
-    images, times = torch.zeros(8, 3, 8, 8), []
-    for _ in range(3):
-        began = perf_counter()
-        backbone(images, side)
-        times.append((perf_counter() - began) / len(images))
-    fitting = [each for each in _SIDES if min(times) * (each / side) ** 2 <= seconds_each]
-    return _first_taken(backbone, [*fitting, *reversed(sides)])
+    sides = sorted({*_SIDES, *([own] if isinstance(own, int) else [])})
+    side = _first_taken(backbone, sorted(sides, key=lambda each: abs(each - _SIDES[0])))
+    flops = flops_of(lambda: backbone(torch.zeros(1, 3, 8, 8), side))
+    fitting = [each for each in _SIDES if flops * (each / side) ** 2 <= 1e9 * gigaflops]
+    return _first_taken(backbone, [*fitting, *sides])
 
 
 def _first_taken(backbone: Backbone, sides: list[int]) -> int:

@@ -4,14 +4,11 @@ import math
 
 from torch import Tensor, nn
 
-from capskit.core.settings import (
-    Count,
-    NonNegative,
-    checked,
-)
+from capskit.core.settings import Count, NonNegative, checked
 from capskit.core.task import Augmentation, Task
+from capskit.models.base import Sides
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import PrimaryCapsules
 from capskit.nn.convolution import Conv2d
 
@@ -32,7 +29,8 @@ class CapsNet(CapsuleClassifier):
     recipe = Recipe(
         lr=0.006, batch_size=32, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
     )
-    smallest_side, enlarged_side, largest_side = 2 * _KERNEL - 1, 28, 32
+    default_budget = DefaultBudget(teraflops=8)
+    sides = Sides(2 * _KERNEL - 1, 28, 32)
 
     def __init__(self, config: CapsNetConfig, task: Task) -> None:
         super().__init__(config, task)
@@ -42,7 +40,9 @@ class CapsNet(CapsuleClassifier):
         self.primary = PrimaryCapsules(
             config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2
         )
-        self.add_head(math.prod((side - self.smallest_side) // 2 + 1 for side in self.working_size))
+        self.add_head(
+            math.prod((side - self.sides.smallest) // 2 + 1 for side in self.working_size)
+        )
 
     def rates(self) -> dict[Tensor, float]:
         return {self.primary.conv.weight: self.config.primary_rate}

@@ -1,6 +1,6 @@
 """What `capsnet` and `compact` share: class capsules, margin loss and an optional decoder."""
 
-from dataclasses import field
+from dataclasses import field, replace
 
 from torch import Tensor, nn
 
@@ -17,6 +17,8 @@ from capskit.nn import (
 )
 from capskit.routing import DynamicRouting, Routing
 
+_PAPERS_WEIGHT = 0.0005
+
 
 @checked
 class CapsuleConfig:
@@ -29,7 +31,7 @@ class CapsuleConfig:
     decoder: bool = True
     decoder_hidden: Counts = (512, 1024)
     decoder_side: Count = 64  # larger images are redrawn at this size, as the decoder is dense
-    reconstruction_weight: NonNegative = 0.0005
+    reconstruction_weight: NonNegative | None = _PAPERS_WEIGHT  # None suits it to the images
 
     def __post_init__(self) -> None:
         require_class_signal(self.routing)
@@ -62,6 +64,11 @@ class CapsuleClassifier(Model):
         self.readout = self.objective.readout(dim)
 
         channels, *size = self.task.input_shape
+        if config.reconstruction_weight is None:
+            # Small grey images are redrawn well enough for the poses to learn slant and width.
+            whole = len(size) == 2 and all(16 <= side <= config.decoder_side for side in size)
+            weight = 0.01 if channels == 1 and whole else _PAPERS_WEIGHT
+            self.config = replace(config, reconstruction_weight=weight)
         scale = min(1, config.decoder_side ** (2 / len(size)) / max(size))
         drawn = (channels, *(max(1, round(side * scale)) for side in size))
         self.decoder = (
@@ -101,4 +108,4 @@ class CapsuleClassifier(Model):
 
     def _redrawing_loss(self, drawn: Tensor, x: Tensor) -> Tensor:
         images = resized_by_area(x, drawn.shape[2:])
-        return reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight)
+        return reconstruction_loss(drawn, images, weight=self.config.reconstruction_weight or 0)

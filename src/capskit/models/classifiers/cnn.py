@@ -5,12 +5,9 @@ from dataclasses import field
 
 from torch import Tensor, nn
 
-from capskit.core.settings import (
-    Count,
-    Share,
-    checked,
-)
+from capskit.core.settings import Count, Share, checked
 from capskit.core.task import Task
+from capskit.data.examples import Examples
 from capskit.models.base import Model, Output
 from capskit.models.classifiers.compact import Compact
 from capskit.models.classifiers.stem import StemConfig, conv_block
@@ -32,13 +29,12 @@ class _MeanOverPositions(nn.Module):
 
 class Cnn(Model):
     default_config = CnnConfig()
-    comparable, regresses, least_steps = False, True, Compact.least_steps
-    recipe, takes, photo_settings = Compact.recipe, Compact.takes, Compact.photo_settings
-    class_weights = ("classifier.",)
+    recipe, takes, default_budget = Compact.recipe, Compact.takes, Compact.default_budget
+    controls, regresses, class_weights = (), True, ("classifier.",)
 
     @classmethod
-    def resolve(cls, config: CnnConfig, task: Task, seconds_each: float) -> CnnConfig:
-        return dataclasses.replace(config, stem=config.stem.widened_for(task, seconds_each))
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return Compact.settings_for(training)
 
     def __init__(self, config: CnnConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -2,17 +2,28 @@
 
 import dataclasses
 from dataclasses import field
-from typing import ClassVar
 
-from capskit.core.settings import (
-    checked,
-)
+from capskit.core.settings import checked
 from capskit.core.task import Augmentation, Task
 from capskit.data.examples import Examples
+from capskit.inputs.pixel_levels import shared_background
+from capskit.models.base import Control
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.classifiers.stem import StemConfig
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import PrimaryCapsules
+
+_FOR_PHOTOS = {
+    "flip": True,
+    "shift": 0.1,
+    "whole_pixels": True,
+    "zoom": 0,
+    "rotate": 0,
+    "reflect": True,
+    "erase": 0.3,
+    "weight_decay": 0.2,
+    "optimiser": "muon",
+}
 
 
 @checked
@@ -21,35 +32,21 @@ class CompactConfig(CapsuleConfig):
 
 
 class Compact(CapsuleClassifier):
-    default_config = CompactConfig(primary_types=8, decoder_hidden=(128,), decoder_side=32)
+    default_config = CompactConfig(
+        primary_types=8, decoder_hidden=(128,), decoder_side=32, reconstruction_weight=None
+    )
     recipe = Recipe(
         lr=0.005, weight_decay=0.05, augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=11)
     )
     takes = ("image", "volume", "signal")
-    least_steps = 1000
-    photo_settings: ClassVar = {
-        "flip": True,
-        "shift": 0.1,
-        "whole_pixels": True,
-        "zoom": 0,
-        "rotate": 0,
-        "reflect": True,
-        "erase": 0.3,
-        "weight_decay": 0.2,
-        "optimiser": "muon",
-    }
+    default_budget = DefaultBudget(least_steps=1000)
+    controls = (Control("cnn", alike=True),)
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        """Small grey images are redrawn well enough for the poses to learn slant and width."""
-        channels, *size = training.shape
-        drawn_whole = all(16 <= side <= cls.default_config.decoder_side for side in size)
-        small_and_grey = training.kind == "image" and channels == 1 and drawn_whole
-        return {"reconstruction_weight": 0.01} if small_and_grey else {}
-
-    @classmethod
-    def resolve(cls, config: CompactConfig, task: Task, seconds_each: float) -> CompactConfig:
-        return dataclasses.replace(config, stem=config.stem.widened_for(task, seconds_each))
+        """Colour images with no common background count as photos."""
+        colour = training.kind == "image" and training.shape[0] == 3
+        return dict(_FOR_PHOTOS) if colour and shared_background(training) is None else {}
 
     def __init__(self, config: CompactConfig, task: Task) -> None:
         super().__init__(config, task)

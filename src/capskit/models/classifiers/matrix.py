@@ -2,12 +2,13 @@
 
 from dataclasses import field
 
+import torch
 from torch import Tensor, nn
 
 from capskit.core.settings import Count, Counts, Share, checked
 from capskit.core.task import Augmentation, Task
-from capskit.models.base import Model, Output, require_class_signal
-from capskit.models.recipe import Recipe
+from capskit.models.base import Model, Output, Sides, require_class_signal
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import CapsuleConv2d, CapsuleLinear, PrimaryMatrixCapsules, spread_loss
 from capskit.nn.convolution import Conv2d, ConvStack
 from capskit.routing import EMRouting, Routing
@@ -33,8 +34,10 @@ class Matrix(Model):
     recipe = Recipe(
         lr=0.02, batch_size=32, clip=1.0, augmentation=Augmentation(shift=2 / 28, whole_pixels=True)
     )
-    smallest_side, enlarged_side, largest_side = 17, 28, 32
+    sides = Sides(17, 28, 32)
+    default_budget = DefaultBudget(teraflops=1.7)
     class_weights = ("class_capsules.",)
+    margin: Tensor
 
     def __init__(self, config: MatrixConfig, task: Task) -> None:
         super().__init__(config, task)
@@ -68,12 +71,12 @@ class Matrix(Model):
             types=types,
             coordinates=config.coordinates,
         )
-        self.margin = config.first_margin
+        self.register_buffer("margin", torch.tensor(config.first_margin), persistent=False)
 
     def set_progress(self, progress: float) -> None:
         super().set_progress(progress)
         first, last = self.config.first_margin, self.config.last_margin
-        self.margin = first + (last - first) * min(1, 2 * progress)
+        self.margin.fill_(first + (last - first) * min(1, 2 * progress))
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `spread_loss` takes it."""

@@ -8,13 +8,9 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import (
-    Counts,
-    Dropout,
-    checked,
-)
+from capskit.core.settings import Counts, Dropout, checked
 from capskit.core.task import Task
-from capskit.models.base import Model, Output
+from capskit.models.base import Model, Output, Sides
 from capskit.models.classifiers.capsnet import CapsNet
 
 
@@ -29,9 +25,9 @@ class PaperCnn(Model):
     """Padded 5x5 convolutions with no pooling, which gives the paper's 35.4 million weights."""
 
     default_config = PaperCnnConfig()
-    comparable, regresses = False, True
+    controls, regresses, default_budget = (), True, CapsNet.default_budget
     recipe = dataclasses.replace(CapsNet.recipe, lr=0.002)
-    largest_side, class_weights = CapsNet.largest_side, ("classifier.",)
+    sides, class_weights = Sides(largest=CapsNet.sides.largest), ("classifier.",)
 
     def __init__(self, config: PaperCnnConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import math
 from collections.abc import Iterable
 from typing import Self, cast
 
@@ -10,24 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, option
-from capskit.core.settings import (
-    Count,
-    CountOrZero,
-    Dropout,
-    NonNegative,
-    checked,
-)
+from capskit.core.settings import Count, CountOrZero, Dropout, NonNegative, Positive, checked
 from capskit.core.task import Augmentation, Batch, Task
+from capskit.data.examples import Examples
 from capskit.models.backbones import hub
 from capskit.models.backbones.vision import Backbone, facts_of, largest_side_within
-from capskit.models.base import Output, Stage
+from capskit.models.base import Output, Sides, Stage
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import PrimaryCapsules
 
 log = logging.getLogger(__name__)
 
-_FEATURE_SHARE = 0.75  # of a time budget, for passing every image through a frozen network
+_GIGAFLOPS = 15_000  # for passing every image through the network once: about two minutes
 _TUNING_PASSES = 10  # forward passes that three epochs cost, where the network learns
 
 
@@ -36,7 +32,8 @@ class PretrainedConfig(CapsuleConfig):
     backbone: str = ""  # a name on the Hugging Face hub, or a folder
     frozen: bool = True
     backbone_rate: NonNegative = 0.02  # a factor on its learning rate, unless it is frozen
-    backbone_side: CountOrZero = 0  # 0 for the largest that fits the budget
+    backbone_side: CountOrZero = 0  # 0 for the largest within `backbone_gigaflops`
+    backbone_gigaflops: Positive = 100.0  # for one image
     grid: Count = 2  # its feature map is pooled to this side
     dropout: Dropout = 0.7
     architecture: str = ""  # filled in as JSON, so that a run needs no download
@@ -44,10 +41,14 @@ class PretrainedConfig(CapsuleConfig):
 
 class Pretrained(CapsuleClassifier):
     default_config = PretrainedConfig(primary_types=16, primary_dim=16, decoder=False)
-    comparable = False
+    controls, default_budget = (), DefaultBudget(teraflops=5)
     recipe = Recipe(lr=0.002, weight_decay=0.05, augmentation=Augmentation(shift=0.07, flip=True))
-    takes, largest_side = ("image",), 224
+    takes, sides = ("image",), Sides(largest=224)
     config: PretrainedConfig
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return {"backbone_gigaflops": _GIGAFLOPS / len(training)}
 
     @classmethod
     def resolve(cls, config: PretrainedConfig, task: Task, seconds_each: float) -> PretrainedConfig:
@@ -60,7 +61,7 @@ class Pretrained(CapsuleClassifier):
         with hub.loading(config.backbone):
             facts = facts_of(config.backbone)
             backbone = Backbone(json.dumps(facts)).eval()
-            allowed = seconds_each * (_FEATURE_SHARE if config.frozen else 1 / _TUNING_PASSES)
+            allowed = config.backbone_gigaflops / (1 if config.frozen else _TUNING_PASSES)
             side = config.backbone_side or largest_side_within(backbone, allowed)
             ramp = torch.linspace(0, 1, 3 * side**2).view(1, 3, side, side)
             facts["width"] = hub.repeatable(lambda: backbone(ramp, side, config.grid)).shape[1]
@@ -76,6 +77,8 @@ class Pretrained(CapsuleClassifier):
             width, config.primary_types, config.primary_dim, kernel_size=1, batch_norm=True
         )
         self.add_head(config.grid**2)
+        if config.frozen:  # its features are computed once, and the steps cost little
+            self.default_budget = self.default_budget._replace(teraflops=math.inf)
         if config.frozen and config.decoder:
             raise CapskitError("Cached features leave no image to redraw; set frozen=false too.")
 

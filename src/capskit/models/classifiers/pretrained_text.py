@@ -15,7 +15,7 @@ from capskit.data.text import RESERVED
 from capskit.models.backbones import hub
 from capskit.models.backbones.text import TextBackbone, facts_of
 from capskit.models.classifiers.sequence import SequenceConfig, SequenceModel
-from capskit.models.recipe import Recipe
+from capskit.models.recipe import DefaultBudget, Recipe
 
 
 @checked
@@ -29,8 +29,8 @@ class PretrainedTextConfig(SequenceConfig):
 class PretrainedText(SequenceModel):
     default_config = PretrainedTextConfig(channels=(128,), word_dropout=0, dropout=0.1)
     recipe = Recipe(lr=0.003, batch_size=32, weight_decay=0.05, clip=1)
-    presets, comparable, takes = {}, False, ("text",)
-    default_epochs, least_steps = 5, 300
+    presets, controls, takes = {}, (), ("text",)
+    default_budget = DefaultBudget(5, least_steps=300, teraflops=4)
     config: PretrainedTextConfig
 
     @classmethod

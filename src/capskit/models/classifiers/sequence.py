@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import field
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,29 +12,28 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import (
-    Count,
-    CountOrZero,
-    Counts,
-    Dropout,
-    checked,
-)
+from capskit.core.settings import Count, CountOrZero, Counts, Dropout, checked
 from capskit.core.task import Batch, InputKind, Task, real_steps
 from capskit.data.examples import Examples
-from capskit.models.base import Model, Output, require_class_signal
-from capskit.models.recipe import Recipe
+from capskit.data.text import UNKNOWN_WORD
+from capskit.models.base import POOLED_SEQUENCE, Control, Model, Output, require_class_signal
+from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import CapsuleLinear, margin_loss, squash
 from capskit.nn.row_norm import RowNorm
 from capskit.routing import DynamicRouting, Routing
 
 _LONGEST_ROUTED = 128  # steps of a signal; longer ones are halved until they fit
-_UNKNOWN_WORD = 1
 _LABEL_SMOOTHING = 0.1  # as in cnn
 
+_FOR_SIGNALS = {"differences": True, "channels": (64, 64, 64), "window": 7}
+_FOR_WORDS_AND_FEATURES = {"differences": False, "channels": (128, 128), "window": 3}
+# Speech and other sounds differ over a wider span of time than most signals.
+_FOR_AUDIO = {"differences": False, "channels": (128,) * 4, "window": 5, "dropout": 0.1}
 # Su Jianlin's general layer, as it is often copied.
 CLASSIC: dict[str, object] = {
     "encoder": "none",
     "scale_signals": False,
+    "differences": False,
     "head": "dense",
     "class_dim": 0,
     "routing": "dynamic",
@@ -49,14 +48,17 @@ CLASSIC: dict[str, object] = {
 
 @checked
 class SequenceConfig:
+    """What is left as None follows from the shape of the input."""
+
     embedding: Count = 128
     word_dropout: Dropout = 0.1  # the share of words that training shows as unknown
     scale_signals: bool = True  # each channel, to the mean 0 and the spread 1 of the training data
-    differences: bool = False  # a signal also gets its change from step to step, scaled by itself
+    # A signal also gets its change from step to step, scaled by itself.
+    differences: bool | None = None
     encoder: Literal["convolutions", "none"] = "convolutions"
-    channels: Annotated[Counts, Field(min_length=1)] = (128, 128)  # the last may be repeated
+    channels: Annotated[Counts, Field(min_length=1)] | None = None  # the last may be repeated
     strides: Counts = ()  # by default, from the length of the signals
-    window: Count = 3
+    window: Count | None = None
     routing: Routing = field(default_factory=DynamicRouting)
     head: Literal["capsules", "dense", "pooled"] = "capsules"  # the last has no capsules
     capsules: Count = 10  # under the dense head
@@ -65,7 +67,7 @@ class SequenceConfig:
     dropout: Dropout = 0.3
 
     def __post_init__(self) -> None:
-        if self.window % 2 == 0:
+        if self.window and self.window % 2 == 0:
             raise CapskitError(f"window must be odd, got {self.window}.")
         if self.head == "capsules":
             require_class_signal(self.routing)
@@ -101,7 +103,8 @@ class SequenceModel(Model):
     recipe = Recipe(lr=0.005, batch_size=32, weight_decay=0.05)
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {"classic": CLASSIC}
     takes: ClassVar[tuple[InputKind, ...]] = ("signal", "text")
-    default_epochs, least_steps, regresses = 40, 1500, True
+    default_budget, regresses = DefaultBudget(40, least_steps=1500, teraflops=3), True
+    controls: ClassVar[tuple[Control, ...]] = (POOLED_SEQUENCE._replace(alike=True),)
     class_weights = ("class_capsules.", "readout.", "classifier.")
     mean: Tensor
     spread: Tensor
@@ -109,19 +112,19 @@ class SequenceModel(Model):
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        settings: dict[str, object] = {}
-        in_time = training.kind == "signal" and training.shape[0] > 1
-        if in_time and not training.schema.sample_rate:
-            settings |= {"differences": True, "channels": (64, 64, 64), "window": 7}
+        settings: dict[str, object] = dict(_FOR_AUDIO) if training.schema.sample_rate else {}
         if training.numeric and training.kind == "signal":
             settings["dropout"] = 0
         return settings
 
-    def __init__(self, config: SequenceConfig, task: Task) -> None:
-        super().__init__(config, task)
+    def __init__(self, config: Any, task: Task) -> None:
+        in_time = len(task.input_shape) == 2 and task.input_shape[0] > 1
+        usual: dict[str, Any] = _FOR_SIGNALS if in_time else _FOR_WORDS_AND_FEATURES
+        unset = {name: each for name, each in usual.items() if getattr(config, name) is None}
+        super().__init__(dataclasses.replace(config, **unset), task)
         self.is_text = len(task.input_shape) == 1
         width = self._add_embedding() if self.is_text else self._add_scaling()
-        self.config = config = dataclasses.replace(config, strides=self._strides())
+        self.config = config = dataclasses.replace(self.config, strides=self._strides())
         self.drop, self.encoder = nn.Dropout(config.dropout), nn.ModuleList()
         for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
             outputs = config.channels[min(index, len(config.channels) - 1)]
@@ -216,7 +219,7 @@ class SequenceModel(Model):
     def _steps(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """`(batch, steps, width)` with zeros for padding, and the mask."""
         rest = self.task.input_shape[1:]
-        if self.preprocessing.schema.features and x.shape[1:] == (*rest, 1):
+        if self.input.schema.features and x.shape[1:] == (*rest, 1):
             x, mask = x.mT, None  # a row of features, given as a signal of one channel
         if x.ndim != 2 + len(rest) or x.shape[2:] != rest or x.is_floating_point() == self.is_text:
             expected = (
@@ -243,7 +246,7 @@ class SequenceModel(Model):
     def _embedded(self, words: Tensor, mask: Tensor) -> Tensor:
         if self.training:
             kept = torch.rand(words.shape, device=words.device) >= self.config.word_dropout
-            words = words.where(kept, _UNKNOWN_WORD)
+            words = words.where(kept, UNKNOWN_WORD)
         return self.drop(self._vectors(words.where(mask, 0), mask)) * mask[..., None]
 
     def _vectors(self, words: Tensor, mask: Tensor) -> Tensor:

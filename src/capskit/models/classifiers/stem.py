@@ -7,15 +7,10 @@ from typing import Self
 from torch import nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import (
-    Counts,
-    checked,
-)
-from capskit.core.task import Task
+from capskit.core.settings import Counts, checked
 from capskit.nn.convolution import ConvStack, convolution_of
 
 _LARGEST_GRID = {1: 32, 2: 8, 3: 6}  # by the number of axes
-_SECONDS_FOR_WIDE = 4e-5  # of the budget, for each pixel of the data
 
 
 @checked
@@ -24,29 +19,18 @@ class StemConfig:
 
     channels: Counts = ()
     strides: Counts = ()
-
-    def widened_for(self, task: Task, seconds_each: float) -> Self:
-        """For colour images with time to spare: twice the width, and one halving later.
-
-        That costs about three times as much. A budget of epochs alone says nothing of time.
-        """
-        channels, *size = task.input_shape
-        spare = _SECONDS_FOR_WIDE <= seconds_each / math.prod(size) < math.inf
-        if not (spare and channels == 3 and len(size) == 2) or self.channels or self.strides:
-            return self
-        usual = self.sized_for(tuple(size))
-        first, second, *rest = usual.strides
-        widths = (usual.channels[0], *(2 * each for each in usual.channels[1:]))
-        return dataclasses.replace(self, channels=widths, strides=(second, first, *rest))
+    wide: bool = False  # twice the width and one halving later, at about three times the cost
 
     def sized_for(self, size: tuple[int, ...]) -> Self:
         """Halves the input at least once, until its grid is small, in four layers or more."""
         halvings = math.ceil(math.log2(max(size) / _LARGEST_GRID[len(size)]))
         # A second narrow layer is worth its time on images, but a volume has too many positions.
         narrow = (2 if halvings > 1 else 1, *[1] * (len(size) == 2))
-        strides = self.strides or (*narrow, 2, *[2] * (halvings - 2), 1, 1)
+        usual = (*narrow, 2, *[2] * (halvings - 2), 1, 1)
+        strides = self.strides or ((usual[1], usual[0], *usual[2:]) if self.wide else usual)
         channels = self.channels or tuple(
-            32 if layer < len(narrow) else 64 for layer in range(len(strides))
+            (32 if layer < len(narrow) else 64) * (2 if self.wide and layer else 1)
+            for layer in range(len(strides))
         )
         if len(channels) != len(strides):
             raise CapskitError(

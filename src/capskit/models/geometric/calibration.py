@@ -1,11 +1,11 @@
-"""What is fitted on held-out data after training.
+"""What is fitted after training, on held-out data if there is any.
 
 That is how well an object's parts must agree, the threshold, and which classes have angles.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,11 +14,13 @@ from capskit.core import angles
 from capskit.data.examples import Examples
 from capskit.data.objects.found import Found
 from capskit.data.scenes import Scenes
-from capskit.models.geometric.detector import LEVEL_STEP, Detector
-from capskit.models.geometric.geometric import Geometric
 from capskit.models.geometric.made_scenes import Layout, made_scenes
-from capskit.models.geometric.search import Search
+from capskit.models.geometric.search import LEVEL_STEP, Search
 from capskit.objectives.matching import by_centre
+
+if TYPE_CHECKING:
+    from capskit.models.geometric.detector import Detector
+    from capskit.models.geometric.geometric import Geometric
 
 _LAYOUT = Layout(objects=16, side=160, gap=20)
 _FEWEST_SCENES, _MOST_SCENES = 3, 30
@@ -38,15 +40,16 @@ class Judged(NamedTuple):
     error: Tensor  # of its angle in radians, if it is right
 
 
-def calibrate(model: Detector, validation: Examples) -> None:
-    """`validation` is scenes, or crops as the model takes them, from which scenes are made."""
-    if not isinstance(scenes := validation, Scenes):
-        count = min(max(math.ceil(len(validation) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
-        scenes = made_scenes(validation, model.sizes, _LAYOUT, count)
-    search = Search(model, scenes.made)
-    if isinstance(model, Geometric):
-        _fit_coherence(model, search, scenes, validation)
-    objects = [search(scenes.picture(index)) for index in range(len(scenes))]
+def scenes_of(model: "Detector", examples: Examples) -> Scenes:
+    """Scenes stay as they are, and crops are pasted into some."""
+    if isinstance(examples, Scenes):
+        return examples
+    count = min(max(math.ceil(len(examples) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
+    return made_scenes(examples, model.sizes, _LAYOUT, count)
+
+
+def fit_threshold_and_angles(model: "Detector", scenes: Scenes) -> None:
+    objects = [model.search(scenes.picture(index), scenes.made) for index in range(len(scenes))]
     label, score, right, error = judged(model, objects, scenes)
     if not right.any():
         return
@@ -58,7 +61,7 @@ def calibrate(model: Detector, validation: Examples) -> None:
             model.oriented[each] = bool(consistency > _LEAST_CONSISTENCY)
 
 
-def judged(model: Detector, objects: Sequence[Found], scenes: Scenes) -> Judged:
+def judged(model: "Detector", objects: Sequence[Found], scenes: Scenes) -> Judged:
     """`objects` has what was found in each of the scenes."""
     pieces = []
     for index, found in enumerate(objects):
@@ -70,10 +73,10 @@ def judged(model: Detector, objects: Sequence[Found], scenes: Scenes) -> Judged:
 
 
 @torch.no_grad()
-def _fit_coherence(model: Geometric, search: Search, scenes: Scenes, validation: Examples) -> None:
+def fit_coherence(model: "Geometric", scenes: Scenes, validation: Examples) -> None:
     """For each class, a limit well below the coherence of the objects that are rightly found."""
     model.least_coherence.fill_(-1)
-    labels, values = [], []
+    search, labels, values = Search(model, scenes.made), [], []
     for index in range(min(len(scenes), _COHERENCE_SCENES)):
         for tile in search.tiles(scenes.picture(index)):
             parse = model.parse(tile.image)

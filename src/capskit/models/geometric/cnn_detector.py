@@ -37,7 +37,7 @@ class CnnDetectorConfig(DetectorConfig):
 class CnnDetector(Detector):
     default_config = CnnDetectorConfig()
     recipe = dataclasses.replace(Detector.recipe, lr=0.01)
-    comparable = False
+    controls = ()
     class_weights = ("votes.classifier.", "votes.by_type.")
 
     def __init__(self, config: CnnDetectorConfig, task: Task) -> None:

@@ -1,25 +1,30 @@
 """What the models that find objects share: their training, and their use as classifiers."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.core.pose_votes import Parents
 from capskit.core.selection import pick
 from capskit.core.settings import Positive, Share, checked
 from capskit.core.task import Task
 from capskit.data.examples import Examples
+from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes
-from capskit.models.base import Model, Output
-from capskit.models.geometric import lessons
+from capskit.data.scenes import Scenes
+from capskit.inputs.images import Image
+from capskit.models.base import Model, Output, Sides
+from capskit.models.geometric import calibration, lessons
 from capskit.models.geometric.lessons import Lesson
-from capskit.models.recipe import Recipe
+from capskit.models.geometric.made_scenes import Layout, made_scenes
+from capskit.models.geometric.search import LEVEL_STEP, Search
+from capskit.models.recipe import DefaultBudget, Recipe
 
-LEVEL_STEP = math.sqrt(2)  # between the levels of the image pyramid
+_TEST_LAYOUT, _MOST_TEST_OBJECTS = Layout(objects=8, side=112, gap=14, scales=(0.8, 1.4)), 1200
 _LEAST_POSED = 0.05  # a class with a lower score has no pose
 
 
@@ -42,20 +47,27 @@ class Detector(Model):
 
     recipe = Recipe(lr=0.005, batch_size=96, weight_decay=0.05, max_validation=1000, keep="last")
     takes, learns = ("image", "scene"), "objects"
-    default_epochs, validations = 2000, 3
-    smallest_side = 1
+    # A step makes its own windows, and so costs the same on any data.
+    default_budget = DefaultBudget(least_steps=2000, most_steps=2000, teraflops=math.inf)
+    sides = Sides(smallest=1)
+    input: Image
     fitted: ClassVar[tuple[str, ...]] = ("threshold", "oriented")
     threshold: Tensor  # the least score of an object that is reported
     oriented: Tensor  # bool (classes,): whether a class has an angle that can be told
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        return {"optimiser": "muon", "lr": 0.005} if training.kind == "image" else {}
+        if training.kind == "scene":
+            return {"batch_size": lessons.WINDOWS_IN_A_STEP}
+        return {"optimiser": "muon", "lr": 0.005}
 
     def __init__(self, config: DetectorConfig, task: Task) -> None:
         super().__init__(config, task)
         self.register_buffer("threshold", torch.tensor(0.5))
         self.register_buffer("oriented", torch.ones(len(task.classes), dtype=torch.bool))
+        self.sizes = ObjectSizes.of_frame(len(task.classes), *task.input_shape[:0:-1])
+        if task.measured:
+            self.sizes = ObjectSizes(**task.measured)
 
     def find(self, images: Tensor) -> Parents:
         """The objects in `(batch, channels, H, W)` of any size, with their classes as types."""
@@ -64,11 +76,34 @@ class Detector(Model):
     def loss_of(self, lesson: Lesson) -> Tensor:
         raise NotImplementedError
 
-    @property
-    def sizes(self) -> ObjectSizes:
-        if (measured := self.preprocessing.objects).usual_sizes:
-            return measured
-        return ObjectSizes.of_frame(len(self.classes), *self.task.input_shape[:0:-1])
+    def search(self, picture: Tensor, made: bool = False) -> Found:
+        """Every candidate in `(channels, H, W)`. `made` is as for `Search`."""
+        return Search(self, made)(picture)
+
+    def objects_in(
+        self, picture: Tensor, threshold: float | None, parts: bool
+    ) -> list[dict[str, Any]]:
+        """As `detect` gives them."""
+        if parts:
+            raise CapskitError(f"This model finds no parts; leave out {option('parts', True)}.")
+        return self.described(self.search(picture), threshold)
+
+    def described(self, found: Found, threshold: float | None = None) -> list[dict[str, Any]]:
+        """Those that reach the threshold, by default the fitted one."""
+        least = float(self.threshold) if threshold is None else threshold
+        return found.take(found.score >= least).described(self.classes, self.oriented.tolist())
+
+    def classes_in(self, picture: Tensor) -> Output:
+        """A class's score is that of its best object in the whole picture."""
+        return Output(self.search(picture).best_scores(len(self.classes))[None])
+
+    def calibrate(self, examples: Examples) -> None:
+        """On scenes, or on crops as the model takes them, from which scenes are made."""
+        calibration.fit_threshold_and_angles(self, calibration.scenes_of(self, examples))
+
+    def test_scenes(self, crops: Examples) -> Scenes:
+        count = math.ceil(min(len(crops), _MOST_TEST_OBJECTS) / _TEST_LAYOUT.objects)
+        return made_scenes(crops, self.sizes, _TEST_LAYOUT, count)
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Scores each class by its best object in `(batch, *input_shape)`, at its usual size.

@@ -1,7 +1,7 @@
 """Geometric capsules: parts agree on groups, and groups agree on objects."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
@@ -12,10 +12,13 @@ from capskit.core.pose_votes import Parents, PoseVotes
 from capskit.core.selection import pick, strongest
 from capskit.core.settings import Count, checked
 from capskit.core.task import Task
+from capskit.data.examples import Examples
+from capskit.models.base import Control
 from capskit.models.classifiers.stem import conv_block
-from capskit.models.geometric import lessons
+from capskit.models.geometric import calibration, lessons
 from capskit.models.geometric.detector import Detector, DetectorConfig
 from capskit.models.geometric.lessons import Lesson
+from capskit.models.geometric.parse_trees import search_with_parts
 from capskit.nn.convolution import ConvStack, laid_out_for_convolution
 from capskit.nn.geometric import frames
 from capskit.nn.geometric.parts import GeometricParts
@@ -63,6 +66,10 @@ class Geometric(Detector):
         for layer in ("classifier", "by_type")
     )
     fitted = (*Detector.fitted, "least_coherence")
+    controls = (
+        Control("geometric", {"iterations": 0}, True, "no-routing", "its form without routing"),
+        Control("cnn-detector", alike=True),
+    )
     least_coherence: Tensor  # (classes,): an object's score is halved there, and fades below
     view_offsets: Tensor
 
@@ -95,6 +102,19 @@ class Geometric(Detector):
 
     def find(self, images: Tensor) -> Parents:
         return self.parse(images).objects
+
+    def objects_in(
+        self, picture: Tensor, threshold: float | None, parts: bool
+    ) -> list[dict[str, Any]]:
+        if not parts:
+            return super().objects_in(picture, threshold, parts)
+        found, members = search_with_parts(self, picture)
+        pairs = zip(self.described(found, threshold), members, strict=False)
+        return [each | {"parts": own.described()} for each, own in pairs]
+
+    def calibrate(self, examples: Examples) -> None:
+        calibration.fit_coherence(self, scenes := calibration.scenes_of(self, examples), examples)
+        super().calibrate(scenes)
 
     def parse(self, images: Tensor) -> Parse:
         """As `find`, with all that lies below the objects."""

@@ -1,13 +1,15 @@
 """The parts of each object that a search finds."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from capskit.data.objects.found import Found
-from capskit.models.geometric.geometric import Geometric, Parse
+from capskit.data.objects.found import Found, in_degrees
 from capskit.models.geometric.search import Search
+
+if TYPE_CHECKING:
+    from capskit.models.geometric.geometric import Geometric, Parse
 
 _LEAST_SHARE = 0.1
 
@@ -20,8 +22,20 @@ class Members(NamedTuple):
     share: Tensor  # (part,): how much of the part the object has
     group: Tensor  # (part,): numbered from 0 within the object
 
+    def described(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "x": round(x, 2),
+                "y": round(y, 2),
+                "angle": in_degrees(angle),
+                "share": round(share, 3),
+                "group": group,
+            }
+            for (x, y), angle, share, group in zip(*(each.tolist() for each in self), strict=True)
+        ]
 
-def shares_of_parts(parse: Parse) -> Tensor:
+
+def shares_of_parts(parse: "Parse") -> Tensor:
     """`(batch, part, object)`: through the groups, if there are any."""
     shares = parse.objects.shares
     if parse.groups is not None and parse.voters is not None:
@@ -30,7 +44,7 @@ def shares_of_parts(parse: Parse) -> Tensor:
     return shares * parse.parts.activation[..., None]
 
 
-def groups_of_parts(parse: Parse, row: int, parts: Tensor) -> Tensor:
+def groups_of_parts(parse: "Parse", row: int, parts: Tensor) -> Tensor:
     """For the first image: by which group, from 0, each of `parts` reaches the object `row`."""
     if parse.groups is None or parse.voters is None:
         return torch.zeros_like(parts)
@@ -39,7 +53,7 @@ def groups_of_parts(parse: Parse, row: int, parts: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def search_with_parts(model: Geometric, picture: Tensor) -> tuple[Found, list[Members]]:
+def search_with_parts(model: "Geometric", picture: Tensor) -> tuple[Found, list[Members]]:
     """What `Search` finds, and the parts of each object."""
     search, pieces, members = Search(model), [], list[Members]()
     for tile in search.tiles(picture):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,11 @@ from capskit.core.pose_votes import Parents
 from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
 from capskit.data.objects.windows import region
-from capskit.models.geometric.detector import LEVEL_STEP, Detector
 
+if TYPE_CHECKING:
+    from capskit.models.geometric.detector import Detector
+
+LEVEL_STEP = math.sqrt(2)  # between the levels of the image pyramid
 _TILE, _MARGIN = 256, 28  # in the pixels of a level
 _SLACK = 1.13  # a level also serves objects that are so much further from its own size
 _LEAST_SCORE = 0.01
@@ -36,7 +39,7 @@ class Tile(NamedTuple):
 class Search:
     """With `made`, it is for scenes that `made_scenes` gives, and not for the user's pictures."""
 
-    def __init__(self, model: Detector, made: bool = False) -> None:
+    def __init__(self, model: "Detector", made: bool = False) -> None:
         self.model, self.made, sizes = model, made, model.sizes
         usual = torch.tensor(sizes.usual_sizes)
         self.lengths = torch.full_like(usual, WORKING_SIZE) if made else usual
@@ -65,7 +68,7 @@ class Search:
                 corner, sides = (across.start, down.start), (across.length, down.length)
                 own = torch.tensor([across.own, down.own]).T
                 image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
-                image = image if self.made else self.model.preprocessing.pixels(image)
+                image = image if self.made else self.model.input.pixels(image)
                 exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
                 yield Tile(image, torch.tensor(corner), exact_zoom, own, level)
 

@@ -8,10 +8,10 @@ from matplotlib.patches import ConnectionPatch, Rectangle
 from numpy.typing import NDArray
 from torch import Tensor
 
+from capskit.inputs.tiles import Tile
 from capskit.reporting.figures.galleries import SIZES, draw_tile
 from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, place, plain
 from capskit.reporting.findings.routes import Node, Routes
-from capskit.reporting.findings.tiles import Tile
 
 _MOST_WORDS = 40
 

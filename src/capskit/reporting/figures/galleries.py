@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capskit.core.palette import PALETTE
+from capskit.inputs.tiles import Gallery, Tile, colours_of
 from capskit.reporting.figures.style import place, plain
-from capskit.reporting.findings.tiles import Gallery, Tile, colours_of
 
 SIZES = {"image": (0.9, 0.9), "points": (1.4, 1.4), "lines": (1.8, 0.9), "words": (3.8, 0.5)}
 _WIDTH, _GAP, _LINE = 9.5, 0.06, 0.2  # inches

@@ -1,14 +1,12 @@
 """Where a classifier is right and wrong."""
 
 import collections
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from capskit.core.errors import CapskitError
-from capskit.objectives.classes import Classes
-from capskit.reporting.findings.tiles import Gallery, Group, example_tile
+from capskit.inputs.tiles import Gallery, Group
 from capskit.reporting.report_data import ReportData
 
 MOST_NAMED = 20  # classes in a figure that names them
@@ -43,20 +41,20 @@ class Confusion(NamedTuple):
 
 
 def confusion(report_data: ReportData) -> Confusion:
-    names, pairs, sizes = classifier(report_data).confusions(report_data.sample.scored)
+    names, pairs, sizes = report_data.classifier.confusions(report_data.sample.scored)
     return Confusion(names, collections.Counter((true, given) for true, given in pairs), sizes)
 
 
 def class_figures(report_data: ReportData) -> list[ClassFigures]:
     """In the model's order if they are few; else by recall, the worst first."""
-    objective, scored = classifier(report_data), report_data.sample.scored
+    objective, scored = report_data.classifier, report_data.sample.scored
     metrics, sizes = (
-        objective.metrics(scored, lambda: None)[1],
+        objective.metrics(scored)[1],
         objective.confusions(scored)[2].tolist(),
     )
     found = [
         ClassFigures(at, name, sizes[at], metrics["recall"][name], metrics["precision"][name])
-        for at, name in enumerate(report_data.model.classes)
+        for at, name in enumerate(scored.classes)
     ]
     if len(found) > MOST_NAMED:
         found.sort(key=lambda each: 2 if each.recall is None else each.recall)
@@ -65,7 +63,7 @@ def class_figures(report_data: ReportData) -> list[ClassFigures]:
 
 def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
     kept, gallery = report_data.sample.indices.tolist(), Gallery()
-    for index in classifier(report_data).mistakes(report_data.sample.scored)[:most].tolist():
+    for index in report_data.classifier.mistakes(report_data.sample.scored)[:most].tolist():
         if index not in kept:
             break
         example = kept.index(index)
@@ -73,14 +71,14 @@ def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
         score = f" ({report_data.scores(example).max():.2f})" if one_answer else ""
         caption = f"predicted: {report_data.guess(example)}{score}"
         title = f"true: {report_data.truth(example)}"
-        gallery.append(Group(title, [example_tile(report_data, example, caption)]))
+        gallery.append(Group(title, [report_data.tile(example, caption)]))
     return gallery
 
 
 def mistakes_by_cell(report_data: ReportData) -> dict[tuple[int, int], Group]:
     """The kept examples of each pair of a true and a wrongly given class."""
     sample, counts = report_data.sample, confusion(report_data).counts
-    if sample.scored.labels.ndim > 1:
+    if sample.scored.labels.ndim > 1 or not report_data.shows_examples:
         return {}
     names, cells = report_data.model.classes, dict[tuple[int, int], Group]()
     answers = sample.scored.labels[sample.indices], sample.scored.guesses[sample.indices]
@@ -90,7 +88,7 @@ def mistakes_by_cell(report_data: ReportData) -> dict[tuple[int, int], Group]:
             tiles = cells.setdefault((true, given), Group(title, [])).tiles
             if len(tiles) < _MOST_IN_A_CELL:
                 caption = f"score {report_data.scores(example).max():.2f}"
-                tiles.append(example_tile(report_data, example, caption))
+                tiles.append(report_data.tile(example, caption))
     return dict(sorted(cells.items()))
 
 
@@ -99,9 +97,3 @@ def worst_class(figures: list[ClassFigures]) -> int | None:
     recalls = {each.number: each.recall for each in figures if each.recall is not None}
     worst = min(recalls, key=recalls.__getitem__, default=None)
     return None if worst is None or recalls[worst] == 1 else worst
-
-
-def classifier(report_data: ReportData) -> Classes:
-    if not report_data.labelled:
-        raise CapskitError("This needs a classifier, and examples with labels.")
-    return cast(Classes, report_data.model.objective)

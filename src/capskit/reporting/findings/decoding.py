@@ -8,8 +8,8 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import UNKNOWN
+from capskit.inputs.tiles import Gallery, Group, grid_tile
 from capskit.nn import ReconstructionDecoder
-from capskit.reporting.findings.tiles import Gallery, Group, example_tile, grid_tile
 from capskit.reporting.report_data import ReportData
 
 _LEAST_REACH = 0.25  # as in figure 4 of Sabour et al. 2017
@@ -58,7 +58,7 @@ def reconstructions(report_data: ReportData) -> Gallery:
     for example, wrong in report_data.examples_to_show(12, wrong=4).items():
         label = report_data.sample.examples.labels[example][None]
         output = report_data.model(report_data.input(example))
-        tiles = [example_tile(report_data, example, "input")]
+        tiles = [report_data.tile(example, "input")]
         if report_data.labelled and (label.long() != UNKNOWN).all():
             drawn = decoder(output.pose, label)[0]
             tiles.append(grid_tile(drawn, f"true: {report_data.truth(example)}"))

@@ -1,21 +1,20 @@
 """What the autoencoders have found: templates, parts, objects and clusters."""
 
 import collections
+from typing import cast
 
 import torch
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import UNKNOWN
-from capskit.models.autoencoders.base import Drawing, GenerativeModel, PartModel
-from capskit.objectives.clusters import Clusters
-from capskit.reporting.findings.tiles import (
+from capskit.inputs.tiles import (
     Gallery,
     Group,
     Tile,
     colours_of,
-    example_tile,
     grid_tile,
 )
+from capskit.models.autoencoders.base import Drawing, GenerativeModel, PartModel
 from capskit.reporting.report_data import ReportData
 
 _MOST_CLUSTERS, _PER_CLUSTER = 40, 6
@@ -46,7 +45,7 @@ def part_by_part(report_data: ReportData, count: int = 6, threshold: float = 0.5
 
 def objects(report_data: ReportData, count: int = 12) -> Gallery:
     """Parts, or points, in the colour of the object that claims each."""
-    if report_data.sample.examples.kind == "points":
+    if report_data.has("points"):
         x = report_data.inputs(count)
         owned = torch.cat([x[..., :2], report_data.model(x).owners[..., None]], 2)
         scenes = zip(owned, x[..., 2] > 0, strict=True)
@@ -61,7 +60,7 @@ def objects(report_data: ReportData, count: int = 12) -> Gallery:
 
 
 def has_clusters(report_data: ReportData) -> bool:
-    return isinstance(report_data.model.objective, Clusters) and not report_data.model.unfinished
+    return report_data.has("clusters") and not report_data.model.unfinished
 
 
 def clusters(report_data: ReportData) -> Gallery:
@@ -77,7 +76,7 @@ def clusters(report_data: ReportData) -> Gallery:
             [(label, count)] = collections.Counter(members).most_common(1)
             title += f", {count / len(members):.0%} of class {sample.examples.classes[label]}"
         kept = (found[sample.indices] == cluster).nonzero().flatten()[:_PER_CLUSTER].tolist()
-        gallery.append(Group(title, [example_tile(report_data, example) for example in kept]))
+        gallery.append(Group(title, [report_data.tile(example) for example in kept]))
     return gallery
 
 
@@ -104,12 +103,12 @@ def fast_and_slow(report_data: ReportData, count: int = 8) -> Gallery:
 
 
 def _with_templates(report_data: ReportData) -> PartModel:
-    if not isinstance(report_data.model, PartModel):
+    if not report_data.has("templates"):
         raise CapskitError("This model has no templates.")
-    return report_data.model
+    return cast(PartModel, report_data.model)
 
 
 def _generative(report_data: ReportData) -> GenerativeModel:
-    if not isinstance(report_data.model, GenerativeModel):
+    if not report_data.has("prior"):
         raise CapskitError("This model has no prior, and no slow inference.")
-    return report_data.model
+    return cast(GenerativeModel, report_data.model)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from capskit.reporting.findings.classes import MOST_NAMED, classifier
+from capskit.reporting.findings.classes import MOST_NAMED
 from capskit.reporting.report_data import ReportData
 
 _BINS = 10
@@ -25,7 +25,7 @@ def reliability(report_data: ReportData) -> Reliability | None:
     from sklearn.calibration import calibration_curve
     from sklearn.metrics import roc_curve
 
-    objective, scored = classifier(report_data), report_data.sample.scored
+    objective, scored = report_data.classifier, report_data.sample.scored
     count = max(1, _MOST_VALUES // scored.scores.shape[1])
     truth = objective.flags(scored.labels[:count])
     chances = objective.probabilities(scored.scores[:count])
@@ -37,9 +37,6 @@ def reliability(report_data: ReportData) -> Reliability | None:
     rates.append(roc_curve(truth.flatten(), chances.flatten()))
     *by_class, pooled = (Curve(false.tolist(), true.tolist()) for false, true, _ in rates)
     named = dict(zip((objective.task.classes[at] for at in usable), by_class, strict=True))
-    if objective.task.multi_label:
-        right, claimed = truth.flatten(), chances.flatten()
-    else:
-        right, claimed = scored.right[:count], chances.amax(1)
+    claimed, right = objective.claims(objective.probabilities(scored.scores), scored)
     observed, predicted = calibration_curve(right, claimed, pos_label=True, n_bins=_BINS)
     return Reliability(named, pooled, Curve(predicted.tolist(), observed.tolist()))

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
+from capskit.inputs.tiles import MOST_WORDS
 from capskit.models.base import Model
 from capskit.nn.capsule_conv import CapsuleConv
 from capskit.reporting.findings.activity import title_of
 from capskit.reporting.findings.couplings import Trace, routed_layers, trace
-from capskit.reporting.findings.tiles import MOST_WORDS
 from capskit.reporting.report_data import ReportData
 
 _MOST_PARENTS, _MOST_CELLS, _MOST_STEPS = 10, 32, 512
@@ -116,7 +116,7 @@ def _numbered(count: int) -> list[str]:
 
 def _first_axes(model: Model, x: Tensor, grid: tuple[int, ...]) -> list[Axis]:
     """Through the model's convolutions if they lead to `grid`; otherwise the cells lie evenly."""
-    sides = list(model.working_size if model.framed else x.shape[1:2])
+    sides = list(model.working_size if model.input.frame else x.shape[1:2])
     axes = [Axis(0.5 / side, 1 / side) for side in sides]
     for module in model.modules():
         if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and not isinstance(

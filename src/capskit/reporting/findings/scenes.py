@@ -76,7 +76,7 @@ def _piece_about(scenes: Scenes, label: int, model: Detector) -> Scene | None:
     zoom, picture = WORKING_SIZE / model.sizes.usual_sizes[label], scenes.picture(index)
     fineness, side = min(max(1 / zoom, 1), 4), round(SIDE / zoom)
     left, top = (max(0, round(each - side / 2)) for each in (x, y))
-    piece = model.preprocessing.pixels(region(picture, (left, top), (side, side), zoom * fineness))
+    piece = model.input.pixels(region(picture, (left, top), (side, side), zoom * fineness))
     middle = [(x - left) * zoom * fineness, (y - top) * zoom * fineness, 0, 0]
     return Scene(_seen_from(piece, torch.tensor(middle), round(SIDE * fineness))[0], zoom)
 

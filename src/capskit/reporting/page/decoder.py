@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from capskit.inputs.tiles import shown_part
 from capskit.nn import ReconstructionDecoder
-from capskit.reporting.findings.tiles import shown_part
 from capskit.reporting.page.embedding import floats, matrix
 
 MOST_BYTES = 4_500_000  # before base64, which adds a third

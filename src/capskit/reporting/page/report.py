@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from capskit.core.errors import CapskitError, option, printable
 from capskit.core.palette import PALETTE
-from capskit.data.readers.reading import Reading
+from capskit.data.readers.reading import ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.models import configs
 from capskit.models.registry import MODELS
@@ -26,6 +26,7 @@ def report(
     *,
     data: Data = None,
     out: Source | None = None,
+    no_examples: bool = False,
     label_column: str | None = None,
     input_column: str | None = None,
     encoding: str | None = None,
@@ -36,14 +37,16 @@ def report(
 
     It shows the validation examples that the run kept; or, of `data`, what `evaluate` would score,
     read with the same options. `out` is by default report.html beside the checkpoint.
-    A model in memory needs `data`, and its page goes in the working folder.
+    A model in memory needs `data`, and its page goes in the working folder. With `no_examples`,
+    the page holds no example, no name of one, and nothing that is drawn from a single one.
     """
+    asked = ReadOptions.among(locals())
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise CapskitError(
             f"{option('out')} takes the name of an .html file, but got {str(out)!r}."
         )
-    reading = Reading.for_scoring(label_column, input_column, encoding, header, skip_bad)
-    report_data = ReportData.read(run, data, reading)
+    report_data = ReportData.read(run, data, asked)
+    report_data.shows_examples = not no_examples
     if report_data.found is None and not report_data.notes:
         raise CapskitError(
             "This is a model alone, with no examples to show it on. Give some with "

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from capskit.data.scenes import Scenes
+from capskit.inputs.tiles import Tile, shown_part
 from capskit.models.geometric.detector import Detector
 from capskit.models.geometric.geometric import Geometric
 from capskit.reporting.findings import scenes
-from capskit.reporting.findings.tiles import Tile, shown_part
 from capskit.reporting.page.embedding import numbers
 from capskit.reporting.report_data import ReportData
 

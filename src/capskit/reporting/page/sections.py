@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, cast
 
-from capskit.models.autoencoders.base import GenerativeModel, PartModel
+from capskit.inputs.tiles import Gallery, Tile
 from capskit.models.geometric.detector import Detector
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
-from capskit.reporting.findings.tiles import Gallery, Tile, example_tile
 from capskit.reporting.page import decoder, scene_view
 from capskit.reporting.page.embedding import numbers
 from capskit.reporting.page.scrutiny import copies, evidence, predictions, probabilities
@@ -27,16 +26,15 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
     found, records = [], report_data.records
     if report_data.labelled:
         scored, split = report_data.sample.scored, report_data.split_in_words
-        right = classes.classifier(report_data).meaning_of_right
+        right = report_data.classifier.meaning_of_right
         found.append(
             (f"{scored.accuracy:.2%}", f"{right}, of {len(scored.labels):,} {split} examples")
         )
     tests = [each for each in records[-1:] if each["split"] == "test"]
     for test in tests if report_data.split != "test" else []:
-        if isinstance(test.get("accuracy"), float):
-            found.append((f"{test['accuracy']:.2%}", "right, on the test split"))
-        if (unseen := test.get("metrics", {}).get("unseen_accuracy")) is not None:
-            found.append((f"{unseen:.2%}", "right, on the test examples that it has not seen"))
+        accuracy = test.get("metrics", {}).get("unseen_accuracy") or test.get("accuracy")
+        if isinstance(accuracy, float):
+            found.append((f"{accuracy:.2%}", "right, on the test split"))
         if (auc := test.get("metrics", {}).get("auc")) is not None:
             found.append((f"{auc:.3f}", "AUC, on the test split"))
         if (rmse := test.get("metrics", {}).get("rmse")) is not None:
@@ -58,14 +56,15 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
 
 
 def all_of(report_data: ReportData) -> list[Section]:
-    makers: list[Callable[[ReportData], Section | None]] = [copies, _curves]
-    if report_data.found is not None:
-        makers += [_scenes, _classes, probabilities, predictions, _mistakes, evidence]
-        makers += [_reconstructions, _poses, _routing, _capsules]
-    makers += [_templates]
-    if report_data.found is not None:
-        makers += [_parts, _objects, _clusters, _slow_inference]
-    return [section for make in [*makers, _prior] if (section := make(report_data))]
+    """Those of `_SECTIONS` that the run offers, and that it has the material for."""
+    sections = []
+    for name, (make, needs) in _SECTIONS.items():
+        offered = name in _OF_EVERY_MODEL or report_data.has(name)
+        lacking = needs != "nothing" and report_data.found is None
+        private = needs == "examples" and not report_data.shows_examples
+        if offered and not (lacking or private) and (section := make(report_data)):
+            sections.append(section)
+    return sections
 
 
 def _gallery(name: str, title: str, about: str, groups: Gallery) -> Section:
@@ -75,8 +74,7 @@ def _gallery(name: str, title: str, about: str, groups: Gallery) -> Section:
 def _choices(report_data: ReportData) -> dict[int, Tile]:
     """By example. A mistake's caption goes from its true class to the given one."""
     return {
-        at: example_tile(
-            report_data,
+        at: report_data.tile(
             at,
             report_data.truth(at) + (f" → {report_data.guess(at)}" if wrong else ""),
         )
@@ -91,9 +89,7 @@ def _curves(report_data: ReportData) -> Section | None:
 
 
 def _scenes(report_data: ReportData) -> Section | None:
-    if not isinstance(report_data.model, Detector):
-        return None
-    values = scene_view.values(report_data, report_data.model)
+    values = scene_view.values(report_data, cast(Detector, report_data.model))
     return None if values is None else Section("scenes", "Scenes", "scenes.html", values)
 
 
@@ -101,7 +97,7 @@ def _classes(report_data: ReportData) -> Section | None:
     if not report_data.labelled:
         return None
     confusion, figures = classes.confusion(report_data), classes.class_figures(report_data)
-    _, metrics = classes.classifier(report_data).metrics(report_data.sample.scored, lambda: None)
+    _, metrics = report_data.classifier.metrics(report_data.sample.scored)
     many = len(confusion.classes) > classes.MOST_NAMED
     values = {
         "confusion": confusion,
@@ -173,7 +169,7 @@ def _routing(report_data: ReportData) -> Section | None:
     choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:
         layers, tree = routes.explain(report_data, example)
-        steps = report_data.input(example).shape[-1 if report_data.model.framed else 1]
+        steps = report_data.input(example).shape[-1 if report_data.model.input.frame else 1]
         examples.append(
             {"layers": list(map(_layer, layers)), "tree": tree and _node(tree), "steps": steps}
         )
@@ -209,8 +205,6 @@ def _capsules(report_data: ReportData) -> Section | None:
 
 
 def _templates(report_data: ReportData) -> Section | None:
-    if not isinstance(report_data.model, PartModel):
-        return None
     about = (
         "Every image is drawn from these, moved, turned and stretched. Each is at full contrast."
     )
@@ -218,8 +212,6 @@ def _templates(report_data: ReportData) -> Section | None:
 
 
 def _parts(report_data: ReportData) -> Section | None:
-    if not isinstance(report_data.model, PartModel):
-        return None
     choices = [*_choices(report_data).values()]
     drawing = parts.drawing(report_data, len(choices))
     data = {
@@ -233,16 +225,16 @@ def _parts(report_data: ReportData) -> Section | None:
 
 
 def _objects(report_data: ReportData) -> Section | None:
-    points = report_data.sample.examples.kind == "points"
-    if not (points or isinstance(report_data.model, PartModel)):
-        return None
     if (owners := report_data.model(report_data.inputs(_CHOICES)).owners) is None:
         return None
     about = "Parts have their own colour, and then that of their object. Twelve colours take turns."
-    if points:
-        about = "Each colour is one object capsule, on the points that it claims."
-    elif (owners == owners[:, :1]).all():
+    if (owners == owners[:, :1]).all():
         about += " Here, one object claims a whole image."
+    return _gallery("objects", "Objects", about, parts.objects(report_data))
+
+
+def _points(report_data: ReportData) -> Section:
+    about = "Each colour is one object capsule, on the points that it claims."
     return _gallery("objects", "Objects", about, parts.objects(report_data))
 
 
@@ -254,8 +246,6 @@ def _clusters(report_data: ReportData) -> Section | None:
 
 
 def _slow_inference(report_data: ReportData) -> Section | None:
-    if not isinstance(report_data.model, GenerativeModel):
-        return None
     about = (
         "The examples that one pass of the encoder explains worst, and what gradient descent on "
         "their parts makes of them. The figures are squared errors per pixel."
@@ -264,7 +254,31 @@ def _slow_inference(report_data: ReportData) -> Section | None:
 
 
 def _prior(report_data: ReportData) -> Section | None:
-    if not isinstance(report_data.model, GenerativeModel):
-        return None
     about = "The prior places each part on its own, so its samples have parts but no objects."
     return _gallery("prior", "Prior samples", about, parts.prior_samples(report_data))
+
+
+# In the page's order: what makes each section, and whether it needs scores or shows examples.
+Needs = Literal["nothing", "scores", "examples"]
+_SECTIONS: dict[str, tuple[Callable[[ReportData], Section | None], Needs]] = {
+    "copies": (copies, "nothing"),
+    "learning": (_curves, "nothing"),
+    "scenes": (_scenes, "examples"),
+    "classes": (_classes, "scores"),
+    "probabilities": (probabilities, "scores"),
+    "predictions": (predictions, "scores"),
+    "mistakes": (_mistakes, "examples"),
+    "evidence": (evidence, "examples"),
+    "decoder": (_reconstructions, "examples"),
+    "poses": (_poses, "examples"),
+    "routing": (_routing, "examples"),
+    "capsules": (_capsules, "scores"),
+    "templates": (_templates, "nothing"),
+    "parts": (_parts, "examples"),
+    "objects": (_objects, "examples"),
+    "points": (_points, "examples"),
+    "clusters": (_clusters, "examples"),
+    "inference": (_slow_inference, "examples"),
+    "prior": (_prior, "nothing"),
+}
+_OF_EVERY_MODEL = ("copies", "learning", "decoder", "poses", "routing", "capsules")

@@ -1,9 +1,7 @@
 """`model.safetensors`: everything that it takes to use a trained model."""
 
 import copy
-import dataclasses
 import logging
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,15 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from capskit.core import settings
 from capskit.core.errors import CapskitError, first_few, option
-from capskit.core.task import Task
-from capskit.data import limits
 from capskit.data.sources import Source
 from capskit.models import configs
 from capskit.models.base import Model
-from capskit.models.registry import MODELS
-from capskit.objectives.registry import objective_name
+from capskit.models.blueprint import Blueprint
 from capskit.runs.storage import files, folder
 from capskit.runs.storage.allocation import AllocationLimit
 
@@ -29,7 +23,7 @@ log = logging.getLogger(__name__)
 
 Run = Source | Model  # a run's folder, its checkpoint, or a model in memory
 
-_TRAINED_ON, _ESTIMATES = "capskit.trained_on", "capskit.estimates."
+_ESTIMATES = "capskit.estimates."
 
 
 def load(run: Source) -> Model:
@@ -51,6 +45,7 @@ def load(run: Source) -> Model:
     contents = files.read_tensors(path, "model")
     with files.parsing(path):
         model = restore(*contents)
+    model.origin = path.absolute()
     if model.unfinished:
         log.warning(
             "%s was stopped before its last step, which fits its clusters or thresholds. Finish "
@@ -73,7 +68,7 @@ def save(model: Model, path: Source) -> None:
         )
     configs.require_restorable(model.config, model.default_config)
     try:
-        _require_same_answers(opened(model), restore(tensors(model), header(model)))
+        _require_same_answers(opened(model), restore(tensors(model), Blueprint.of(model).as_json()))
     except RuntimeError as error:
         raise CapskitError(
             "This model could not be loaded again, as its layers are not those that its config "
@@ -116,19 +111,10 @@ def opened(run: Run) -> Model:
     return copy.deepcopy(run, detached).float().cpu().eval()
 
 
-def header(model: Model, names_required: bool = True) -> dict[str, Any]:
-    return {
-        "model": MODELS.name_of(model, names_required),
-        "config": configs.describe(model.config, names_required),
-        "task": {**dataclasses.asdict(model.task), "several": model.task.multi_label},
-        "preprocessing": settings.flatten(model.preprocessing),
-    }
-
-
 def tensors(model: Model, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
     """With the model's own weights, unless others are given."""
     estimates = files.with_prefix(_ESTIMATES, model.estimates)
-    return {**(weights or model.state_dict()), _TRAINED_ON: model.trained_on, **estimates}
+    return {**(weights or model.state_dict()), **estimates}
 
 
 def checksum_of(model: Model) -> Tensor:
@@ -137,39 +123,17 @@ def checksum_of(model: Model) -> Tensor:
     )
 
 
-def run_folder_of(run: Run) -> Path | None:
-    """None for a model in memory, or under another name, to which no other files belong."""
-    file = None if isinstance(run, Model) else _file_of(run)
-    return file.parent if file and file.name == folder.MODEL else None
-
-
 def write(model: Model, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:
-    files.write_tensors(path, "model", tensors(model, weights), header(model))
+    files.write_tensors(path, "model", tensors(model, weights), Blueprint.of(model).as_json())
 
 
 def restore(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Model:
-    model_class = MODELS.named(header["model"])
-    config = configs.configure(model_class.default_config, header["config"])
-    configs.require_known(header["config"], config, (), header["model"])
-    saved = header["task"]
-    implied = objective_name(model_class.learns, saved.get("several", False))  # by release 0.1.0
-    task = settings.override(
-        Task(tuple(saved["input_shape"]), tuple(saved["classes"]), implied), saved
-    )
+    blueprint = Blueprint.from_json(header)
     # Initialising must not use up the caller's seed.
     with torch.random.fork_rng(devices=[]), AllocationLimit(tensors):
-        model = model_class(config, task)
-    others = _TRAINED_ON, _ESTIMATES
-    model.load_state_dict({name: it for name, it in tensors.items() if not name.startswith(others)})
-    model.preprocessing = settings.override(
-        model.preprocessing, {"legacy": True, **header["preprocessing"]}
-    )
-    if math.prod(model.preprocessing.frame) > limits.WORKING_VALUES:
-        raise CapskitError(f"its inputs would have over {limits.WORKING_VALUES:,} values.")
-    model.trained_on, model.estimates = (
-        tensors[_TRAINED_ON],
-        files.under_prefix(_ESTIMATES, tensors),
-    )
+        model = blueprint.build()
+    model.load_state_dict({it: tensors[it] for it in tensors if not it.startswith(_ESTIMATES)})
+    model.estimates = files.under_prefix(_ESTIMATES, tensors)
     return model.eval()
 
 

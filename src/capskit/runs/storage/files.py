@@ -19,8 +19,9 @@ from torch import Tensor
 from capskit.core.errors import CapskitError, option
 from capskit.core.registry import NotRegisteredError
 from capskit.runs import processes
+from capskit.runs.storage import migrate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "capskit"  # one key, since safetensors orders several differently from run to run
 RESUME = "resume.safetensors"
 
@@ -108,7 +109,21 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         raise CapskitError(
             f"{path} is damaged: its tensors do not match its checksum. {_advice(kind)}"
         )
-    return tensors, header
+    if version_of(path, header) == FORMAT_VERSION:
+        return tensors, header
+    with parsing(path):
+        return migrate.upgraded(kind, tensors, header)
+
+
+def version_of(path: Path, header: Mapping[str, Any]) -> int:
+    with parsing(path):
+        version = int(header["format_version"])
+    if version > FORMAT_VERSION:
+        raise CapskitError(
+            f"{path} has format version {version}, which is newer than this capskit reads "
+            f"({FORMAT_VERSION}). Upgrade capskit."
+        )
+    return version
 
 
 def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
@@ -116,12 +131,8 @@ def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
         raise CapskitError(f"{path} was not written by capskit: it describes no model.")
     with parsing(path):
         header = json.loads(text)
-        version, found = int(header["format_version"]), header.get("kind")
-    if version > FORMAT_VERSION:
-        raise CapskitError(
-            f"{path} has format version {version}, which is newer than this capskit reads "
-            f"({FORMAT_VERSION}). Upgrade capskit."
-        )
+        found = header.get("kind")
+    version_of(path, header)
     if found != kind:
         raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
     return header

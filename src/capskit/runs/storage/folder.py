@@ -79,6 +79,11 @@ def given(out: Source) -> Path:
     return path.parent if path.name in _FILES and path.is_file() else path
 
 
+def of_checkpoint(file: Path | None) -> Path | None:
+    """A checkpoint under another name has nothing to do with the files beside it."""
+    return file.parent if file and file.name == MODEL else None
+
+
 def newest(base_name: str) -> Path:
     return _numbered(base_name, 0)
 
@@ -132,10 +137,10 @@ def of_fold(run: Path, number: int) -> Path:
     return run / f"fold-{number}"
 
 
-def remove_folds(run: Path) -> None:
+def remove_folds(run: Path, spared: Path | None = None) -> None:
     """Removes the files of an earlier cross-validation."""
     remove(run, [FOLDS, FOLD_OPTIONS, PREDICTIONS])
-    for each in filter(Path.is_dir, run.glob("fold-[0-9]*")):
+    for each in filter(Path.is_dir, set(run.glob("fold-[0-9]*")) - {spared}):
         remove_run(each)
         with contextlib.suppress(OSError):  # the user's own files stay
             each.rmdir()

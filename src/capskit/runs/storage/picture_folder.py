@@ -10,7 +10,7 @@ from capskit.core.errors import option
 from capskit.data.sources import Source
 from capskit.runs.storage import files
 
-_LONGEST_STEM = 60
+_LONGEST_STEM, _MOST_BYTES = 60, 180  # file systems allow 255 bytes, and a suffix follows
 
 
 class PictureFolder:
@@ -27,6 +27,7 @@ class PictureFolder:
         path = Path(name)
         stem = path.name if ":" in path.suffix else path.stem
         stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "-", stem)[:_LONGEST_STEM]
+        stem = stem.encode(errors="replace")[:_MOST_BYTES].decode(errors="ignore").replace("?", "-")
         numbered = (f"{stem}-{number}" for number in itertools.count(2))
         stem = next(
             each for each in itertools.chain([stem], numbered) if each.casefold() not in self.taken

@@ -7,37 +7,51 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
+from torch import Tensor
 
 from capskit.data.copies import Sketches
 from capskit.data.examples import Examples
-from capskit.runs.storage import files, folder
+from capskit.inputs.base import Input
+from capskit.runs.storage import files, folder, migrate
 
 
 class Seen(NamedTuple):
     sketches: Sketches
-    names: list[str]
-    training: int  # so many come first; the rest are the validation examples
+    names: list[str | None]
+    trained: Tensor  # bool (examples,); the others were validation examples
 
     @classmethod
-    def of(cls, training: Examples, validation: Examples, validation_split: str) -> Self:
-        """`validation_split` is that of the data from which the validation examples came."""
-        first = Sketches.of(training)
-        second = Sketches.of(validation, first.small.shape[2:])
-        if second.small.shape[1:] != first.small.shape[1:]:  # other channels: only exact copies
-            blank = torch.full((len(validation), *first.small.shape[1:]), -1, dtype=torch.float16)
-            second = second._replace(small=blank)
-        sketches = Sketches(*map(torch.cat, zip(first, second, strict=True)))
-        names = training.shown_names("train") + validation.shown_names(validation_split)
-        return cls(sketches, names, len(training))
+    def of(cls, fitted: Input, examples: Examples, source: str, trained: bool) -> Self:
+        """`source` is the split of the data that they came from."""
+        flags = torch.full((len(examples),), trained)
+        return cls(fitted.sketches(examples), [*examples.shown_names(source)], flags)
+
+    @classmethod
+    def beside(cls, model_file: Path | None) -> "Seen":
+        """That of a checkpoint's run. It is empty for a checkpoint alone."""
+        exists = model_file is not None and model_file.is_file()
+        keys = migrate.trained_on(model_file) if model_file and exists else torch.zeros(0).long()
+        found = cls(Sketches.of_keys(keys), [None] * len(keys), torch.ones(len(keys)).bool())
+        if not (run := folder.of_checkpoint(model_file)) or not (run / folder.SEEN).is_file():
+            return found
+        tensors, header = files.read_tensors(run / folder.SEEN, "seen")
+        with files.parsing(run / folder.SEEN):
+            sketches = Sketches(tensors["keys"], tensors["small"])
+            return cls(sketches, header["names"], tensors["trained"]).including(found)
 
     def write(self, run: Path) -> None:
-        header = {"names": self.names, "training": self.training}
-        files.write_tensors(run / folder.SEEN, "seen", self.sketches._asdict(), header)
+        tensors = {**self.sketches._asdict(), "trained": self.trained}
+        files.write_tensors(run / folder.SEEN, "seen", tensors, {"names": self.names})
 
-    @classmethod
-    def read(cls, run: Path | None) -> Self | None:
-        if run is None or not (path := run / folder.SEEN).is_file():
-            return None
-        tensors, header = files.read_tensors(path, "seen")
-        with files.parsing(path):
-            return cls(Sketches(**tensors), header["names"], header["training"])
+    def take(self, chosen: Tensor) -> "Seen":
+        names = [self.names[at] for at in chosen.tolist()]
+        return Seen(self.sketches.take(chosen), names, self.trained[chosen])
+
+    def including(self, other: "Seen") -> "Seen":
+        """With those of the other's examples that it lacks. The training examples come first."""
+        keys, theirs = self.sketches.keys, other.sketches.keys
+        had = torch.isin(theirs, keys[self.trained]) | (torch.isin(theirs, keys) & ~other.trained)
+        other = other.take((~had).nonzero()[:, 0])
+        sketches = Sketches.joined([self.sketches, other.sketches])
+        both = Seen(sketches, self.names + other.names, torch.cat([self.trained, other.trained]))
+        return both.take((~both.trained).argsort(stable=True))

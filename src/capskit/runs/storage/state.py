@@ -8,11 +8,9 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from capskit.core import settings
 from capskit.core.errors import CapskitError, option
 from capskit.models.base import Model
-from capskit.models.recipe import Recipe
-from capskit.runs.budget import Budget
+from capskit.runs.spec import RunSpec
 from capskit.runs.storage import checkpoint, files, folder
 
 
@@ -29,23 +27,19 @@ class Position:
     validated_step: int = 0
     validation_size: int | None = None  # fixed by the first validation
     validation_seconds: float | None = None
-    best_accuracy: float = -1.0  # the objective's selection score, for the best weights
+    best_score: float = -1.0  # the objective's selection score, for the best weights
+    best_accuracy: float | None = None  # and their accuracy
     recent_losses: list[float] = field(default_factory=list)  # not yet in the metrics
     metrics: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass
 class RunState:
+    spec: RunSpec
     model: Model  # with the current weights
-    recipe: Recipe
-    budget: Budget
-    seed: int
-    data_digest: str
-    reading: dict[str, Any]  # the options by which the data was read
     position: Position = field(default_factory=Position)
     optimiser: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by parameter
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights that validated best
-    copies_together: bool = False  # in the hold-out. Runs of release 0.1.0 resume without that
     targets: Tensor | None = None  # of each training example, where the current stage made its own
 
     def write(self, run: Path) -> None:
@@ -55,15 +49,8 @@ class RunState:
 
     @classmethod
     def read(cls, run: Path) -> Self:
-        if not (path := run / folder.RESUME).is_file():
-            anew = f" and add {option('overwrite', True)}" if folder.holds_run(run) else ""
-            raise CapskitError(
-                f"There is nothing to resume: {path} is missing. Leave out "
-                f"{option('resume', True)}{anew} to start anew, or give the run's folder as "
-                f"{option('out')}."
-            )
-        contents = files.read_tensors(path, "resume")
-        with files.parsing(path):
+        contents = _contents_of(run)
+        with files.parsing(run / folder.RESUME):
             return cls._restore(*contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,20 +60,12 @@ class RunState:
     def _contents(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = files.with_prefix("current.", checkpoint.tensors(self.model))
         tensors |= files.with_prefix("best.", self.best)
+        tensors |= files.with_prefix("rows.", self.spec.rows)
         if self.targets is not None:
             tensors["targets"] = self.targets
         for index, moments in self.optimiser.items():
             tensors |= files.with_prefix(f"optimiser.{index}.", moments)
-        return tensors, {
-            **checkpoint.header(self.model),
-            "recipe": settings.flatten(self.recipe),
-            "budget": dataclasses.asdict(self.budget),
-            "seed": self.seed,
-            "data_digest": self.data_digest,
-            "reading": self.reading,
-            "copies_together": self.copies_together,
-            "position": dataclasses.asdict(self.position),
-        }
+        return tensors, {**self.spec.as_json(), "position": dataclasses.asdict(self.position)}
 
     @classmethod
     def _restore(cls, tensors: dict[str, Tensor], header: dict[str, Any]) -> Self:
@@ -96,18 +75,29 @@ class RunState:
             index, name = key.split(".", 1)
             optimiser.setdefault(int(index), {})[name] = tensor
         return cls(
+            RunSpec.from_json(header, files.under_prefix("rows.", tensors)),
             model,
-            settings.override(model.recipe, header["recipe"]),
-            Budget(**header["budget"]),
-            header["seed"],
-            header["data_digest"],
-            header["reading"],
             Position(**header["position"]),
             optimiser,
             files.under_prefix("best.", tensors),
-            header.get("copies_together", False),
             tensors.get("targets"),
         )
+
+
+def read_spec(run: Path) -> RunSpec:
+    tensors, header = _contents_of(run)
+    with files.parsing(run / folder.RESUME):
+        return RunSpec.from_json(header, files.under_prefix("rows.", tensors))
+
+
+def _contents_of(run: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not (path := run / folder.RESUME).is_file():
+        anew = f" and add {option('overwrite', True)}" if folder.holds_run(run) else ""
+        raise CapskitError(
+            f"There is nothing to resume: {path} is missing. Leave out {option('resume', True)}"
+            f"{anew} to start anew, or give the run's folder as {option('out')}."
+        )
+    return files.read_tensors(path, "resume")
 
 
 def is_unfinished(run: Path) -> bool:

@@ -5,15 +5,25 @@ import logging
 from collections.abc import Mapping
 
 from capskit.core.errors import CapskitError, option
-from capskit.data.preprocessing import Preprocessing
+from capskit.data.readers.reading import Reading
+from capskit.data.schema import TableLayout
+from capskit.inputs.base import Input
 from capskit.models.base import Model
 
 log = logging.getLogger(__name__)
 
 
-def inherited_preprocessing(
-    old: Preprocessing, new: Preprocessing, options: Mapping[str, object]
-) -> Preprocessing:
+def reading(asked: Reading, parent: Model) -> Reading:
+    """The new data may have other columns, unless the model's weights belong to particular ones."""
+    schema = parent.input.schema
+    table = TableLayout(columns=schema.table.columns if schema.features else ())
+    regression = schema.regression and asked.asked.task is None
+    schema = dataclasses.replace(schema, table=table, encoding="", regression=regression)
+    return dataclasses.replace(parent.objective.reading_for_heir(asked), schema=schema)
+
+
+def fitted_input(parent: Model, new: Input, options: Mapping[str, object]) -> Input:
+    """`new` is what the run's own data would give."""
     for key in options.keys() & {"crop", "standardise"}:
         raise CapskitError(
             f"{option('init')} keeps that run's preprocessing; leave {key} out of {option('set')}."
@@ -23,17 +33,10 @@ def inherited_preprocessing(
             f"{option('init')} keeps that run's settings; leave preset=default out of "
             f"{option('set')}."
         )
-    if old.objects.usual_sizes:  # a detector takes crops or scenes of any size
-        return dataclasses.replace(new, shape=(old.channels, *new.shape[1:]))
-    if old.kind != new.kind:
-        raise CapskitError(
-            f"The {option('init')} run takes {old.kind} data, but this is {new.kind} data."
-        )
-    background = None if old.standardise else new.background
-    return dataclasses.replace(old, background=background, schema=new.schema)
+    return parent.objective.handed_down(new)
 
 
-def inherit_weights(model: Model, parent: Model) -> None:
+def copy_weights(model: Model, parent: Model) -> None:
     """Copies every weight that fits, except those of other classes and what `finish` fits."""
     own = {name: t for name, t in model.state_dict().items() if not name.startswith(model.fitted)}
     other_classes = (model.classes, model.task.objective) != (parent.classes, parent.task.objective)

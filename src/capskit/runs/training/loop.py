@@ -1,13 +1,11 @@
-"""The one training loop. It knows no model by name."""
+"""The one training loop. It knows no model, objective or kind of input by name."""
 
-import dataclasses
 import itertools
 import logging
 import math
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,26 +16,21 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
-from capskit.data.order import shuffled
 from capskit.models.base import Stage
-from capskit.models.geometric.calibration import calibrate
-from capskit.models.geometric.detector import Detector
-from capskit.runs import novelty, processes
-from capskit.runs.scoring import Shortcut, score
-from capskit.runs.storage import checkpoint, folder
+from capskit.runs import processes
+from capskit.runs.storage import folder
 from capskit.runs.storage.state import RunState
 from capskit.runs.training.batches import Batches
 from capskit.runs.training.interrupts import deferred_interrupts
-from capskit.runs.training.validation import BestCheckpoint
+from capskit.runs.training.step import Step
+from capskit.runs.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 60.0
 _SLOW_SAVE_SECONDS, _SAVING_SHARE = 0.3, 0.05
 _STEPS_PER_RECORD = 50
-_MOST_VALIDATIONS = 100
-_TYPICAL_EXAMPLES, _FEWEST_TYPICAL = 2000, 200  # of the training data, for the scale of novelty
-_VALIDATION_SHARE = 0.15  # the most of a time budget that one validation may take
+_PASSES_AT_THE_END = 3  # over the validation split, or over as many training examples
 
 
 class Progress(NamedTuple):
@@ -56,35 +49,34 @@ class Loop:
         self,
         state: RunState,
         training: Examples,
-        validation: Examples,
+        validation: Validation | None,
         run: Path,
         device: torch.device,
         on_progress: Callable[[Progress], None] | None,
         on_record: Callable[[dict[str, object]], None] | None = None,
     ) -> None:
         self.state, self.at, self.model = state, state.position, state.model.to(device)
-        self.training, self.validation = training, validation
+        self.recipe, self.budget, self.validation = state.spec.recipe, state.spec.budget, validation
         self.batches = Batches(state, training, device)
         self.run, self.device, self.on_progress = run, device, on_progress
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.unread: list[Tensor] = []  # losses that are still on the device
-        self.loss, self.best = math.nan, BestCheckpoint(state, validation, run)
-        self.shortcut: Shortcut | None = None
         self.stage: Stage | None = None
-        self.owns_folder, self.on_record = False, on_record
-        # Whether the run ends by fitting its probabilities and its novelty.
-        self.estimating = self.model.objective.supervised and validation.kind != "scene"
+        self.step: Step | None = None
+        self.loss, self.owns_folder, self.on_record = math.nan, False, on_record
+        self.longest_validation = self.model.objective.validation_share * self.budget.seconds
         self.momenta = {
             module: module.momentum
             for module in self.model.modules()
             if isinstance(module, _BatchNorm) and module.momentum is not None
         }
 
-    def fit(self) -> None:
-        """Trains until the budget ends, and leaves the chosen weights in the model and its file."""
-        stages = self.model.stages(self.state.recipe)
+    def fit(self, on_taking_over: Callable[[], None]) -> None:
+        """Trains until the budget ends, and leaves the chosen weights in the model."""
+        self.on_taking_over = on_taking_over
+        stages = self.model.stages(self.recipe)
         totals = list(itertools.accumulate((stage.share for stage in stages), initial=0))
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
@@ -114,45 +106,22 @@ class Loop:
                 return
         if self.state.best:
             self.model.load_state_dict(self.state.best)
-        self.finish()
-        checkpoint.write(self.model, self.run / folder.MODEL)
-
-    def finish(self) -> None:
-        """Fits whatever depends on the chosen weights."""
-        model, validated = self.model.eval(), self.validation.take(slice(self.at.validation_size))
-        if model.fit_examples:
-            model.finish(self.batches.plain_batches(model.fit_examples))
-        if isinstance(model, Detector):
-            calibrate(model, validated)
-        scored = score(model, validated, shortcut=self.shortcut, described=self.estimating)
-        if not self.state.best or isinstance(model, Detector):  # its scores have changed
-            self.best.keep_sample(scored)
-        if not self.estimating:
-            return
-        count = min(_TYPICAL_EXAMPLES, max(len(validated), _FEWEST_TYPICAL))
-        some = shuffled(self.training, self.state.seed, count)
-        some = dataclasses.replace(some, store=model.preprocessing.crop(some.store))
-        model.estimates = novelty.fit(score(model, some, described=True), scored)
-        if (weights := model.objective.calibration(scored)) is not None:
-            model.estimates["calibration"] = weights
-        model.estimates["checksum"] = checkpoint.checksum_of(model)
 
     def enter(self, stage: int) -> None:
         if stage != self.at.stage:
-            self.at.stage, self.at.stage_start, self.state.optimiser = stage, self.at.step, {}
+            self.at.stage, self.at.stage_start = stage, self.at.step
+            self.step, self.state.optimiser = None, {}
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
-        self.stage, at, optimiser = stage, self.at, stage.optimiser()
-        peaks = [group["lr"] for group in optimiser.param_groups]
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": self.state.optimiser})
+        self.stage, at = stage, self.at
+        self.step = step = Step(self.model, stage, self.recipe, self.state.optimiser)
         self.batches.prepare_targets(stage)
         batches = self.batches.of_stage(stage)
-        self.shortcut = self.batches.shortcut(stage, self.validation)
-        loss_of = processes.averaging(self.model, stage.loss)
+        if self.validation:
+            self.validation.shortcut = self.batches.shortcut(stage, self.validation.all)
         # The general function asks after every kind of device, which takes a millisecond.
         on_cpu = self.device.type == "cpu"
         reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
-        narrow = self.state.recipe.precision == "bf16"
         while True:
             if self.validation_is_due() and self.validate() and self.worth_saving():
                 self.save()
@@ -164,31 +133,24 @@ class Loop:
             (batch, weight), began = next(batches), self.elapsed()
             at.progress = self.spent(0.5)
             through_stage = min(1, (at.progress - start) / (end - start))
-            factor = self.state.recipe.rate_factor(through_stage, at.step - at.stage_start)
-            for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-                group["lr"] = peak * factor
-            key = (self.state.seed * 1_000_003 + at.step) * processes.count() + processes.rank()
+            factor = self.recipe.rate_factor(through_stage, at.step - at.stage_start)
+            step.scale_rates(factor)
+            key = (
+                self.state.spec.seed * 1_000_003 + at.step
+            ) * processes.count() + processes.rank()
             reseed(key)  # dropout resumes alike
             # Or a short run's batch norm would still be near the statistics that it began with.
             for module, momentum in self.momenta.items():
                 module.momentum = max(momentum, 3 / (at.step + 3))
             self.model.set_progress(at.progress)
-            self.model.train().zero_grad()
-            with torch.autocast(self.device.type, torch.bfloat16) if narrow else nullcontext():
-                loss = loss_of(batch) * weight
-            loss.backward()
-            if self.state.recipe.clip:
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.state.recipe.clip)
-            optimiser.step()
-
-            self.state.optimiser = optimiser.state_dict()["state"]
+            loss = step(batch, weight)
             self.step_seconds += (self.elapsed() - began - self.step_seconds) / min(at.step + 1, 10)
-            self.finish_step(loss, peaks[0] * factor)
+            self.finish_step(loss, step.peak_rates[0] * factor)
 
     def finish_step(self, loss: Tensor, rate: float) -> None:
         at = self.at
         at.step += 1
-        self.unread.append(loss.detach().float())
+        self.unread.append(loss)
         done = self.spent(0)
         due = at.step % _STEPS_PER_RECORD == 0 or at.step % self.steps_per_epoch == 0 or done == 1
         if due or at.step == 1 or self.device.type == "cpu":  # reading makes a GPU's host wait
@@ -197,20 +159,11 @@ class Loop:
             self.record("train", loss=statistics.fmean(at.recent_losses), lr=rate)
             at.recent_losses.clear()
         if at.step == 1:  # not before: a run that cannot take a step must replace nothing
-            stale = (
-                [folder.VALIDATION, folder.SEEN, folder.REPORT]
-                if folder.holds_run(self.run)
-                else []
-            )
             self.take_over()
-            processes.from_first(lambda: folder.remove(self.run, stale))
         if self.on_progress:
             epoch = math.ceil(at.step / self.steps_per_epoch)
-            best = -1 if self.training.numeric else at.best_accuracy
             seconds = time.monotonic() - self.started  # other processes may have no callback
-            self.on_progress(
-                Progress(done, seconds, epoch, at.step, self.loss, best if best >= 0 else None)
-            )
+            self.on_progress(Progress(done, seconds, epoch, at.step, self.loss, at.best_accuracy))
 
     def read_losses(self) -> None:
         losses = processes.mean(torch.stack(self.unread)).tolist() if self.unread else []
@@ -229,54 +182,49 @@ class Loop:
 
     def spent(self, steps_ahead: float) -> float:
         """The share of the budget that is used. It never falls, though estimates may."""
-        validating = self.at.validation_seconds
-        if validating is None:  # a forward pass is about a third of a step
-            batches = len(self.validation) / self.state.recipe.batch_size
-            validating = min(0.4 * batches * self.step_seconds, self.longest_validation())
-        # After `finish` or `calibrate` has read its examples, the validation split is scored again.
-        fitting = min(self.model.fit_examples, len(self.training)) / len(self.validation)
-        calibrating = isinstance(self.model, Detector)
-        reserved = (
-            1.2 * validating * (1 + fitting + bool(fitting) + 2 * calibrating + 2 * self.estimating)
-            + 3 * self.save_seconds
-            + self.step_seconds
-        )
-        epochs = (self.at.step + steps_ahead) / self.steps_per_epoch
-        return max(self.at.progress, self.state.budget.spent(epochs, self.elapsed(), reserved))
+        by_steps = (self.at.step + steps_ahead) / self.budget.most_steps(self.steps_per_epoch)
+        by_time = self.budget.share_of_time(self.elapsed(), self.seconds_for_the_end())
+        return max(self.at.progress, min(1.0, max(by_steps, by_time)))
 
-    def longest_validation(self) -> float:
-        most = self.model.validations
-        return _VALIDATION_SHARE * self.state.budget.seconds / (1 if most is None else most + 2)
+    def seconds_for_the_end(self) -> float:
+        """An estimate for the last step and save, and for validating and fitting after them."""
+        seconds = self.step_seconds + 3 * self.save_seconds
+        if self.validation is None:
+            return seconds
+        count, validating = len(self.validation.all), self.at.validation_seconds
+        if validating is None:  # a forward pass is about a third of a step
+            whole = 0.4 * count / self.recipe.batch_size * self.step_seconds
+            validating = min(whole, self.longest_validation)
+        fitting = min(self.model.fit_examples, len(self.batches.training)) / count
+        return seconds + 1.2 * validating * (_PASSES_AT_THE_END + fitting)
 
     def validation_is_due(self) -> bool:
-        at, most = self.at, self.model.validations or _MOST_VALIDATIONS
+        at = self.at
         if at.step % self.steps_per_epoch:
             return False
+        most = self.model.objective.most_validations
         return (at.step - at.validated_step) * at.progress * most >= at.step
 
     def validate(self) -> bool:
         """Scores the current weights, unless that is done. Tells whether it did."""
         at, began = self.at, self.elapsed()
-        if at.validated_step == at.step:
-            return False
-        # A short run cuts its first validation short; the later ones use the same examples.
-        deadline = began + (self.longest_validation() if at.validation_size is None else math.inf)
-        examples = self.validation.take(slice(at.validation_size))
         processes.share_buffers(self.model)
-        scored = score(
-            self.model,
-            examples,
-            lambda: self.signalled() or time.monotonic() - self.started > deadline,
-            self.shortcut,
+        if self.validation is None or at.validated_step == at.step:
+            return False
+        deadline = began + (self.longest_validation if at.validation_size is None else math.inf)
+        scored = self.validation.score(
+            self.signalled, lambda: time.monotonic() - self.started > deadline
         )
         if self.interrupted():
             return False
         self.require_finite(math.isfinite(scored.loss or 0), "The validation loss is")
         at.validated_step, at.validation_size = at.step, len(scored.labels)
         at.validation_seconds = self.elapsed() - began
-        figures = self.best.consider(scored, self.spent(0))
+        figures = self.validation.consider(scored)
         if self.stage and self.stage.name:
-            figures["stage_loss"] = self.batches.loss_without_training(self.stage, examples)
+            figures["stage_loss"] = self.batches.loss_without_training(
+                self.stage, self.validation.all
+            )
         self.record("validation", **figures)
         return True
 
@@ -285,7 +233,7 @@ class Loop:
             raise CapskitError(
                 f"{subject} not finite at step {step or self.at.step}, so training stopped. The "
                 f"last checkpoint in {self.run} is intact. Start again with {option('lr')} below "
-                f"{self.state.recipe.lr:g}."
+                f"{self.recipe.lr:g}."
             )
 
     def record(self, split: str, **values: object) -> None:
@@ -303,6 +251,7 @@ class Loop:
         """Makes the folder's files those of this state."""
         self.save()
         folder.write_metrics(self.run, self.at.metrics)
+        self.on_taking_over()
         self.owns_folder = True
 
     def worth_saving(self) -> bool:
@@ -315,6 +264,8 @@ class Loop:
         self.at.seconds = began = self.elapsed()
         weights = self.model.state_dict().values()
         self.require_finite(all(t.isfinite().all() for t in weights), "The weights are")
+        if self.step:
+            self.state.optimiser = self.step.moments
         self.state.write(self.run)
         self.saved_at = self.elapsed()
         self.save_seconds = self.saved_at - began

@@ -1,149 +1,182 @@
-"""One run in one folder: from its splits to its result."""
+"""Carrying out one planned run: from its first weights to its result."""
 
 import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import torch
 
 from capskit.core import settings
 from capskit.core.errors import first_few
-from capskit.data.examples import Examples, Splits, split_to_score
-from capskit.data.objects.windows import cut_windows
-from capskit.data.preprocessing import describe
-from capskit.data.readers import groups
-from capskit.data.readers.reading import Reading
-from capskit.data.scenes import Scenes
-from capskit.data.sources import Data
+from capskit.core.task import Batch
+from capskit.data.examples import Examples
+from capskit.data.order import shuffled
 from capskit.models.base import Model
-from capskit.models.registry import MODELS
 from capskit.objectives.scored import Scored
 from capskit.runs import processes
-from capskit.runs.evaluate import prepare_for_scoring, read_for, score_split
-from capskit.runs.overlap import Overlap
+from capskit.runs.evaluate import result_of
+from capskit.runs.scoring import score
 from capskit.runs.storage import checkpoint, folder
+from capskit.runs.storage.sample import ValidationSample
 from capskit.runs.storage.seen import Seen
 from capskit.runs.storage.state import RunState
-from capskit.runs.training import memory
-from capskit.runs.training.loop import Loop, Progress
-from capskit.runs.training.new_run import new_run
-from capskit.runs.training.request import Request
-from capskit.runs.training.resuming import resumed
-from capskit.runs.training.splits import (
-    training_and_validation,
-    usable_splits,
-    with_copies_together,
-)
+from capskit.runs.training import inheriting
+from capskit.runs.training.loop import Loop
+from capskit.runs.training.plan import Plan
 from capskit.runs.training.tensorboard import recording
+from capskit.runs.training.validation import Validation
+from capskit.runs.unseen import Unseen, prepare_for_scoring
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Job:
-    """All of `train`'s options that a run needs, beside its data and its folder."""
-
-    model: str
-    asked: Request
-    reading: Reading
-    test: Data | None  # to score in place of the test split
-    no_test: bool
-    tensorboard: bool
-    progress: Callable[[Progress], None] | None
-    # For a run that trains on its validation examples too: the answers of a cross-validation.
-    out_of_fold: Scored | None = None
+_INITIAL_EXAMPLES = 2000
+_TYPICAL_EXAMPLES, _FEWEST_TYPICAL = 2000, 200  # of the training data, for the scale of novelty
 
 
-def fit_and_score(job: Job, splits: Splits, run: Path, resume: bool) -> dict[str, Any]:
-    """`run` is a folder that is reserved."""
-    state, splits = begin(job, splits, run, resume)
-    return finish(job, state, splits, run)
+def carry_out(
+    plan: Plan, clear_up: Callable[[], None] = lambda: None, out_of_fold: Scored | None = None
+) -> tuple[Model, dict[str, Any]]:
+    """Gives the trained model and its result. The plan's folder must be reserved.
 
+    An earlier run there is replaced only once this one has taken a step and saved; `clear_up` is
+    then called. Answers `out_of_fold` stand in for a validation split, if there is none.
+    """
+    state = processes.from_first(lambda: _resumed(plan) if plan.resume else _started(plan))
+    model, run, options, training = state.model, plan.folder, plan.options, plan.splits["train"]
+    _announce(state, plan)
+    seen, validation = _seen_by(plan), None
+    if held_out := plan.splits.get("validation"):
+        held_out = model.objective.targets_of(prepare_for_scoring(model, held_out, "validation"))
+        validation = Validation(state, held_out, run)
+    test = plan.data.get("test") and Unseen.among(model, seen, plan.data["test"], "test")
 
-def begin(job: Job, splits: Splits, run: Path, resume: bool) -> tuple[RunState, Splits]:
-    """The state to go on from, and the splits that it uses."""
-    saved = processes.from_first(lambda: RunState.read(run)) if resume else None
-    splits = usable_splits(type(saved.model) if saved else MODELS.named(job.model), splits)
-    if saved is None or saved.copies_together:
-        splits = with_copies_together(splits)
-    if saved:
-        state = resumed(saved, run, job.asked, splits)
-    else:
-        state = processes.from_first(lambda: new_run(job.model, job.asked, splits, job.reading))
-    if job.test is not None:
-        alike = dataclasses.replace(job.reading, label_column=None)
-        splits = {**splits, "test": split_to_score(read_for(state.model, job.test, alike))[1]}
-        groups.warn_if_shared(splits["train"], splits["test"], "test", job.reading)
-    return state, {name: it for name, it in splits.items() if name != "test" or not job.no_test}
+    def take_over() -> None:
+        if not plan.resume:
+            folder.remove(run, [folder.VALIDATION, folder.REPORT])
+        seen.write(run)
+        clear_up()
 
-
-def finish(job: Job, state: RunState, splits: Splits, run: Path) -> dict[str, Any]:
-    model, device = state.model, job.asked.device
-    training, held_out = training_and_validation(type(model), splits, state.recipe, state.seed)
-    _announce(state, training, len(held_out), run)
-    batch_size = min(state.recipe.batch_size, len(training))
-    probe = training if model.objective.supervised else training.unlabelled()
-    if not isinstance(training, Scenes):  # whose windows are always small
-        memory.require_room_for_steps(model, probe, batch_size, device)
-    warn = log.debug if job.out_of_fold else log.warning
-    validation = prepare_for_scoring(model, held_out, "validation", warn)
-    # Prepared now, so that unusable test data is refused before the time is spent.
-    test = splits.get("test") and prepare_for_scoring(model, splits["test"], "test")
-
-    shown = model.preprocessing.conform(training, crop=False), validation
-    if isinstance(training, Scenes):
-        shown = cut_windows(training, model.preprocessing, state.seed), validation
-    if not model.objective.supervised:
-        shown = shown[0].unlabelled(), validation.unlabelled()
-    board = recording(run, state.position.step) if job.tensorboard else contextlib.nullcontext()
+    shown = model.objective.to_train_on(training, plan.spec.seed)
+    board = recording(run, state.position.step) if options.tensorboard else contextlib.nullcontext()
     with board as on_record:
-        Loop(state, *shown, run, device, job.progress, on_record).fit()
-    if job.out_of_fold:
-        _fit_out_of_fold(model, job.out_of_fold, run)
-    seen = Seen.of(training, held_out, "validation" if "validation" in splits else "train")
-    seen.write(run)
-    log.info("Saved %s.", run / folder.MODEL)
-    if not test:
-        overlap = Overlap.of(model, seen, held_out, "validation")
-        return score_split(model, validation, "validation", training, overlap)
-    overlap = Overlap.of(model, seen, splits["test"], "test")
-    result = score_split(model, test, "test", splits["train"], overlap)
-    folder.append_metrics(run, result)
-    return result
-
-
-def _fit_out_of_fold(model: Model, answers: Scored, run: Path) -> None:
-    """Replaces all that was fitted on validation examples, since the model has learned those."""
-    model.objective.fit(answers)
-    model.estimates = {"checksum": checkpoint.checksum_of(model)}
-    if (weights := model.objective.calibration(answers)) is not None:
-        model.estimates["calibration"] = weights
+        loop = Loop(state, shown, validation, run, options.device, options.progress, on_record)
+        loop.fit(lambda: processes.from_first(take_over))
+    if model.fit_examples:
+        model.eval().finish(loop.batches.plain_batches(model.fit_examples))
+    _fit_afterwards(model.eval(), plan, validation, out_of_fold)
     checkpoint.write(model, run / folder.MODEL)
-    processes.from_first(lambda: folder.remove(run, [folder.VALIDATION]))
+    log.info("Saved %s.", run / folder.MODEL)
+
+    if test:
+        folder.append_metrics(run, result := result_of(model, test, plan.data["train"]))
+        return model, result
+    if held_out := plan.data.get("validation") or plan.splits.get("validation"):
+        unseen = Unseen.among(model, seen, held_out, "validation")
+        return model, result_of(model, unseen, training)
+    unseen = Unseen("training", _typical(model, plan, _TYPICAL_EXAMPLES), {})
+    return model, result_of(model, unseen, None)
 
 
-def _announce(state: RunState, training: Examples, validation: int, run: Path) -> None:
-    model, kind = state.model, training.kind
-    noun = "scenes" if kind == "points" else f"{kind}s"
+def carry_out_below(
+    plan: Plan, clear_up: Callable[[], None] = lambda: None
+) -> tuple[Model, dict[str, Any]]:
+    """For one of several runs, each of which has a folder below one that is reserved."""
+    with folder.reserve(plan.folder, "", plan.resume, overwrite=not plan.resume):
+        return carry_out(plan, clear_up)
+
+
+def _started(plan: Plan) -> RunState:
+    spec, training = plan.spec, plan.splits["train"]
+
+    def some_batches() -> Iterator[Batch]:
+        sample = spec.blueprint.input.prepare(
+            shuffled(training, spec.seed, _INITIAL_EXAMPLES), quiet=True
+        )
+        yield from sample.batches(32, torch.device("cpu"))
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(spec.seed)
+        model = spec.blueprint.build()
+        if parent := plan.options.parent:
+            inheriting.copy_weights(model, parent)
+        else:
+            model.initialise(some_batches())
+    model.objective.initialise(training)
+    return RunState(spec, model)
+
+
+def _resumed(plan: Plan) -> RunState:
+    state = RunState.read(plan.folder)
+    if plan.spec.budget != state.spec.budget:
+        log.info("The budget was %s; the schedule now fits the new one.", state.spec.budget)
+        state.position.progress = 0.0
+    return dataclasses.replace(state, spec=plan.spec)
+
+
+def _seen_by(plan: Plan) -> Seen:
+    """Also what the weights that the run starts from have seen."""
+    fitted, parent = plan.spec.blueprint.input, plan.options.parent
+    seen = Seen.of(fitted, plan.splits["train"], "train", trained=True)
+    if held_out := plan.splits.get("validation"):
+        source = "validation" if "validation" in plan.data else "train"
+        seen = seen.including(Seen.of(fitted, held_out, source, trained=False))
+    earlier = plan.folder / folder.MODEL if plan.resume else parent.origin if parent else None
+    return seen.including(Seen.beside(earlier))
+
+
+def _fit_afterwards(
+    model: Model, plan: Plan, validation: Validation | None, out_of_fold: Scored | None
+) -> None:
+    """What depends on the chosen weights. Training examples never calibrate probabilities."""
+    objective = model.objective
+    if validation:
+        objective.adjust(validation.examples)
+        validation.keep_sample(scored := validation.score())
+        count = min(_TYPICAL_EXAMPLES, max(len(scored.labels), _FEWEST_TYPICAL))
+        training = functools.cache(lambda: score(model, _typical(model, plan, count)))
+        model.estimates = objective.estimates(scored, training)
+        if doubt := objective.doubt_about(scored, training, plan.spec.recipe.balance):
+            log.warning("%s", doubt)
+    else:
+        objective.adjust(typical := _typical(model, plan, _FEWEST_TYPICAL))
+        if out_of_fold:
+            objective.fit(out_of_fold)
+            model.estimates = objective.estimates(out_of_fold, None)
+        sample = ValidationSample.of(model, "training", score(model, typical), typical)
+        sample.write(plan.folder / folder.VALIDATION, model)
+    if model.estimates:
+        model.estimates["checksum"] = checkpoint.checksum_of(model)
+
+
+def _typical(model: Model, plan: Plan, count: int) -> Examples:
+    """Some training examples, prepared for scoring."""
+    some = shuffled(plan.splits["train"], plan.spec.seed, count)
+    return model.input.prepare(model.objective.encode(some, "train", log.debug), quiet=True)
+
+
+def _announce(state: RunState, plan: Plan) -> None:
+    model, spec, training = state.model, state.spec, plan.splits["train"]
     names = first_few(map(repr, model.classes), 4)
     aim = model.objective.description.format(count=f"{len(model.classes):,}", names=names)
-    sizes = f"{len(training):,} training and {validation:,} validation {noun}"
-    log.info("Data: %s, %s, %s.", sizes, describe(training.shape, kind), aim)
-    if summary := model.preprocessing.summary():
+    held_out = len(plan.splits.get("validation", ()))
+    sizes = f"{len(training):,} training and {held_out:,} validation {model.input.noun}"
+    log.info("Data: %s, %s, %s.", sizes, model.input.describe(training.shape), aim)
+    if summary := model.input.summary():
         log.info("%s", summary)
     changes = [
         name if value is True else f"{name}={value:g}"
-        for name, value in settings.flatten(state.recipe.augmentation).items()
+        for name, value in settings.flatten(spec.recipe.augmentation).items()
         if value
     ]
     if changes:
         log.info("Training images are augmented: %s.", ", ".join(changes))
-    if kind == "image" and model.working_size != model.task.input_shape[1:]:
+    if model.working_size != model.task.input_shape[1:]:
         log.info(
             "They are too small for this model, and are scaled up to %dx%d.", *model.working_size
         )
     doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"
     size = f"{sum(each.numel() for each in model.parameters()):,} parameters"
-    log.info("%s %s (%s) in %s for %s.", doing, MODELS.name_of(model), size, run, state.budget)
+    log.info("%s %s (%s) in %s for %s.", doing, spec.blueprint.name, size, plan.folder, spec.budget)

@@ -1,47 +1,61 @@
-"""What follows from a validation: the best weights, and a sample for the report."""
+"""Validation during a run: the best weights, and a sample for the report."""
 
-import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from capskit.data.examples import Examples
+from capskit.data.order import one_of_each_first
 from capskit.objectives.scored import Scored
+from capskit.runs.scoring import Shortcut, score
 from capskit.runs.storage import folder
 from capskit.runs.storage.sample import ValidationSample
 from capskit.runs.storage.state import RunState
 
-log = logging.getLogger(__name__)
 
-_TIME_TO_LEARN = 0.3  # the share of a run after which chance is worth a warning
+class Validation:
+    def __init__(self, state: RunState, prepared: Examples, run: Path) -> None:
+        self.state, self.model, self.run = state, state.model, run
+        self.all = one_of_each_first(prepared)
+        self.shortcut: Shortcut | None = None
 
+    @property
+    def examples(self) -> Examples:
+        """A short run cuts its first validation short, and the later ones use the same examples."""
+        return self.all.take(slice(self.state.position.validation_size))
 
-class BestCheckpoint:
-    def __init__(self, state: RunState, validation: Examples, run: Path) -> None:
-        self.state, self.model, self.validation = state, state.model, validation
-        self.run, self.warned = run, False
+    def score(
+        self, must_stop: Callable[[], bool] = bool, out_of_time: Callable[[], bool] = bool
+    ) -> Scored:
+        """However short the time, enough examples are scored to choose by, and every class."""
+        fewest = max(self.model.objective.fewest_validated, len(self.all.classes))
 
-    def consider(self, scored: Scored, progress: float) -> dict[str, object]:
+        def enough(count: int) -> bool:
+            return must_stop() or (count >= fewest and out_of_time())
+
+        return score(self.model, self.examples, enough, self.shortcut)
+
+    def consider(self, scored: Scored) -> dict[str, object]:
         """Keeps the current weights if they are the best so far. Gives the figures to record."""
-        state, objective, balanced = self.state, self.model.objective, self.state.recipe.balance
+        state, at, objective = self.state, self.state.position, self.model.objective
         objective.fit(scored)
-        scored = scored._replace(guesses=objective.decide(scored.scores))
-        if (score := objective.selection_score(scored, balanced)) is None:
-            self.keep_sample(scored)
+        scored, recipe = objective.decided(scored), state.spec.recipe
+        figures, merit = (
+            objective.figures(scored),
+            objective.selection_score(scored, recipe.balance),
+        )
         # Of equals, the later has trained for longer.
-        elif not state.best or score >= state.position.best_accuracy or state.recipe.keep == "last":
-            state.position.best_accuracy = score
-            state.best = {name: each.clone() for name, each in self.model.state_dict().items()}
+        if merit is None or not state.best or merit >= at.best_score or recipe.keep == "last":
             self.keep_sample(scored)
-        doubt = objective.doubt_about(state.position.best_accuracy, scored, balanced)
-        if doubt and progress >= _TIME_TO_LEARN and not self.warned:
-            self.warned = True
-            log.warning("%s", doubt)
+            if merit is not None:
+                at.best_score, at.best_accuracy = merit, figures["accuracy"]
+                state.best = {name: each.clone() for name, each in self.model.state_dict().items()}
         return {
-            "accuracy": objective.accuracy(scored),
+            **figures,
             "loss": scored.loss,
             "examples": len(scored.labels),
-            **objective.figures(scored),
             **scored.mean_measures,
         }
 
     def keep_sample(self, scored: Scored) -> None:
-        ValidationSample.of(self.model, scored, self.validation).write(self.run / folder.VALIDATION)
+        sample = ValidationSample.of(self.model, "validation", scored, self.all)
+        sample.write(self.run / folder.VALIDATION, self.model)

@@ -30,16 +30,15 @@ def as_splits(tree: Tree, found: Annotations, source: str, reading: Reading) -> 
     if not found.relative:
         _require_pixels(images)
     names = [image.name for image in images]
-    small = image_files.read_files(
-        tree, names, dataclasses.replace(reading, kind="image", size=None)
-    )
+    small = image_files.read_files(tree, names, reading.told(kind="image", size=None))
     marks = _usable_marks(small, images, found, reading)
     assert small.rows is not None
     small = small.take(torch.tensor([row in marks for row in small.rows.tolist()]).bool())
     pictures = image_files.read_all_whole(tree, names, small, reading)
     layout = TableLayout(label_column=found.label_column)
     schema = reading.schema or dataclasses.replace(small.schema, table=layout)
-    scenes = Scenes(**{**vars(small), "kind": "scene", "schema": schema}, pictures=pictures)
+    small = dataclasses.replace(small, kind="scene", schema=schema, objective="scenes")
+    scenes = Scenes(**vars(small), pictures=pictures)
     splits: Splits = {}
     for split in ("train", "validation", "test"):
         if rows := [row for row in marks if images[row].split == split]:

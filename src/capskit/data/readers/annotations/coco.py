@@ -58,7 +58,9 @@ def _load(tree: Tree, name: str, reading: Reading) -> Any:
         with tree.open(name) as file:
             content = file.read()
         limits.require_memory("it", _MEMORY_PER_BYTE * len(content), "Split it")
-        return json.loads(content.decode(reading.encoding) if reading.encoding else content)
+        return json.loads(
+            content.decode(reading.asked.encoding) if reading.asked.encoding else content
+        )
     except UnicodeError as error:
         raise CapskitError(
             f"Cannot decode {shown}. Give its {option('encoding')}, or save it as UTF-8."

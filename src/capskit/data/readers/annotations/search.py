@@ -24,7 +24,7 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     if not reading.reads_marks:
         return None
     readers = [voc.read_tree, coco.read_tree, yolo.read_tree]
-    asked = reading.label_column or reading.input_column
+    asked = reading.asked.label_column or reading.asked.input_column
     for reader in [table.read_tree, *readers] if asked else [*readers, table.read_tree]:
         if (found := reader(tree, reading)) is not None:
             _warn_of_unmarked(tree.names, found)

@@ -109,8 +109,8 @@ class _MarkTable:
 
     def _label_columns(self) -> list[int]:
         sheet, saved = self.sheet, self.reading.table.label_column
-        if self.reading.label_column is not None:
-            return sheet.find(self.reading.label_column)
+        if self.reading.asked.label_column is not None:
+            return sheet.find(self.reading.asked.label_column)
         patterns = [re.escape(name_key(saved))] * bool(saved) + list(_LABEL_NAMES)
         found = ([at for at in sheet.named(each) if at in self.free] for each in patterns)
         return next(filter(None, found), [])
@@ -187,7 +187,7 @@ def _as_table(tree: Tree, name: str, reading: Reading) -> _MarkTable | None:
     shows_images = any(
         is_image_name(word.strip()) or re.fullmatch(_IMAGE_NAMES, name_key(word)) for word in words
     )
-    if not ((shows_images or reading.input_column) and coordinates.find(words)):
+    if not ((shows_images or reading.asked.input_column) and coordinates.find(words)):
         return None
     sheet, finder = FORMATS[text_files.format_of(name)](tree, name, reading), Finder(tree, name)
     found = coordinates.find(sheet.names)
@@ -198,7 +198,7 @@ def _as_table(tree: Tree, name: str, reading: Reading) -> _MarkTable | None:
 
 def _image_column(sheet: Sheet, finder: Finder, reading: Reading) -> int | None:
     """Its cells are the names of images, perhaps without their suffixes."""
-    asked = reading.input_column
+    asked = reading.asked.input_column
     columns = range(len(sheet.names)) if asked is None else sheet.find(asked)
     named = [at for at in columns if at in sheet.named(_IMAGE_NAMES) or len(columns) == 1]
     paths = [at for at in columns if not sheet.parsed[at] and sheet.mostly(at, is_image_name)]

@@ -77,7 +77,7 @@ def _stems(tree: Tree, name: str, reading: Reading) -> list[str]:
 
 
 def _parse(tree: Tree, name: str, reading: Reading) -> Element:
-    read = text_files.read_text(tree, name, reading) if reading.encoding else None
+    read = text_files.read_text(tree, name, reading) if reading.asked.encoding else None
     content = read or bytes(text_files.read_bytes(tree, name))
     try:
         return ElementTree.fromstring(content.lstrip())

@@ -118,8 +118,6 @@ def find_inputs(sheet: Sheet, free: list[int], labelled: bool, reading: Reading)
     # An identifier is no input, unless it is all there is: then it names a file.
     free = [at for at in free if at not in identifiers or at in paths] or free
     numeric = [at for at in free if sheet.numeric(at)]
-    if reading.legacy:  # true and false were no numbers
-        numeric = [at for at in numeric if sheet.parsed[at] or sheet.mostly(at, numbers.is_number)]
     others = sorted(set(free) - {*paths, *numeric})
     # Remarks in a few of the rows are no input either, if anything else is.
     remarks = {at for at in others if 2 * sheet.filled[at] < max(sheet.filled[free])}

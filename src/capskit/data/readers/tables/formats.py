@@ -53,7 +53,7 @@ def _lines(tree: Tree, name: str, reading: Reading) -> Sheet:
 
     lines = enumerate(text_files.read_text(tree, name, reading).split("\n"), 1)
     rows = pandas.Series({number: line for number, line in lines if line.strip()}, dtype=object)
-    return Sheet(tree.shown(name), rows.iloc[1 if reading.header else 0 :].to_frame(), None)
+    return Sheet(tree.shown(name), rows.iloc[1 if reading.asked.header else 0 :].to_frame(), None)
 
 
 def _workbook(tree: Tree, name: str, reading: Reading) -> Sheet:

@@ -27,10 +27,10 @@ def split_header(top: Rows, reading: Reading) -> tuple[list[str] | None, Rows]:
     candidates = range(start, min(start + _LONGEST_TITLE, len(rows)))
     at = next((at for at in candidates if _has_known_name(rows[at:], reading, at > start)), None)
     if at is None and (
-        reading.header or _looks_like_names(rows[start], rows[start + 1 :], reading)
+        reading.asked.header or _looks_like_names(rows[start], rows[start + 1 :], reading)
     ):
         at = start
-    if at is None or reading.header is False:
+    if at is None or reading.asked.header is False:
         return None, dict(list(top.items())[start:])
     return rows[at], dict(list(top.items())[at + 1 :])
 
@@ -57,7 +57,12 @@ def _is_prose(cells: list[str]) -> bool:
 
 def _has_known_name(rows: list[list[str]], reading: Reading, strictly: bool) -> bool:
     cells, before = rows[0], reading.table
-    asked = [reading.label_column, reading.input_column, before.label_column, *before.columns[:1]]
+    asked = [
+        reading.asked.label_column,
+        reading.asked.input_column,
+        before.label_column,
+        *before.columns[:1],
+    ]
     if {name_key(name) for name in asked if name and not numbers.is_number(name)} & {
         *map(name_key, cells)
     }:

@@ -31,10 +31,10 @@ def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Rol
     group = _group_column(sheet, reading)
     free = [at for at in range(len(sheet.names)) if at not in (split, group) and sheet.filled[at]]
     inputs, labels = None, None if has_labels else list[int]()
-    if reading.input_column is not None:
-        inputs = sheet.find(reading.input_column)
-    if reading.label_column is not None:
-        labels = sheet.find(reading.label_column)
+    if reading.asked.input_column is not None:
+        inputs = sheet.find(reading.asked.input_column)
+    if reading.asked.label_column is not None:
+        labels = sheet.find(reading.asked.label_column)
     if sheet.has_header and before.columns:
         inputs = inputs or _inputs_by_name(sheet, reading)
         names = before.flag_columns or [before.label_column]
@@ -57,18 +57,18 @@ def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Rol
                 *(sheet.shown, before.columns[0], sheet.listed(inputs)),
             )
     inputs = [at for at in _without(inputs, labels) if at != group]
-    if group is None and reading.labels == "needed" and reading.group_pattern is None:
+    if group is None and reading.labels == "needed" and reading.asked.group_pattern is None:
         columns.warn_of_groups(sheet, _without(free, labels))
     return Roles(inputs, labels, split, _without(free, [*inputs, *labels]), group)
 
 
 def _group_column(sheet: Sheet, reading: Reading) -> int | None:
     """Only the training table needs to have it."""
-    if reading.group_column is None:
+    if reading.asked.group_column is None:
         return None
     if reading.table.width:
-        return _places(sheet, [reading.group_column])[0]
-    return sheet.find(reading.group_column)[0]
+        return _places(sheet, [reading.asked.group_column])[0]
+    return sheet.find(reading.asked.group_column)[0]
 
 
 def _without(places: Sequence[int], others: Sequence[int]) -> list[int]:

@@ -42,7 +42,7 @@ class Table:
     ) -> None:
         self.sheet, self.reading, self.tree, self.name = sheet, reading, tree, name
         self.roles = assign_roles(sheet, reading, has_labels)
-        same_content = None if reading.input_column else reading.table.content
+        same_content = None if reading.asked.input_column else reading.table.content
         self.content = same_content or columns.content_of(sheet, self.roles.inputs, reading)
         self.usable, self.ragged, self.decimal_mark = np.ones(len(sheet.frame), bool), False, ""
         for row in np.flatnonzero(sheet.present[:, len(sheet.names) :].any(1)).tolist():
@@ -146,7 +146,9 @@ class Table:
             return (
                 _BETWEEN_FLAGS if any(not cell or _BETWEEN_FLAGS in cell for cell in cells) else ""
             )
-        asked = self.reading.label_separator or (before.label_separator if before.width else None)
+        asked = self.reading.asked.label_separator or (
+            before.label_separator if before.width else None
+        )
         return labels.separator_in(cells, asked, self.sheet.shown, self.sheet.delimiter == ";")
 
     def _splits(self) -> NDArray[Any]:
@@ -172,7 +174,7 @@ class Table:
             self._refuse(row, "it has no numbers")
         self.ragged, features = bool(missing[:, -1].any()), columns.are_features(sheet, inputs)
         if not reading.expected_kind and sheet.keys[inputs[0]].startswith(("pix", "px", "1x1")):
-            reading = dataclasses.replace(reading, kind="image")
+            reading = reading.told(kind="image")
         for split in sorted(set(splits[self.usable]), key=lambda each: (each != "train", each)):
             rows = np.flatnonzero(self.usable & (splits == split))
             array = values if len(rows) == len(values) else values[rows]
@@ -183,20 +185,12 @@ class Table:
             else:
                 [examples] = arrays.as_examples({sheet.shown: array}, {}, reading)
             rows = rows if examples.rows is None else rows[examples.rows.numpy()]
-            if reading.labels == "ignored":
-                examples = examples.named(
-                    [f"{sheet.shown}:{line}" for line in sheet.frame.index[rows]]
-                )
+            examples = examples.named([f"{sheet.shown}:{line}" for line in sheet.frame.index[rows]])
             found[split], reading = (rows, examples), reading.after(examples)
         return found
 
     def _texts_or_files(self, splits: NDArray[Any]) -> dict[str, tuple[NDArray[Any], Examples]]:
-        reading = self.reading
-        inputs = (
-            self.roles.inputs[:1]
-            if reading.legacy and not reading.input_column
-            else self.roles.inputs
-        )
+        reading, inputs = self.reading, self.roles.inputs
         cells = [
             _BETWEEN_COLUMNS.join(filter(None, each))
             for each in zip(*map(self.sheet.cells, inputs), strict=True)

@@ -9,11 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import (
-    Count,
-    NonNegative,
-    checked,
-)
+from capskit.core.settings import Count, NonNegative, checked
 from capskit.core.squash import widen
 from capskit.kernels.rendering.reference import Background, Mixing, Scene, log_normaliser
 from capskit.models.autoencoders.layers import rendering

@@ -6,10 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import (
-    Count,
-    checked,
-)
+from capskit.core.settings import Count, checked
 from capskit.core.squash import widen
 
 

@@ -13,8 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.task import Augmentation
-from capskit.data import augment, order
+from capskit.data import order
 from capskit.data.examples import Examples
+from capskit.inputs import augment
 from capskit.nn.losses import multi_hot
 
 _CHECKED = ("flip", "rotate", "shift", "zoom")

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from capskit.models.base import Model, Output, finds_objects
 from capskit.objectives.scored import Scored
 
 _MOST_FEATURES = 1024
@@ -19,25 +18,21 @@ _CUE_WEIGHTS = 1.0, 0.5
 _FAMILIAR_SHARE = 0.99
 
 
-def described_by(model: Model, output: Output) -> Tensor:
-    """`(batch, features)`: the poses or, where those say nothing of an input's look, the scores."""
-    if output.pose is None or finds_objects(type(model)):
-        features = output.scores
-    else:
-        features = output.pose.flatten(1)
+def features_of(scores: Tensor, pose: Tensor | None) -> Tensor:
+    """`(batch, features)`: the poses or, without any, the scores. Of too many, the strongest."""
+    features = scores if pose is None else pose.flatten(1)
     if features.shape[1] <= _MOST_FEATURES:
         return features
-    if output.pose is None or finds_objects(type(model)):
-        return features.topk(_MOST_FEATURES).values
-    return output.pose[torch.arange(len(features)), output.scores.argmax(1)]
+    if pose is None:
+        return scores.topk(_MOST_FEATURES).values
+    return pose[torch.arange(len(pose)), scores.argmax(1)]
 
 
-def fit(training: Scored, validation: Scored) -> dict[str, Tensor]:
-    """Both have the `features` that `described_by` gives."""
+def fit(training: Scored, validation: Scored, by_class: bool) -> dict[str, Tensor]:
+    """Both have what `features_of` gives. Unless `by_class`, only the distance counts."""
     assert training.features is not None
     assert validation.features is not None
-    features, numeric = training.features.double(), training.labels.is_floating_point()
-    classes = training.scores.argmax(1) * (not numeric)
+    features, classes = training.features.double(), training.scores.argmax(1) * by_class
     found, member_of = classes.unique(return_inverse=True)
     centres = torch.stack([features[classes == each].mean(0) for each in found])
     residues, (count, width) = features - centres[member_of], features.shape
@@ -49,7 +44,7 @@ def fit(training: Scored, validation: Scored) -> dict[str, Tensor]:
 
     cues = _cues(fitted, validation.features, validation.scores)
     spread, mean = torch.std_mean(cues, 0, correction=0)
-    weights = torch.tensor(_CUE_WEIGHTS) * torch.tensor([1, not numeric])
+    weights = torch.tensor(_CUE_WEIGHTS) * torch.tensor([1, by_class])
     fitted |= {"cue_means": mean, "cue_weights": weights / spread.clamp_min(1e-3)}
     usual = novelty_of(fitted, validation.features, validation.scores)
     return fitted | {"novelty_limit": usual.quantile(_FAMILIAR_SHARE, interpolation="higher")}

@@ -1,22 +1,19 @@
 """An input with the evidence for its answer drawn on it."""
 
-import io
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from PIL import Image
 from torch import Tensor
 
 from capskit.core.errors import printable
-from capskit.models.base import Model
+
+if TYPE_CHECKING:  # Matplotlib is slow to import
+    from matplotlib.figure import Figure
 
 _COLOURS = "RdBu_r"  # red speaks for the answer, and blue against it
-_MOST_LINES, _MOST_FEATURES, _MOST_WORDS = 12, 20, 512
-_LINE_PIXELS, _WIDTH_PIXELS = 26, 760
-_LONGEST_TITLE = 70
+_MOST_LINES, _MOST_FEATURES = 12, 20
+_LINE_PIXELS = 26
 
 
 def shades(evidence: Tensor) -> Tensor:
@@ -24,32 +21,9 @@ def shades(evidence: Tensor) -> Tensor:
     return evidence / evidence.abs().max().clamp_min(1e-9)
 
 
-def picture_of(model: Model, x: Tensor, evidence: Tensor, title: str) -> Image.Image:
-    figure = figure_of(model, x, evidence, title)
-    figure.savefig(content := io.BytesIO(), format="png", bbox_inches="tight")
-    return Image.open(content)
-
-
-def figure_of(model: Model, x: Tensor, evidence: Tensor, title: str) -> Figure:
-    """`x` and `evidence` are as `evidence_in` takes and gives them."""
-    preprocessing, shade = model.preprocessing, shades(evidence)
-    figure = Figure((_WIDTH_PIXELS / 100, 3.2), dpi=100)
-    FigureCanvasAgg(figure)
-    if preprocessing.kind == "text":
-        _words(figure, [preprocessing.vocabulary[each] for each in x[:_MOST_WORDS]], shade)
-    elif preprocessing.kind != "signal":
-        _image(figure, x, shade)
-    elif preprocessing.schema.features:
-        _features(figure.subplots(), preprocessing.schema.table.columns, evidence.flatten())
-    else:
-        _signal(figure.subplots(), x if preprocessing.frame else x.T, shade)
-    figure.axes[0].set_title(printable(title[:_LONGEST_TITLE]), loc="left", parse_math=False)
-    return figure
-
-
-def _image(figure: Figure, image: Tensor, shade: Tensor) -> None:
+def on_image(figure: "Figure", image: Tensor, evidence: Tensor) -> None:
     """Of a volume, the slice with the most evidence."""
-    if shade.ndim == 3:
+    if (shade := shades(evidence)).ndim == 3:
         depth = int(shade.flatten(1).amax(1).argmax())
         image, shade = image[:, depth], shade[depth]
     plain, marked = figure.subplots(1, 2, gridspec_kw={"wspace": 0.04})
@@ -62,9 +36,9 @@ def _image(figure: Figure, image: Tensor, shade: Tensor) -> None:
         axes.axis("off")
 
 
-def _signal(axes: Axes, channels: Tensor, shade: Tensor) -> None:
+def on_lines(figure: "Figure", channels: Tensor, evidence: Tensor) -> None:
     """Each channel has its own scale."""
-    lines = channels[:_MOST_LINES]
+    axes, lines, shade = figure.subplots(), channels[:_MOST_LINES], shades(evidence)
     low, high = lines.aminmax(dim=1, keepdim=True)
     lines = 0.9 * (lines - low) / (high - low).clamp_min(1e-30) - torch.arange(len(lines))[:, None]
     extent = -0.5, len(shade) - 0.5, 0.9 - len(lines), 1
@@ -73,28 +47,28 @@ def _signal(axes: Axes, channels: Tensor, shade: Tensor) -> None:
     axes.set(xlabel="step", yticks=[])
 
 
-def _features(axes: Axes, names: tuple[str, ...], evidence: Tensor) -> None:
+def as_bars(figure: "Figure", names: tuple[str, ...], evidence: Tensor) -> None:
     chosen = evidence.abs().argsort(descending=True, stable=True)[:_MOST_FEATURES].tolist()
     named = len(names) == len(evidence)
     labels = [printable(names[at][:30]) if named else f"feature {at}" for at in chosen]
-    values = evidence[chosen].numpy()
+    axes, values = figure.subplots(), evidence[chosen].numpy()
     axes.barh(range(len(chosen)), values, color=np.where(values > 0, "#c43c39", "#3a7db8"))
     axes.set_yticks(range(len(chosen)), labels, parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel("how much the answer rests on it")
 
 
-def _words(figure: Figure, words: list[str], shade: Tensor) -> None:
+def on_words(figure: "Figure", words: list[str], evidence: Tensor) -> None:
     from matplotlib import colormaps
 
     axes, x, line = figure.add_axes((0, 0, 1, 1)), 0.0, 0
-    for word, value in zip(words, shade.tolist(), strict=False):
+    for word, value in zip(words, shades(evidence).tolist(), strict=False):
         box = {"facecolor": colormaps[_COLOURS](0.5 + 0.33 * value), "edgecolor": "none", "pad": 2}
         text = axes.text(0, 0, printable(word[:40]), fontsize=11, bbox=box, parse_math=False)
         width = text.get_window_extent().width
-        x, line = (0.0, line + 1) if x and x + width > _WIDTH_PIXELS else (x, line)
+        x, line = (0.0, line + 1) if x and x + width > figure.bbox.width else (x, line)
         text.set_position((x, line + 0.7))
         x += width + 10
     figure.set_figheight((line + 1) * _LINE_PIXELS / 100)
-    axes.set(xlim=(0, _WIDTH_PIXELS), ylim=(line + 1, 0))
+    axes.set(xlim=(0, figure.bbox.width), ylim=(line + 1, 0))
     axes.axis("off")

@@ -1,6 +1,5 @@
 """Examples and drawings as small pictures, which both the page and the figures can show."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,9 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.palette import PALETTE
-from capskit.core.task import real_steps
-from capskit.data.text import RESERVED, tokenise
-from capskit.reporting.report_data import ReportData
 
 MOST_WORDS = 512
 _LARGEST_SIDE, _MOST_STEPS, _MOST_LINES = 160, 200, 12
@@ -61,21 +57,3 @@ def grid_tile(grid: Tensor, caption: str = "") -> Tile:
         size = [max(1, round(side * scale)) for side in values.shape[1:]]
         values = F.interpolate(values[None], size, mode="area")[0]
     return Tile("lines" if values.ndim == 2 else "image", values.clamp(0, 1), caption)
-
-
-def example_tile(report_data: ReportData, example: int, caption: str = "") -> Tile:
-    examples, x = report_data.sample.examples, report_data.input(example)
-    name = "" if examples.names is None else examples.names[example]
-    if examples.kind == "text":
-        written = dict(enumerate(tokenise(name)))
-        words = [
-            examples.words[word] if word >= len(RESERVED) else written.get(at, examples.words[word])
-            for at, word in enumerate(x[0, :MOST_WORDS].tolist())
-        ]
-        more = max(0, x.shape[1] - MOST_WORDS)
-        return Tile("words", torch.empty(0), caption, tuple(words), name, more)
-    if examples.kind == "signal":
-        lines = x[real_steps(x)].T
-        low, high = lines.aminmax(dim=1, keepdim=True)  # channels may differ in their units
-        x = ((lines - low) / (high - low).clamp_min(1e-30))[None]
-    return dataclasses.replace(grid_tile(x[0], caption), name=name)

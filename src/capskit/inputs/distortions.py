@@ -7,9 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.task import Augmentation, real_steps
-from capskit.data import augment, order
+from capskit.data import order
 from capskit.data.examples import Examples, as_floats
+from capskit.inputs import augment
 
+_DEGREES, _SCALE = 30, 0.25
 _PATCHES = 4  # along each side, or of a sequence
 _SMALL_SIDE = 16  # under it, there are two
 
@@ -27,7 +29,15 @@ def moved(examples: Examples, limits: Augmentation, seed: int, fully: bool = Fal
     return examples.mapped(move)
 
 
-def stretched(signals: Examples, share: float) -> Examples:
+def rotated_and_scaled(images: Examples, reflect: bool) -> dict[str, Examples]:
+    changes = {
+        "rotated": Augmentation(rotate=_DEGREES, reflect=reflect),
+        "scaled": Augmentation(zoom=_SCALE, reflect=reflect),
+    }
+    return {name: moved(images, limits, 0, fully=True) for name, limits in changes.items()}
+
+
+def stretched(signals: Examples, share: float = _SCALE) -> Examples:
     """Every second one is longer by `share`, and the others shorter. Framed ones stay framed."""
 
     def stretch(piece: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Refusing a run that would not fit, before it is built or trained."""
+"""What a run would cost: the memory that it needs, and the steps that it can afford."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,10 @@ from capskit.core.errors import CapskitError, option
 from capskit.core.memory import memory_limit
 from capskit.core.task import Batch
 from capskit.data.examples import Examples
+from capskit.kernels.dispatch import flops_of
 from capskit.models.base import Model
+from capskit.models.recipe import Recipe
+from capskit.runs.budget import Budget
 
 # A weight, its gradient, two moments and the best so far; and most of that twice more to save it.
 _COPIES_OF_WEIGHTS, _COPIES_OF_FROZEN = 12, 6
@@ -50,21 +53,36 @@ def require_room_to_build(build: Callable[[], Model], device: torch.device) -> N
     require_room_for_weights(outline, device)
 
 
-def require_room_for_steps(
-    model: Model, training: Examples, batch: int, device: torch.device
-) -> None:
+def default_budget(
+    model: Model, training: Examples, recipe: Recipe, device: torch.device
+) -> Budget:
+    """Whole epochs, unless the model's arithmetic would make those too slow."""
+    limits, steps_per_epoch = model.default_budget, math.ceil(len(training) / recipe.batch_size)
+    x, target = _costliest_example(model, training, device)
+    flops = flops_of(lambda: model.eval()(x, target=target)) * len(training) / steps_per_epoch
+    affordable = min(limits.most_steps, 1e12 * limits.teraflops / max(flops, 1))
+    epochs = max(limits.epochs, math.ceil(limits.least_steps / steps_per_epoch))
+    if epochs * steps_per_epoch <= affordable:
+        return Budget(epochs)
+    return Budget(steps=math.ceil(affordable))
+
+
+def _costliest_example(model: Model, training: Examples, device: torch.device) -> Batch:
     """`training` is as it was read. Only one example is converted."""
     values, room = math.prod(model.task.input_shape), available(device)
-    if model.preprocessing.frame and _PROBE_BYTES * values > room:
+    if model.input.frame and _PROBE_BYTES * values > room:
         raise CapskitError(
             f"Inputs of {values:,} values are too large to train on in {room / 1e9:,.1f} GB. Give "
             f"a smaller {option('size')}."
         )
-    training = model.preprocessing.conform(training.take(slice(1)), crop=False, quiet=True)
-    x, target = training.batch(slice(1))
-    if training.kind in ("text", "signal"):  # a stand-in for the longest
-        x = torch.ones(1, *training.shape, dtype=x.dtype)
-    example = Batch(model.preprocessing.crop(x), target)
+    return Batch(model.input.costliest(training), model.objective.targets_of(training).labels[:1])
+
+
+def require_room_for_steps(
+    model: Model, training: Examples, recipe: Recipe, device: torch.device
+) -> None:
+    example, room = _costliest_example(model, training, device), available(device)
+    batch = min(recipe.batch_size, len(training))
     weights = require_room_for_weights(model, device)
     model.to(device).eval()
     one, two = (kept_for_backward(model, example, count, device) for count in (1, 2))

@@ -1,24 +1,22 @@
 """What `predict` does to a picture file, in operations that an ONNX graph can hold."""
 
+from collections.abc import Callable
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from capskit.core.errors import CapskitError, option
-from capskit.data.preprocessing import Preprocessing
+from capskit.inputs.base import GraphFront, Input
 
 
-class FromBytes(nn.Module):
+class FromBytes(GraphFront):
     """Bytes `(batch, height, width, channels)` of any size to the input of a model."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        if preprocessing.kind not in ("image", "scene") or preprocessing.schema.white > 255:
-            raise CapskitError(
-                f"{option('preprocess', True)} is for models of 8-bit images. For other inputs, "
-                "follow the `preprocessing` in the file's metadata."
-            )
-        self.preprocessing = preprocessing
-        self.channels = 3 if preprocessing.channels == 1 else preprocessing.channels
+    tolerance = 0.01  # a resized pixel may be rounded either way
+
+    def __init__(self, fitted: Input, from_floats: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(fitted)
+        self.from_floats, self.free_axes = from_floats, {0: "batch", 1: "height", 2: "width"}
+        self.channels = 3 if fitted.shape[0] == 1 else fitted.shape[0]
 
     def example_inputs(self, batch: int, side: int) -> dict[str, Tensor]:
         shape = batch, 3 * side + 2, 4 * side + 3, self.channels
@@ -26,10 +24,10 @@ class FromBytes(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """As Pillow resizes: across and then down, with the result of each rounded to bytes."""
-        pixels, (height, width) = image.permute(0, 3, 1, 2).float(), self.preprocessing.frame
+        pixels, (height, width) = image.permute(0, 3, 1, 2).float(), self.input.frame
         pixels = (pixels @ _triangle_filter(pixels[0, 0, 0], width).T + 0.5).floor()
         pixels = (_triangle_filter(pixels[0, 0, :, 0], height) @ pixels + 0.5).floor()
-        return self.preprocessing.apply(pixels / 255)
+        return self.from_floats(pixels / 255)
 
 
 def _triangle_filter(line: Tensor, outputs: int) -> Tensor:

@@ -1,0 +1,135 @@
+"""Figures come from unseen examples, and a run depends only on its data, options and seed."""
+
+import csv
+import itertools
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from samples import TINY, TINY_DETECTOR, TINY_SEQUENCE, assert_same_run, draw_bars, write_pictures
+
+import capskit
+from capskit.data.copies import Sketches, copies_within
+from capskit.models.classifiers.compact import Compact
+from capskit.models.recipe import DefaultBudget
+from capskit.models.registry import MODELS
+
+
+def patients(count, seed=0):
+    """The labels are by lot, so only examples that were trained on can be answered."""
+    rng = np.random.default_rng(seed)
+    frame = pandas.DataFrame(rng.normal(size=(count, 3)).round(3), columns=["age", "bmi", "iron"])
+    return frame.assign(label=rng.choice(["ill", "well"], count))
+
+
+def test_examples_that_were_trained_on_are_left_out_of_the_figure():
+    old, new = patients(60), patients(40, seed=1)
+    capskit.train(old, out="run", epochs=5)
+    mixed, alone = (capskit.evaluate("run", it) for it in (pandas.concat([old, new]), new))
+    assert (mixed["accuracy"], mixed["examples"]) == (alone["accuracy"], 40)
+    assert mixed["metrics"]["seen"] == 60
+
+
+def test_equal_rows_of_coarse_features_are_different_examples():
+    def passengers(seed):
+        values = np.random.default_rng(seed).integers(3, size=(200, 3))
+        return pandas.DataFrame(values, columns=["deck", "siblings", "label"])
+
+    result = capskit.train({"train": passengers(0), "test": passengers(1)}, epochs=1)
+    assert (result["split"], result["examples"]) == ("test", 200)
+    assert "seen" not in result["metrics"]
+
+
+def test_a_held_out_value_does_not_change_the_model():
+    rows = patients(40)
+    rows.loc[1::3, "age"] = np.nan
+    for name, age in ("low", 1), ("high", 1000):
+        held_out = patients(8, seed=1).assign(age=age)
+        capskit.train({"train": rows, "validation": held_out}, out=name, epochs=2)
+    low, high = (capskit.predict(name, rows) for name in ("low", "high"))
+    assert low == high
+    assert capskit.load("low").input.fill_values[0] == pytest.approx(rows["age"].mean())
+
+
+def test_too_few_crops_give_no_validation_figure():
+    write_pictures("crops", 6)
+    result = capskit.train("crops", model="geometric", epochs=1, set=TINY_DETECTOR)
+    assert (result["split"], result["examples"]) == ("training", 6)
+
+
+def test_the_default_budget_ignores_the_clock(monkeypatch):
+    monkeypatch.setattr(Compact, "default_budget", DefaultBudget(2))
+    capskit.train(draw_bars(40, 0), out="quick", set=TINY)
+    hours = itertools.count(0, 3600)
+    monkeypatch.setattr(time, "monotonic", lambda: next(hours))
+    capskit.train(draw_bars(40, 0), out="slow", set=TINY)
+    assert_same_run(Path("quick"), Path("slow"))
+
+
+def test_a_costly_model_gets_fewer_steps(monkeypatch):
+    steps = {}
+    for name, teraflops in ("few", 2e-5), ("more", 4e-5):
+        monkeypatch.setattr(Compact, "default_budget", DefaultBudget(teraflops=teraflops))
+        seen = []
+        capskit.train(draw_bars(40, 0), set=TINY, progress=seen.append)
+        steps[name] = len(seen)
+    assert 1 < steps["few"] == pytest.approx(steps["more"] / 2, abs=1)
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_a_refused_command_deletes_nothing(folds):
+    capskit.train(patients(40), out="run", epochs=1)
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    with pytest.raises(capskit.CapskitError, match="iteratons"):
+        capskit.train(patients(40), out="run", overwrite=True, folds=folds, set={"iteratons": 2})
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_out_of_fold_rows_name_their_lines():
+    rows = patients(30)
+    rows.loc[3, "label"] = ""
+    rows.to_csv("a.csv", index=False)
+    capskit.train("a.csv", folds=2, epochs=1, skip_bad=True, out="run")
+    with open("run/out-of-fold.csv") as file:
+        found = {row["input"]: row["true"] for row in csv.DictReader(file)}
+    assert found == {f"a.csv:{at + 2}": label for at, label in enumerate(rows["label"]) if label}
+
+
+def test_near_copies_are_found_among_many_pictures():
+    small = torch.rand(21_000, 1, 6, 6)
+    small[-50:] = small[:50] + 0.004 * torch.randn(50, 1, 6, 6)
+    pairs = copies_within(Sketches(torch.arange(len(small)), small.half()))
+    assert {tuple(sorted(each)) for each in pairs} == {(at, at + 20_950) for at in range(50)}
+
+
+@pytest.mark.parametrize("name", ["compact", "cnn", "matrix-small", "scae", "sequence"])
+def test_create_model_builds_the_network_that_train_does(name):
+    x, y = draw_bars(18, 0, side=16)
+    options = {"kind": "signal"} if name == "sequence" else {}
+    capskit.train((x, y), model=name, out="run", epochs=1, **options)
+    trained = capskit.load("run")
+    created = capskit.create_model(
+        name, input_shape=trained.task.input_shape, num_classes=10 if name == "scae" else 3
+    )
+    assert (type(created), created.config) == (MODELS[name], trained.config)
+
+
+def test_a_report_can_leave_out_the_examples():
+    write_pictures("data", 60)
+    capskit.train("data", out="run", epochs=1, set=TINY)
+    whole, bare = (
+        Path(capskit.report("run", out=f"{hide}.html", no_examples=hide)["path"]).read_text()
+        for hide in (False, True)
+    )
+    assert ("0-0" in whole, ".png" in bare, 'id="learning"' in bare) == (True, False, True)
+
+
+def test_a_long_name_of_emoji_gets_its_explanation():
+    capskit.train(
+        (["a good film", "a bad film"] * 9, [0, 1] * 9), out="run", epochs=1, set=TINY_SEQUENCE
+    )
+    [result] = capskit.predict("run", text="\U0001f600" * 80, explain="why")
+    assert Path(result["explanation"]).is_file()
