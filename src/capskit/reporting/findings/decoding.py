@@ -1,7 +1,6 @@
 """What a classifier's decoder draws from its class capsules."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,13 +16,6 @@ _LEAST_REACH = 0.25  # as in figure 4 of Sabour et al. 2017
 _DEVIATIONS = 7
 
 
-class Winner(NamedTuple):
-    """An example's most active class capsule."""
-
-    label: int
-    pose: Tensor  # (dim,)
-
-
 def has_decoder(report_data: ReportData) -> bool:
     return isinstance(getattr(report_data.model, "decoder", None), ReconstructionDecoder)
 
@@ -35,9 +27,11 @@ def decoder_of(report_data: ReportData) -> ReconstructionDecoder:
     return decoder
 
 
-def winner_of(report_data: ReportData, example: int) -> Winner:
+def winner_of(report_data: ReportData, example: int) -> tuple[int, Tensor]:
+    """The class of an example's most active capsule, and its pose `(dim,)`."""
     output = report_data.model(report_data.input(example))
-    return Winner(label := int(output.scores.argmax()), output.pose[0, label])
+    label = int(output.scores.argmax())
+    return label, output.pose[0, label]
 
 
 def reach_of(report_data: ReportData) -> float:
@@ -69,14 +63,14 @@ def reconstructions(report_data: ReportData) -> Gallery:
 
 
 def pose_sweep(report_data: ReportData, example: int, steps: int = 11) -> Gallery:
-    decoder, winner = decoder_of(report_data), winner_of(report_data, example)
-    reach = reach_of(report_data)
+    decoder, reach = decoder_of(report_data), reach_of(report_data)
+    label, pose = winner_of(report_data, example)
     offsets, gallery = torch.linspace(-reach, reach, steps), Gallery()
-    for dimension in range(len(winner.pose)):
-        poses = winner.pose.repeat(steps, len(report_data.model.classes), 1)
+    for dimension in range(len(pose)):
+        poses = pose.repeat(steps, len(report_data.model.classes), 1)
         poses[:, :, dimension] += offsets[:, None]
-        drawn = decoder(poses, torch.full((steps,), winner.label))
-        last = dimension == len(winner.pose) - 1
+        drawn = decoder(poses, torch.full((steps,), label))
+        last = dimension == len(pose) - 1
         captions = [f"{round(each, 4) + 0:+.2f}" if last else "" for each in offsets.tolist()]
         gallery.append(Group(f"dimension {dimension}", list(map(grid_tile, drawn, captions))))
     return gallery

@@ -1,6 +1,6 @@
-"""The values of the page's scene view, as static/scenes.js reads them."""
+"""The page's scene view, with its values as static/scenes.js reads them."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -10,10 +10,12 @@ from capskit.models.geometric.detector import Detector
 from capskit.models.geometric.geometric import Geometric
 from capskit.reporting.findings import scenes
 from capskit.reporting.page.embedding import numbers
+from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
 
 
-def values(report_data: ReportData, model: Detector) -> dict[str, Any] | None:
+def section(report_data: ReportData) -> Section | None:
+    model = cast(Detector, report_data.model)
     if not (shown := scenes.scenes_of(report_data, model)):
         return None
     made = not isinstance(report_data.sample.examples, Scenes)
@@ -23,7 +25,7 @@ def values(report_data: ReportData, model: Detector) -> dict[str, Any] | None:
         "oriented": model.oriented.tolist(),
         "scenes": [list(map(_view, scenes.views_of(each, model, made))) for each in shown],
     }
-    return {
+    values = {
         "choices": [Tile("image", shown_part(each.picture).clamp(0, 1)) for each in shown],
         "data": data,
         "made": made,
@@ -32,6 +34,7 @@ def values(report_data: ReportData, model: Detector) -> dict[str, Any] | None:
         "steps": len(data["scenes"][0][0]["steps"]),
         "has_parts": isinstance(model, Geometric),
     }
+    return Section("scenes", "Scenes", "scenes.html", values)
 
 
 def _view(view: scenes.View) -> dict[str, Any]:
@@ -40,11 +43,8 @@ def _view(view: scenes.View) -> dict[str, Any]:
     if view.votes:
         entries = [view.votes.type[..., None], 100 * view.votes.weight[..., None]]
         votes = numbers(torch.cat([*entries, view.votes.pose[..., :3]], 2), 1)
-    return {
-        "parts": numbers(view.parts[:, :3], 1),
-        "votes": votes,
-        "steps": list(map(_step, view.steps)),
-    }
+    steps = list(map(_step, view.steps))
+    return {"parts": numbers(view.parts[:, :3], 1), "votes": votes, "steps": steps}
 
 
 def _step(step: scenes.Step) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from capskit.inputs.tiles import Gallery, Tile
-from capskit.models.geometric.detector import Detector
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
@@ -15,37 +14,48 @@ from capskit.reporting.page.scrutiny import copies, evidence, predictions, proba
 from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
 
+Maker = Callable[[ReportData], Section | None]
+Need = Literal["scores", "examples", "labels", "decoder", "routing", "clusters"]
+
 _CHOICES, _WRONG_CHOICES = 14, 4  # examples to pick from
 _ENTROPY_EXAMPLES = 16
 _ROUTING_BYTES = 1_500_000
 _MOST_ROWS, _MOST_ERRORS = 1000, 12
+_ABOUT_GALLERY = {
+    "decoder": "The decoder redraws an input from one class's capsule alone: that of the true "
+    "class, and that of the class which the model gave.",
+    "templates": "Every image is drawn from these, moved, turned and stretched. Each is at full "
+    "contrast.",
+    "objects": "Each colour is one object capsule, on the points that it claims.",
+    "clusters": "Found without labels. These are each cluster's first members, and not its best.",
+    "inference": "The examples that one pass of the encoder explains worst, and what gradient "
+    "descent on their parts makes of them. The figures are squared errors per pixel.",
+    "prior": "The prior places each part on its own, so its samples have parts but no objects.",
+}
 
 
 def summary(report_data: ReportData) -> list[tuple[str, str]]:
     """Figures, each with what it is."""
     found, records = [], report_data.records
     if report_data.labelled:
-        scored, split = report_data.sample.scored, report_data.split_in_words
-        right = report_data.classifier.meaning_of_right
-        found.append(
-            (f"{scored.accuracy:.2%}", f"{right}, of {len(scored.labels):,} {split} examples")
-        )
-    tests = [each for each in records[-1:] if each["split"] == "test"]
-    for test in tests if report_data.split != "test" else []:
-        accuracy = test.get("metrics", {}).get("unseen_accuracy") or test.get("accuracy")
+        scored, right = report_data.sample.scored, report_data.classifier.meaning_of_right
+        examples = f"{len(scored.labels):,} {report_data.split_in_words} examples"
+        found.append((f"{scored.accuracy:.2%}", f"{right}, of {examples}"))
+    if records and records[-1]["split"] == "test" and report_data.split != "test":
+        metrics = records[-1].get("metrics", {})
+        accuracy = metrics.get("unseen_accuracy") or records[-1].get("accuracy")
         if isinstance(accuracy, float):
             found.append((f"{accuracy:.2%}", "right, on the test split"))
-        if (auc := test.get("metrics", {}).get("auc")) is not None:
+        if (auc := metrics.get("auc")) is not None:
             found.append((f"{auc:.3f}", "AUC, on the test split"))
-        if (rmse := test.get("metrics", {}).get("rmse")) is not None:
+        if (rmse := metrics.get("rmse")) is not None:
             found.append((f"{rmse:.4g}", "RMSE, on the test split"))
-        if precision := test.get("metrics", {}).get("mean_ap"):
+        if precision := metrics.get("mean_ap"):
             found.append((f"{precision:.3f}", "mean average precision, on the test split"))
     for last in [each for each in records if each.get("mean_ap")][-1:]:
         found.append((f"{last['mean_ap']:.3f}", "mean average precision, in validation"))
-    found.append(
-        (f"{sum(each.numel() for each in report_data.model.parameters()):,}", "parameters")
-    )
+    parameters = sum(each.numel() for each in report_data.model.parameters())
+    found.append((f"{parameters:,}", "parameters"))
     timed = [each for each in records if {"epoch", "seconds"} <= each.keys()]
     for last in timed[-1:]:
         minutes, seconds = divmod(round(last["seconds"]), 60)
@@ -57,29 +67,37 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
 
 def all_of(report_data: ReportData) -> list[Section]:
     """Those of `_SECTIONS` that the run offers, and that it has the material for."""
+    has: dict[Need, bool] = {
+        "scores": report_data.found is not None,
+        "examples": report_data.found is not None and report_data.shows_examples,
+        "labels": report_data.labelled,
+        "decoder": decoding.has_decoder(report_data),
+        "routing": bool(routed_layers(report_data.model)),
+        "clusters": parts.has_clusters(report_data),
+    }
     sections = []
     for name, (make, needs) in _SECTIONS.items():
         offered = name in _OF_EVERY_MODEL or report_data.has(name)
-        lacking = needs != "nothing" and report_data.found is None
-        private = needs == "examples" and not report_data.shows_examples
-        if offered and not (lacking or private) and (section := make(report_data)):
+        if offered and all(has[each] for each in needs) and (section := make(report_data)):
             sections.append(section)
     return sections
 
 
-def _gallery(name: str, title: str, about: str, groups: Gallery) -> Section:
-    return Section(name, title, "gallery.html", {"about": about, "groups": groups})
+def _gallery(name: str, title: str, find: Callable[[ReportData], Gallery]) -> Maker:
+    def make(report_data: ReportData) -> Section:
+        values = {"about": _ABOUT_GALLERY[name], "groups": find(report_data)}
+        return Section(name, title, "gallery.html", values)
+
+    return make
 
 
 def _choices(report_data: ReportData) -> dict[int, Tile]:
     """By example. A mistake's caption goes from its true class to the given one."""
-    return {
-        at: report_data.tile(
-            at,
-            report_data.truth(at) + (f" → {report_data.guess(at)}" if wrong else ""),
-        )
-        for at, wrong in report_data.examples_to_show(_CHOICES, _WRONG_CHOICES).items()
-    }
+    tiles = {}
+    for at, wrong in report_data.examples_to_show(_CHOICES, _WRONG_CHOICES).items():
+        given = f" → {report_data.guess(at)}" if wrong else ""
+        tiles[at] = report_data.tile(at, report_data.truth(at) + given)
+    return tiles
 
 
 def _curves(report_data: ReportData) -> Section | None:
@@ -88,14 +106,7 @@ def _curves(report_data: ReportData) -> Section | None:
     return Section("learning", "Learning", "curves.html", {"figures": figures}) if names else None
 
 
-def _scenes(report_data: ReportData) -> Section | None:
-    values = scene_view.values(report_data, cast(Detector, report_data.model))
-    return None if values is None else Section("scenes", "Scenes", "scenes.html", values)
-
-
-def _classes(report_data: ReportData) -> Section | None:
-    if not report_data.labelled:
-        return None
+def _classes(report_data: ReportData) -> Section:
     confusion, figures = classes.confusion(report_data), classes.class_figures(report_data)
     _, metrics = report_data.classifier.metrics(report_data.sample.scored)
     many = len(confusion.classes) > classes.MOST_NAMED
@@ -112,9 +123,7 @@ def _classes(report_data: ReportData) -> Section | None:
     return Section("classes", "Classes", "classes.html", values)
 
 
-def _mistakes(report_data: ReportData) -> Section | None:
-    if not report_data.labelled:
-        return None
+def _mistakes(report_data: ReportData) -> Section:
     shown, about = classes.mistakes(report_data), "There are none among these examples."
     if wrong := report_data.sample.scored.wrong:
         about = (
@@ -123,37 +132,17 @@ def _mistakes(report_data: ReportData) -> Section | None:
         )
     if report_data.split == "validation":
         about += " This is the validation split. For the test split, give --data to the report."
-    values = {
-        "about": about,
-        "groups": shown,
-        "cells": classes.mistakes_by_cell(report_data),
-    }
+    values = {"about": about, "groups": shown, "cells": classes.mistakes_by_cell(report_data)}
     return Section("mistakes", "Mistakes", "mistakes.html", values)
 
 
-def _reconstructions(report_data: ReportData) -> Section | None:
-    if not decoding.has_decoder(report_data):
-        return None
-    about = (
-        "The decoder redraws an input from one class's capsule alone: that of the true class, and "
-        "that of the class which the model gave."
-    )
-    return _gallery("decoder", "Reconstructions", about, decoding.reconstructions(report_data))
-
-
-def _poses(report_data: ReportData) -> Section | None:
-    if not decoding.has_decoder(report_data):
-        return None
+def _poses(report_data: ReportData) -> Section:
     choices = _choices(report_data)
     winners = [decoding.winner_of(report_data, example) for example in choices]
-    used = sorted({each.label for each in winners})
+    names, used = report_data.model.classes, sorted({label for label, _ in winners})
     examples = [
-        {
-            "name": report_data.model.classes[each.label],
-            "slot": used.index(each.label),
-            "pose": numbers(each.pose),
-        }
-        for each in winners
+        {"name": names[label], "slot": used.index(label), "pose": numbers(pose)}
+        for label, pose in winners
     ]
     data = {
         "decoder": decoder.portable(decoding.decoder_of(report_data), used),
@@ -164,16 +153,15 @@ def _poses(report_data: ReportData) -> Section | None:
 
 
 def _routing(report_data: ReportData) -> Section | None:
-    if not (routed_layers(report_data.model) and trace(report_data.model, report_data.input(0))):
+    if not trace(report_data.model, report_data.input(0)):
         return None
     choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:
         layers, tree = routes.explain(report_data, example)
         steps = report_data.input(example).shape[-1 if report_data.model.input.frame else 1]
-        examples.append(
-            {"layers": list(map(_layer, layers)), "tree": tree and _node(tree), "steps": steps}
-        )
-        size += len(json.dumps(examples[-1]))
+        entry = {"layers": list(map(_layer, layers)), "tree": tree and _node(tree), "steps": steps}
+        examples.append(entry)
+        size += len(json.dumps(entry))
         if size >= _ROUTING_BYTES:
             break
     values = {"choices": [*choices.values()][: len(examples)], "data": examples}
@@ -189,9 +177,7 @@ def _node(node: routes.Node) -> dict[str, Any]:
     return node._asdict() | {"children": list(map(_node, node.children))}
 
 
-def _capsules(report_data: ReportData) -> Section | None:
-    if not routed_layers(report_data.model):
-        return None
+def _capsules(report_data: ReportData) -> Section:
     inputs = report_data.inputs(_ENTROPY_EXAMPLES)
     entropy = coupling_entropy(report_data.model, inputs)
     values = {
@@ -204,14 +190,7 @@ def _capsules(report_data: ReportData) -> Section | None:
     return Section("capsules", "Capsules", "capsules.html", values)
 
 
-def _templates(report_data: ReportData) -> Section | None:
-    about = (
-        "Every image is drawn from these, moved, turned and stretched. Each is at full contrast."
-    )
-    return _gallery("templates", "Templates", about, parts.templates(report_data))
-
-
-def _parts(report_data: ReportData) -> Section | None:
+def _parts(report_data: ReportData) -> Section:
     choices = [*_choices(report_data).values()]
     drawing = parts.drawing(report_data, len(choices))
     data = {
@@ -230,55 +209,32 @@ def _objects(report_data: ReportData) -> Section | None:
     about = "Parts have their own colour, and then that of their object. Twelve colours take turns."
     if (owners == owners[:, :1]).all():
         about += " Here, one object claims a whole image."
-    return _gallery("objects", "Objects", about, parts.objects(report_data))
+    values = {"about": about, "groups": parts.objects(report_data)}
+    return Section("objects", "Objects", "gallery.html", values)
 
 
-def _points(report_data: ReportData) -> Section:
-    about = "Each colour is one object capsule, on the points that it claims."
-    return _gallery("objects", "Objects", about, parts.objects(report_data))
+_reconstructions = _gallery("decoder", "Reconstructions", decoding.reconstructions)
 
-
-def _clusters(report_data: ReportData) -> Section | None:
-    if not parts.has_clusters(report_data):
-        return None
-    about = "Found without labels. These are each cluster's first members, and not its best."
-    return _gallery("clusters", "Clusters", about, parts.clusters(report_data))
-
-
-def _slow_inference(report_data: ReportData) -> Section | None:
-    about = (
-        "The examples that one pass of the encoder explains worst, and what gradient descent on "
-        "their parts makes of them. The figures are squared errors per pixel."
-    )
-    return _gallery("inference", "Fast and slow", about, parts.fast_and_slow(report_data))
-
-
-def _prior(report_data: ReportData) -> Section | None:
-    about = "The prior places each part on its own, so its samples have parts but no objects."
-    return _gallery("prior", "Prior samples", about, parts.prior_samples(report_data))
-
-
-# In the page's order: what makes each section, and whether it needs scores or shows examples.
-Needs = Literal["nothing", "scores", "examples"]
-_SECTIONS: dict[str, tuple[Callable[[ReportData], Section | None], Needs]] = {
-    "copies": (copies, "nothing"),
-    "learning": (_curves, "nothing"),
-    "scenes": (_scenes, "examples"),
-    "classes": (_classes, "scores"),
-    "probabilities": (probabilities, "scores"),
-    "predictions": (predictions, "scores"),
-    "mistakes": (_mistakes, "examples"),
-    "evidence": (evidence, "examples"),
-    "decoder": (_reconstructions, "examples"),
-    "poses": (_poses, "examples"),
-    "routing": (_routing, "examples"),
-    "capsules": (_capsules, "scores"),
-    "templates": (_templates, "nothing"),
-    "parts": (_parts, "examples"),
-    "objects": (_objects, "examples"),
-    "points": (_points, "examples"),
-    "clusters": (_clusters, "examples"),
-    "inference": (_slow_inference, "examples"),
-    "prior": (_prior, "nothing"),
+# In the page's order: what makes each section, and the material that it needs.
+_SECTIONS: dict[str, tuple[Maker, list[Need]]] = {
+    "copies": (copies, []),
+    "learning": (_curves, []),
+    "scenes": (scene_view.section, ["examples"]),
+    "classes": (_classes, ["labels"]),
+    "probabilities": (probabilities, ["scores"]),
+    "predictions": (predictions, ["scores"]),
+    "mistakes": (_mistakes, ["examples", "labels"]),
+    "evidence": (evidence, ["examples"]),
+    "decoder": (_reconstructions, ["examples", "decoder"]),
+    "poses": (_poses, ["examples", "decoder"]),
+    "routing": (_routing, ["examples", "routing"]),
+    "capsules": (_capsules, ["scores", "routing"]),
+    "templates": (_gallery("templates", "Templates", parts.templates), []),
+    "parts": (_parts, ["examples"]),
+    "objects": (_objects, ["examples"]),
+    "points": (_gallery("objects", "Objects", parts.objects), ["examples"]),
+    "clusters": (_gallery("clusters", "Clusters", parts.clusters), ["examples", "clusters"]),
+    "inference": (_gallery("inference", "Fast and slow", parts.fast_and_slow), ["examples"]),
+    "prior": (_gallery("prior", "Prior samples", parts.prior_samples), []),
 }
 _OF_EVERY_MODEL = ("copies", "learning", "decoder", "poses", "routing", "capsules")
