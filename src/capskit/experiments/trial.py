@@ -1,9 +1,12 @@
 """What a user asks of an experiment, and the runs that it makes of that."""
 
+import io
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from matplotlib.figure import Figure
 
 from capskit.data.examples import Examples, Splits, split_to_score
 from capskit.data.readers.reading import MarkUse, ReadOptions
@@ -13,7 +16,7 @@ from capskit.objectives.scored import Scored
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
 from capskit.runs.scoring import score
-from capskit.runs.storage import checkpoint, folder
+from capskit.runs.storage import checkpoint, files, folder
 from capskit.runs.storage.state import RunState
 from capskit.runs.training.loop import Progress
 from capskit.runs.training.options import Options
@@ -35,6 +38,9 @@ class Trial:
     size: tuple[int, ...] | None = None
     test: Examples | None = None  # the user's, for a recipe that takes it
 
+    def on(self, splits: Splits) -> Self:
+        return replace(self, splits=splits)
+
     def train(self, run: str, model: str, settings: Mapping[str, object]) -> dict[str, Any]:
         """Trains, or finishes, the run of that name. Gives what `train` gives, with `run`."""
         result = carry_out_below(self.plan(run, model, settings))[1]
@@ -46,9 +52,8 @@ class Trial:
         options = Options(
             model, settings, self.budget, self.seed, device, reading, progress=self.progress
         )
-        return plan(
-            options, self.splits, self.out / run, (self.out / run / folder.RESUME).is_file()
-        )
+        begun = (self.out / run / folder.RESUME).is_file()
+        return plan(options, self.splits, self.out / run, begun)
 
     def seeds(self, count: int) -> list[int]:
         return [(self.seed + index) % 2**32 for index in range(count)]
@@ -75,6 +80,12 @@ class Trial:
         if split == "all":
             examples = self.plan(run, MODELS.name_of(model), {}).splits["validation"]
         return model, prepare_for_scoring(model, examples, split)
+
+    def save(self, figure: Figure, name: str) -> str:
+        """Writes a PNG file of that name in `out`, and gives its path."""
+        figure.savefig(content := io.BytesIO(), format="png", dpi=130)
+        files.write_atomically(self.out / name, content.getvalue())
+        return str(self.out / name)
 
 
 @dataclass(frozen=True)

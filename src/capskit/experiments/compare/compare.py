@@ -21,7 +21,6 @@ from capskit.experiments.trial import Trial
 from capskit.kernels import dispatch
 from capskit.models.registry import MODELS, default_model, objective_for_data, training_reading
 from capskit.reporting.figures.results import comparison
-from capskit.reporting.figures.style import save
 from capskit.routing import Routing
 from capskit.runs.budget import Budget
 from capskit.runs.devices import choose_device
@@ -127,7 +126,7 @@ def compare(
         dataclasses.replace(agenda, budget=trial.budget).write(root / AGENDA)
         result = {"model": chosen["model"], "budget": dataclasses.asdict(trial.budget)}
         result |= run_contest(trial, entries, rivals)
-        result["figure"] = save(comparison(result), root / "compare.png")
+        result["figure"] = trial.save(comparison(result), "compare.png")
         result["machine"] = machine(choose_device(device))
         files.write_atomically(root / "compare.json", json.dumps(result, indent=1).encode())
     return result

@@ -1,14 +1,11 @@
 """What do routing and the decoder add to CapsNet? Sabour et al. 2017, table 1."""
 
-import dataclasses
 import logging
 from typing import Any
 
-from capskit.experiments.compare.verdict import accuracy_interval
 from capskit.experiments.splits import digit_splits
 from capskit.experiments.trial import Experiment, Trial
 from capskit.reporting.figures.results import intervals
-from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
 
 log = logging.getLogger(__name__)
@@ -24,13 +21,13 @@ RUNS: dict[str, tuple[str, dict[str, object]]] = {
 
 def _run(trial: Trial) -> dict[str, Any]:
     log.info("%d runs follow. The paper's CNN has an eighth of its channels here.", len(RUNS))
-    trial = dataclasses.replace(trial, splits=digit_splits(trial))
+    trial = trial.on(digit_splits(trial))
     models: dict[str, dict[str, Any]] = {}
     for run, (model, settings) in RUNS.items():
         result = trial.train(run, model, settings)
-        interval = accuracy_interval([result["accuracy"]], result["examples"])
+        interval = result["metrics"]["accuracy_interval"]
         models[run] = {"accuracy": result["accuracy"], "interval": interval, **trial.cost(run)}
-    return {"models": models, "figure": save(intervals(models), trial.out / "ablation.png")}
+    return {"models": models, "figure": trial.save(intervals(models), "ablation.png")}
 
 
 ABLATION = Experiment(

@@ -1,6 +1,5 @@
 """Do capsules stand up to white-box attacks? Hinton, Sabour and Frosst 2018, section 6."""
 
-import dataclasses
 import logging
 from typing import Any
 
@@ -16,7 +15,6 @@ from capskit.experiments.trial import Experiment, Trial
 from capskit.models.base import Model
 from capskit.models.classifiers.matrix import Matrix
 from capskit.reporting.figures.results import curves
-from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
 
 log = logging.getLogger(__name__)
@@ -54,7 +52,7 @@ def _accuracy(model: Model, examples: Examples, size: float, steps: int) -> floa
 
 
 def _run(trial: Trial) -> dict[str, Any]:
-    trial, models, lines = dataclasses.replace(trial, splits=digit_splits(trial)), {}, {}
+    trial, models, lines = trial.on(digit_splits(trial)), {}, {}
     for name in MODELS:
         trial.train(name, name, settings.flatten(Matrix.recipe.augmentation))
         model, examples = trial.held_out(name)
@@ -66,12 +64,8 @@ def _run(trial: Trial) -> dict[str, Any]:
             found |= {f"{way}_{size}": each for size, each in zip(SIZES, attacked, strict=True)}
             lines[way.upper(), name] = [found["clean"], *attacked]
         models[name] = found
-    figure = curves(lines, (0, *SIZES), "largest change of a pixel")
-    return {
-        "examples": len(examples),
-        "models": models,
-        "figure": save(figure, trial.out / "adversarial.png"),
-    }
+    figure = trial.save(curves(lines, (0, *SIZES), "largest change of a pixel"), "adversarial.png")
+    return {"examples": len(examples), "models": models, "figure": figure}
 
 
 ADVERSARIAL = Experiment(

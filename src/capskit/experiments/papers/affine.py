@@ -3,7 +3,6 @@
 The experiment is that of Sabour, Frosst and Hinton 2017, section 5.2.
 """
 
-import dataclasses
 from typing import Any
 
 from capskit.core import settings
@@ -15,7 +14,6 @@ from capskit.experiments.trial import Experiment, Trial
 from capskit.inputs import distortions
 from capskit.inputs.images import Image
 from capskit.reporting.figures.results import bars
-from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
 
 _SHIFT = 6
@@ -38,7 +36,7 @@ def _run(trial: Trial) -> dict[str, Any]:
         )
     shifts = Augmentation(shift=margin / min(shape[1:]), whole_pixels=True)
     splits |= {name: distortions.moved(splits[name], shifts, 0) for name in ("validation", "test")}
-    trial = dataclasses.replace(trial, splits=splits)
+    trial = trial.on(splits)
     runs = {name: (name, own | settings.flatten(shifts)) for name, own in MODELS.items()}
     found = {
         name: {_COLUMNS.get(key, key): value for key, value in accuracies.items()}
@@ -49,9 +47,7 @@ def _run(trial: Trial) -> dict[str, Any]:
         "tested_on": tested,
         "examples": len(novel),
         "models": {name: each | trial.cost(name) for name, each in found.items()},
-        "figure": save(
-            bars(found, f"Trained on shifts, tested on {tested}"), trial.out / "affine.png"
-        ),
+        "figure": trial.save(bars(found, f"Trained on shifts, tested on {tested}"), "affine.png"),
     }
 
 

@@ -12,7 +12,6 @@ from capskit.experiments.trial import Experiment, Trial
 from capskit.inputs.tiles import Group, grid_tile
 from capskit.models.geometric.detector import Detector
 from capskit.reporting.figures.galleries import gallery
-from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
 
 _DATA = "toy-drawings"
@@ -53,7 +52,7 @@ def _run(trial: Trial) -> dict[str, Any]:
         "measured": f"How well the score for a face tells {count} real faces from as many "
         "scrambled ones, and the share in % of each that is called a face",
         "models": models,
-        "figure": save(gallery(rows, titles_beside=True), trial.out / "faces.png"),
+        "figure": trial.save(gallery(rows, titles_beside=True), "faces.png"),
     }
 
 

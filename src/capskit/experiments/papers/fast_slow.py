@@ -22,17 +22,12 @@ _ROTATION = 45  # degrees; training rotates nothing
 def _run(trial: Trial) -> dict[str, Any]:
     results = {}
     for name, settings in TRAININGS.items():
-        trained = trial.train(name, "parts", settings)
+        results[name] = trial.train(name, "parts", settings)
         model, examples = trial.held_out(name)
         turned = distortions.moved(examples, Augmentation(rotate=_ROTATION), 0, fully=True)
-        sets, device = {"held_out": examples, "rotated": turned}, choose_device(trial.device)
-        results[name] = {
-            **trained,
-            **{
-                key: _compare(cast(Parts, model), each.batch(slice(None)).x.to(device))
-                for key, each in sets.items()
-            },
-        }
+        for key, each in {"held_out": examples, "rotated": turned}.items():
+            images = each.batch(slice(None)).x.to(choose_device(trial.device))
+            results[name][key] = _compare(cast(Parts, model), images)
     return {"inference": results}
 
 
@@ -41,9 +36,8 @@ def _compare(model: Parts, images: Tensor) -> dict[str, float]:
 
     def errors(some: Tensor, slow: Slow) -> tuple[Tensor, float]:
         began = time.perf_counter()
-        drawn = torch.cat(
-            [model.reconstruct(each, slow) for each in some.split(model.objective.batch_size)]
-        )
+        batches = some.split(model.objective.batch_size)
+        drawn = torch.cat([model.reconstruct(each, slow) for each in batches])
         each_ms = 1000 * (time.perf_counter() - began) / len(some)
         return (drawn - model.prepare(some)).square().mean((1, 2, 3)), each_ms
 

@@ -1,6 +1,5 @@
 """Can a model name two digits that overlap, and redraw each? Sabour et al. 2017, section 6."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -19,7 +18,6 @@ from capskit.models.base import Model
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier
 from capskit.models.overlay import pairs_within
 from capskit.reporting.figures.galleries import gallery
-from capskit.reporting.figures.style import save
 from capskit.runs.budget import Budget
 
 _SHIFT = 4
@@ -42,16 +40,14 @@ _INKS = torch.tensor([[1, 0.25, 0.15], [0, 0.75, 0.85]])  # they add up to white
 def overlaid(singles: Examples, shifts: Augmentation, seed: int) -> Examples:
     """A fixed set: each image once, under another of a different class, each shifted on its own."""
     moved = distortions.moved(order.shuffled(singles, seed), shifts, seed)
-    generator = torch.Generator()
-    generator.manual_seed(seed)
+    generator = torch.Generator().manual_seed(seed)
     pools = torch.arange(len(moved)).tensor_split(max(1, len(moved) // _POOL))
     pairs = [pairs_within(moved.batch(each), generator) for each in pools]
     flags = torch.cat([each.flags(len(singles.classes)) for each in pairs])
     if (flags.sum(1) != 2).any():
         raise CapskitError("To be overlaid, the images of each split need two classes or more.")
-    return Examples(
-        torch.cat([each.x for each in pairs]), flags, singles.classes, objective="multi_label"
-    )
+    images = torch.cat([each.x for each in pairs])
+    return Examples(images, flags, singles.classes, objective="multi_label")
 
 
 def _run(trial: Trial) -> dict[str, Any]:
@@ -59,13 +55,13 @@ def _run(trial: Trial) -> dict[str, Any]:
     splits = {name: distortions.padded(each, margin) for name, each in splits.items()}
     shifts = Augmentation(shift=margin / min(splits["train"].shape[1:]), whole_pixels=True)
     splits |= {name: overlaid(splits[name], shifts, 0) for name in ("validation", "test")}
-    trial, models = dataclasses.replace(trial, splits=splits), {}
+    trial, models = trial.on(splits), {}
     for name, own in MODELS.items():
         result = trial.train(name, name, own | settings.flatten(shifts))
         models[name] = {"both_right": result["accuracy"], **trial.cost(name)}
     slowly = _right_after_slow_inference(*trial.held_out("compact"))
     models = {"compact": models["compact"], "compact-slow": {"both_right": slowly}, **models}
-    figure = save(gallery(_redrawn(trial)), trial.out / "multimnist.png")
+    figure = trial.save(gallery(_redrawn(trial)), "multimnist.png")
     return {"shift": margin, "examples": len(splits["test"]), "models": models, "figure": figure}
 
 

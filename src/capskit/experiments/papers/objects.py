@@ -1,11 +1,8 @@
 """Geometric capsules beside a convolutional detector, on scenes of digits and on blood cells."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, cast
-
-import torch
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples
@@ -46,7 +43,7 @@ def _detectors(trial: Trial) -> Iterator[tuple[str, Detector, Examples]]:
 
 
 def _scenes(trial: Trial) -> dict[str, Any]:
-    trial, models = dataclasses.replace(trial, splits=digit_splits(trial)), {}
+    trial, models = trial.on(digit_splits(trial)), {}
     for name, model, crops in _detectors(trial):
         found, others = {}, {}
         for kind, layout in _LAYOUTS.items():
@@ -57,10 +54,8 @@ def _scenes(trial: Trial) -> dict[str, Any]:
             if kind == "turned":
                 others["degrees_off"] = _median_degrees_off(model, scored.objects, scenes)
             if kind == "apart":
-                counts = torch.stack(
-                    [(it.score >= model.threshold.cpu()).sum() for it in scored.objects]
-                )
-                others["count_right"] = float((counts == layout.objects).double().mean())
+                counts = [int((it.score >= model.threshold.cpu()).sum()) for it in scored.objects]
+                others["count_right"] = counts.count(layout.objects) / len(counts)
         models[name] = found | others | trial.cost(name)
         if name == "geometric":
             figure = _figure(trial, model, scenes, scored.objects[0])
@@ -80,7 +75,7 @@ def _median_degrees_off(model: Detector, objects: tuple[Found, ...], scenes: Sce
 def _cells(trial: Trial) -> dict[str, Any]:
     if trial.splits["train"].kind != "scene":
         raise CapskitError(f"This recipe needs annotated scenes as its {option('data')}.")
-    trial, models = dataclasses.replace(trial, splits=with_test(trial.splits, trial.seed)), {}
+    trial, models = trial.on(with_test(trial.splits, trial.seed)), {}
     for name, model, scenes in _detectors(trial):
         scored = score(model, scenes)
         metrics = model.objective.metrics(scored)[1]

@@ -112,11 +112,8 @@ def reproduce(
             f"{option('full', True)} is for {having}. Give {name} more {option('epochs')} or "
             f"{option('minutes')}."
         )
-    options = {
-        "seed": convert_option("seed", seed, Seed | None),
-        "quick": quick or None,
-        "full": full or None,
-    }
+    seed = convert_option("seed", seed, Seed | None)
+    options = {"seed": seed, "quick": quick or None, "full": full or None}
     asked, experiment = Agenda(name, Budget.of(epochs, minutes), options), _form(name, full)
     usual = Budget(epochs=1) if quick else experiment.budget
     # These are not held against a resumed run, whose data may have moved; its digest is.
@@ -131,10 +128,8 @@ def reproduce(
         agenda = asked.resumed(root / AGENDA) if resume else asked.over(default)
         budget, seed, quick = agenda.budget, int(agenda.options["seed"]), agenda.options["quick"]
         experiment = _form(name, full := agenda.options["full"])
-        source, test = (
-            agenda.options["data"] if data is None else data,
-            test or agenda.options["test"],
-        )
+        source = agenda.options["data"] if data is None else data
+        test = test or agenda.options["test"]
         splits = read_training_data(source, Reading(marks=experiment.marks))
         given = None if test is None else split_to_score(read_data(test))[1]
         if full:

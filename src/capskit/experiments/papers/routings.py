@@ -14,7 +14,6 @@ from capskit.experiments.splits import with_test
 from capskit.experiments.trial import Experiment, Trial
 from capskit.models.registry import default_model
 from capskit.reporting.figures.results import intervals
-from capskit.reporting.figures.style import save
 from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.routing.registry import ROUTINGS
 from capskit.runs.budget import Budget
@@ -35,7 +34,7 @@ _FIRST_ROWS: dict[str, dict[str, object]] = {
 def _run(trial: Trial) -> dict[str, Any]:
     if trial.splits["train"].numeric or not trial.splits["train"].classes:
         raise CapskitError(f"This recipe needs examples with classes, unlike {trial.source}.")
-    trial = dataclasses.replace(trial, splits=with_test(trial.splits, trial.seed))
+    trial = trial.on(with_test(trial.splits, trial.seed))
     model = default_model(trial.splits["train"])
     rows = dict(_FIRST_ROWS)
     rows.update({name: {"routing": name} for name in ROUTINGS if name not in rows})
@@ -48,7 +47,7 @@ def _run(trial: Trial) -> dict[str, Any]:
         f"what a pass over {_EXAMPLES} examples keeps for its gradients",
         "seeds": seeds,
         "models": models,
-        "figure": save(intervals(models), trial.out / "routings.png"),
+        "figure": trial.save(intervals(models), "routings.png"),
     }
 
 

@@ -51,19 +51,17 @@ def _remoteness(axis: str, examples: list[Examples]) -> list[Tensor]:
 
 def divide(splits: Splits, axis: str, seed: int) -> tuple[Splits, Examples]:
     """Training, validation and test examples from a third of the angles; and the other tests."""
-    tested = splits.get("test", splits["train"])
-    orders = _remoteness(axis, [splits["train"], tested])
+    training, tested = splits["train"], splits.get("test", splits["train"])
+    orders = _remoteness(axis, [training, tested])
     angles = orders[0].unique()
     known, seen = (each <= angles[len(angles) // 3 - 1] for each in orders)
-    every_class = len(splits["train"].labels[known].unique()) == len(
-        splits["train"].labels.unique()
-    )
+    every_class = len(training.labels[known].unique()) == len(training.labels.unique())
     if len(angles) < 3 or seen.all() or not seen.any() or not every_class:
         raise CapskitError(
             f"The {axis} needs three angles or more, every class in the first third of them, and "
             "test images both there and beyond."
         )
-    training = splits["train"].take(known)
+    training = training.take(known)
     if "test" in splits:
         familiar = tested.take(seen)
     else:
@@ -99,7 +97,7 @@ def _compare(trial: Trial, axis: str) -> dict[str, dict[str, float]]:
         f"{axis}-{name}-seed{trial.seed}": (model, settings | own)
         for name, (model, own) in MODELS.items()
     }
-    found = matched_accuracies(dataclasses.replace(trial, splits=splits), runs, novel)
+    found = matched_accuracies(trial.on(splits), runs, novel)
     return dict(zip(MODELS, found, strict=True))
 
 

@@ -1,13 +1,9 @@
 """What all figures share."""
 
-import io
-from pathlib import Path
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capskit.core.errors import printable
-from capskit.runs.storage import files
 
 BLUE, ORANGE, GREY = "#2563c9", "#e8650c", "#687385"
 
@@ -28,12 +24,6 @@ def chart(width: float, height: float, count: int = 1) -> tuple[Figure, list[Axe
         axes.tick_params(color=GREY, labelsize=9)
         axes.set_axisbelow(True)
     return figure, charts
-
-
-def save(figure: Figure, path: Path) -> str:
-    figure.savefig(content := io.BytesIO(), format="png", dpi=130)
-    files.write_atomically(path, content.getvalue())
-    return str(path)
 
 
 def place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
