@@ -85,11 +85,9 @@ class ReportData:
 
     def has(self, section: str) -> bool:
         """Whether the objective, the input or the model offers that section."""
-        objective = (
-            self.model.objective_for(self.found.examples) if self.found else self.model.objective
-        )
-        owners = objective, self.model.input, self.model
-        return any(section in each.report_sections for each in owners)
+        model = self.model
+        objective = model.objective_for(self.found.examples) if self.found else model.objective
+        return any(section in each.report_sections for each in (objective, model.input, model))
 
     @property
     def split_in_words(self) -> str:
@@ -110,9 +108,7 @@ class ReportData:
     def examples_to_show(self, count: int, wrong: int) -> dict[int, bool]:
         """The first examples, then up to `wrong` of the worst mistakes; and which are mistakes."""
         kept = self.sample.indices.tolist()
-        mistakes = (
-            self.model.objective.mistakes(self.sample.scored).tolist() if self.labelled else []
-        )
+        mistakes = self.classifier.mistakes(self.sample.scored).tolist() if self.labelled else []
         worst = [kept.index(each) for each in mistakes[:wrong] if each in kept]
         others = [at for at in range(len(kept)) if at not in worst][: count - len(worst)]
         return {at: kept[at] in mistakes for at in others + worst}
@@ -165,6 +161,5 @@ class ReportData:
             f"Give {option('data')} to see the model scored."
         )
         examples = kept.examples.unlabelled()
-        self.found = ValidationSample.of(
-            self.model, kept.split, score(self.model, examples), examples
-        )
+        scored = score(self.model, examples)
+        self.found = ValidationSample.of(self.model, kept.split, scored, examples)

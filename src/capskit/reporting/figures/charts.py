@@ -71,11 +71,8 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
         if ": " not in name:  # a stage's own chart shows only its epochs
             axes.set_xlim(0, None)
             _mark_stages(axes, _stage_ends(records))
-        axes.set_title(
-            "RMSE" if name == "rmse" else plain(name.replace("_", " ").capitalize(), 40),
-            loc="left",
-            fontsize=11,
-        )
+        title = "RMSE" if name == "rmse" else plain(name.replace("_", " ").capitalize(), 40)
+        axes.set_title(title, loc="left", fontsize=11)
         axes.grid(axis="y", alpha=0.25)
         axes.legend(frameon=False, fontsize=9)
     return figure
@@ -105,10 +102,8 @@ def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]
             and all(isinstance(each.get(needed), int | float) for needed in ("epoch", key))
         ]
 
-    return {
-        "training": of_split("train", figure),
-        "validation": of_split("validation", "stage_loss" if stage else figure),
-    }
+    validated = "stage_loss" if stage else figure
+    return {"training": of_split("train", figure), "validation": of_split("validation", validated)}
 
 
 def roc(by_class: Mapping[str, Curve], pooled: Curve) -> Figure:
@@ -148,9 +143,7 @@ def confusion(found: Confusion) -> Figure:
     figure, [axes] = chart(side + 0.8, side)
     extent = -0.5, count - 0.5, count - 0.5, -0.5
     norm = PowerNorm(0.5, 0, 1)  # or rare errors would not show
-    image = axes.imshow(
-        shares.numpy(), cmap="Blues", norm=norm, extent=extent, interpolation="none"
-    )
+    image = axes.imshow(shares.numpy(), "Blues", norm, extent=extent, interpolation="none")
     figure.colorbar(image, format=PercentFormatter(1), shrink=0.7, label="of the true class")
     if count > MOST_NAMED:
         axes.set(xlabel="given class, by number", ylabel="true class, by number")
@@ -196,11 +189,8 @@ def activations(layers: Sequence[Activity]) -> Figure:
         axes.set(ylim=(0, 1), xlabel="capsule type", ylabel="activation")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         # The page lists names as text, since the font here may lack their letters.
-        if (
-            len(layer.names) <= MOST_NAMED
-            and max(map(len, layer.names)) <= 3
-            and all(map(str.isascii, layer.names))
-        ):
+        legible = all(len(name) <= 3 and name.isascii() for name in layer.names)
+        if legible and len(layer.names) <= MOST_NAMED:
             axes.set_xticks(range(len(layer.names)), list(map(plain, layer.names)))
         title = f"{layer.title.capitalize()}: {len(layer.dead)} dead"
         axes.set_title(title, loc="left", fontsize=11)

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -26,14 +25,13 @@ def draw_tile(axes: Axes, tile: Tile) -> None:
             steps = [(at + 0.5) / len(line) for at in range(len(line))]
             axes.plot(steps, 0.95 - 0.9 * line, color=PALETTE[index], linewidth=0.8)
     elif tile.kind == "points":
-        x, y, _ = tile.values.numpy().T
-        axes.scatter(
-            0.5 + 0.45 * x, 0.5 + 0.45 * y, 16, colours_of(tile.values[:, 2].long()).numpy()
-        )
+        x, y = 0.5 + 0.45 * tile.values[:, :2].numpy().T
+        axes.scatter(x, y, 16, colours_of(tile.values[:, 2].long()).numpy())
         axes.set_frame_on(True)
     else:
         lines = textwrap.wrap(tile.name or " ".join(tile.words), 60, max_lines=3)
-        axes.text(0.5, 0.5, "\n".join(plain(each, 60) for each in lines), **_centred(8))
+        text = "\n".join(plain(each, 60) for each in lines)
+        axes.text(0.5, 0.5, text, ha="center", va="center", fontsize=8)
     axes.set(xlim=(0, 1), ylim=(1, 0))
 
 
@@ -41,7 +39,7 @@ def gallery(groups: Gallery, titles_beside: bool = False) -> Figure:
     """As many groups in a row as fit."""
     if not groups:
         figure = Figure((3, 0.6))
-        figure.text(0.5, 0.5, "There are none.", **_centred(10))
+        figure.text(0.5, 0.5, "There are none.", ha="center", va="center", fontsize=10)
         return figure
     width, height = SIZES[groups[0].tiles[0].kind]
     longest = max(len(group.tiles) for group in groups)
@@ -63,7 +61,3 @@ def gallery(groups: Gallery, titles_beside: bool = False) -> Figure:
             elif at == 0:
                 axes.set_title(plain(group.title, int(14 * across)), fontsize=8, loc="left", pad=3)
     return figure
-
-
-def _centred(size: int) -> dict[str, Any]:
-    return {"ha": "center", "va": "center", "fontsize": size}

@@ -1,6 +1,6 @@
 """Charts of experiments, from their results by model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -57,12 +57,10 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     else:
         distortions = [each for each in _DISTORTIONS if each in first]
         _bars(charts[1], models, distortions, "Accuracy under distortion")
-    figure.legend(
-        *charts[1].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False
-    )
+    figure.legend(loc="outside lower center", ncols=8, frameon=False)
     for axes in charts[2:]:
         shares = [result["training_examples"][each] for each in (*first["fractions"], "1")]
-        for name, colour in _coloured(list(models)):
+        for name, colour in _coloured(models):
             found = [*models[name]["fractions"].values(), models[name]]
             axes.plot(shares, [each[main] for each in found], "o-", color=colour)
             lows, highs = zip(*(each["interval"] for each in found), strict=True)
@@ -73,7 +71,7 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _coloured(names: Sequence[str]) -> list[tuple[str, str]]:
+def _coloured(names: Iterable[str]) -> list[tuple[str, str]]:
     return [
         (name, GREY if "cnn" in name else _COLOURS[at % len(_COLOURS)])
         for at, name in enumerate(names)
@@ -81,7 +79,7 @@ def _coloured(names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _intervals(axes: Axes, models: Models) -> None:
-    for row, (name, colour) in enumerate(_coloured(list(models))):
+    for row, (name, colour) in enumerate(_coloured(models)):
         found, by_seed = models[name], models[name].get("by_seed", [])
         axes.plot(found["interval"], [row, row], color=colour, linewidth=2)
         axes.plot(found.get("explained", found["accuracy"]), row, "o", color=colour, markersize=8)
@@ -97,14 +95,13 @@ def _intervals(axes: Axes, models: Models) -> None:
 
 def _bars(axes: Axes, models: Models, columns: Sequence[str], title: str) -> None:
     width = 0.84 / len(models)
-    for index, (name, colour) in enumerate(_coloured(list(models))):
+    for index, (name, colour) in enumerate(_coloured(models)):
         places = [at - 0.42 + (index + 0.5) * width for at in range(len(columns))]
         heights = [models[name][each] for each in columns]
         drawn = axes.bar(places, heights, 0.92 * width, color=colour, label=name)
         axes.bar_label(drawn, [f"{100 * each:.0f}" for each in heights], fontsize=7, padding=1)
-    axes.set_xticks(
-        range(len(columns)), [_NAMES.get(each, each.replace("_", " ")) for each in columns]
-    )
+    names = [_NAMES.get(each, each.replace("_", " ")) for each in columns]
+    axes.set_xticks(range(len(columns)), names)
     _finish(axes, title)
 
 

@@ -1,5 +1,6 @@
 """Which capsules ever switch on."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import torch
@@ -44,12 +45,10 @@ def activity(report_data: ReportData) -> list[Activity]:
     def record(layer: Any, inputs: Any, output: Capsules) -> None:
         seen.setdefault(layers[layer], []).append(output.activation.flatten(0, -2))
 
-    hooks = [layer.register_forward_hook(record) for layer in layers]
-    try:
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(record))
         score(model, report_data.sample.examples.unlabelled())
-    finally:
-        for hook in hooks:
-            hook.remove()
     found = []
     for layer, pieces in seen.items():
         values = torch.cat(pieces)

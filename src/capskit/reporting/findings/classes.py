@@ -48,10 +48,7 @@ def confusion(report_data: ReportData) -> Confusion:
 def class_figures(report_data: ReportData) -> list[ClassFigures]:
     """In the model's order if they are few; else by recall, the worst first."""
     objective, scored = report_data.classifier, report_data.sample.scored
-    metrics, sizes = (
-        objective.metrics(scored)[1],
-        objective.confusions(scored)[2].tolist(),
-    )
+    metrics, sizes = objective.metrics(scored)[1], objective.confusions(scored)[2].tolist()
     found = [
         ClassFigures(at, name, sizes[at], metrics["recall"][name], metrics["precision"][name])
         for at, name in enumerate(scored.classes)

@@ -1,6 +1,7 @@
 """What each routed layer does with one input, and how far that is from no routing."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 from typing import Any, NamedTuple
@@ -54,12 +55,12 @@ def trace(model: nn.Module, x: Tensor, with_earlier: bool = False) -> list[Trace
             parents, couplings = layer.forward(*inputs, **options, couplings=True)
         except CapskitError:  # its routing never calls `normalise`
             return
-        # A bare tensor is a sequence, with one child at each step.
         given = inputs[0]
-        active = (
-            given.activation[0] if isinstance(given, Capsules) else torch.ones(given.shape[1:-1])
-        )
-        active = active[:, None] if isinstance(given, Tensor) and active.ndim == 1 else active
+        if isinstance(given, Capsules):
+            active = given.activation[0]
+        else:  # a bare tensor is a sequence, with one child at each step
+            active = torch.ones(given.shape[1:-1])
+            active = active[:, None] if active.ndim == 1 else active
         children, grid = active.reshape(-1, active.shape[-1]), tuple(active.shape[:-1])
         sources = torch.arange(children.numel())[None]
         if isinstance(layer, CapsuleConv):
@@ -74,12 +75,10 @@ def trace(model: nn.Module, x: Tensor, with_earlier: bool = False) -> list[Trace
         name = layers[layer]
         traces.append(Trace(name, layer, grid, children, found, sources, couplings, earlier))
 
-    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
-    try:
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
         model(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
     return traces
 
 

@@ -7,13 +7,7 @@ import torch
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import UNKNOWN
-from capskit.inputs.tiles import (
-    Gallery,
-    Group,
-    Tile,
-    colours_of,
-    grid_tile,
-)
+from capskit.inputs.tiles import Gallery, Group, Tile, colours_of, grid_tile
 from capskit.models.autoencoders.base import Drawing, GenerativeModel, PartModel
 from capskit.reporting.report_data import ReportData
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capskit.core.pose_votes import PoseVotes
+from capskit.core.pose_votes import Parents, PoseVotes
 from capskit.data.examples import as_floats
 from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE
@@ -98,12 +98,9 @@ def views_of(scene: Scene, model: Detector, made: bool) -> list[View]:
         tile = Tile(_seen_from(upright, pose, SIDE), torch.zeros(2), zoom, everywhere, level=0)
         if isinstance(search.model, Geometric):
             views.append(_parsed(search, search.model, tile, model.config.iterations))
-            continue
-        objects, none = (
-            _shown(search, search.in_tile(model.find(tile.image), tile), tile),
-            torch.empty(0),
-        )
-        views.append(View(torch.empty(0, 4), None, [Step(objects, none, none, none)]))
+        else:
+            objects, none = _shown(search, model.find(tile.image), tile), torch.empty(0)
+            views.append(View(torch.empty(0, 4), None, [Step(objects, none, none, none)]))
     return views
 
 
@@ -115,7 +112,7 @@ def _parsed(search: Search, model: Geometric, tile: Tile, iterations: int) -> Vi
         parse = model.parse(tile.image)
         inside = (parse.parts.pose[0, :, :2] - SIDE / 2).norm(dim=1) < SIDE / 2
         kept = (inside & (parse.parts.activation[0] > 0)).nonzero()[:_MOST_PARTS, 0]
-        objects = _shown(search, search.in_tile(parse.objects, tile), tile)
+        objects = _shown(search, parse.objects, tile)
         shares = shares_of_parts(parse)[0, kept][:, objects.number]
         share, owner = F.pad(shares, (1, 0), value=_LEAST_SHARE).max(1)
         group = torch.zeros_like(owner)
@@ -126,8 +123,8 @@ def _parsed(search: Search, model: Geometric, tile: Tile, iterations: int) -> Vi
     return View(parse.parts.pose[0, kept], votes, steps)
 
 
-def _shown(search: Search, candidates: Found, tile: Tile) -> Found:
-    found = search.merged([candidates])
+def _shown(search: Search, candidates: Parents, tile: Tile) -> Found:
+    found = search.merged([search.in_tile(candidates, tile)])
     found = found._replace(centre=found.centre * tile.zoom, box=found.box * tile.zoom)
     inside = (found.centre - SIDE / 2).norm(dim=1) < _RADIUS
     # The threshold is for scores that pool several levels of the pyramid, and this is only one.
