@@ -58,7 +58,7 @@ def plan_contest(
     for share, seed, (fold, splits) in itertools.product(
         shares, trial.seeds(seeds), enumerate(rounds, 1)
     ):
-        own = _trial_for(dataclasses.replace(trial, splits=splits), rivals[0], seed, share)
+        own = _trial_for(trial.on(splits), rivals[0], seed, share)
         for rival in rivals:
             run = f"{rival.name}-seed{seed}" + (f"-share{share:g}" if share < 1 else "")
             run += f"-fold{fold}" if len(rounds) > 1 else ""
@@ -78,26 +78,23 @@ def plan_contest(
 def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) -> dict[str, Any]:
     """A seed's answers on all the folds count as one test."""
     log.info("%d runs follow in %s, each of %s.", len(entries), trial.out, trial.budget)
-    runs: dict[tuple[str, float], list[tuple[Tensor, dict[str, float]]]] = {}
+    answers: dict[tuple[str, float], list[Tensor]] = {}
+    figures: dict[str, list[dict[str, float]]] = {}  # of each run on all the training data
     for number, (name, share, planned, test) in enumerate(entries, 1):
         log.info("Run %d of %d: %s.", number, len(entries), planned.folder.name)
         with _warnings_only():
             model = carry_out_below(planned)[0]
             prepared = prepare_for_scoring(model, test, "test")
-        answers, found = model.objective.contest(prepared, functools.partial(score, model))
-        runs.setdefault((name, share), []).append(
-            (answers, trial.cost(planned.folder.name) | found)
-        )
+        given, found = model.objective.contest(prepared, functools.partial(score, model))
+        answers.setdefault((name, share), []).append(given)
+        if share == 1:
+            figures.setdefault(name, []).append(trial.cost(planned.folder.name) | found)
     seeds = list(dict.fromkeys(each.plan.spec.seed for each in entries))
     sizes = {each.share: len(each.plan.splits["train"]) for each in entries}
-    right = {
-        key: torch.cat([each for each, _ in tested]).view(len(seeds), -1)
-        for key, tested in runs.items()
-    }
+    right = {key: torch.cat(each).view(len(seeds), -1) for key, each in answers.items()}
     models = {}
-    for name in (rival.name for rival in rivals):
-        figures = [each for _, each in runs[name, 1]]
-        means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
+    for name, runs in figures.items():
+        means = {key: statistics.fmean(each[key] for each in runs) for key in runs[0]}
         less = {f"{share:g}": _accuracy(right[name, share]) for share in sizes if share < 1}
         models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
         models[name]["parameters"] = round(means["parameters"])
@@ -105,16 +102,14 @@ def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) ->
     if "routing" in rivals[0].settings:
         subject = f"{rivals[0].model} with {subject}"
     gaps = verdict.differences({name: right[name, 1] for name in models})
+    words = {rival.title: gaps[rival.name].word for rival in rivals[1:]}
     return {
         "seeds": seeds,
         "examples": right[rivals[0].name, 1].shape[1],
         "training_examples": {f"{share:g}": count for share, count in sizes.items()},
         "models": models,
         "differences": {name: {**each._asdict(), "word": each.word} for name, each in gaps.items()},
-        "verdict": verdict.sentence(
-            subject,
-            {rival.title: gaps[rival.name].word for rival in rivals[1:]},
-        ),
+        "verdict": verdict.sentence(subject, words),
     }
 
 
@@ -130,25 +125,20 @@ def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Tria
     if share < 1:
         splits["train"] = hold_out(whole, 1 - share, len(whole), seed)[0]
         steps, fewer = (math.ceil(len(it) / recipe.batch_size) for it in (whole, splits["train"]))
-        budget = dataclasses.replace(
-            budget, epochs=budget.epochs and round(budget.epochs * steps / fewer)
-        )
+        epochs = budget.epochs and round(budget.epochs * steps / fewer)
+        budget = dataclasses.replace(budget, epochs=epochs)
     return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
 
 
 def _accuracy(right: Tensor) -> dict[str, Any]:
     """In regression it is the share of the targets' variance that is explained."""
     by_seed = right.double().mean(1).tolist()
+    mean = statistics.fmean(by_seed)
     if right.is_floating_point():
         interval = verdict.mean_interval(right)
-        return {
-            "accuracy": None,
-            "explained": statistics.fmean(by_seed),
-            "interval": interval,
-            "by_seed": by_seed,
-        }
+        return {"accuracy": None, "explained": mean, "interval": interval, "by_seed": by_seed}
     interval = verdict.accuracy_interval(by_seed, right.shape[1])
-    return {"accuracy": statistics.fmean(by_seed), "interval": interval, "by_seed": by_seed}
+    return {"accuracy": mean, "interval": interval, "by_seed": by_seed}
 
 
 @contextlib.contextmanager

@@ -10,26 +10,17 @@ from capskit.models import configs
 from capskit.models.base import Control
 from capskit.models.registry import MODELS, apply_settings, with_preset
 from capskit.objectives.registry import OBJECTIVES
-from capskit.routing import (
-    AttentionRouting,
-    EMRouting,
-    InvertedAttentionRouting,
-    KMeansRouting,
-    Routing,
-    SinkhornRouting,
-    UniformRouting,
-    VariationalRouting,
-)
+from capskit.routing import Routing, UniformRouting
 from capskit.routing.registry import ROUTINGS, routing_named
 
 # These differ from UniformRouting in more than their couplings.
-_SWITCHED_OFF: dict[type, dict[str, object]] = {
-    AttentionRouting: {"routing.sharpness": 0},
-    EMRouting: {"routing.iterations": 1},
-    InvertedAttentionRouting: {"routing.iterations": 1},
-    KMeansRouting: {"routing.iterations": 1},
-    SinkhornRouting: {"routing.iterations": 1},
-    VariationalRouting: {"routing.iterations": 1},
+_SWITCHED_OFF: dict[str, dict[str, object]] = {
+    "attention": {"routing.sharpness": 0},
+    "em": {"routing.iterations": 1},
+    "inverted-attention": {"routing.iterations": 1},
+    "kmeans": {"routing.iterations": 1},
+    "sinkhorn": {"routing.iterations": 1},
+    "variational": {"routing.iterations": 1},
 }
 
 
@@ -101,10 +92,9 @@ def _by_routing(
         found[f"{name}-{index + 1}" if name in found else name] = {"routing": routing}
     first = next(iter(found.values()))["routing"]
     routing = first if isinstance(first, Routing) else routing_named(str(first))
-    off = next((off for base, off in _SWITCHED_OFF.items() if isinstance(routing, base)), None)
-    found["uniform"] = (
-        {"routing": first, **off} if off else found.get("uniform", {"routing": "uniform"})
-    )
+    if kinds := [name for name in _SWITCHED_OFF if isinstance(routing, ROUTINGS[name])]:
+        found["uniform"] = {"routing": first, **_SWITCHED_OFF[kinds[0]]}
+    found.setdefault("uniform", {"routing": "uniform"})
     return [
         Contestant(name, f"{name} routing", model, _fitting(model, options, fixed))
         for name, fixed in found.items()

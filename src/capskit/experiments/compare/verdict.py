@@ -58,9 +58,8 @@ def difference(first: Tensor, second: Tensor, risk: float = RISK) -> Difference:
     first, second, (seeds, examples) = first.double(), second.double(), first.shape
     gains = (first - second).mean(0)
     # As if each model had won one more example: a few that all agree prove nothing.
-    by_example = (
-        (float(gains.var(correction=0)) * examples + unseen_wins) / (examples + 1) / examples
-    )
+    squares = float(gains.var(correction=0)) * examples + unseen_wins
+    by_example = squares / (examples + 1) / examples
     by_seed = float(first.mean(1).var() + second.mean(1).var()) / seeds
     # One model's seeds may scatter far more than the other's. With so few, even Welch's degrees of
     # freedom would then double the risk.
