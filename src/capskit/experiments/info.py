@@ -36,9 +36,9 @@ def info() -> dict[str, Any]:
     }
 
 
-def machine(device: torch.device | None = None) -> dict[str, Any]:
-    """What a timing on `device`, by default the CPU, depends on."""
-    probe, kernels = torch.zeros(1, dtype=torch.float32, device=device or "cpu"), "reference"
+def machine(device: torch.device) -> dict[str, Any]:
+    """What a timing on `device` depends on."""
+    probe, kernels = torch.zeros(1, dtype=torch.float32, device=device), "reference"
     if dispatch.use_triton((8, 10, 16), probe):
         kernels = "triton"
     elif dispatch.use_kernel(probe):

@@ -1,9 +1,7 @@
 """Timing the kernels beside their references, on this machine."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -66,11 +64,12 @@ def _compare(
 ) -> dict[str, Any]:
     with device:
         run, single = CASES[name].build(batch), CASES[name].build(1)
-    runs = {side: partial(_on, side, run) for side in ("auto", "reference")}
-    infer = {side: partial(_on, side, single.infer) for side in runs}
+    # As a decorator, `backend` is in force during each call.
+    runs = {side: backend(side)(run) for side in ("auto", "reference")}
+    infer = {side: backend(side)(single.infer) for side in runs}
     if compiled:
-        runs["compiled"] = partial(_on, "reference", replace(run, loss=torch.compile(run.loss)))
-        infer["compiled"] = partial(_on, "reference", torch.compile(single.infer))
+        runs["compiled"] = backend("reference")(replace(run, loss=torch.compile(run.loss)))
+        infer["compiled"] = backend("reference")(torch.compile(single.infer))
     timings = in_turns(runs, repeats, device)
     with torch.no_grad():
         inferences = in_turns(infer, _INFERENCES * repeats, device)
@@ -97,11 +96,6 @@ def _growth(case: Case, batch: int, repeats: int, device: torch.device) -> dict[
     usual = {"batch": batch, "children": 1, "parents": 1}
     sizes = {"usual": usual} | {key: usual | {key: _GROWTH * usual[key]} for key in usual}
     with device:
-        runs = {key: partial(_on, "auto", case.build(**each)) for key, each in sizes.items()}
+        runs = {key: backend("auto")(case.build(**each)) for key, each in sizes.items()}
     timings = in_turns(runs, repeats, device)
     return {key: round(timings[key].median / timings["usual"].median, 1) for key in usual}
-
-
-def _on(backend_name: str, run: Callable[[], object]) -> None:
-    with backend(backend_name):
-        run()

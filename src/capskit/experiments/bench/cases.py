@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import grad
 
 from capskit.core import settings
 from capskit.core.task import Batch
@@ -38,12 +39,8 @@ class Pass:
         self.backward(self.loss())
 
 
-def _gradients(wanted: list[Tensor]) -> Callable[[Tensor], object]:
-    return lambda loss: torch.autograd.grad(loss, wanted)
-
-
 def _layer_pass(layer: nn.Module, inputs: Tensor, multiplications: float) -> Pass:
-    backward = _gradients([inputs.requires_grad_(), *layer.parameters()])
+    backward = partial(grad, inputs=[inputs.requires_grad_(), *layer.parameters()])
     infer = partial(layer, inputs)
     return Pass(lambda: infer().activation.sum(), backward, infer, multiplications)
 
@@ -87,7 +84,7 @@ def _renderer(batch: int) -> Pass:
     templates, pose = torch.rand(40, 2, 11, 11), to_pose(0.1 * torch.randn(batch, 40, 6))
     scene = rendering.scene_of(templates, pose, torch.rand(batch, 40), torch.rand(batch, 40, 1))
     background, images = Background(torch.rand(1), torch.rand(())), torch.rand(batch, 1, 40, 40)
-    backward = _gradients([each.requires_grad_() for each in (*scene, *background)])
+    backward = partial(grad, inputs=[each.requires_grad_() for each in (*scene, *background)])
     infer = partial(rendering.log_likelihood, scene, background, images, 1.0, "everywhere")
     covered = 40 * 40 * float((pose[..., 0] * pose[..., 4] - pose[..., 1] * pose[..., 3]).sum())
     # Sampling a pixel takes 8, twice over, and its gradients 20. Exponentials are not counted.
@@ -111,7 +108,7 @@ def _scae_step(batch: int) -> Pass:
 def _model(name: str, batch: int) -> Pass:
     model = create_model(name, input_shape=(1, 28, 28), num_classes=10)
     images, labels = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,))
-    backward = _gradients([*model.parameters()])
+    backward = partial(grad, inputs=[*model.parameters()])
     return Pass(lambda: model(images, labels).loss, backward, lambda: model.eval().encode(images))
 
 
