@@ -6,6 +6,7 @@ from samples import assert_all_near, value_and_gradients
 
 from capskit.core.window import Window
 from capskit.kernels.clustering import fused, reference
+from capskit.kernels.clustering.reference import Inputs
 
 # window, child types, parent types, (in_dim, out_dim) or None for matrices, one slot for all
 CASES = [
@@ -46,9 +47,10 @@ def make_inputs(window, types, parents, dims, tied, batch=3):
 def test_values_and_gradients_at_any_size(case, options, instruction_set, kernel_calls):
     inputs, offsets = make_inputs(*case)
     options = reference.Options(case[0], case[3] is None, *options)
-    ours = value_and_gradients(lambda: fused.step(*inputs.values(), offsets, options), inputs)
-    wide = [None if t is None else t.double() for t in (*inputs.values(), offsets)]
-    assert_all_near(ours, value_and_gradients(lambda: reference.step(*wide, options), inputs), 2e-5)
+    given = Inputs(**inputs, offsets=offsets)
+    ours = value_and_gradients(lambda: fused.step(given, options), inputs)
+    wide = Inputs._make(None if t is None else t.double() for t in given)
+    assert_all_near(ours, value_and_gradients(lambda: reference.step(wide, options), inputs), 2e-5)
     assert kernel_calls == ["clustering_step", "clustering_gradients"]
 
 
@@ -59,7 +61,7 @@ def test_children_far_from_every_parent_are_still_shared_out(instruction_set):
     parents[..., 0] = -200
     options = reference.Options(window, True, "distance")
     for step in (fused.step, reference.step):
-        mass = step(poses, torch.ones(3, 16, 2), weight, parents, None, options)[..., 0]
+        mass = step(Inputs(poses, torch.ones(3, 16, 2), weight, parents), options)[..., 0]
         assert mass.sum().item() == pytest.approx(3 * 16 * 2)
 
 
@@ -69,5 +71,5 @@ def test_the_reference_passes_gradcheck():
     options = reference.Options(window, False, "distance", leak=True)
     wide = [tensor.double() for tensor in inputs.values()]
     assert torch.autograd.gradcheck(
-        lambda *t: reference.step(*t, None, options), wide, fast_mode=True
+        lambda *t: reference.step(Inputs(*t), options), wide, fast_mode=True
     )

@@ -60,12 +60,12 @@ def test_opcheck():
     code = clustering.encode(Options(Window((2, 3), (2, 2)), False, "distance"))
     for operator, arguments in [
         (clustering.forward, (*traced(*children), None, code)),
-        (clustering.backward, (*children, None, torch.rand(4, 3, 11), code)),
-        (routing.open_ledger, (*traced(poses, weight), 3, True, False, True)),
+        (clustering.backward, ([*children, None], torch.rand(4, 3, 11), code)),
+        (routing.open_ledger, (*traced(poses, weight), 3, [True, False, True])),
         (routing.step, (poses, weight, *traced(query), slot, True, True)),
         (routing.step, (poses, weight, None, slot, False, True)),
         (routing.query_gradient, (poses, weight, query, query * 2, False)),
-        (routing.layer_gradients, (poses, weight, ledger, True, False, True)),
+        (routing.layer_gradients, (poses, weight, ledger, [True, False, True])),
         (convolution.tiled_conv2d, (*traced(images, filters), *options)),
         (
             convolution.tiled_conv2d_backward,
@@ -209,7 +209,7 @@ def test_opcheck_of_fitting_gaussians():
     sums, centre = torch.rand(3, 2, 9, requires_grad=True), torch.rand(3, 2, 4, requires_grad=True)
     opcheck(gaussians.forward, (sums, centre, 0.1))
     upstream = [each.detach() for each in gaussians.forward(sums, centre, 0.1)]
-    opcheck(gaussians.backward, (sums.detach(), centre.detach(), 0.1, upstream))
+    opcheck(gaussians.backward, ([sums.detach(), centre.detach()], upstream, 0.1))
 
 
 @pytest.mark.parametrize(("first", "later"), [("reference", "auto"), ("auto", "reference")])

@@ -205,8 +205,8 @@ def reference_gradients(
     inputs: Sequence[Tensor | None],
     options: Sequence[object],
     upstream: Tensor | Sequence[Tensor],
-) -> list[Tensor | None]:
-    """The gradients of `reference(*inputs, *options)`, one per input."""
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `reference(*inputs, *options)`: one per input, then None per option."""
     again = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases make these partial derivatives, although one input may be computed from another.
@@ -216,11 +216,11 @@ def reference_gradients(
             outputs = reference(*aliases, *options)
     pairs = zip(tree_leaves(outputs), tree_leaves(upstream), strict=True)
     if not (linked := [pair for pair in pairs if pair[0].requires_grad]):
-        return [None] * len(inputs)
+        return (None,) * (len(inputs) + len(options))
     outputs, upstream = zip(*linked, strict=True)
     found = torch.autograd.grad(outputs, wanted, upstream, create_graph=again, allow_unused=True)
     by_input = dict(zip(map(id, wanted), found, strict=True))
-    return [by_input.get(id(value)) for value in aliases]
+    return *[by_input.get(id(value)) for value in aliases], *[None] * len(options)
 
 
 def flops_of(work: Callable[[], object]) -> int:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capskit.core.capsules import Capsules
 from capskit.kernels.clustering import fused as clustering
-from capskit.kernels.clustering.reference import Options, Score, inverse_length
+from capskit.kernels.clustering.reference import Inputs, Options, Score, inverse_length
 from capskit.kernels.dynamic_routing import fused as dynamic_routing
 from capskit.kernels.dynamic_routing import whole
 from capskit.kernels.gaussians import fused as gaussians
@@ -52,9 +52,8 @@ def dynamic_steps(
     if _is_all_pairs(votes) and not cosine and dynamic_routing.applies(poses, weight):
         if not dynamic_routing.pays(poses):
             return plain
-        return dynamic_routing.FusedSteps(
-            votes.poses, weight.squeeze(0), iterations, leak, through_couplings
-        )
+        pairs = votes.poses, weight.squeeze(0)
+        return dynamic_routing.FusedSteps(*pairs, iterations, leak, through_couplings)
     return fused
 
 
@@ -135,4 +134,4 @@ def _cluster(
         bias = zeros[..., 0] if bias is None else bias
         centre, scale = (zeros if each is None else each for each in (centre, scale))
     parents = torch.cat([bias[..., None], centre, scale], 2)
-    return clustering.step(poses, weights, weight, parents, votes._offsets, options)
+    return clustering.step(Inputs(poses, weights, weight, parents, votes._offsets), options)

@@ -4,6 +4,7 @@ import functools
 import importlib
 import math
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor
 from torch.library import custom_op
 
 from capskit.core.window import Window
-from capskit.kernels import dispatch, native
+from capskit.kernels import dispatch, native, operators
 from capskit.kernels.clustering import reference
-from capskit.kernels.clustering.reference import Options, Score
+from capskit.kernels.clustering.reference import Inputs, Options, Score
 
 _SCORES: tuple[Score, ...] = typing.get_args(Score)
 
@@ -27,16 +28,8 @@ def applies(poses: Tensor, weight: Tensor, offsets: Tensor | None, matrix: bool)
     return dispatch.use_triton((inputs, weight.shape[2], out_dim), poses, weight)
 
 
-def step(
-    poses: Tensor,
-    activation: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    options: Options,
-) -> Tensor:
+def step(inputs: Inputs, options: Options) -> Tensor:
     """`reference.step`."""
-    inputs = poses, activation, weight, parents, offsets
     return dispatch.call_operator(forward, *inputs, encode(options))
 
 
@@ -47,12 +40,8 @@ def encode(options: Options) -> list[int]:
     return [*flags, int(window.transposed), *[each for axis in window.axes for each in axis[:6]]]
 
 
-def _decode(code: list[int]) -> Options:
-    return _options_of(*code)
-
-
 @functools.lru_cache(maxsize=64)
-def _options_of(*code: int) -> Options:
+def _decode(*code: int) -> Options:
     matrix, score, leak, through_couplings, transposed, *sides = code
     grid, kernel, stride, padding, dilation, extra = (tuple(sides[at::6]) for at in range(6))
     window = Window(grid, kernel, stride, padding, dilation, extra, bool(transposed))
@@ -69,11 +58,10 @@ def _sources(window: Window) -> Tensor:
     return window.sources(torch.device("cpu")).contiguous()
 
 
-def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
-    poses, _, weight, parents = typing.cast(tuple[Tensor, ...], tensors[:4])
-    sources, (_, count, record) = _sources(_decode(code).window), parents.shape
-    sizes = [*poses.shape, len(weight), count, record // 2, *sources.shape, *code[:4]]
-    dense = (None if each is None else each.contiguous() for each in tensors)
+def _run(name: str, code: list[int], inputs: Inputs, *rest: Tensor) -> None:
+    sources, (_, count, record) = _sources(_decode(*code).window), inputs.parents.shape
+    sizes = [*inputs.poses.shape, len(inputs.weight), count, record // 2, *sources.shape, *code[:4]]
+    dense = (None if each is None else each.contiguous() for each in (*inputs, *rest))
     native.call(name, sizes, sources, *dense, lanes=count)
 
 
@@ -81,14 +69,9 @@ def _gpu() -> Any:
     return importlib.import_module("capskit.kernels.clustering.gpu")  # which needs Triton
 
 
-def _empty_moments(
-    poses: Tensor, activation: Tensor, weight: Tensor, parents: Tensor, *_: object
-) -> Tensor:
-    return parents.new_empty(parents.shape)
-
-
-def _empty_gradients(*inputs: Any) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each in inputs[:4]]
+def _inputs(arguments: Sequence[Any]) -> Inputs:
+    """From the flat arguments of an operator."""
+    return Inputs(*arguments[:5])
 
 
 @custom_op("capskit::clustering_step", mutates_args=(), device_types=("cpu", "cuda"))
@@ -100,7 +83,7 @@ def forward(
     offsets: Tensor | None,
     code: list[int],
 ) -> Tensor:
-    options, (batch, _, types, in_dim) = _decode(code), poses.shape
+    options, (batch, _, types, in_dim) = _decode(*code), poses.shape
     window, (_, count, record) = options.window, parents.shape
     positions, dim = math.prod(window.grid), 16 if options.matrix else record // 2
     slots = 1 if len(weight) == 1 else math.prod(window.kernel)
@@ -111,44 +94,32 @@ def forward(
         parents=(parents, (batch * math.prod(window.parent_grid), count, 1 + 2 * dim)),
         offsets=(offsets, (positions, dim)),
     )
+    inputs = Inputs(poses, activation, weight, parents, offsets)
     if dispatch.on_triton(poses):
-        return _gpu().step(poses, activation, weight, parents, offsets, options)
-    moments = _empty_moments(poses, activation, weight, parents)
-    _run("clustering_step", code, poses, activation, weight, parents, offsets, moments)
+        return _gpu().step(inputs, options)
+    moments = parents.new_empty(parents.shape)
+    _run("clustering_step", code, inputs, moments)
     return moments
 
 
 @custom_op("capskit::clustering_gradients", mutates_args=(), device_types=("cpu", "cuda"))
-def backward(
-    poses: Tensor,
-    activation: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    upstream: Tensor,
-    code: list[int],
-) -> list[Tensor]:
-    inputs = poses, activation, weight, parents
-    if dispatch.on_triton(poses):
-        return _gpu().gradients(*inputs, offsets, upstream, _decode(code))
-    gradients = _empty_gradients(*inputs)
-    _run("clustering_gradients", code, *inputs, offsets, upstream, *gradients)
+def backward(inputs: list[Tensor | None], upstream: Tensor, code: list[int]) -> list[Tensor]:
+    if dispatch.on_triton(upstream):
+        return _gpu().gradients(_inputs(inputs), upstream, _decode(*code))
+    gradients = operators.empty_gradients(inputs[:4])
+    _run("clustering_gradients", code, _inputs(inputs), upstream, *gradients)
     return gradients
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.code = inputs[5]
+def _definition(*arguments: Any) -> Tensor:
+    return reference.step(_inputs(arguments), _decode(*arguments[-1]))
 
 
-def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-    inputs = ctx.saved_tensors
-    if dispatch.needs_reference_backward():
-        options = [_decode(ctx.code)]
-        return *dispatch.reference_gradients(reference.step, inputs, options, upstream), None
-    return *backward(*inputs, upstream, ctx.code), None, None
+@forward.register_fake
+def _describe_forward(*arguments: Any) -> Tensor:
+    parents = _inputs(arguments).parents
+    return parents.new_empty(parents.shape)
 
 
-forward.register_fake(_empty_moments)
-backward.register_fake(_empty_gradients)
-forward.register_autograd(_differentiate, setup_context=_save)
+backward.register_fake(lambda inputs, *_: operators.empty_gradients(inputs[:4]))
+operators.register_backward(forward, backward, _definition)

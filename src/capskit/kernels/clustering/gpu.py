@@ -4,7 +4,6 @@ So the couplings are stored, which are as many as the votes but have one entry e
 are those of `reference.step`.
 """
 
-import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import triton
 from torch import Tensor
 
 from capskit.kernels.clustering import gpu_kernels, reference
-from capskit.kernels.clustering.reference import Options
+from capskit.kernels.clustering.reference import Inputs, Options
 
 _ROWS, _LEAST_SIDE = 16, 16  # of a tile; tl.dot takes no shorter side
 LAUNCH_OPTIONS = {"num_stages": 1, "num_warps": 8}  # fewer warps would spill registers
@@ -33,15 +32,8 @@ def tile_sizes(in_dim: int, out_dim: int, parents: int) -> dict[str, int]:
 class _Votes:
     """Any wiring and transform, as rows of children under linear maps."""
 
-    def __init__(
-        self,
-        poses: Tensor,
-        weight: Tensor,
-        centre: Tensor,
-        offsets: Tensor | None,
-        options: Options,
-        programs: int,
-    ) -> None:
+    def __init__(self, inputs: Inputs, centre: Tensor, options: Options, programs: int) -> None:
+        poses, _, weight, _, offsets = inputs
         weight = weight.flatten(0, 1)
         if options.matrix:
             identity = torch.eye(4, device=weight.device)
@@ -55,10 +47,7 @@ class _Votes:
         voters, parents, out_dim, in_dim = weight.shape
         self.counts = *self.poses.shape[:2], voters, parents
         self.tile = tile_sizes(in_dim, out_dim, parents)
-        self.blocks = (
-            triton.cdiv(len(self.poses), _ROWS),
-            triton.cdiv(parents, self.tile["PARENTS"]),
-        )
+        self.blocks = triton.cdiv(self.counts[0], _ROWS), triton.cdiv(parents, self.tile["PARENTS"])
         self.programs = programs
         self.grid, self.chunk = self._divided(self.blocks, self.poses.shape[1])
 
@@ -85,9 +74,7 @@ class _Votes:
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], chunk: int, *tensors: Tensor) -> None:
         dense = (each.contiguous() for each in tensors)
-        with (
-            torch.cuda.device(self.poses.device) if self.poses.is_cuda else contextlib.nullcontext()
-        ):
+        with torch.cuda.device_of(self.poses):
             arguments = self.poses, self.weight, self.centre, *dense, *self.counts, chunk
             kernel[grid](*arguments, **self.tile, **LAUNCH_OPTIONS)
 
@@ -105,17 +92,10 @@ class _Assigned(NamedTuple):
     cosine: tuple[Tensor, Tensor] | None  # each vote's dot product and squared length
 
 
-def _assign(
-    poses: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    options: Options,
-    programs: int,
-) -> _Assigned:
-    dim = parents.shape[2] // 2
-    bias, centre, scale = parents.split([1, dim, dim], 2)
-    votes = _Votes(poses, weight, centre, offsets, options, programs)
+def _assign(inputs: Inputs, options: Options, programs: int) -> _Assigned:
+    dim = inputs.parents.shape[2] // 2
+    bias, centre, scale = inputs.parents.split([1, dim, dim], 2)
+    votes = _Votes(inputs, centre, options, programs)
     linear = scale * (options.score in ("dot", "cosine"))
     square = scale * (-0.5 * (options.score == "distance"))
     logits = bias.mT.expand(-1, votes.poses.shape[1], -1)
@@ -129,34 +109,18 @@ def _assign(
     return _Assigned(votes, assignments, linear, square, cosine)
 
 
-def step(
-    poses: Tensor,
-    activation: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    options: Options,
-    programs: int = _PROGRAMS,
-) -> Tensor:
-    votes, assigned, *_ = _assign(poses, weight, parents, offsets, options, programs)
-    return votes.moments(assigned * options.window.unfold(activation)[..., None])
+def step(inputs: Inputs, options: Options, programs: int = _PROGRAMS) -> Tensor:
+    votes, assigned, *_ = _assign(inputs, options, programs)
+    return votes.moments(assigned * options.window.unfold(inputs.activation)[..., None])
 
 
 def gradients(
-    poses: Tensor,
-    activation: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    upstream: Tensor,
-    options: Options,
-    programs: int = _PROGRAMS,
+    inputs: Inputs, upstream: Tensor, options: Options, programs: int = _PROGRAMS
 ) -> list[Tensor]:
-    """Those of the first four arguments."""
+    """Those of all the inputs but the offsets."""
+    poses, activation, weight, parents, _ = inputs
     window, dim = options.window, parents.shape[2] // 2
-    votes, assigned, linear, square, cosine = _assign(
-        poses, weight, parents, offsets, options, programs
-    )
+    votes, assigned, linear, square, cosine = _assign(inputs, options, programs)
     of_mass, of_first, of_second = upstream.split([1, dim, dim], 2)
     shares = assigned * window.unfold(activation)[..., None]
     of_shares = of_mass.mT + votes.quadratic(of_first, of_second)
@@ -180,9 +144,8 @@ def gradients(
     of_scale = -0.5 * across if options.score == "distance" else along * (options.score != "none")
     of_weight = of_weight[..., : poses.shape[3]]
     if options.matrix:
-        of_weight = torch.einsum(
-            "njxzxy->njyz", of_weight.unflatten(3, (4, 4)).unflatten(2, (4, 4))
-        )
+        by_entry = of_weight.unflatten(3, (4, 4)).unflatten(2, (4, 4))
+        of_weight = torch.einsum("njxzxy->njyz", by_entry)
     found = [
         window.fold(of_poses[..., : poses.shape[3]]),
         window.fold(of_activation),

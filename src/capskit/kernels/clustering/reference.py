@@ -16,6 +16,14 @@ Score = Literal["none", "distance", "dot", "cosine"]
 LEAST_SQUARE = 1e-8  # of the length of a vote, in a cosine
 
 
+class Inputs(NamedTuple):
+    poses: Tensor  # `votes` gives the shapes of these, the weight and the offsets
+    activation: Tensor  # (batch, position, type)
+    weight: Tensor
+    parents: Tensor  # (row, parent, 1 + 2 * out_dim): a bias, a centre and a scale
+    offsets: Tensor | None = None
+
+
 class Options(NamedTuple):
     window: Window
     matrix: bool
@@ -60,21 +68,14 @@ def assignments(logits: Tensor, window: Window, leak: bool) -> Tensor:
     return odds / (total + (-top).exp() if leak else total)[..., None]
 
 
-def step(
-    poses: Tensor,
-    activation: Tensor,
-    weight: Tensor,
-    parents: Tensor,
-    offsets: Tensor | None,
-    options: Options,
-) -> Tensor:
+def step(inputs: Inputs, options: Options) -> Tensor:
     """Each parent's mass, and its weighted sums of e and of e², where e = vote - centre.
 
-    `parents` is `(row, parent, 1 + 2 * out_dim)`: a bias, a centre and a scale. The result has
-    that shape too. A logit is the bias plus, by `options.score`, nothing, `-scale . e² / 2`,
-    `scale . e` or `scale . e / |e|`. A vote weighs its assignment times its child's activation,
-    which is `(batch, position, type)`.
+    The result is shaped like `inputs.parents`. A logit is the bias plus, by `options.score`,
+    nothing, `-scale . e² / 2`, `scale . e` or `scale . e / |e|`. A vote weighs its assignment
+    times its child's activation.
     """
+    poses, activation, weight, parents, offsets = inputs
     window, dim = options.window, parents.shape[2] // 2
     bias, centre, scale = parents[:, None].split([1, dim, dim], 3)
     deviation = votes(poses, weight, offsets, window, options.matrix) - centre

@@ -8,7 +8,7 @@ import torch
 
 from capskit.core.window import Window
 from capskit.kernels.clustering import reference
-from capskit.kernels.clustering.reference import Options
+from capskit.kernels.clustering.reference import Inputs, Options
 
 _TOLERANCE = 1e-4  # of a result's range
 _TIMED_BATCH, _TIMED_VOTES = 64, 2**24
@@ -40,38 +40,25 @@ def errors(
     def drawn(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
 
-    inputs = {
-        "poses": 2 * drawn(batch, positions, types, in_dim) - 1,
-        "activation": drawn(batch, positions, types),
-        "weight": drawn(slots, types, count, *((4, 4) if options.matrix else (out_dim, in_dim)))
-        - 0.5,
-        "parents": drawn(rows, count, 1 + 2 * out_dim),
-    }
-    upstream = drawn(*inputs["parents"].shape) - 0.5
+    per_pair = (4, 4) if options.matrix else (out_dim, in_dim)
+    poses = 2 * drawn(batch, positions, types, in_dim) - 1
+    activation = drawn(batch, positions, types)
+    weight = drawn(slots, types, count, *per_pair) - 0.5
+    parents = drawn(rows, count, 1 + 2 * out_dim)
+    upstream = drawn(*parents.shape) - 0.5
     offsets = drawn(positions, out_dim) if shifted else None
-    poses, activation, weight, parents = (each.requires_grad_() for each in inputs.values())
-    values = reference.step(poses, activation, weight, parents, offsets, options)
-    expected = (
-        values,
-        *torch.autograd.grad(values, [*inputs.values()], upstream, materialize_grads=True),
-    )
-    with torch.no_grad():
-        there = [each.float().to(device) for each in (*inputs.values(), upstream)]
-        given = (
-            there[0],
-            there[1],
-            there[2],
-            there[3],
-            None if offsets is None else offsets.float().to(device),
-        )
-        found = (
-            gpu.step(*given, options, programs),
-            *gpu.gradients(*given, there[4], options, programs),
-        )
-        return {
-            name: float((ours.cpu() - theirs).abs().max() / theirs.abs().max().clamp_min(1e-6))
-            for name, ours, theirs in zip(["values", *inputs], found, expected, strict=True)
-        }
+    inputs = Inputs(poses, activation, weight, parents, offsets)
+    there = Inputs._make(None if each is None else each.float().to(device) for each in inputs)
+    of_inputs = gpu.gradients(there, upstream.float().to(device), options, programs)
+    found = gpu.step(there, options, programs), *of_inputs
+    learned = [each.requires_grad_() for each in inputs[:4]]
+    values = reference.step(inputs, options)
+    gradients = torch.autograd.grad(values, learned, upstream, materialize_grads=True)
+    expected = values.detach(), *gradients
+    return {
+        name: float((ours.cpu() - theirs).abs().max() / theirs.abs().max().clamp_min(1e-6))
+        for name, ours, theirs in zip(["values", *Inputs._fields[:4]], found, expected, strict=True)
+    }
 
 
 def slowdown(
@@ -85,24 +72,24 @@ def slowdown(
 
     types = max(1, votes // (_TIMED_BATCH * parents * out_dim))
     options = Options(Window((1,), (1,)), matrix=False, score="distance")
-    poses, activation, weight, clusters = inputs = [
-        torch.full(shape, 0.1, dtype=torch.float32, device=device, requires_grad=True)
-        for shape in (
-            (_TIMED_BATCH, 1, types, in_dim),
-            (_TIMED_BATCH, 1, types),
-            (1, types, parents, out_dim, in_dim),
-            (_TIMED_BATCH, parents, 1 + 2 * out_dim),
-        )
-    ]
+
+    def filled(*shape: int) -> torch.Tensor:
+        return torch.full(shape, 0.1, dtype=torch.float32, device=device, requires_grad=True)
+
+    inputs = Inputs(
+        filled(_TIMED_BATCH, 1, types, in_dim),
+        filled(_TIMED_BATCH, 1, types),
+        filled(1, types, parents, out_dim, in_dim),
+        filled(_TIMED_BATCH, parents, 1 + 2 * out_dim),
+    )
 
     @torch.no_grad()
     def ours() -> None:
-        upstream = gpu.step(poses, activation, weight, clusters, None, options)
-        gpu.gradients(poses, activation, weight, clusters, None, upstream, options)
+        gpu.gradients(inputs, gpu.step(inputs, options), options)
 
     def theirs() -> None:
-        values = reference.step(poses, activation, weight, clusters, None, options)
-        torch.autograd.grad(values, inputs, values)
+        values = reference.step(inputs, options)
+        torch.autograd.grad(values, inputs[:4], values)
 
     return _least_seconds(ours, device) / _least_seconds(theirs, device)
 

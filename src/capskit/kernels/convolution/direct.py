@@ -14,6 +14,7 @@ from torch.nn.grad import conv2d_input
 from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import reference
 from capskit.kernels.convolution.plan import output_size
+from capskit.kernels.normalisation.fused import per_channel
 
 Sides = tuple[int, ...]
 
@@ -69,15 +70,8 @@ def conv_block(
     images: Tensor, weight: Tensor, stride: Sides, padding: Sides, norm: nn.BatchNorm2d
 ) -> Tensor:
     """`norm(conv2d(...)).relu()` in one pass, by the running statistics and with no gradient."""
-    per_channel: Any = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    each_filter = weight.shape[:1]
-    native.require_shapes(
-        mean=(per_channel[0], each_filter),
-        variance=(per_channel[1], each_filter),
-        weight=(per_channel[2], each_filter),
-        bias=(per_channel[3], each_filter),
-    )
-    further = *map(Tensor.contiguous, per_channel), float(norm.eps)
+    learned = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    further = *per_channel(len(weight), *learned), float(norm.eps)
     return _convolve("direct_conv_block", images, weight, stride, padding, *further)
 
 
@@ -101,12 +95,10 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (images, weight), window = ctx.saved_tensors, ctx.window
+        images, weight = inputs = ctx.saved_tensors
+        window = ctx.window
         if dispatch.needs_reference_backward(upstream):
-            found = dispatch.reference_gradients(
-                reference.conv2d, (images, weight), window, upstream
-            )
-            return *found, None, None
+            return dispatch.reference_gradients(reference.conv2d, inputs, window, upstream)
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
         sizes = _plan_for(images.shape, weight.shape, *window).sizes
         if ctx.needs_input_grad[0] and images.shape[1] % native.MOST_LANES:

@@ -58,7 +58,7 @@ class _Tiling(NamedTuple):
         planes = len(self.y.matrix) * len(self.x.matrix)
         result = images.new_empty(count * self.y.tiles * self.x.tiles, planes, channels)
         if not images.is_contiguous():
-            images = images.contiguous(memory_format=torch.channels_last)
+            images = native.channels_last(images)
         self._run("tiles_expand", images, result)
         return result
 
@@ -163,15 +163,9 @@ def _describe_forward(
 
 
 @tiled_conv2d_backward.register_fake
-def _describe_backward(
-    gradient: Tensor,
-    inputs: Tensor,
-    filters: Tensor,
-    size: list[int],
-    kernel: list[int],
-    *rest: Any,
-) -> list[Tensor]:
-    channels, wanted = inputs.shape[2], rest[-1]
+def _describe_backward(gradient: Tensor, _: Tensor, filters: Tensor, *rest: Any) -> list[Tensor]:
+    size, kernel, *_window, wanted = rest
+    channels = filters.shape[2]
     of_images = native.empty_channels_last(gradient, (gradient.shape[0], channels, *size))
     of_weight = gradient.new_empty(filters.shape[0], channels, *kernel)
     return list(itertools.compress([of_images, of_weight], wanted))
@@ -189,16 +183,12 @@ def _backward(ctx: Any, gradient: Tensor | None, *_: object) -> tuple[Tensor | N
     if gradient is None:
         return (None,) * 5
     if dispatch.needs_reference_backward():
-        options = ctx.options[:2]
-        gradients = dispatch.reference_gradients(
-            reference.conv2d, (images, weight), options, gradient
-        )
-    else:
-        wanted = list(ctx.needs_input_grad[:2])
-        sizes = list(images.shape[2:]), list(weight.shape[2:])
-        found = iter(tiled_conv2d_backward(gradient, *planes, *sizes, *ctx.options, wanted))
-        gradients = [next(found) if is_wanted else None for is_wanted in wanted]
-    return *gradients, None, None, None
+        inputs, window = (images, weight), ctx.options[:2]
+        return *dispatch.reference_gradients(reference.conv2d, inputs, window, gradient), None
+    wanted = list(ctx.needs_input_grad[:2])
+    sizes = list(images.shape[2:]), list(weight.shape[2:])
+    found = iter(tiled_conv2d_backward(gradient, *planes, *sizes, *ctx.options, wanted))
+    return *[next(found) if is_wanted else None for is_wanted in wanted], None, None, None
 
 
 tiled_conv2d.register_autograd(_backward, setup_context=_save)

@@ -63,7 +63,7 @@ class _Convolution(torch.autograd.Function):
         (images, weight), padding = ctx.saved_tensors, ctx.padding
         if dispatch.needs_reference_backward(upstream):
             inputs, window = (images, weight), [(1, 1), (padding, padding)]
-            return *dispatch.reference_gradients(reference.conv2d, inputs, window, upstream), None
+            return dispatch.reference_gradients(reference.conv2d, inputs, window, upstream)[:3]
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
         if ctx.needs_input_grad[0]:  # a convolution too, with the filters turned by half a circle
             of_images = _convolve(upstream, weight.permute(2, 3, 0, 1).flip(0, 1), 2 - padding)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
-from capskit.kernels import dispatch, native
+from capskit.kernels import dispatch, native, operators
 from capskit.kernels.dynamic_routing import reference
 
 
@@ -39,10 +39,8 @@ class FusedSteps:
         self.poses, self.weight = poses.contiguous(), weight.contiguous()
         self.options = (leak, through_couplings)
         self.first_recorded = 0 if through_couplings else iterations - 1
-        slots, starts_uniform = iterations - self.first_recorded, self.first_recorded == 0
-        self.ledger = dispatch.call_operator(
-            open_ledger, self.poses, self.weight, slots, starts_uniform, *self.options
-        )
+        slots, flags = iterations - self.first_recorded, [self.first_recorded == 0, *self.options]
+        self.ledger = dispatch.call_operator(open_ledger, self.poses, self.weight, slots, flags)
 
     def __call__(self, iteration: int, query: Tensor | None) -> Tensor:
         slot = self.ledger[max(iteration - self.first_recorded, 0)]
@@ -71,15 +69,8 @@ def _blank_ledger(poses: Tensor, weight: Tensor, slots: int, *_: object) -> Tens
 
 
 @custom_op("capskit::routing_ledger", mutates_args=(), device_types="cpu")
-def open_ledger(
-    poses: Tensor,
-    weight: Tensor,
-    slots: int,
-    starts_uniform: bool,
-    leak: bool,
-    through_couplings: bool,
-) -> Tensor:
-    """Zeros `(slot, 2, batch, parent, out_dim)`."""
+def open_ledger(poses: Tensor, weight: Tensor, slots: int, flags: list[bool]) -> Tensor:
+    """Zeros `(slot, 2, batch, parent, out_dim)`. The `flags` are kept for `layer_gradients`."""
     return _blank_ledger(poses, weight, slots)
 
 
@@ -112,30 +103,21 @@ def query_gradient(
 
 @custom_op("capskit::routing_layer_gradients", mutates_args=(), device_types="cpu")
 def layer_gradients(
-    poses: Tensor,
-    weight: Tensor,
-    ledger: Tensor,
-    starts_uniform: bool,
-    leak: bool,
-    through_couplings: bool,
+    poses: Tensor, weight: Tensor, ledger: Tensor, flags: list[bool]
 ) -> tuple[Tensor, Tensor]:
+    starts_uniform, leak, through_couplings = flags
     gradients = _empty_gradients(poses, weight)
     options = (len(ledger), starts_uniform, through_couplings)
     run_kernel("layer_gradients", poses, weight, leak, ledger, *options, *gradients)
     return gradients
 
 
-def _save_for_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[4:]
-
-
 def _step_backward(ctx: Any, sum_gradient: Tensor) -> tuple[Tensor | None, ...]:
-    poses, weight, query = inputs = ctx.saved_tensors
+    poses, weight, query = inputs = ctx.saved_tensors[:3]
     leak, through_couplings = ctx.options
     if dispatch.needs_reference_backward():
         gradients = dispatch.reference_gradients(reference.step, inputs, ctx.options, sum_gradient)
-        return *gradients, None, None, None
+        return *gradients, None
     gradient = None
     if query is None:
         query = torch.zeros_like(sum_gradient)
@@ -144,21 +126,16 @@ def _step_backward(ctx: Any, sum_gradient: Tensor) -> tuple[Tensor | None, ...]:
     return None, None, gradient, torch.stack([query, sum_gradient]), None, None
 
 
-def _save_for_ledger(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[3:]
-
-
 def _ledger_backward(ctx: Any, ledger: Tensor) -> tuple[Tensor | None, ...]:
     if dispatch.needs_reference_backward():  # the steps have then passed on every gradient
-        return (None,) * 6
+        return (None,) * 4
     poses, weight = ctx.saved_tensors
-    return *layer_gradients(poses, weight, ledger, *ctx.options), None, None, None, None
+    return *layer_gradients(poses, weight, ledger, ctx.options[1]), None, None
 
 
 open_ledger.register_fake(_blank_ledger)
 step.register_fake(_empty_parents)
 query_gradient.register_fake(_empty_parents)
 layer_gradients.register_fake(_empty_gradients)
-open_ledger.register_autograd(_ledger_backward, setup_context=_save_for_ledger)
-step.register_autograd(_step_backward, setup_context=_save_for_step)
+open_ledger.register_autograd(_ledger_backward, setup_context=operators.save_inputs)
+step.register_autograd(_step_backward, setup_context=operators.save_inputs)

@@ -46,8 +46,7 @@ class _Routing(torch.autograd.Function):
         poses, weight, queries, sums = ctx.saved_tensors
         if dispatch.needs_reference_backward(upstream):
             inputs, options = (poses, weight), [len(sums)]
-            found = dispatch.reference_gradients(reference.last_sums, inputs, options, upstream)
-            return *found, None
+            return dispatch.reference_gradients(reference.last_sums, inputs, options, upstream)
         of_sums, of_output = [upstream], torch.zeros_like(queries[0])
         for at in range(len(sums) - 1, 0, -1):
             of_query = torch.empty_like(of_output)

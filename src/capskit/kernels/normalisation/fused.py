@@ -1,5 +1,6 @@
 """Batch norm and ReLU as one kernel, which keeps only its input for the backward pass."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ def normalise_and_rectify(norm: nn.BatchNorm2d, features: Tensor) -> Tensor:
     """`norm(features).relu()`, which in training also updates the running statistics."""
     statistics = _running(norm)
     if not norm.training:
-        return _normalised(features, *statistics, norm.weight, norm.bias, norm.eps)
+        return _normalised(features, (*statistics, norm.weight, norm.bias), norm.eps)
     assert norm.momentum is not None
     assert norm.num_batches_tracked is not None
     each = features.shape[1:2]
@@ -48,40 +49,43 @@ def _sizes(features: Tensor) -> tuple[int, int]:
     return features.numel() // features.shape[1], features.shape[1]
 
 
-def _normalised(
-    features: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
-) -> Tensor:
-    each = features.shape[1:2]
+def per_channel(channels: int, mean: Any, variance: Any, weight: Any, bias: Any) -> list[Tensor]:
+    """The tensors of a batch norm, each `(channels,)`, as a kernel reads them."""
+    each = (channels,)
     native.require_shapes(
         mean=(mean, each), variance=(variance, each), weight=(weight, each), bias=(bias, each)
     )
+    return [values.contiguous() for values in (mean, variance, weight, bias)]
+
+
+def _normalised(features: Tensor, norm: Sequence[Tensor], eps: float) -> Tensor:
     out = native.empty_channels_last(features, features.shape)
-    per_channel = (values.contiguous() for values in (mean, variance, weight, bias))
-    native.call("normalise", _sizes(features), features, *per_channel, float(eps), out)
+    dense = per_channel(features.shape[1], *norm)
+    native.call("normalise", _sizes(features), features, *dense, float(eps), out)
     return out
 
 
 class _Normalise(torch.autograd.Function):
-    """Takes the arguments of `_normalised`, with the features' own mean and variance."""
+    """Takes the features, their own mean and variance, a weight, a bias and eps."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         ctx.save_for_backward(*arguments[:5])
         ctx.eps = float(arguments[5])
-        return _normalised(*arguments)
+        return _normalised(arguments[0], arguments[1:5], ctx.eps)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        features, *per_channel = ctx.saved_tensors
+        features, *norm = ctx.saved_tensors
         if dispatch.needs_reference_backward(upstream):
-            inputs = features, *per_channel[2:]
-            of_features, *of_parameters = dispatch.reference_gradients(
+            inputs = features, *norm[2:]
+            of_features, *of_parameters, _ = dispatch.reference_gradients(
                 reference.normalise_and_rectify, inputs, [ctx.eps], upstream
             )
         else:
             of_features = native.empty_channels_last(features, features.shape)
             of_parameters = [features.new_empty(features.shape[1]) for _ in range(2)]
-            inputs = native.channels_last(features), *(each.contiguous() for each in per_channel)
+            inputs = native.channels_last(features), *(each.contiguous() for each in norm)
             gradients = native.channels_last(upstream), of_features, *of_parameters
             native.call("normalise_gradients", _sizes(features), *inputs, ctx.eps, *gradients)
         return of_features, None, None, *of_parameters, None

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.library import custom_op
 
-from capskit.kernels import dispatch, native
+from capskit.kernels import dispatch, native, operators
 from capskit.kernels.rendering import reference
 from capskit.kernels.rendering.reference import Background, Mixing, Scene
 
@@ -38,51 +38,35 @@ def log_likelihood(
     return logs[:, :-1].sum(1) - channels * logs[:, -1] - constant
 
 
-def sums(
-    templates: Tensor,
-    inverse: Tensor,
-    presence: Tensor,
-    colours: Tensor,
-    background: Tensor | None,
-    target: Tensor | None,
-    code: list[int],
-) -> Tensor:
-    """What the kernel gives, in PyTorch.
+def _sums(*arguments: Any) -> Tensor:
+    """`forward`, in PyTorch.
 
     With a target, that is `(batch, channel + 1, H, W)`: the weighted densities of all components,
     and then their weights. `background` has a mean for each channel, and then a weight.
     """
-    if background is None or target is None:
-        return reference.stack(Scene(templates, inverse, presence, colours), (code[0], code[1]))
+    templates, inverse, presence, colours, background, target, (height, width, mode) = arguments
+    if target is None:
+        return reference.stack(Scene(templates, inverse, presence, colours), (height, width))
 
     def terms(means: Tensor, weight: Tensor) -> Tensor:
         densities = (-(target[:, None] - means).square()).exp()
         return (weight * F.pad(densities, (0, 0, 0, 0, 0, 1), value=1)).sum(1)
 
-    layers = reference.warp(templates, inverse, (code[0], code[1]))
-    alpha = layers[:, :, -1:] if _MODES[code[2]] == "footprint" else layers[:, :, -1:].exp()
-    parts = terms(
-        layers[:, :, :-1] * colours[..., None, None], presence[..., None, None, None] * alpha
-    )
+    layers = reference.warp(templates, inverse, (height, width))
+    alpha = layers[:, :, -1:] if _MODES[mode] == "footprint" else layers[:, :, -1:].exp()
+    means = layers[:, :, :-1] * colours[..., None, None]
+    parts = terms(means, presence[..., None, None, None] * alpha)
     return parts + terms(background[:-1, None, None], background[-1])
 
 
-def _run(name: str, code: list[int], *tensors: Tensor | None) -> None:
-    templates, colours = tensors[0], tensors[3]
-    assert templates is not None
-    assert colours is not None
-    sizes = [*colours.shape, *templates.shape[2:], *code]
+def _run(name: str, code: list[int], *tensors: Any) -> None:
+    scene = Scene(*tensors[:4])
+    sizes = [*scene.colours.shape, *scene.templates.shape[2:], *code]
     native.call(name, sizes, *(None if each is None else each.contiguous() for each in tensors))
 
 
 def _empty_sums(templates: Tensor, inverse: Tensor, *rest: Any) -> Tensor:
     return templates.new_empty(inverse.shape[0], templates.shape[1], *rest[-1][:2])
-
-
-def _empty_gradients(*inputs: Any) -> list[Tensor]:
-    batch, _, channels = inputs[3].shape
-    of_scene = [each.new_empty(each.shape) for each in inputs[:4]]
-    return [*of_scene, inputs[3].new_empty(batch, channels + 1)]
 
 
 @custom_op("capskit::render", mutates_args=(), device_types="cpu")
@@ -112,35 +96,14 @@ def forward(
 
 
 @custom_op("capskit::render_gradients", mutates_args=(), device_types="cpu")
-def backward(
-    templates: Tensor,
-    inverse: Tensor,
-    presence: Tensor,
-    colours: Tensor,
-    background: Tensor | None,
-    target: Tensor | None,
-    upstream: Tensor,
-    code: list[int],
-) -> list[Tensor]:
-    scene = templates, inverse, presence, colours
-    gradients = _empty_gradients(*scene)
-    _run("render_gradients", code, *scene, background, target, upstream, *gradients)
-    return gradients
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:6])
-    ctx.code = inputs[6]
-
-
-def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-    inputs = ctx.saved_tensors
-    if dispatch.needs_reference_backward():
-        return *dispatch.reference_gradients(sums, inputs, [ctx.code], upstream), None
-    *of_scene, of_background = backward(*inputs, upstream, ctx.code)
-    return *of_scene, None if inputs[4] is None else of_background.sum(0), None, None
+def backward(inputs: list[Tensor | None], upstream: Tensor, code: list[int]) -> list[Tensor]:
+    """The gradients of the scene and of any background, from the tensors that `forward` took."""
+    of_scene = operators.empty_gradients(inputs[:4])
+    of_background = upstream.new_empty(len(upstream), of_scene[3].shape[2] + 1)  # for each image
+    _run("render_gradients", code, *inputs, upstream, *of_scene, of_background)
+    return of_scene if inputs[4] is None else [*of_scene, of_background.sum(0)]
 
 
 forward.register_fake(_empty_sums)
-backward.register_fake(_empty_gradients)
-forward.register_autograd(_differentiate, setup_context=_save)
+backward.register_fake(lambda inputs, *_: operators.empty_gradients(inputs[:5]))
+operators.register_backward(forward, backward, _sums)

@@ -54,9 +54,8 @@ def components(
     """Each pixel's means `(batch, 1 + part, channel, *size)`, and weights with one channel."""
     layers = warp(scene.templates, scene.inverse, size)
     means, alpha = layers[:, :, :-1] * scene.colours[..., None, None], layers[:, :, -1:]
-    weights = scene.presence[..., None, None, None] * (
-        alpha if mixing == "footprint" else alpha.exp()
-    )
+    alpha = alpha if mixing == "footprint" else alpha.exp()
+    weights = scene.presence[..., None, None, None] * alpha
     means = torch.cat([background.mean[:, None, None].expand_as(means[:, :1]), means], 1)
     weights = torch.cat([background.logit.exp().expand_as(weights[:, :1]), weights], 1)
     return means, weights / weights.sum(1, keepdim=True)

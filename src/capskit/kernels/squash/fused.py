@@ -43,9 +43,8 @@ class _Squash(torch.autograd.Function):
         return forward(pose)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> Tensor | None:
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         [pose] = ctx.saved_tensors
         if dispatch.needs_reference_backward(*upstream):
-            definition = reference.squash_and_measure
-            return dispatch.reference_gradients(definition, [pose], [], upstream)[0]
-        return gradient(pose, *upstream)
+            return dispatch.reference_gradients(reference.squash_and_measure, [pose], [], upstream)
+        return (gradient(pose, *upstream),)
