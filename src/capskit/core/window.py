@@ -56,18 +56,8 @@ class Window(NamedTuple):
         ones, zeros = (1,) * len(self.grid), (0,) * len(self.grid)
         stride, dilation = self.stride or ones, self.dilation or ones
         padding, extra = self.padding or zeros, self.extra or zeros
-        return [
-            Axis(
-                size,
-                self.kernel[at],
-                stride[at],
-                padding[at],
-                dilation[at],
-                extra[at],
-                self.transposed,
-            )
-            for at, size in enumerate(self.grid)
-        ]
+        fields = self.grid, self.kernel, stride, padding, dilation, extra
+        return [Axis(*each) for each in zip(*fields, [self.transposed] * len(ones), strict=True)]
 
     @property
     def parent_grid(self) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """The capsule layers in which a parent hears the children in its window."""
 
-import dataclasses
 import math
 from typing import ClassVar, Literal
 
@@ -10,11 +9,9 @@ from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.window import Window
-from capskit.nn.primary import Sides
+from capskit.nn.primary import AXIS_NAMES, Sides
 from capskit.nn.routed import RoutedLayer, Transform, is_matrix, regroup
 from capskit.routing import LayerShape, Routing, Votes
-
-_AXIS_NAMES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 
 
 class CapsuleConv(RoutedLayer):
@@ -40,13 +37,11 @@ class CapsuleConv(RoutedLayer):
         require_counts(in_types=in_types, in_dim=in_dim, out_types=out_types, out_dim=out_dim)
         kernel, step = self._sides("kernel_size", kernel_size, 1), self._sides("stride", stride, 1)
         matrix = is_matrix(transform, in_dim, out_dim)
-        shape = LayerShape(math.prod(kernel) * in_types, in_dim, out_types, out_dim, matrix)
+        slots, filled = math.prod(kernel), 1.0
         overlap = math.prod(max(1, size / by) for size, by in zip(kernel, step, strict=True))
         if self.transposed:  # a child reaches a whole window, and few slots hold one
-            filled = overlap / math.prod(kernel)
-            shape = dataclasses.replace(shape, overlap=math.prod(kernel), filled=filled)
-        else:
-            shape = dataclasses.replace(shape, overlap=overlap)
+            overlap, filled = slots, overlap / slots
+        shape = LayerShape(slots * in_types, in_dim, out_types, out_dim, matrix, overlap, filled)
         super().__init__(shape, (*kernel, in_types), routing, transform)
         self.in_types, self.kernel_size, self.stride = in_types, kernel, step
         self.dilation = self._sides("dilation", dilation, 1)
@@ -65,7 +60,7 @@ class CapsuleConv(RoutedLayer):
         fits = len(grid) == self.axes and pose_shape[-2:] == capsule
         if not fits or any(side < 1 for side in (*grid, *self.window(grid).parent_grid)):
             raise CapskitError(
-                f"{type(self).__name__} expected poses (batch, {_AXIS_NAMES[self.axes]}, "
+                f"{type(self).__name__} expected poses (batch, {AXIS_NAMES[self.axes]}, "
                 f"{capsule[0]}, {capsule[1]}) on a grid of at least {self._smallest_grid()}, but "
                 f"got {pose_shape}."
             )
@@ -92,7 +87,7 @@ class CapsuleConv(RoutedLayer):
             words = ", or 'same' or 'valid'" if name == "padding" else ""
             raise CapskitError(
                 f"{name} must be a whole number from {least}, or one for each axis "
-                f"({_AXIS_NAMES[self.axes]}){words}; got {value!r}."
+                f"({AXIS_NAMES[self.axes]}){words}; got {value!r}."
             )
         return tuple(whole)
 
@@ -107,9 +102,8 @@ class CapsuleConv(RoutedLayer):
         totals = [dilation * (kernel - 1) + 1 - stride for kernel, dilation, stride in sides]
         padding = tuple(max(total, 0) // 2 for total in totals)
         sign = -1 if self.transposed else 1  # there, padding takes parents away
-        return padding, tuple(
-            sign * (each - 2 * end) for each, end in zip(totals, padding, strict=True)
-        )
+        extra = tuple(sign * (each - 2 * end) for each, end in zip(totals, padding, strict=True))
+        return padding, extra
 
     def _smallest_grid(self) -> str:
         sides = []

@@ -97,13 +97,11 @@ def laid_out_for_convolution(images: Tensor) -> Tensor:
     Before PyTorch 2.14, batch norm there crashes or has wrong gradients in that layout (PyTorch
     issues 175189 and 181411). Unlike `contiguous`, a copy also marks images of one channel.
     """
-    return images.clone(
-        memory_format=torch.contiguous_format if images.is_mps else torch.channels_last
-    )
+    layout = torch.contiguous_format if images.is_mps else torch.channels_last
+    return images.clone(memory_format=layout)
 
 
 def convolution_of(axes: int) -> tuple[Any, Any]:
     """The classes of convolution and of batch norm, for one, two or three axes."""
-    return [(nn.Conv1d, nn.BatchNorm1d), (Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)][
-        axes - 1
-    ]
+    classes = [(nn.Conv1d, nn.BatchNorm1d), (Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)]
+    return classes[axes - 1]

@@ -27,9 +27,8 @@ class ReconstructionDecoder(nn.Module):
         self.input_shape, self.output_shape = (classes, dim), tuple(output_shape)
         require_counts(classes=classes, dim=dim, output_shape=self.output_shape, hidden=(*hidden,))
         layers: list[nn.Module] = []
-        for fan_in, fan_out in itertools.pairwise(
-            [classes * dim, *hidden, math.prod(output_shape)]
-        ):
+        widths = classes * dim, *hidden, math.prod(output_shape)
+        for fan_in, fan_out in itertools.pairwise(widths):
             layers += [nn.Linear(fan_in, fan_out), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 

@@ -76,14 +76,11 @@ class CapsuleLinear(RoutedLayer):
     def wire(self, children: Capsules, weight: Tensor, record: list[Tensor] | None) -> Votes:
         types = self.shape.children or self.types or 1
         positions = 1 if self.shape.children else math.prod(children.pose.shape[1:-1]) // types
-        return Votes(
-            regroup(children, positions, types),
-            weight.view(1, types, *weight.shape[-3:]),
-            Window((positions, 1), (positions, 1)),
-            self.shape.matrix,
-            self._offsets(children.pose) if self.coordinates else None,
-            record,
-        )
+        offsets = self._offsets(children.pose) if self.coordinates else None
+        children = regroup(children, positions, types)
+        weight = weight.view(1, types, *weight.shape[-3:])
+        window = Window((positions, 1), (positions, 1))
+        return Votes(children, weight, window, self.shape.matrix, offsets, record)
 
     def _offsets(self, pose: Tensor) -> Tensor:
         """`(position, out_dim)`: the centre of each cell of the grid."""

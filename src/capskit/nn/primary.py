@@ -13,6 +13,7 @@ from capskit.nn.convolution import convolution_of
 
 Sides = int | tuple[int, ...]
 Padding = Sides | Literal["same"]
+AXIS_NAMES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 
 
 def _same_padding(kernel_size: Sides) -> Sides:
@@ -48,21 +49,19 @@ class _Primary(nn.Module):
         if not 1 <= axes <= 3:
             raise CapskitError(f"kernel_size needs one, two or three sides, got {kernel_size}.")
         conv, norm = convolution_of(axes)
-        self.conv = conv(
-            in_channels, types * width, kernel_size, stride, padding, bias=not batch_norm
-        )
-        self.norm = norm(types * width) if batch_norm else nn.Identity()
+        channels = types * width
+        self.conv = conv(in_channels, channels, kernel_size, stride, padding, bias=not batch_norm)
+        self.norm = norm(channels) if batch_norm else nn.Identity()
         nn.init.kaiming_normal_(self.conv.weight, nonlinearity="linear")
 
     def grid(self, features: Tensor) -> Tensor:
         """`(batch, in_channels, H, W)` to `(batch, H', W', types, width)`."""
         conv, shape = self.conv, tuple(features.shape)
-        least = [
-            max(side - 2 * pad, 1) for side, pad in zip(conv.kernel_size, conv.padding, strict=True)
-        ]
+        window = zip(conv.kernel_size, conv.padding, strict=True)
+        least = [max(side - 2 * pad, 1) for side, pad in window]
         fits = len(shape) == 2 + len(least) and shape[1] == conv.in_channels
         if not fits or any(side < most for side, most in zip(shape[2:], least, strict=True)):
-            sides = ("steps", "height, width", "depth, height, width")[len(least) - 1]
+            sides = AXIS_NAMES[len(least)]
             raise CapskitError(
                 f"{type(self).__name__} expected features (batch, {conv.in_channels}, {sides}) of "
                 f"at least {'x'.join(map(str, least))}, but got {shape}. The sides of "

@@ -124,9 +124,8 @@ class RoutedLayer(nn.Module):
             for each in (routed.pose, routed.activation)
         )
         real = None if routed.mask is None else self.arrange(routed.mask, children)
-        if (
-            real is None and children.mask is not None and activation.ndim > 2
-        ):  # a window of padding is padding
+        if real is None and children.mask is not None and activation.ndim > 2:
+            # A window of padding is padding.
             real = self.arrange(votes.count() > 0, children)[..., None].expand_as(activation)
         out = Capsules(pose, activation, real)
         if record is None:

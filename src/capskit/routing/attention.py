@@ -6,10 +6,7 @@ import torch
 from torch import nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import (
-    NonNegative,
-    checked,
-)
+from capskit.core.settings import NonNegative, checked
 from capskit.core.squash import Squash, check_squash, length, own_copy, squash
 from capskit.routing.base import LayerShape, Routing
 from capskit.routing.votes import Votes

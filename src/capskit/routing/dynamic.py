@@ -1,6 +1,5 @@
 """Routing by agreement: Sabour, Frosst and Hinton 2017, "Dynamic Routing Between Capsules"."""
 
-import dataclasses
 import math
 from typing import Literal
 
@@ -63,17 +62,6 @@ class DynamicRouting(Routing):
         return initial_std(shape, averaged=self.reduce == "mean") * math.sqrt(min(1, softness))
 
 
-_PAPERS_OPTIONS = {
-    each.name: each.default
-    for each in dataclasses.fields(DynamicRouting)
-    if each.name != "iterations"
-}
-
-
-def _is_the_papers(options: DynamicRouting) -> bool:
-    return all(getattr(options, name) == value for name, value in _PAPERS_OPTIONS.items())
-
-
 def _temperature(
     options: DynamicRouting, shape: LayerShape, children: Tensor | float
 ) -> Tensor | float:
@@ -93,13 +81,14 @@ class DynamicRouter(nn.Module):
         super().__init__()
         self.options, self.shape = options, shape
         self.squash = own_copy(options.squash)
-        self.bias = (
-            nn.Parameter(torch.zeros(shape.parents, shape.out_dim)) if options.bias else None
-        )
+        each_parent = shape.parents, shape.out_dim
+        self.bias = nn.Parameter(torch.zeros(each_parent)) if options.bias else None
+        papers = vars(DynamicRouting(options.iterations))
+        self.is_the_papers = all(getattr(options, name) == papers[name] for name in papers)
 
     def forward(self, votes: Votes) -> Capsules:
         iterations = self.options.iterations
-        if _is_the_papers(self.options) and (parents := whole_dynamic_routing(votes, iterations)):
+        if self.is_the_papers and (parents := whole_dynamic_routing(votes, iterations)):
             return parents
         pose = self._iterate(votes)
         return Capsules(pose, length(pose))

@@ -13,11 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
-from capskit.core.settings import (
-    Iterations,
-    NonNegative,
-    checked,
-)
+from capskit.core.settings import Iterations, NonNegative, checked
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
 from capskit.routing.steps import gaussian_step, real_rows

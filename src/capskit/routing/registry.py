@@ -3,33 +3,24 @@
 import dataclasses
 import inspect
 
+from capskit import routing as routings
 from capskit.core.errors import CapskitError
 from capskit.core.registry import Registry
-from capskit.routing.attention import AttentionRouting
 from capskit.routing.base import Routing
-from capskit.routing.dynamic import DynamicRouting
-from capskit.routing.em import EMRouting
-from capskit.routing.interest import InterestRouting
-from capskit.routing.inverted_attention import InvertedAttentionRouting
-from capskit.routing.kmeans import KMeansRouting
-from capskit.routing.self_routing import SelfRouting
-from capskit.routing.sinkhorn import SinkhornRouting
-from capskit.routing.uniform import UniformRouting
-from capskit.routing.variational import VariationalRouting
 
 _BUILT_IN: dict[str, type[Routing]] = {
-    "attention": AttentionRouting,
-    "dynamic": DynamicRouting,
-    "em": EMRouting,
-    "interest": InterestRouting,
-    "inverted-attention": InvertedAttentionRouting,
-    "kmeans": KMeansRouting,
-    "self": SelfRouting,
-    "sinkhorn": SinkhornRouting,
-    "uniform": UniformRouting,
-    "variational": VariationalRouting,
+    "attention": routings.AttentionRouting,
+    "dynamic": routings.DynamicRouting,
+    "em": routings.EMRouting,
+    "interest": routings.InterestRouting,
+    "inverted-attention": routings.InvertedAttentionRouting,
+    "kmeans": routings.KMeansRouting,
+    "self": routings.SelfRouting,
+    "sinkhorn": routings.SinkhornRouting,
+    "uniform": routings.UniformRouting,
+    "variational": routings.VariationalRouting,
 }
-PRESETS: dict[str, Routing] = {"em-printed": EMRouting.as_printed()}
+PRESETS: dict[str, Routing] = {"em-printed": routings.EMRouting.as_printed()}
 ROUTINGS = Registry("routing", Routing, _BUILT_IN)
 ROUTINGS.reserved.update(PRESETS)
 

@@ -78,9 +78,8 @@ def _edge_points(smooth: Tensor, most: int | None) -> Capsules:
     padded, width = F.pad(smooth, (1, 1, 1, 1), "replicate"), smooth.shape[3]
     right = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]
     up = padded[:, :, :-2, 1:-1] - padded[:, :, 2:, 1:-1]
-    steepest, pixels = F.max_pool2d(
-        right * right + up * up, _CELL, ceil_mode=True, return_indices=True
-    )
+    squared_slope = right * right + up * up
+    steepest, pixels = F.max_pool2d(squared_slope, _CELL, ceil_mode=True, return_indices=True)
     steepest, channel = steepest.flatten(2).max(1, keepdim=True)
     present = (steepest[:, 0] > (2 * _LEAST_GRADIENT) ** 2).to(smooth.dtype)
     order = present if most is None else present * (1 + torch.rand_like(present))

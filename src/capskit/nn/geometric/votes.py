@@ -41,9 +41,8 @@ class GeometricVotes(nn.Module):
         weight, types = logits.softmax(2)[..., :-1].topk(self.votes, 2)
         present = children.activation
         present = present if children.mask is None else present * children.mask
-        return self._cast(children.pose, features, types)._replace(
-            activation=present, weight=weight
-        )
+        votes = self._cast(children.pose, features, types)
+        return votes._replace(activation=present, weight=weight)
 
     def pose_loss(
         self,
@@ -80,13 +79,8 @@ class GeometricVotes(nn.Module):
         angle, own_log_scale = frame[..., 2], frame[..., 3]
         deviation = (0.5 * log_deviation[..., 0].clamp(max=3).exp() + _LEAST_DEVIATION) * self.reach
         turn = angles.most_likely(belief := 2 * belief) + angle
-        pose = torch.cat(
-            [
-                frames.place(frame, self.reach * offset),
-                torch.stack([turn, own_log_scale + 0.25 * log_scale[..., 0]], -1),
-            ],
-            -1,
-        )
+        position = frames.place(frame, self.reach * offset)
+        turn_and_scale = torch.stack([turn, own_log_scale + 0.25 * log_scale[..., 0]], -1)
         cos, sin = (2 * angle).cos(), (2 * angle).sin()
         along, across = (0.5 * elongation).unbind(-1)
         ones = torch.ones_like(deviation)
@@ -94,7 +88,7 @@ class GeometricVotes(nn.Module):
             activation=ones[..., 0],
             type=types,
             weight=ones,
-            pose=pose,
+            pose=torch.cat([position, turn_and_scale], -1),
             variance=(deviation * own_log_scale.exp()).square(),
             belief=angles.turn(belief, angle),
             elongation=torch.stack([along * cos - across * sin, along * sin + across * cos], -1),
