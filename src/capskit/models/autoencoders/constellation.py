@@ -1,7 +1,6 @@
 """The constellation autoencoder of Kosiorek et al. 2019: which points make one shape?"""
 
 import math
-from dataclasses import field
 from typing import Annotated, ClassVar, Literal
 
 import torch
@@ -12,15 +11,11 @@ from torch import Tensor, nn
 from capskit.core.errors import CapskitError
 from capskit.core.settings import Count, NonNegative, checked, require_counts
 from capskit.core.task import Task
+from capskit.models.autoencoders.layers import shapes
 from capskit.models.autoencoders.layers.claims import claim_points
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig, ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer, TransformerConfig
-from capskit.models.autoencoders.layers.shapes import (
-    ShapeFinder,
-    find_in_turned_scene,
-    refine_shapes,
-)
 from capskit.models.base import Model, Output
 from capskit.models.recipe import DefaultBudget, Recipe
 
@@ -50,10 +45,10 @@ PAPER: dict[str, object] = {
 @checked
 class ConstellationConfig:
     finder: Literal["shapes", "codes"] = "shapes"  # the latter is the paper's
-    transformer: TransformerConfig = field(default_factory=lambda: TransformerConfig(3, 2, 32, 32))
-    decoder: ObjectConfig = field(default_factory=lambda: ObjectConfig(objects=3))
+    transformer: TransformerConfig = TransformerConfig(3, 2, 32, 32)
+    decoder: ObjectConfig = ObjectConfig(objects=3)
     votes: Count = 4
-    sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 3.0, 0.0))
+    sparsity: Sparsity = Sparsity(0.0, 0.0, 3.0, 0.0)
     filling_weight: NonNegative = 4.0  # an object should have a point for each vote, or none
     activity_weight: NonNegative = 0.0  # an object is present if it wins two points or more
     refinements: Annotated[int, Field(ge=0, le=1000)] = 8  # steps of EM, outside training
@@ -76,7 +71,7 @@ class Constellation(Model):
         transformer, objects, votes = config.transformer, config.decoder.objects, config.votes
         self.finder: nn.Module
         if config.finder == "shapes":
-            self.finder = ShapeFinder(transformer, objects, votes, config.filling_weight)
+            self.finder = shapes.ShapeFinder(transformer, objects, votes, config.filling_weight)
         else:
             self.finder = SetTransformer(transformer, 2, objects)
             self.decoder = ObjectDecoder(config.decoder, transformer.code_width, votes, True)
@@ -124,14 +119,12 @@ class Constellation(Model):
         parses = []
         for view in range(self.config.views):
             angle = 2 * math.pi * view / self.config.views
-            found = find_in_turned_scene(self.find, angle, points, presence)
-            parses.append(refine_shapes(found, points, presence, self.config.refinements))
+            found = shapes.find_in_turned_scene(self.find, angle, points, presence)
+            parses.append(shapes.refine_shapes(found, points, presence, self.config.refinements))
         likelihoods = [claim_points(each, points, presence).log_likelihood for each in parses]
         best = torch.stack(likelihoods).argmax(0), torch.arange(len(points), device=points.device)
-        pose, logit, votes, log_presence, std, penalty = map(torch.stack, zip(*parses, strict=True))
-        return Objects(
-            pose[best], logit[best], votes[best], log_presence[best], std[best], penalty[0]
-        )
+        *by_scene, penalty = map(torch.stack, zip(*parses, strict=True))
+        return Objects._make([*(each[best] for each in by_scene), penalty[0]])
 
 
 def _points(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -83,9 +83,8 @@ def _spectral_groups(graph: "csr_array", count: int) -> list[NDArray[np.integer]
 
     scale = diags_array(graph.sum(1) ** -0.5)
     start = np.random.default_rng(0).random(graph.shape[0], np.float32)
-    _, vectors = eigsh(
-        scale @ graph @ scale, count + _SPARE_EIGENVECTORS, which="LA", v0=start, tol=1e-4
-    )
+    normalised = scale @ graph @ scale
+    _, vectors = eigsh(normalised, count + _SPARE_EIGENVECTORS, which="LA", v0=start, tol=1e-4)
     return [
         KMeans(count, n_init=1, random_state=seed).fit_predict(normalize(vectors[:, spare:]))
         for spare in range(_SPARE_EIGENVECTORS + 1)

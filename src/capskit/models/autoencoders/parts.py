@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import field
 from typing import Annotated, Any
 
 import torch
@@ -11,17 +10,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from capskit.core import settings
 from capskit.core.capsules import Capsules
 from capskit.core.errors import require_extra
-from capskit.core.settings import (
-    Count,
-    CountOrZero,
-    NonNegative,
-    Share,
-    checked,
-    convert,
-    require_counts,
-)
+from capskit.core.settings import Count, CountOrZero, NonNegative, Share, checked
 from capskit.core.task import Batch, Task
 from capskit.kernels.rendering.reference import Background, Scene
 from capskit.models.autoencoders.base import Drawing, GenerativeModel, Slow
@@ -42,9 +34,7 @@ _FAINTEST = -3.0  # the logit from which a part counts as visible: a presence of
 
 @checked
 class PartsConfig:
-    encoder: EncoderConfig = field(
-        default_factory=lambda: EncoderConfig((32, 64, 64, 64), (2, 2, 1, 1))
-    )
+    encoder: EncoderConfig = EncoderConfig((32, 64, 64, 64), (2, 2, 1, 1))
     parts: Count = 16
     template_side: Annotated[int, Field(ge=2, le=64)] = 11
     template_rate: NonNegative = 10.0  # a factor on the learning rate of the templates
@@ -134,7 +124,7 @@ class Parts(GenerativeModel):
     @torch.no_grad()
     def sample(self, count: int) -> Tensor:
         """Images drawn from the prior, without the pixel noise."""
-        require_counts(count=count)
+        settings.require_counts(count=count)
         latents = self.template_logits.new_empty(count, self.config.parts, 7)
         waiting = torch.arange(count, device=latents.device)
         while len(waiting):  # the factor is at most 1, so it is a chance of acceptance
@@ -147,7 +137,7 @@ class Parts(GenerativeModel):
     @torch.no_grad()
     def infer(self, images: Tensor, slow: Slow = "auto") -> Tensor:
         """Latents. Slow inference runs "always", "never", or for badly explained images."""
-        slow, images = convert("slow", slow, Slow), self.prepare(images)
+        slow, images = settings.convert("slow", slow, Slow), self.prepare(images)
         latents = self._posterior(images)[0]
         limit = {"always": -math.inf, "auto": float(self.bad_error), "never": math.inf}[slow]
         chosen = _error(self.render(latents), images) > limit
@@ -251,7 +241,6 @@ class Parts(GenerativeModel):
         import pyro
         from pyro.distributions import Normal
 
-        pixel_std = self._pixel_std()
         zeros = self.template_logits.new_zeros(self.config.parts, 6)
         with pyro.plate("images", count if images is None else len(images)):
             pose = pyro.sample("pose", Normal(zeros, 1).to_event(2))
@@ -259,9 +248,8 @@ class Parts(GenerativeModel):
             logits = pyro.sample("presence", prior.to_event(2))
             pyro.factor("crowding", self._crowding(logits[..., 0]))
             mean = self.render(torch.cat([pose, logits], 2))
-            pyro.sample(
-                "image", Normal(mean, pixel_std, validate_args=False).to_event(3), obs=images
-            )
+            pixels = Normal(mean, self._pixel_std(), validate_args=False)
+            pyro.sample("image", pixels.to_event(3), obs=images)
         return mean
 
     def _propose(self, mean: Tensor, std: Tensor) -> None:
@@ -270,9 +258,8 @@ class Parts(GenerativeModel):
 
         with pyro.plate("images", len(mean)):
             for name, part in (("pose", slice(6)), ("presence", slice(6, 7))):
-                pyro.sample(
-                    name, Normal(mean[..., part], std[..., part], validate_args=False).to_event(2)
-                )
+                proposal = Normal(mean[..., part], std[..., part], validate_args=False)
+                pyro.sample(name, proposal.to_event(2))
 
     def _elbo_loss(self, images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         from pyro.infer import Trace_ELBO

@@ -13,22 +13,14 @@ from capskit.core.capsules import Capsules
 from capskit.core.task import Augmentation, Batch, Task
 from capskit.models.autoencoders.base import Drawing, PartModel
 from capskit.models.autoencoders.centroids import Centroids
-from capskit.models.autoencoders.layers.claims import (
-    Claim,
-    Claims,
-    claim_parts,
-    claim_whole,
-    refine,
-)
+from capskit.models.autoencoders.layers import claims as mixtures
+from capskit.models.autoencoders.layers.claims import Claims
 from capskit.models.autoencoders.layers.guidance import guided_loss
 from capskit.models.autoencoders.layers.object_decoder import ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.part_autoencoder import PartAutoencoder, PartCapsules
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer
 from capskit.models.autoencoders.neighbour_graph import group_by_parts
-from capskit.models.autoencoders.scae_settings import (
-    PAPER,
-    ScaeConfig,
-)
+from capskit.models.autoencoders.scae_settings import PAPER, ScaeConfig
 from capskit.models.base import Output, Sides, Stage
 from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.row_norm import RowNorm
@@ -119,10 +111,9 @@ class Scae(PartModel):
 
     def drawing(self, x: Tensor) -> Drawing:
         parts = self.parts(canvas := self.canvas(x))
-        (scene, background), owners = self.parts.scene(parts), self.claim(parts)[1].owners
-        return Drawing(
-            self.parts.target(canvas), scene, self.config.part.mixing, background, owners
-        )
+        scene, background = self.parts.scene(parts)
+        images, owners = self.parts.target(canvas), self.claim(parts)[1].owners
+        return Drawing(images, scene, self.config.part.mixing, background, owners)
 
     def template_pictures(self) -> Tensor:
         alpha = self.parts.alpha.exp()  # a template shows only where its alpha lets it
@@ -165,20 +156,18 @@ class Scae(PartModel):
         pose, presence = parts.pose.detach(), parts.presence.detach()
         config, left = self.config, self.unsettled * self.training
         sharpness = config.first_sharpness**left * config.last_sharpness ** (1 - left)
-        claim: Claim = claim_parts
+        claim: mixtures.Claim = mixtures.claim_parts
         if config.claims == "whole":
-            claim = partial(claim_whole, sharpness=sharpness)
+            claim = partial(mixtures.claim_whole, sharpness=sharpness)
         if config.refinements:
-            objects = refine(objects, pose, presence, config.refinements, claim)
+            objects = mixtures.refine(objects, pose, presence, config.refinements, claim)
         claims = claim(objects, pose, presence)
         shares = claims.shares * presence[:, None] if self.config.weigh_mass else claims.shares
         return objects, claims, shares.mean(2)
 
     def object_loss(self, objects: Objects, claims: Claims, mass: Tensor) -> Tensor:
-        sparsity = self.config.sparsity
-        sparse = sparsity.of_prior(
-            objects.prior_presence, len(self.classes)
-        ) + sparsity.of_posterior(mass)
+        prior = self.config.sparsity.of_prior(objects.prior_presence, len(self.classes))
+        sparse = prior + self.config.sparsity.of_posterior(mass)
         return objects.penalty + sparse - claims.log_likelihood.mean()
 
     def stages(self, recipe: Recipe) -> list[Stage]:
@@ -198,30 +187,15 @@ class Scae(PartModel):
             parts = self.parts(canvas := self.canvas(batch.x))
             return self._loss_of_objects(parts, batch.target) + self.parts.loss(parts, canvas)
 
-        config, rates = self.config, self.rates()
-        groups = self._groups_of if config.graph_share else None
+        first, second, rates = self.config.part_share, self.config.object_share, self.rates()
+        groups = self._groups_of if self.config.graph_share else None
+        of_parts = partial(recipe.optimiser_for, list(self.parts.parameters()), rates)
+        of_objects = partial(recipe.optimiser_for, self._of_objects(), rates)
+        of_both = super().stages(recipe)[0].optimiser
         stages = [
-            Stage(
-                parts_alone,
-                lambda: recipe.optimiser_for(self.parts.parameters(), rates),
-                config.part_share,
-                name="parts",
-            ),
-            Stage(
-                objects_alone,
-                lambda: recipe.optimiser_for(self._of_objects(), rates),
-                config.object_share,
-                fixed_parts,
-                targets=groups,
-                name="objects",
-            ),
-            Stage(
-                both,
-                super().stages(recipe)[0].optimiser,
-                1 - config.part_share - config.object_share,
-                targets=groups,
-                name="parts and objects",
-            ),
+            Stage(parts_alone, of_parts, first, name="parts"),
+            Stage(objects_alone, of_objects, second, fixed_parts, targets=groups, name="objects"),
+            Stage(both, of_both, 1 - first - second, targets=groups, name="parts and objects"),
         ]
         return [stage for stage in stages if stage.share > 1e-6]
 
@@ -250,9 +224,8 @@ class Scae(PartModel):
 
     @torch.no_grad()
     def finish(self, batches: Iterable[Batch]) -> None:
-        self.centroids.fit(
-            torch.cat([self.claim(self.parts(self.canvas(x)))[2] for x, _ in batches])
-        )
+        masses = [self.claim(self.parts(self.canvas(x)))[2] for x, _ in batches]
+        self.centroids.fit(torch.cat(masses))
 
     def measure(self, x: Tensor, output: Output) -> dict[str, Tensor]:
         assert output.reconstruction is not None

@@ -1,6 +1,6 @@
 """The settings of `scae`, and those of its paper."""
 
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -66,15 +66,11 @@ PAPER: dict[str, object] = {
 @checked
 class ScaeConfig:
     margin: CountOrZero = 0  # black pixels around the image, within which it moves in training
-    part: PartConfig = field(default_factory=PartConfig)
+    part: PartConfig = PartConfig()
     object_encoder: Literal["mlp", "transformer"] = "mlp"
-    transformer: TransformerConfig = field(
-        default_factory=lambda: TransformerConfig(blocks=1, width=32, code_width=16)
-    )
-    decoder: ObjectConfig = field(
-        default_factory=lambda: ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
-    )
-    sparsity: Sparsity = field(default_factory=lambda: Sparsity(0.0, 0.0, 0.0, 100.0))
+    transformer: TransformerConfig = TransformerConfig(blocks=1, width=32, code_width=16)
+    decoder: ObjectConfig = ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
+    sparsity: Sparsity = Sparsity(0.0, 0.0, 0.0, 100.0)
     claims: Literal["whole", "each"] | None = None  # of all parts at once, or one by one
     # Objects learn from the groups in a neighbour graph of this share of the images; 0 for none.
     graph_share: Share | Literal["auto"] = "auto"

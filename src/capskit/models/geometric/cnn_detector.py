@@ -62,9 +62,8 @@ class CnnDetector(Detector):
 
     def loss_of(self, lesson: Lesson) -> Tensor:
         poses, features = self._cells(lesson.images)
-        every = torch.ones_like(poses[..., 0], dtype=torch.bool)
-        loss = lessons.loss_of_votes(self.votes, poses, features, every, lesson, _REACH)
-        return _LOSS_WEIGHT * loss
+        cells = Capsules(poses, torch.ones_like(poses[..., 0]))
+        return _LOSS_WEIGHT * lessons.loss_of_votes(self.votes, cells, features, lesson, _REACH)
 
     def _cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Upright poses `(batch, cell, 4)`, and features `(batch, cell, features)`."""

@@ -82,9 +82,8 @@ class Geometric(Detector):
         self.part_routing = GeometricRouting(config.iterations, doubt=1.5 if config.groups else 4)
         if not config.groups:
             return
-        self.register_buffer(
-            "view_offsets", frames.square_offsets(_VIEW_SIDE, _VIEW_SPACING), persistent=False
-        )
+        offsets = frames.square_offsets(_VIEW_SIDE, _VIEW_SPACING)
+        self.register_buffer("view_offsets", offsets, persistent=False)
         self.group_network = ConvStack(
             *conv_block(channels, width, kernel=5, stride=2, axes=2),
             *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
@@ -135,17 +134,14 @@ class Geometric(Detector):
 
     def loss_of(self, lesson: Lesson) -> Tensor:
         parts, features = self.parts(lesson.images, most=_TRAINED_PARTS)
-        loss = lessons.loss_of_votes(
-            self.part_votes, parts.pose, features, parts.activation > 0, lesson, _PART_REACH
-        )
+        loss = lessons.loss_of_votes(self.part_votes, parts, features, lesson, _PART_REACH)
         if not self.config.groups:
             return loss
         with torch.no_grad():
             views = _within_reach(torch.cat([self._voted(parts, features), _near_truth(lesson)], 1))
-        every = torch.ones_like(views[..., 0], dtype=torch.bool)
-        return loss + lessons.loss_of_votes(
-            self.group_votes, views, self._look(lesson.images, views), every, lesson, _GROUP_REACH
-        )
+        groups = Capsules(views, torch.ones_like(views[..., 0]))
+        seen = self._look(lesson.images, views)
+        return loss + lessons.loss_of_votes(self.group_votes, groups, seen, lesson, _GROUP_REACH)
 
     def _route(
         self, images: Tensor, parts: Capsules, votes: PoseVotes
@@ -169,9 +165,8 @@ class Geometric(Detector):
         features = self._look(images, _within_reach(pick(objects.pose, firm)))
         chances = self.group_votes.classifier(features).softmax(2)
         borne_out = chances.gather(2, pick(objects.type, firm)[..., None])[..., 0]
-        return objects._replace(
-            activation=firmness.scatter(1, firm, pick(firmness, firm) * borne_out)
-        )
+        confirmed = firmness.scatter(1, firm, pick(firmness, firm) * borne_out)
+        return objects._replace(activation=confirmed)
 
     def _by_side(self, votes: PoseVotes, parts: Capsules) -> PoseVotes:
         """With a type for each class and each side of the voted object on which a part can lie."""

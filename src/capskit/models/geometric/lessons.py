@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capskit.core.capsules import Capsules
 from capskit.core.selection import pick
 from capskit.data.objects import pasting
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes, size_of_boxes
@@ -86,9 +87,8 @@ def pasted(
     places = torch.cat([pose[..., :3], sides], 2)
     images = pasting.paste(crops[chosen], places, present, canvas, mixed=varied)
     elongation = _elongation(crops.new_tensor(sizes.usual_boxes))[label]
-    return Lesson(
-        images, label.where(present, -1), pose, elongation, torch.ones_like(lengths[:, 0])
-    )
+    marked = torch.ones_like(lengths[:, 0])
+    return Lesson(images, label.where(present, -1), pose, elongation, marked)
 
 
 def from_scenes(windows: Tensor, marks: Tensor, sizes: ObjectSizes) -> Lesson:
@@ -109,18 +109,14 @@ def from_scenes(windows: Tensor, marks: Tensor, sizes: ObjectSizes) -> Lesson:
 
 
 def loss_of_votes(
-    voter: GeometricVotes,
-    poses: Tensor,
-    features: Tensor,
-    counted: Tensor,
-    lesson: Lesson,
-    reach: float,
+    voter: GeometricVotes, children: Capsules, features: Tensor, lesson: Lesson, reach: float
 ) -> Tensor:
-    """The mean loss of the children at `poses` `(window, child, 4)` that are `counted`.
+    """The mean loss of the active `children`, whose poses are `(window, child, 4)`.
 
     A child belongs to the nearest object of its scale, if that is within `reach` times its size.
     A child that belongs to none may still lie on an object that nobody marked.
     """
+    poses, counted = children.pose, children.activation > 0
     distance = torch.cdist(poses[..., :2], lesson.pose[..., :2])
     distance = distance / (WORKING_SIZE * lesson.pose[:, None, :, 3].exp())
     distance = distance.where(lesson.label[:, None] >= 0, math.inf)

@@ -62,12 +62,9 @@ def search_with_parts(model: "Geometric", picture: Tensor) -> tuple[Found, list[
         pose = parse.parts.pose[0].cpu()
         for row in found.number.tolist():
             own = (shares[:, row] >= _LEAST_SHARE).nonzero()[:, 0]
-            group = groups_of_parts(parse, row, own)
-            members.append(
-                Members(tile.in_picture(pose[own, :2]), pose[own, 2], shares[own, row], group)
-            )
-        pieces.append(
-            found._replace(number=torch.arange(len(members) - len(found.label), len(members)))
-        )
+            centre, group = tile.in_picture(pose[own, :2]), groups_of_parts(parse, row, own)
+            members.append(Members(centre, pose[own, 2], shares[own, row], group))
+        numbers = torch.arange(len(members) - len(found.label), len(members))
+        pieces.append(found._replace(number=numbers))
     found = search.merged(pieces)
     return found, [members[number] for number in found.number.tolist()]

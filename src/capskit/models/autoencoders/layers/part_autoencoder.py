@@ -1,7 +1,6 @@
 """The first stage of Kosiorek et al. 2019: an image as templates, each with a pose."""
 
 import math
-from dataclasses import field
 from typing import Annotated, Literal, NamedTuple
 
 import torch
@@ -22,7 +21,7 @@ _LARGEST_ALPHA = 10  # its exponential is a weight, which must not overflow
 
 @checked
 class PartConfig:
-    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    encoder: EncoderConfig = EncoderConfig()
     parts: Count = 24
     template_side: Annotated[int, Field(ge=2, le=64)] = 11
     special_features: Count = 8

@@ -36,11 +36,9 @@ class PartEncoder(nn.Module):
         self.stem, width, padding = ConvStack(), shape[0], int(config.padding)
         grid: tuple[int, ...] = shape[1:]
         for channels, stride in zip(config.channels, config.strides, strict=True):
-            self.stem.append(
-                Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)
-            )
-            self.stem.extend([nn.BatchNorm2d(channels)] if config.batch_norm else [])
-            self.stem.append(nn.ReLU(inplace=True))
+            conv = Conv2d(width, channels, 3, stride, padding, bias=not config.batch_norm)
+            norm = [nn.BatchNorm2d(channels)] if config.batch_norm else []
+            self.stem.extend([conv, *norm, nn.ReLU(inplace=True)])
             width, grid = channels, Window(grid, (3, 3), (stride,) * 2, (padding,) * 2).parent_grid
             if min(grid) < 1:
                 raise CapskitError("The images are too small for this encoder; set padding=true.")

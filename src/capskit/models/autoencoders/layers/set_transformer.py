@@ -106,9 +106,8 @@ class SetTransformer(nn.Module):
         super().__init__()
         self.read = SelfAttention(config, inputs)
         self.widen = nn.Linear(config.width, config.code_width)
-        self.queries = nn.Parameter(
-            nn.init.xavier_uniform_(torch.empty(objects, config.code_width))
-        )
+        self.queries = nn.Parameter(torch.empty(objects, config.code_width))
+        nn.init.xavier_uniform_(self.queries)
         self.attention = _Attention(config.code_width, config.heads)
 
     def forward(self, tokens: Tensor, presence: Tensor) -> Tensor:
