@@ -79,16 +79,10 @@ def scrambled(examples: Examples, seed: int) -> Examples:
         )
         height, width = planes.shape[1] // down, planes.shape[2] // across
         changed = planes.clone()
-        for place, source in enumerate(derangement(down * across).tolist()):
-            to, start = (
-                (
-                    slice(None),
-                    slice(y * height, (y + 1) * height),
-                    slice(x * width, (x + 1) * width),
-                )
-                for y, x in (divmod(place, across), divmod(source, across))
-            )
-            changed[to] = planes[start]
+        # A view of the copy, `(plane, down, across, height, width)`.
+        patches = changed.unfold(1, height, height).unfold(2, width, width)[:, :down, :across]
+        shuffled = patches.flatten(1, 2)[:, derangement(down * across)]
+        patches.copy_(shuffled.unflatten(1, (down, across)))
         return changed.view(grid.shape)
 
     change = of_sequence if examples.kind in ("signal", "text") else of_grid
@@ -121,9 +115,8 @@ def affine(images: Examples, seed: int) -> Examples:
         least = 0.5 - half - landed.where(ink, half).amin(1)
         most = half - 0.5 - landed.where(ink, -half).amax(1)
         shift = least + draws[4:].T * (most - least)
-        grid = ((places - shift[:, None]) @ forward.inverse().mT / half).unflatten(
-            1, piece.shape[2:]
-        )
+        grid = (places - shift[:, None]) @ forward.inverse().mT / half
+        grid = grid.unflatten(1, piece.shape[2:])
         return F.grid_sample(as_floats(piece), grid, align_corners=False)
 
     return images.mapped(warp)

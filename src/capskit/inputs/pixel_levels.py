@@ -43,10 +43,9 @@ def check_range(images: Examples, ends: tuple[float, ...], white: float) -> bool
         return True
     (low, high), (lows, highs) = ends, _extremes(images)
     excess = torch.maximum(low - lows, highs - high) / (high - low)
-    difference = "The images have values from {:g} to {:g}, and the model takes {:g} to {:g}."
-    difference = difference.format(
-        *in_pixels([float(lows.min()), float(highs.max()), *ends], white)
-    )
+    values = in_pixels([float(lows.min()), float(highs.max()), *ends], white)
+    sentence = "The images have values from {:g} to {:g}, and the model takes {:g} to {:g}."
+    difference = sentence.format(*values)
     if excess.min() > _OTHER_SCALE:
         raise CapskitError(f"{difference} Rescale them like the training images.")
     if clipped := int((excess > _SLIGHT).sum()):

@@ -27,9 +27,8 @@ def generate(count: int, seed: int) -> Examples:
     scenes = torch.cat([2 * (points - low) / (high - low) - 1, present[..., None]], 2)
     order = torch.rand(count, len(corners), generator=generator).argsort(1)
     rows = torch.arange(count)[:, None]
-    return Examples(
-        scenes[rows, order], shape_of.where(present, UNKNOWN)[rows, order], tuple(_SHAPES), "points"
-    )
+    labels = shape_of.where(present, UNKNOWN)
+    return Examples(scenes[rows, order], labels[rows, order], tuple(_SHAPES), "points")
 
 
 def constellations() -> Splits:

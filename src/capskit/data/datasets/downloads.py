@@ -45,10 +45,8 @@ def _is_intact(path: Path, download: Download, name: str) -> bool:
     try:
         if download.packed_sums and path.name == f"{name}.gz" and tarfile.is_tarfile(path):
             with path.open("rb") as start:
-                if (
-                    start.read(2) != b"\x1f\x8b"
-                ):  # a browser unpacked it; its reader checks the rest
-                    return True
+                if start.read(2) != b"\x1f\x8b":
+                    return True  # a browser unpacked it; its reader checks the rest
         with path.open("rb") if download.packed_sums else binary.open_unpacked(path) as file:
             digest = hashlib.new("md5" if len(expected) == 32 else "sha256", usedforsecurity=False)
             while piece := file.read(1 << 20):
@@ -82,10 +80,8 @@ class _Progress:
     def update(self, count: int) -> None:
         self.done += count
         if time.monotonic() - self.reported >= _SECONDS_PER_REPORT:
-            self.reported, whole = (
-                time.monotonic(),
-                f" of {self.total / 1e6:,.1f}" if self.total else "",
-            )
+            self.reported = time.monotonic()
+            whole = f" of {self.total / 1e6:,.1f}" if self.total else ""
             log.info("Downloaded %.1f%s MB.", self.done / 1e6, whole)
 
     def reset(self) -> None:
@@ -105,19 +101,16 @@ def _download(download: Download, name: str) -> Path:
         time.sleep(pause if waiting else 0)
         for url in list(waiting):
             log.info("Downloading %s", url)
+            get = pooch.HTTPDownloader(_Progress(), chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS)
             try:
-                get = pooch.HTTPDownloader(
-                    _Progress(), chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS
-                )
                 get(url, partial, None)
                 if _is_intact(partial, download, name):
                     return partial.replace(folder / f"{name}.gz")
                 failures[url] = "wrong checksum"
             except OSError as error:  # the errors of requests are OSErrors too
                 status = getattr(getattr(error, "response", None), "status_code", None)
-                failures[url] = (
-                    f"HTTP {status}" if status else error.strerror or type(error).__name__
-                )
+                reason = error.strerror or type(error).__name__
+                failures[url] = f"HTTP {status}" if status else reason
                 if status in (403, 404, 410):  # these will not pass
                     waiting.remove(url)
             finally:

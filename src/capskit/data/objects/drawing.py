@@ -36,9 +36,8 @@ def drawn(
         left, top, right, bottom = (zoom * each for each in found["box"])
         pen.rectangle((left, top, right, bottom), outline=colour, width=2)
         for part in found.get("parts", ()):
-            pen.circle(
-                (zoom * part["x"], zoom * part["y"]), 2, PALETTE[part["group"] % len(PALETTE)]
-            )
+            tint = PALETTE[part["group"] % len(PALETTE)]
+            pen.circle((zoom * part["x"], zoom * part["y"]), 2, tint)
         pen.circle((x, y), 3, colour)
         if found["angle"] is not None:
             angle, length = math.radians(found["angle"]), 0.5 * max(right - left, bottom - top)

@@ -33,23 +33,19 @@ class Found(NamedTuple):
 
     def described(self, classes: Sequence[str], oriented: Sequence[bool]) -> list[dict[str, Any]]:
         """As `detect` gives them. Only the classes that are `oriented` get an angle."""
-        objects = []
-        for label, score, (x, y), angle, scale, (width, height), *_ in zip(
-            *(each.tolist() for each in self), strict=True
-        ):
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            objects.append(
-                {
-                    "label": classes[label],
-                    "score": round(score, 6),
-                    "x": round(x, 2),
-                    "y": round(y, 2),
-                    "angle": in_degrees(angle) if oriented[label] else None,
-                    "scale": round(scale, 3),
-                    "box": [round(each, 2) for each in box],
-                }
-            )
-        return objects
+        rows = zip(*(each.tolist() for each in self), strict=True)
+        return [
+            {
+                "label": classes[label],
+                "score": round(score, 6),
+                "x": round(x, 2),
+                "y": round(y, 2),
+                "angle": in_degrees(angle) if oriented[label] else None,
+                "scale": round(scale, 3),
+                "box": [round(each, 2) for each in (x - w / 2, y - h / 2, x + w / 2, y + h / 2)],
+            }
+            for label, score, (x, y), angle, scale, (w, h), *_ in rows
+        ]
 
 
 def in_degrees(angle: float) -> float:

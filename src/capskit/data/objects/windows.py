@@ -89,7 +89,6 @@ def _window(
     usual = torch.tensor(sizes)[marks[:, :1].long()]
     boxes = marks[:, 3:].where(marks[:, 3:] > 0, usual) * zooms
     distance = (centres - WINDOW_SIDE / 2).norm(dim=1)
-    nearest = distance.argsort(stable=True)[
-        : min(int((distance < 0.7 * WINDOW_SIDE).sum()), _MOST_MARKS)
-    ]
+    count = min(int((distance < 0.7 * WINDOW_SIDE).sum()), _MOST_MARKS)
+    nearest = distance.argsort(stable=True)[:count]
     return F.pad(piece, padding, "replicate"), torch.cat([marks[:, :1], centres, boxes], 1)[nearest]

@@ -118,9 +118,8 @@ def tensors(model: Model, weights: Mapping[str, Tensor] | None = None) -> dict[s
 
 
 def checksum_of(model: Model) -> Tensor:
-    return torch.tensor(
-        files.checksum({name: it.cpu().contiguous() for name, it in model.state_dict().items()})
-    )
+    weights = {name: each.cpu().contiguous() for name, each in model.state_dict().items()}
+    return torch.tensor(files.checksum(weights))
 
 
 def write(model: Model, path: Path, weights: Mapping[str, Tensor] | None = None) -> None:

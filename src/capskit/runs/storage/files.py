@@ -139,9 +139,8 @@ def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
 
 
 def _advice(kind: str) -> str:
-    return "Copy it again" + (
-        f", or start from the model with {option('init')}." if kind == "resume" else "."
-    )
+    remedy = f", or start from the model with {option('init')}" if kind == "resume" else ""
+    return f"Copy it again{remedy}."
 
 
 @contextlib.contextmanager

@@ -54,11 +54,8 @@ def _reserve(out: Source | None, base_name: str, resume: bool, overwrite: bool) 
             run = _numbered(base_name, next(ahead))
         with _locked(run):
             if not (resume or overwrite) and holds_run(run):
-                go_on = (
-                    f"{option('resume', True)} to go on with it, "
-                    if (run / RESUME).exists() or (of_fold(run, 1) / RESUME).exists()
-                    else ""
-                )
+                resumable = any((each / RESUME).exists() for each in (run, of_fold(run, 1)))
+                go_on = f"{option('resume', True)} to go on with it, " if resumable else ""
                 raise CapskitError(
                     f"{run} already holds a run. Add {go_on}{option('overwrite', True)} to replace "
                     f"it, or choose another {option('out')}."

@@ -28,10 +28,8 @@ class PictureFolder:
         stem = path.name if ":" in path.suffix else path.stem
         stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "-", stem)[:_LONGEST_STEM]
         stem = stem.encode(errors="replace")[:_MOST_BYTES].decode(errors="ignore").replace("?", "-")
-        numbered = (f"{stem}-{number}" for number in itertools.count(2))
-        stem = next(
-            each for each in itertools.chain([stem], numbered) if each.casefold() not in self.taken
-        )
+        candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        stem = next(each for each in candidates if each.casefold() not in self.taken)
         self.taken.add(stem.casefold())
         files.write_picture(path := self.folder / f"{stem}-{self.ending}.png", image, self.advice)
         return path
