@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas
 import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
@@ -253,3 +254,20 @@ def write_photos(folder, count, seed):
             exist_ok=True, parents=True
         )
         Image.fromarray(pixels.astype("u1")).resize((32, 32), Image.BICUBIC).save(path)
+
+
+def passengers(count, seed=0):
+    """A mixed table. The label follows from sex, age and a word in the name together."""
+    rng = np.random.default_rng(seed)
+    sex, age = rng.choice(["female", "male"], count), rng.uniform(1, 70, count).round(1)
+    title = rng.choice(["Dr", "Mx"], count, p=[0.3, 0.7])
+    saved = (sex == "female") | (age < 20) | (title == "Dr")
+    columns = {
+        "PassengerId": np.arange(count) + 1 + 1000 * seed,
+        "name": [f"{each} Name{rng.integers(10**6)} of Town" for each in title],
+        "sex": sex,
+        "age": age,
+        "port": rng.choice(["Cherbourg", "Queenstown", "New York"], count),
+        "label": np.where(saved, "saved", "lost"),
+    }
+    return pandas.DataFrame(columns)

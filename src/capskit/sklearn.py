@@ -1,17 +1,21 @@
 """Estimators for scikit-learn: `cross_val_score`, `Pipeline`, `GridSearchCV` and the rest."""
 
+import os
 import tempfile
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from capskit.core.errors import CapskitError
+from capskit.data.readers.in_memory import is_frame
 from capskit.data.readers.reading import Kind, Size, TaskName
 from capskit.routing import Routing
 from capskit.runs.predict import predict
@@ -52,28 +56,61 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.set, self.seed = set, seed
         self.device, self.precision, self.backend = device, precision, backend
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
     def _fit(self, X: Any, y: NDArray[Any], task: TaskName) -> Self:
+        options = self.get_params(deep=False)
+        if self.kind is None and _is_matrix(X):
+            options |= {"kind": "table", "input_column": "*" if is_frame(X) else None}
         with tempfile.TemporaryDirectory() as run:
-            options = self.get_params(deep=False)
-            self.validation_ = train((_readable(X), y), out=run, task=task, **options)
+            self.validation_ = train((X, y), out=run, task=task, **options)
             self.model_ = load(run)
-        if getattr(X, "ndim", 0) == 2:
-            self.n_features_in_ = X.shape[1]
         return self
 
     def _answers(self, X: Any, probabilities: bool = False) -> list[dict[str, Any]]:
         check_is_fitted(self)
-        if isinstance(X := _readable(X), np.ndarray) and X.ndim == 2 and not self.kind:
-            expected = getattr(self, "n_features_in_", X.shape[1])
-            if X.shape[1] != expected:
-                raise CapskitError(
-                    f"The estimator was fitted on {expected} columns, but got {X.shape[1]}. For "
-                    "signals of any length, give kind='signal'."
-                )
+        X = self._readable(X, reset=False)
         options: dict[str, Any] = {"device": self.device, "backend": self.backend}
         if self.model_.input.kind == "text" and np.ndim(X) == 1:
             return predict(self.model_, text=list(X), probabilities=probabilities, **options)
         return predict(self.model_, X, probabilities=probabilities, **options)
+
+    def _readable(self, X: Any, reset: bool) -> Any:
+        """A matrix or a frame is checked as scikit-learn does. Other inputs are left to capskit."""
+        if is_frame(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True) if reset else X
+        if torch.is_tensor(X) or not (hasattr(X, "__array__") or issparse(X) or _is_matrix(X)):
+            return X
+        if not issparse(X) and (X := np.asarray(X)).ndim > 2:
+            return X
+        if (
+            not issparse(X)
+            and X.dtype.kind in "OU"
+            and any(isinstance(it, str | os.PathLike | np.ndarray) for it in X.flat)
+        ):
+            return (
+                X.tolist()
+                if X.ndim == 1
+                else self._readable(pandas.DataFrame(X).infer_objects(), reset)
+            )
+        checks = {
+            "accept_sparse": "csr",
+            "ensure_all_finite": "allow-nan",
+            "ensure_min_samples": 1 + reset,
+        }
+        is_free = self.kind == "signal" and not reset  # signals may have any length
+        X = check_array(X, **checks) if is_free else validate_data(self, X, reset=reset, **checks)
+        return X.toarray() if issparse(X) else X
+
+    def _targets(self, y: Any) -> NDArray[Any]:
+        if y is None:
+            raise CapskitError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return check_array(y, input_name="y", ensure_2d=False, dtype=None)
 
 
 class CapsuleClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -84,12 +121,15 @@ class CapsuleClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """`y` has a label for each example or, for several labels, a row of zeros and ones."""
-        check_classification_targets(y := np.asarray(y))
+        X, y = self._readable(X, reset=True), self._targets(y)
+        check_classification_targets(y)
         self._flagged = y.ndim == 2 and y.shape[1] > 1
         if self._flagged:
             self.classes_ = np.arange(y.shape[1])
             return self._fit(X, y, "classification")
         self.classes_, numbers = np.unique(y.ravel(), return_inverse=True)
+        if len(self.classes_) < 2:
+            raise CapskitError("The labels are all of one class, and there must be at least two.")
         return self._fit(X, numbers, "classification")
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -109,8 +149,9 @@ class CapsuleRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """As `CapsuleClassifier`, for a number or a row of numbers for each example."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        self._target_shape = np.shape(y)[1:]
-        return self._fit(X, np.asarray(y), "regression")
+        X, y = self._readable(X, reset=True), self._targets(y)
+        self._target_shape = y.shape[1:]
+        return self._fit(X, y, "regression")
 
     def predict(self, X: Any) -> NDArray[Any]:
         return np.array([each["value"] for each in self._answers(X)]).reshape(
@@ -118,8 +159,10 @@ class CapsuleRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         )
 
 
-def _readable(X: Any) -> Any:
-    """Transformers in a pipeline may give sparse matrices, and pandas has series."""
-    if hasattr(X, "toarray"):
-        return X.toarray()
-    return X.tolist() if getattr(X, "ndim", 0) == 1 and not torch.is_tensor(X) else X
+def _is_matrix(X: Any) -> bool:
+    """Whether it is rows of equally many numbers."""
+    if is_frame(X):
+        return all(each.kind in "biuf" for each in X.dtypes)
+    if isinstance(X, list):
+        return len({np.shape(row) for row in X}) == 1 and np.ndim(X[0]) == 1
+    return np.ndim(X) == 2

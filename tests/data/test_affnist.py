@@ -25,8 +25,8 @@ def test_a_file_a_folder_and_a_zip():
 
 
 def test_other_and_damaged_files():
-    savemat("other.mat", {"X": np.zeros(3)})
-    with pytest.raises(CapskitError, match=r"no affNIST file.*\.npz"):
+    savemat("other.mat", {"A": np.zeros(3)})
+    with pytest.raises(CapskitError, match=r"Cannot tell the train inputs.*'A' \(3,\)"):
         read_data("other.mat")
     write_affnist("whole.mat", 3, 0)
     for content in damaged_copies(Path("whole.mat").read_bytes()):

@@ -282,7 +282,10 @@ def test_marks_are_read_only_when_they_are_wanted():
     assert read("d", "never")["train"].classes == ("a", "b")
     crops = read("d", kind="image")["train"]
     assert crops.classes == ("a", "b")
-    scenes = read("d", "if unambiguous")["train"]
+    with pytest.raises(CapskitError, match=r"class folders.*task='classification'.*geometric"):
+        read("d", "if unambiguous")
+    assert read("d", "if unambiguous", task="classification")["train"].classes == ("a", "b")
+    scenes = read("d", "always")["train"]
     for reading, training, kind in [
         (reading_of(marks="always"), crops, "scene"),
         (reading_of(marks="always", kind="image"), crops, "image"),
@@ -384,9 +387,9 @@ def test_yolo_takes_each_folder_s_own_names_or_else_numbers():
 
 
 @pytest.mark.parametrize(
-    "values", [".175 .35 .25 .3 0.93 7", ".05 .2 .3 .2 .3 .5 .05 .5 0.93"], ids=["track", "polygon"]
+    "values", [".175 .35 .25 .3 0.93", ".05 .2 .3 .2 .3 .5 .05 .5 0.93"], ids=["box", "polygon"]
 )
-def test_yolo_ignores_a_confidence_and_a_track(values, caplog):
+def test_yolo_ignores_a_confidence(values, caplog):
     caplog.set_level(logging.INFO)
     picture("d/a.png"), picture("d/b.png")
     write("d/a.txt", f"0 {values}")
@@ -395,7 +398,14 @@ def test_yolo_ignores_a_confidence_and_a_track(values, caplog):
 
 
 @pytest.mark.parametrize(
-    ("extra", "cause"), [("0.93 1", "triangle"), (".1 .1 1 .2 .2 0", "keypoints")]
+    ("extra", "cause"),
+    [
+        ("0.93 1", "track"),
+        ("0.93 7", "track"),
+        ("45", "angle"),
+        ("-0.3", "angle"),
+        (".1 .1 2 .2 .2 2", "keypoints"),
+    ],
 )
 def test_yolo_refuses_what_may_be_no_polygon(extra, cause):
     picture("d/a.png")
@@ -428,7 +438,7 @@ def test_what_is_left_out_is_counted(caplog):
     write("d/a.xml", xml([BOX, ("cat", 3, 3, 3, 9), ("dog", 5, 5, 5, 5)]))
     assert read("d")["train"].classes == ("cat",)
     assert "boxes without area (2)" in caplog.text
-    assert "no annotation was read (1): b.png" in caplog.text
+    assert "Not read from d (1): b.png" in caplog.text
     assert "as Pascal VOC. Scenes: 1. Boxes: 1." in caplog.text
 
 
@@ -448,7 +458,7 @@ GOOD_SCENE, HEADER = ("good.png", (40, 20), [BOX]), "image,label,x,y\ngood.png,c
         ("a.xml", xml([("cat", "", 2, 6, 8)]), "xmin of object 1 is missing"),
         ("a.xml", xml()[:-9], "XML is damaged"),
         ("lost.xml", xml(image="lost.png"), "there is no image 'lost.png'"),
-        ("a.txt", "0 7 7 10 6", "line 1 has the value 10.*from 0 to 1"),
+        ("a.txt", "0 7 7 10 6", "line 1 is no box.*from 0 to 1.*0 7 7 10 6"),
         ("a.txt", "1 .5 .5 .2 .2", "class 1, which classes.txt does not name"),
         ("a.txt", "0 .5 .5 .2", "no box or polygon"),
         ("lost.txt", "0 .5 .5 .2 .2", "there is no image 'lost'"),

@@ -32,7 +32,7 @@ def test_pictures_keep_their_folders_names(packed, caplog):
         p.parent.name for p in sorted(paths)
     ]
     assert (examples.inputs[:, 0].numpy() == [np.array(Image.open(p)) for p in sorted(paths)]).all()
-    assert "Skipped files that are not named as images (1): README.txt" in caplog.messages
+    assert caplog.messages[-1].endswith(" (1): README.txt.")
 
 
 @pytest.mark.parametrize(
@@ -167,12 +167,12 @@ def test_a_copy_of_the_classes_among_them_gets_a_warning(caplog):
     assert "'flowers' counts as a class, but seems to hold the others again" in caplog.text
 
 
-def test_photos_in_a_format_that_is_not_read_are_named_as_such(caplog):
+def test_photos_in_a_format_that_is_not_read_are_named_as_such():
     Path("phone/cats").mkdir(parents=True)
     Path("phone/cats/IMG_1.HEIC").write_bytes(b"")
     with pytest.raises(CapskitError, match=r"IMG_1\.HEIC, to JPEG"):
         read_data("phone")
     write_pictures("phone")
-    read_data("phone")
-    [warning] = (each.message for each in caplog.records if each.levelname == "WARNING")
-    assert warning.endswith("does not read (1): cats/IMG_1.HEIC. Convert them to JPEG.")
+    with pytest.raises(CapskitError, match=r"IMG_1\.HEIC, to JPEG"):
+        read_data("phone")
+    assert len(read_data("phone", reading_of(ignore="*.heic"))["train"]) == 12

@@ -101,7 +101,7 @@ def test_ts_and_arff_files_hold_channels():
         "@relation r\n@attribute t1 numeric\n@attribute t2 numeric\n@attribute kind {1,2}\n"
         "@data\n5,6,2\n7,8,1\n"
     )
-    assert contents(read("flat.arff")["train"]) == ([[[5], [6]], [[7], [8]]], ["2", "1"])
+    assert contents(read("flat.arff")["train"]) == ([[[5, 6]], [[7, 8]]], ["2", "1"])
 
 
 def test_text_files_in_class_folders():
@@ -182,7 +182,7 @@ def test_limits_on_lines_and_columns(monkeypatch):
 @pytest.mark.parametrize("cells", [[[1, 2.5], [3, 4]], [(1, 2.5), (3, 4)]])
 def test_short_lists_of_numbers_are_no_text(cells):
     found = read_data(pd.DataFrame({"x": cells, "label": ["a", "b"]}))["train"]
-    assert found.inputs[..., 0].tolist() == [[1, 2.5], [3, 4]]
+    assert found.inputs.flatten(1).tolist() == [[1, 2.5], [3, 4]]
 
 
 def test_the_bytes_of_pictures_are_no_text():

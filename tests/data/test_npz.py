@@ -61,8 +61,8 @@ def test_angles_stay_with_their_images():
     ("arrays", "message"),
     [
         ({}, "holds nothing"),
-        ({"arr_0": X, "arr_1": Y}, "holds 'arr_0', 'arr_1'"),
-        ({"x": X, "y_test": Y}, "no test inputs"),
+        ({"a": X, "b": X, "c": Y}, r"holds 'a' \(\d+, .*'b' .*'c' "),
+        ({"x": X, "y_test": Y}, "Cannot tell the test inputs"),
         ({"x": X, "images": X, "y": Y}, "Both 'x'"),
         ({"x": X, "y": Y[:4]}, "9 examples, but 'y' in data.npz has 4 labels"),
         ({"x": X, "y": Y / 7}, "measurements"),

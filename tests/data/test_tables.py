@@ -16,7 +16,7 @@ from capskit.data.readers.reading import Reading, ReadOptions
 from capskit.data.sources import read_data
 from capskit.data.text import tokenise
 from capskit.inputs.base import Framing
-from capskit.inputs.signals import Features
+from capskit.inputs.rows import Features
 
 TEXTS = [
     ["text", "label"],
@@ -151,7 +151,7 @@ def test_flattened_images(layout, header):
 
 
 def test_signals_may_end_early():
-    examples = read("walk,1,2,5\nrun,4,5\nwalk,6,7,NaN\nrun,8,9,1\n")
+    examples = read("walk,1,2,5\nrun,4,5\nwalk,6,7,NaN\nrun,8,9,1\n", kind="signal")
     assert examples.inputs[..., 0].nan_to_num(-1)[:3].tolist() == [
         [1, 2, 5],
         [4, 5, -1],
@@ -273,12 +273,12 @@ def test_a_sentence_is_no_header():
     )
 
 
-def test_what_gives_the_label_away_is_left_out_or_named(caplog):
+def test_what_gives_the_label_away_is_left_out():
     header = ["n", "patient_id", "a", "b", "code", "label", "label_id"]
     rows = [[n, 7 * n, n / 3, n * n, 5 * (n % 2), "xy"[n % 2], n % 2] for n in range(10)]
-    assert read(written([header, *rows])).schema.table.columns == ("a", "b", "code")
-    assert "give it away: 'code'" in caplog.text
-    assert read(written([header, *rows]), input_column="a:b").schema.table.columns == ("a", "b")
+    assert read(written([header, *rows])).schema.table.columns == ("a", "b")
+    told = read(written([header, *rows]), input_column="a:code")
+    assert told.schema.table.columns == ("a", "b", "code")
 
 
 @pytest.mark.parametrize(
@@ -297,7 +297,7 @@ def test_a_later_table_is_read_as_the_training_one(content, steps, labels):
     Path("data").mkdir()
     Path("data/train.csv").write_text("kind,t1,t2,t3\n0,4,5,6\n1,7,8,9\n")
     Path("data/test.csv").write_text(content)
-    test = read_data("data", reading_of(label_column="kind"))["test"]
+    test = read_data("data", reading_of(label_column="kind", kind="signal"))["test"]
     assert test.inputs[0, :, 0].tolist() == steps
     assert (labels_of(test) if test.classes else []) == labels
 
@@ -358,13 +358,7 @@ def test_a_table_with_none_of_the_training_columns_is_refused():
 
 def test_a_label_that_is_spelt_otherwise_is_no_input():
     first = read("".join(f"0.{n},0.5{n},0.7{n},{n % 2}.000e+00\n" for n in range(8)))
-    assert later("0.1,0.2,0.3,0\n0.4,0.5,0.6,1\n", first).shape == first.shape == (3, 1)
-
-
-def test_times_and_subjects_are_no_inputs(caplog):
-    rows = [[1e9 + n, 3, n / 7, n / 3, "ab"[n > 3]] for n in range(8)]
-    assert read(written([["timestamp", "subject", "x", "z", "label"], *rows])).shape == (1, 2)
-    assert "cut that into windows" in caplog.text
+    assert later("0.1,0.2,0.3,0\n0.4,0.5,0.6,1\n", first).shape == first.shape == (1, 3)
 
 
 @pytest.mark.parametrize(
@@ -401,7 +395,7 @@ def test_every_text_column_is_read():
 
 
 def test_gaps_are_filled(caplog):
-    steps = read("t1,t2,t3,t4,label\n1,,NaN,7,x\n,2,5,,y\n")
+    steps = read("t1,t2,t3,t4,label\n1,,NaN,7,x\n,2,5,,y\n", kind="signal")
     assert steps.inputs[..., 0].nan_to_num(-1).tolist() == [[1, 3, 5, 7], [2, 2, 5, -1]]
     features = read("age,income,label\n20,100,x\n40,300,y\n")
     fitted = Features.fitted_to(features, Framing())
@@ -411,14 +405,14 @@ def test_gaps_are_filled(caplog):
 
 
 def test_a_decimal_comma_far_down_counts():
-    rows = [["a", "b", "c", "label"], *[[1, 2, 3, "x"]] * 400, [1, "1,234", 3, "y"]]
+    rows = [["a", "b", "c", "label"], *[[1, 2, 3, "x"], [2, 2, 3, "y"]] * 200, [1, "1,234", 3, "y"]]
     assert read(written(rows, ";")).inputs[-1, 0, 1] == pytest.approx(1.234)
 
 
-def test_remarks_and_row_names_are_no_inputs():
+def test_empty_columns_and_row_names_are_no_inputs():
     rows = [[n / 3, "", n * n, "xy"[n % 2], "check this one" * (n == 2)] for n in range(6)]
     found = read(written([["a", "notes", "b", "label", "comment"], *rows]))
-    assert found.schema.table.columns == ("a", "b")
+    assert found.schema.table.columns == ("a", "b", "comment")
     from_r = read('"a" \t"b"\t"label"\n"1"\t5\t6\tx\n"2"\t7\t8\ty\n'.replace(" ", ""), "t.tsv")
     assert from_r.inputs.tolist() == [[[5, 6]], [[7, 8]]]
 
@@ -495,17 +489,15 @@ def test_measurements_may_be_named_like_labels_or_identifiers():
     assert read(table, label_column=-1).schema.table.columns == ("x", "y", "z", "mass_index")
 
 
-def test_columns_that_are_no_numbers_are_named():
-    with pytest.raises(CapskitError, match=r"such as 'm', in 'sex'.*get_dummies"):
-        read("age,sex,weight,label\n20,m,70,x\n30,f,60,y\n")
-    with pytest.raises(CapskitError, match="measurements, codes or the names of files"):
-        read(codes := "code,label\n007,x\n120,y\n")
-    assert words_of(read(codes, kind="text")) == [list("007"), list("120")]
+def test_codes_are_texts_if_the_user_says_so():
+    assert words_of(read("code,label\n007,x\n120,y\n", kind="text")) == [list("007"), list("120")]
 
 
 def test_later_sentences_are_neither_a_header_nor_cut_at_their_commas():
     first = read("text,label\nso it is,x\nit is not,y\n")
     with pytest.raises(CapskitError, match="texts with commas"):
         later("good, very good\nbad, very bad\n", first)
-    assert labels_of(later("saying,mood\nso it is now,x\nit is not so,y\n", first)) == ["x", "y"]
+    with pytest.raises(CapskitError, match=r"lacks columns.*'text'"):
+        later(other := "saying,mood\nso it is now,x\nit is not so,y\n", first)
+    assert labels_of(later(other, first, input_column="saying")) == ["x", "y"]
     assert labels_of(later("so,x\nnot,z\n", first)) == ["x", "z"]

@@ -1,44 +1,26 @@
 """The commands. Each ends in the function of the same name."""
 
-from typing import Annotated
+from typing import Any
 
 import typer
-from typer import Argument, Option
 
 import capskit
 from capskit.cli import benchmarks, comparisons, output, predictions, reproductions
-from capskit.cli.options import (
-    Backend,
-    Data,
-    Device,
-    Encoding,
-    Epochs,
-    Folder,
-    Folds,
-    GroupColumn,
-    GroupPattern,
-    Header,
-    InputColumn,
-    Json,
-    Kind,
-    LabelColumn,
-    LabelSeparator,
-    Minutes,
-    Model,
-    Out,
-    Plugin,
-    Resume,
-    Run,
-    Seed,
-    Settings,
-    Size,
-    SkipBad,
-    Task,
-    Test,
-    arguments_in,
-)
+from capskit.cli.options import Plugin, argument, required, taking, value
 from capskit.cli.start_up import lasting_imports
 from capskit.cli.terminal import progress_bar
+
+_READING = "label_column input_column ignore encoding header skip_bad"
+_TRAINING_DATA = f"task folds group_column group_pattern kind size label_separator {_READING}"
+_RECIPES = (
+    "capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, matrix-ablation, "
+    "multimnist, affine, adversarial, viewpoints, constellations, fast-slow, scenes, cells, faces "
+    "or routings."
+)
+_CASES = (
+    "routing, em, conv1d, conv3d, transposed, primary, renderer, capsnet, compact, matrix-small, "
+    "matrix or scae. By default all."
+)
 
 app = typer.Typer(
     help="Capsule networks for PyTorch. Try: capskit train digits",
@@ -55,286 +37,117 @@ def before_any_command(plugin: Plugin = None) -> None:
 
 
 @app.command()
-def train(
-    context: typer.Context,
-    data: Data,
-    model: Model = None,
-    routing: Annotated[str | None, Option(help="One that `info` lists.")] = None,
-    out: Out = None,
-    test: Test = None,
-    no_test: Annotated[bool, Option("--no-test", help="Score the validation split only.")] = False,
-    epochs: Epochs = None,
-    minutes: Minutes = None,
-    batch_size: Annotated[int | None, Option(help="The most examples in a step.")] = None,
-    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
-    clusters: Annotated[int | None, Option(help="How many scae finds. [10]")] = None,
-    backbone: Annotated[
-        str | None, Option(help="A pretrained network: a name or a folder.")
-    ] = None,
-    balance: Annotated[bool, Option("--balance", help="Show all classes equally often.")] = False,
-    shots: Annotated[int | None, Option(help="Train on so many of each class.")] = None,
-    task: Task = None,
-    folds: Folds = None,
-    refit: Annotated[bool, Option("--refit", help="After the folds, train on them all.")] = False,
-    group_column: GroupColumn = None,
-    group_pattern: GroupPattern = None,
-    kind: Kind = None,
-    size: Size = None,
-    label_column: LabelColumn = None,
-    input_column: InputColumn = None,
-    label_separator: LabelSeparator = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    skip_bad: SkipBad = False,
-    settings: Settings = None,
-    seed: Seed = None,
-    device: Device = "auto",
-    backend: Backend = None,
-    precision: Annotated[str | None, Option(help="fp32, or bf16 for recent GPUs.")] = None,
-    init: Annotated[str | None, Option(metavar="RUN", help="Fine-tune this run's model.")] = None,
-    resume: Resume = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Also write its events.")] = False,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    "data model routing out test no_test epochs minutes batch_size lr clusters backbone balance "
+    f"shots refit {_TRAINING_DATA} set seed device backend precision init resume overwrite "
+    "tensorboard dry_run",
+    out=value(str, "The run's folder. By default a new one under runs/.", "RUN"),
+)
+def train(as_json: bool, **options: Any) -> None:
     """Train a model, and score it once on the test split."""
     with progress_bar() as progress:
-        result = capskit.train(**arguments_in(context), progress=progress)
-    output.show(result, as_json, output.evaluation)
+        result = capskit.train(**options, progress=progress)
+    output.show(result, as_json, output.roles if options["dry_run"] else output.evaluation)
 
 
 @app.command()
-def evaluate(
-    context: typer.Context,
-    run: Run,
-    data: Data,
-    label_column: LabelColumn = None,
-    input_column: InputColumn = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    skip_bad: SkipBad = False,
-    device: Device = "auto",
-    backend: Backend = None,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(f"run data {_READING} device backend")
+def evaluate(as_json: bool, **options: Any) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
-    output.show(capskit.evaluate(**arguments_in(context)), as_json, output.evaluation)
+    output.show(capskit.evaluate(**options), as_json, output.evaluation)
 
 
 @app.command()
-def predict(
-    run: Run,
-    inputs: Annotated[
-        list[str] | None,
-        Argument(metavar="[INPUT]...", help="Images, audio, folders, tables or arrays."),
-    ] = None,
-    text: Annotated[list[str] | None, Option(help="A sentence to label. Repeatable.")] = None,
-    poses: Annotated[bool, Option("--poses", help="Add each class capsule's pose.")] = False,
-    parts: Annotated[bool, Option("--parts", help="Add an autoencoder's parts.")] = False,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Add calibrated probabilities.")
-    ] = False,
-    novelty: Annotated[
-        bool, Option("--novelty", help="Add how unlike the training data each is.")
-    ] = False,
-    explain: Annotated[
-        str | None, Option(metavar="FOLDER", help="Draw each input's evidence there.")
-    ] = None,
-    label_column: LabelColumn = None,
-    input_column: InputColumn = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    skip_bad: SkipBad = False,
-    device: Device = "auto",
-    backend: Backend = None,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    f"run inputs text poses parts probabilities novelty explain keep_column {_READING} device "
+    "backend",
+    inputs=argument(list[str] | None, "[INPUT]...", "Files, folders, tables or arrays.", None),
+)
+def predict(as_json: bool, run: str, device: str, backend: str | None, **options: Any) -> None:
     """Label new examples, as CSV or JSON Lines."""
     with lasting_imports():
         from capskit.data.readers.reading import ReadOptions
         from capskit.runs.predict import Extras, stream
 
-    reading = ReadOptions.among(locals())
-    extras = Extras(poses, parts, probabilities, novelty, explain)
-    results = stream(run, inputs or [], text or [], reading, extras, device)
+    inputs, text = options["inputs"] or [], options["text"] or []
+    extras = Extras(*(options[name] for name in Extras._fields))
     with capskit.backend(backend):
+        results = stream(run, inputs, text, ReadOptions.among(options), extras, device)
         predictions.show(results, as_json)
 
 
 @app.command()
-def detect(
-    run: Run,
-    inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Images of any size, or folders of them.")
-    ],
-    threshold: Annotated[
-        float | None, Option(help="The least score; 0 lists every candidate. [as fitted]")
-    ] = None,
-    parts: Annotated[bool, Option("--parts", help="Add each object's parts.")] = False,
-    draw: Annotated[
-        str | None, Option(metavar="FOLDER", help="Write each image there, with its objects.")
-    ] = None,
-    skip_bad: SkipBad = False,
-    device: Device = "auto",
-    backend: Backend = None,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    "run inputs threshold parts draw skip_bad device backend",
+    inputs=argument(list[str], "INPUT...", "Images of any size, or folders of them."),
+)
+def detect(as_json: bool, backend: str | None, **options: Any) -> None:
     """Find every object with its position, angle and size, as CSV or JSON Lines."""
     with lasting_imports():
         from capskit.runs.detect import stream
 
     with capskit.backend(backend):
-        results = stream(run, inputs, threshold, parts, draw, skip_bad, device)
-        predictions.show_objects(results, as_json, parts)
+        predictions.show_objects(stream(**options), as_json, options["parts"])
 
 
 @app.command()
-def report(
-    context: typer.Context,
-    run: Run,
-    data: Annotated[
-        str | None,
-        Option("--data", metavar="DATA", help="Show this, in place of the validation split."),
-    ] = None,
-    out: Annotated[str | None, Option(metavar="FILE", help="[report.html, in the run]")] = None,
-    no_examples: Annotated[
-        bool, Option("--no-examples", help="Leave out your examples and their names.")
-    ] = False,
-    label_column: LabelColumn = None,
-    input_column: InputColumn = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    skip_bad: SkipBad = False,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    f"run data out no_examples {_READING}",
+    data=value(str, "Show this, in place of the validation split.", "DATA"),
+    out=value(str, "[report.html, in the run]", "FILE"),
+)
+def report(as_json: bool, **options: Any) -> None:
     """Write a web page that shows what a run has learned."""
-    output.show(capskit.report(**arguments_in(context)), as_json, output.page)
+    output.show(capskit.report(**options), as_json, output.page)
 
 
 @app.command()
-def export(
-    run: Run,
-    out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
-    preprocess: Annotated[
-        bool, Option("--preprocess", help="Let the graph take an image's bytes, at any size.")
-    ] = False,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking("run out preprocess", out=required("FILE.onnx", "The file to write."))
+def export(as_json: bool, **options: Any) -> None:
     """Write a run's model as an ONNX file, checked in ONNX Runtime."""
-    output.show(capskit.export(run, out=out, preprocess=preprocess), as_json, output.exported)
+    output.show(capskit.export(**options), as_json, output.exported)
 
 
 @app.command()
-def compare(
-    context: typer.Context,
-    data: Data,
-    model: Model = None,
-    routing: Annotated[
-        str | None, Option(metavar="A,B,C", help="Routings; the verdict is on the first.")
-    ] = None,
-    out: Folder = None,
-    test: Test = None,
-    seeds: Annotated[int | None, Option(help="Runs of each model. [3]")] = None,
-    fractions: Annotated[
-        str | None, Option(metavar="0.1,0.3", help="Also train on these shares of the data.")
-    ] = None,
-    epochs: Epochs = None,
-    minutes: Minutes = None,
-    task: Task = None,
-    folds: Folds = None,
-    group_column: GroupColumn = None,
-    group_pattern: GroupPattern = None,
-    kind: Kind = None,
-    size: Size = None,
-    label_column: LabelColumn = None,
-    input_column: InputColumn = None,
-    label_separator: LabelSeparator = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    skip_bad: SkipBad = False,
-    settings: Settings = None,
-    seed: Seed = None,
-    device: Device = "auto",
-    backend: Backend = None,
-    resume: Resume = False,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    f"data model routing out test seeds fractions epochs minutes {_TRAINING_DATA} set seed device "
+    "backend resume",
+    routing=value(str, "Routings; the verdict is on the first.", "A,B,C"),
+)
+def compare(as_json: bool, **options: Any) -> None:
     """Do capsules help? Set them against uniform routing and a CNN. Budgets are per run."""
     with progress_bar() as progress:
-        result = capskit.compare(**arguments_in(context), progress=progress)
+        result = capskit.compare(**options, progress=progress)
     output.show(result, as_json, comparisons.show)
 
 
 @app.command()
-def reproduce(
-    context: typer.Context,
-    name: Annotated[
-        str,
-        Argument(
-            metavar="NAME",
-            help="capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, "
-            "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, "
-            "fast-slow, scenes, cells, faces or routings.",
-        ),
-    ],
-    data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="In place of the paper's data.")
-    ] = None,
-    test: Annotated[str | None, Option(metavar="PATH", help="For affine: affNIST's files.")] = None,
-    out: Folder = None,
-    epochs: Epochs = None,
-    minutes: Minutes = None,
-    quick: Annotated[bool, Option("--quick", help="Only show that the recipe works.")] = False,
-    full: Annotated[
-        bool, Option("--full", help="The form of full length, for a GPU. Not run by us.")
-    ] = False,
-    seed: Seed = None,
-    device: Device = "auto",
-    backend: Backend = None,
-    resume: Resume = False,
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    "name data test out epochs minutes quick full seed device backend resume",
+    name=argument(str, "NAME", _RECIPES),
+    data=value(str, "In place of the paper's data.", "DATA"),
+    test=value(str, "For affine: affNIST's files.", "PATH"),
+)
+def reproduce(as_json: bool, **options: Any) -> None:
     """Run a named recipe, and print its result beside the published one. Budgets are per run."""
     with progress_bar() as progress:
-        result = capskit.reproduce(**arguments_in(context), progress=progress)
+        result = capskit.reproduce(**options, progress=progress)
     output.show(result, as_json, reproductions.show)
 
 
 @app.command()
-def bench(
-    cases: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[CASE]...",
-            help="routing, em, conv1d, conv3d, transposed, primary, renderer, capsnet, compact, "
-            "matrix-small, matrix or scae. By default all.",
-        ),
-    ] = None,
-    batch_size: Annotated[int | None, Option(help="Examples in a pass. [by case]")] = None,
-    repeats: Annotated[int, Option(help="Timed passes, of which the median counts.")] = 5,
-    compiled: Annotated[
-        bool, Option("--compiled", help="Also torch.compile the reference, which takes minutes.")
-    ] = False,
-    device: Device = "auto",
-    plugin: Plugin = None,
-    as_json: Json = False,
-) -> None:
+@taking(
+    "cases batch_size repeats compiled device",
+    cases=argument(list[str] | None, "[CASE]...", _CASES, None),
+    batch_size=value(int, "Examples in a pass. [by case]"),
+)
+def bench(as_json: bool, cases: list[str] | None, **options: Any) -> None:
     """Time the kernels beside their references, and measure their memory."""
-    result = capskit.bench(
-        *(cases or []), batch_size=batch_size, repeats=repeats, compiled=compiled, device=device
-    )
-    output.show(result, as_json, benchmarks.show)
+    output.show(capskit.bench(*(cases or []), **options), as_json, benchmarks.show)
 
 
 @app.command()
-def info(plugin: Plugin = None, as_json: Json = False) -> None:
+@taking("")
+def info(as_json: bool) -> None:
     """Show versions, the kernels in use, and every model's settings."""
     output.show(capskit.info(), as_json, output.installation)

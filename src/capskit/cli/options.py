@@ -1,76 +1,126 @@
-"""The arguments and options that several commands share."""
+"""Every argument and option of the commands, declared once under its name in Python."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from capskit.cli.plugins import import_plugins
 from capskit.core.errors import CapskitError
 
-Data = Annotated[
-    str,
-    Argument(
-        metavar="DATA",
-        help="A folder or archive of images, audio or text files; a table; a file of arrays or "
-        "series; or a name such as digits, which `info` lists.",
-    ),
-]
-Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model.safetensors.")]
-Out = Annotated[
-    str | None, Option(metavar="RUN", help="The run's folder. By default a new one under runs/.")
-]
-Epochs = Annotated[int | None, Option(help="Passes over the data. Such runs repeat bit for bit.")]
-Minutes = Annotated[float | None, Option(help="Time to train and validate, across resumptions.")]
-Seed = Annotated[int | None, Option(help="Decides weights, split, order and augmentation. [0]")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, mps or another PyTorch device.")]
-Backend = Annotated[str | None, Option(help="auto, or reference to turn the kernels off.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")]
-LabelColumn = Annotated[
-    str | None, Option(metavar="COLUMN", help="By name or number; or FIRST:LAST, one per class.")
-]
-InputColumn = Annotated[str | None, Option(metavar="COLUMN", help="Or a range, as FIRST:LAST.")]
-Encoding = Annotated[str | None, Option(help="That of a table, such as cp1252.")]
-Header = Annotated[bool | None, Option(help="Whether a table's first row names its columns.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable examples.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Model = Annotated[str | None, Option(help="One that `info` lists. [by the data]")]
-Test = Annotated[str | None, Option(metavar="DATA", help="Score this at the end.")]
-Folder = Annotated[str | None, Option(metavar="FOLDER", help="Gets a folder per run.")]
-Kind = Annotated[str | None, Option(help="image, volume, signal or text.")]
-Size = Annotated[
-    str | None, Option(help="Such as 64 or 48x64; the most words; or the size of marked points.")
-]
-Task = Annotated[str | None, Option(help="classification, or regression for numbers.")]
-Folds = Annotated[int | None, Option(metavar="K", help="Cross-validate on the training data.")]
-GroupColumn = Annotated[
-    str | None, Option(metavar="COLUMN", help="Groups, such as patients, to keep together.")
-]
-GroupPattern = Annotated[
-    str | None, Option(metavar="REGEX", help="Finds those groups in the files' names.")
-]
-LabelSeparator = Annotated[str | None, Option(help="The delimiter between labels in a cell.")]
-Settings = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Any setting that `info` lists. Repeatable."),
-]
+Declared = tuple[Any, Any]  # an annotation and a default
+_REQUIRED = inspect.Parameter.empty
+
+
+def argument(kind: Any, metavar: str, text: str, default: Any = _REQUIRED) -> Declared:
+    return Annotated[kind, Argument(metavar=metavar, help=text)], default
+
+
+def value(kind: Any, text: str, metavar: str | None = None, default: Any = None) -> Declared:
+    return Annotated[kind | None, Option(metavar=metavar, help=text)], default
+
+
+def required(metavar: str, text: str) -> Declared:
+    return value(str, text, metavar, _REQUIRED)
+
+
+def flag(name: str, text: str) -> Declared:
+    return Annotated[bool, Option(name, help=text)], False
+
+
+_DATA = (
+    "A folder or archive of images, audio or text files; a table; a file of arrays or series; or a "
+    "name such as digits, which `info` lists."
+)
+_PLUGIN = "Python code that registers routings or models. Repeatable."
 Plugin = Annotated[
-    list[str] | None,
-    Option(
-        metavar="MODULE_OR_FILE",
-        callback=import_plugins,
-        help="Python code that registers routings or models. Repeatable.",
-    ),
+    list[str] | None, Option(metavar="MODULE_OR_FILE", callback=import_plugins, help=_PLUGIN)
 ]
+DECLARED: dict[str, Declared] = {
+    "data": argument(str, "DATA", _DATA),
+    "run": argument(str, "RUN", "A run's folder, or its model.safetensors."),
+    "model": value(str, "One that `info` lists. [by the data]"),
+    "routing": value(str, "One that `info` lists."),
+    "out": value(str, "Gets a folder per run.", "FOLDER"),
+    "test": value(str, "Score this at the end.", "DATA"),
+    "no_test": flag("--no-test", "Score the validation split only."),
+    "epochs": value(int, "Passes over the data."),
+    "minutes": value(float, "Time to train and validate, across resumptions."),
+    "batch_size": value(int, "The most examples in a step."),
+    "lr": value(float, "The peak learning rate."),
+    "clusters": value(int, "How many scae finds. [10]"),
+    "backbone": value(str, "A pretrained network: a name or a folder."),
+    "balance": flag("--balance", "Show all classes equally often."),
+    "shots": value(int, "Train on so many of each class."),
+    "task": value(str, "classification, or regression for numbers."),
+    "folds": value(int, "Cross-validate on the training data.", "K"),
+    "refit": flag("--refit", "After the folds, train on them all."),
+    "group_column": value(str, "Groups, such as patients, to keep together.", "COLUMN"),
+    "group_pattern": value(str, "Finds those groups in the files' names.", "REGEX"),
+    "kind": value(str, "image, volume, signal, text or table."),
+    "size": value(str, "Such as 64 or 48x64; the most words; or the size of marked points."),
+    "label_column": value(str, "By name or number; or several, one per class.", "COLUMNS"),
+    "input_column": value(str, "A name, a list A,B, a range A:Z or a pattern with *.", "COLUMNS"),
+    "ignore": value(list[str], "Columns, arrays or files to leave out. Repeatable.", "PATTERN"),
+    "label_separator": value(str, "The delimiter between labels in a cell."),
+    "encoding": value(str, "That of a table, such as cp1252."),
+    "header": value(bool, "Whether a table's first row names its columns."),
+    "skip_bad": flag("--skip-bad", "Go on without unreadable examples."),
+    "set": value(list[str], "Any setting that `info` lists. Repeatable.", "KEY=VALUE"),
+    "seed": value(int, "Decides weights, split, order and augmentation. [0]"),
+    "device": value(str, "auto, cpu, cuda, mps or another PyTorch device.", default="auto"),
+    "backend": value(str, "auto, or reference to turn the kernels off."),
+    "precision": value(str, "fp32, or bf16 for recent GPUs."),
+    "init": value(str, "Fine-tune this run's model.", "RUN"),
+    "resume": flag("--resume", "Go on from the run's last checkpoint."),
+    "overwrite": flag("--overwrite", "Replace a run in --out."),
+    "tensorboard": flag("--tensorboard", "Also write its events."),
+    "dry_run": flag("--dry-run", "Only show how the data is read."),
+    "text": value(list[str], "A sentence to label. Repeatable."),
+    "poses": flag("--poses", "Add each class capsule's pose."),
+    "parts": flag("--parts", "Add the parts of an autoencoder, or of each object."),
+    "probabilities": flag("--probabilities", "Add calibrated probabilities."),
+    "novelty": flag("--novelty", "Add how unlike the training data each is."),
+    "explain": value(str, "Draw each input's evidence there.", "FOLDER"),
+    "keep_column": value(list[str], "Copy it into the output. Repeatable.", "COLUMN"),
+    "threshold": value(float, "The least score; 0 lists every candidate. [as fitted]"),
+    "draw": value(str, "Write each image there, with its objects.", "FOLDER"),
+    "no_examples": flag("--no-examples", "Leave out your examples and their names."),
+    "preprocess": flag("--preprocess", "Let the graph take an image's bytes, at any size."),
+    "seeds": value(int, "Runs of each model. [3]"),
+    "fractions": value(str, "Also train on these shares of the data.", "0.1,0.3"),
+    "quick": flag("--quick", "Only show that the recipe works."),
+    "full": flag("--full", "The form of full length, for a GPU. Not run by us."),
+    "repeats": value(int, "Timed passes, of which the median counts.", default=5),
+    "compiled": flag("--compiled", "Also torch.compile the reference, which takes minutes."),
+    "plugin": (Plugin, None),
+    "as_json": flag("--json", "Print JSON."),
+}
 
 
-def arguments_in(context: Context) -> dict[str, Any]:
-    """A command's options, as the arguments of the function that has its name."""
-    given = {
-        name: value for name, value in context.params.items() if name not in ("plugin", "as_json")
-    }
-    if "settings" in given:
-        given["set"] = dict(map(_key_and_value, given.pop("settings") or []))
-    return given
+def taking(names: str, **own: Declared) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options of these names. `own` has those that it declares otherwise."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(plugin: object, **given: Any) -> None:
+            if "set" in given:
+                given["set"] = dict(map(_key_and_value, given["set"] or []))
+            command(**given)
+
+        declared = {name: (DECLARED | own)[name] for name in (*names.split(), "plugin", "as_json")}
+        parameters = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default
+            )
+            for name, (kind, default) in declared.items()
+        ]
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
 
 
 def _key_and_value(setting: str) -> tuple[str, str]:

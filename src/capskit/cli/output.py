@@ -135,6 +135,14 @@ def _share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
+def roles(result: Result) -> None:
+    for heading, key in ("column", "columns"), ("file", "files"):
+        for name, role in result[key].items():
+            print(f"{heading} {printable(repr(name))}: {role}")
+    counts = ", ".join(f"{count:,} {split}" for split, count in result["examples"].items())
+    print(f"Examples: {counts}. The model would be {result['model']}. Nothing was trained.")
+
+
 def page(result: Result) -> None:
     print(f"Open {printable(result['path'])} in a browser.")
 

@@ -1,6 +1,7 @@
 """The results of `predict` and `detect`, as they come."""
 
 import csv
+import itertools
 import json
 import sys
 from collections.abc import Iterable
@@ -25,7 +26,8 @@ def show(results: Iterable[Result], as_json: bool) -> None:
 
 
 def _columns(result: Result) -> dict[str, object]:
-    columns: dict[str, object] = {"input": cell(result["input"])}
+    origin = itertools.takewhile(lambda key: key not in ("label", "value"), result)
+    columns: dict[str, object] = {key: cell(result[key]) for key in origin}
     numbers = {f"score_{label}": value for label, value in result["scores"].items()}
     if "value" in result:
         several, numbers = len(result["scores"]) > 1, {}

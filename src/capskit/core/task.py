@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capskit.core.settings import checked
 
-InputKind = Literal["image", "volume", "signal", "text", "points", "scene"]
+InputKind = Literal["image", "volume", "signal", "text", "table", "points", "scene"]
 _Change = Annotated[float, Field(ge=0, le=0.9)]
 
 
@@ -22,6 +22,7 @@ class Task:
     objective: str = "classes"  # what is asked of the model; see `capskit.objectives`
     words: int = 0  # the size of a text's vocabulary
     answers: int = 0  # how many labels every multi-label example has; 0 if that varies
+    columns: tuple[int, ...] = ()  # how many of a mixed table's are numbers, categories and texts
     # What the objective measured on the training targets, such as the sizes of objects, as JSON.
     measured: Mapping[str, Any] = field(default_factory=dict, hash=False)
 

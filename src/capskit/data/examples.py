@@ -28,6 +28,7 @@ class Examples:
     - an image or a volume, `(channels, *size)`, as uint8 or as float32 with a full scale of 1;
     - a signal, `(steps, channels)`, padded with NaN;
     - a text, `(steps,)` indices into `words`, padded with 0;
+    - a row of a table, `(1, width)`, as `capskit.data.rows` lays it out;
     - points, `(point, 3)`.
     """
 
@@ -45,6 +46,8 @@ class Examples:
     views: Mapping[str, Tensor] = field(default_factory=dict)  # (count,) degrees, by axis
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
     groups: NDArray[np.object_] | None = None  # (count,): a group is never split, such as a patient
+    folds: NDArray[np.object_] | None = None  # (count,): the data's own, for cross-validation
+    kept_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # by column
     objective: Labelling = "classes"  # what the labels are for, as the reader found them
 
     def __len__(self) -> int:
@@ -81,9 +84,11 @@ class Examples:
         views = {axis: degrees[indices] for axis, degrees in self.views.items()}
         rows = (torch.arange(len(self)) if self.rows is None else self.rows)[indices]
         places = indices if isinstance(indices, slice) else indices.numpy()
-        names, groups = (it if it is None else it[places] for it in (self.names, self.groups))
+        listed = {name: getattr(self, name) for name in ("names", "groups", "folds")}
+        listed = {name: each[places] for name, each in listed.items() if each is not None}
+        cells = {column: each[places] for column, each in self.kept_cells.items()}
         return dataclasses.replace(
-            self, rows=rows, labels=self.labels[indices], names=names, views=views, groups=groups
+            self, rows=rows, labels=self.labels[indices], views=views, kept_cells=cells, **listed
         )
 
     def places_of(self, some: "Examples") -> Tensor:
@@ -133,6 +138,8 @@ class Examples:
         x = self._read(indices)
         if self.kind in ("signal", "text"):
             x = x[:, : max([1, *real_steps(x).sum(1).tolist()])]
+        if self.kind == "table":
+            x = x[..., : max([len(self.schema.table.roles), *(x.any(0)[0].nonzero()[-1:, 0] + 1)])]
         return Batch(x.long() if self.kind == "text" else as_floats(x), self.labels[indices])
 
     def batches(self, size: int, device: torch.device) -> Iterator[Batch]:
@@ -179,6 +186,10 @@ class Examples:
         """An input, whatever its padding or its vocabulary."""
         if self.kind == "text":
             return " ".join(self.words[index] for index in row[row > 0]).encode(errors="replace")
+        if self.kind == "table":
+            numbers, words = np.split(row[0], [self.schema.table.roles.count("number")])
+            spelt = " ".join(self.words[int(index)] for index in np.trim_zeros(words, "b"))
+            return numbers.tobytes() + spelt.encode(errors="replace")
         return (row[~np.isnan(row).all(1)] if self.kind == "signal" else row).tobytes()
 
 

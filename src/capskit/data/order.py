@@ -64,6 +64,16 @@ def folds_of(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Te
     """For each fold, the indices of the rest and its own. No group is split."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
+    if examples.folds is not None:
+        names, fold = np.unique(examples.folds, return_inverse=True)
+        if len(names) != count:
+            raise CapskitError(
+                f"The data has {len(names)} folds of its own. Give {option('folds', len(names))}, "
+                f"or {option('ignore', 'fold')} for new ones."
+            )
+        of_each = torch.from_numpy(fold)
+        places = sorted(range(count), key=lambda at: (len(names[at]), names[at]))
+        return [((of_each != at).nonzero()[:, 0], (of_each == at).nonzero()[:, 0]) for at in places]
     strata = examples.strata().numpy()
     units = len(examples) if examples.groups is None else len(set(examples.groups))
     if count > units:
@@ -94,15 +104,15 @@ def shuffled(examples: Examples, seed: int, most: int | None = None) -> Examples
 def in_turn(groups: Tensor) -> Tensor:
     """Indices: every group's first member, then every group's second, and so on."""
     grouped = groups.argsort(stable=True)
-    return grouped[_ranks_within(groups)[grouped].argsort(stable=True)]
+    return grouped[ranks_within(groups)[grouped].argsort(stable=True)]
 
 
 def one_of_each_first(examples: Examples) -> Examples:
     """In their order otherwise, so that the first few of them lack no class."""
-    return examples.take((_ranks_within(examples.strata()) > 0).argsort(stable=True))
+    return examples.take((ranks_within(examples.strata()) > 0).argsort(stable=True))
 
 
-def _ranks_within(groups: Tensor) -> Tensor:
+def ranks_within(groups: Tensor) -> Tensor:
     """For each member, how many of its group come before it."""
     sizes = groups.unique(return_counts=True)[1]
     ranks = torch.arange(len(groups)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)

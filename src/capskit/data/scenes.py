@@ -25,6 +25,8 @@ class Scenes(Examples):
 
     objective: Labelling = "scenes"
     pictures: Sequence[Tensor] = ()  # `(channels, H, W)` for each row of the store, at full size
+    # For each of those rows, regions of unmarked objects: a class's name, and then as in a mark.
+    crowds: Sequence[Sequence[tuple[str, float, float, float, float]]] = ()
 
     # Scenes that were made from a model's inputs need no preprocessing, and have all classes at the
     # working size. These are their objects' angles, `(rows of the store, marks)`.
@@ -43,6 +45,10 @@ class Scenes(Examples):
     def picture(self, index: int) -> Tensor:
         return self.pictures[index if self.rows is None else int(self.rows[index])]
 
+    def crowds_in(self, index: int) -> Sequence[tuple[str, float, float, float, float]]:
+        row = index if self.rows is None else int(self.rows[index])
+        return self.crowds[row] if self.crowds else ()
+
     def originals(self) -> Iterator[Tensor]:
         return (self.picture(index)[None] for index in range(len(self)))
 
@@ -59,7 +65,8 @@ class Scenes(Examples):
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         """Only the small copies change."""
         pictures = [self.picture(index) for index in range(len(self))]
-        return dataclasses.replace(super().mapped(change), pictures=pictures)
+        crowds = [self.crowds_in(index) for index in range(len(self))]
+        return dataclasses.replace(super().mapped(change), pictures=pictures, crowds=crowds)
 
     def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
         index = {name: position for position, name in enumerate(classes)}

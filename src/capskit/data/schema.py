@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Content = Literal["paths", "text", "numbers"]
 Tokens = Literal["words", "characters", "subwords"]
 
 
@@ -11,22 +10,34 @@ Tokens = Literal["words", "characters", "subwords"]
 class TableLayout:
     width: int = 0  # the number of columns; 0 if the data was no table
     columns: tuple[str, ...] = ()  # the names of the inputs, if there was a header
+    roles: tuple[str, ...] = ()  # of the inputs: "number", "category", "text" or "file"
     label_column: str = ""
+    group_column: str = ""
+    has_folds: bool = False
     flag_columns: tuple[str, ...] = ()  # in place of that, a column of 0 and 1 for each class
     input_positions: tuple[int, ...] = ()  # for tables without a header
     label_positions: tuple[int, ...] = ()
-    content: Content | None = None  # of the inputs
     ragged: bool = False  # whether some signals ended before the last column
     label_separator: str = ""
     delimiter: str = ""
     decimal_mark: str = ""  # empty if no number showed one
 
+    @property
+    def content(self) -> str:
+        """The one role of all inputs, or "mixed"; empty, if they are not known."""
+        roles = set(self.roles)
+        return "mixed" if len(roles) > 1 or "category" in roles else "".join(roles)
+
 
 @dataclass(frozen=True)
 class Schema:
     table: TableLayout = field(default_factory=TableLayout)
+    ignored: tuple[str, ...] = ()  # the user's patterns of columns, arrays and files
+    arrays: tuple[str, ...] = ()  # the names of the inputs and the labels, if the user gave them
+    examples_last: bool = False  # whether the last axis of an array counts the examples
     encoding: str = ""  # for later files that are not Unicode
     tokens: Tokens = "words"
+    column_tokens: tuple[Tokens, ...] = ()  # for each text in a row that has other columns too
     tokeniser: str = ""  # for subwords: that of a text backbone, as JSON
     regression: bool = False  # the labels are numbers to be predicted
     value_type: str = ""  # of the pixels: "uint8", "uint16", "int" or "float"

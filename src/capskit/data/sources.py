@@ -1,16 +1,16 @@
 """From what the user calls DATA to its splits."""
 
 import collections
+import dataclasses
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError, option
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
 from capskit.data.readers import (
-    affnist,
     cifar,
     data_files,
     folders,
@@ -31,10 +31,12 @@ log = logging.getLogger(__name__)
 Source = str | os.PathLike[str]
 Data = Any  # a Source, or what `in_memory.read_object` takes
 
+_FOLDERS_BESIDE_FILES = ("annotation", "annotations", "labels", "meta", "metadata")
+_MARKS = (".xml", ".json", ".txt", ".yaml")
 _CHOICES = (
     "Give a folder, zip or tar of images, audio or text files; a table (CSV, TSV, xlsx, Parquet, "
-    "JSON Lines); an .npz, .npy, .ts or .arff file; a folder of IDX, smallNORB or CIFAR files; "
-    "annotated scenes (Pascal VOC, COCO, YOLO, or a table of points or boxes); or "
+    "JSON Lines); an .npz, .npy, .mat, .ts or .arff file; a folder of IDX, smallNORB or CIFAR "
+    "files; annotated scenes (Pascal VOC, COCO, YOLO, or a table of points or boxes); or "
     f"one of {', '.join(BUILT_IN)}."
 )
 _CONVERSIONS = {
@@ -69,13 +71,14 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
     reading.settle()
     if not any(splits.values()):
         raise CapskitError("None of the examples could be read.")
-    for kind in {each.kind for each in splits.values() if each} - {reading.asked.kind, "scene"}:
-        if reading.asked.kind:
+    kinds = {"table" if each.schema.features else each.kind for each in splits.values() if each}
+    for kind in kinds - {reading.asked.kind, "scene"}:
+        if reading.asked.kind and not reading.schema:
             raise CapskitError(
                 f"This is {kind} data, and cannot be read as {option('kind', reading.asked.kind)}."
             )
     splits = {name: each for name, each in splits.items() if each}
-    if reading.regression:
+    if reading.regression or any(each.numeric for each in splits.values()):
         return {name: targets.for_regression(each) for name, each in splits.items()}
     later = reading.schema is not None and reading.labels != "needed"
     classes = reading.classes or (splits["train"].classes if "train" in splits else ())
@@ -88,26 +91,52 @@ def _read_path(source: Source, reading: Reading) -> Splits:
     path = Path(source).expanduser()
     if source == "" or not path.exists():
         raise CapskitError(f"There is no data at {str(source)!r}. {_CHOICES}")
-    if is_tree(path):
-        splits = idx.read_folder(path, reading) or norb.read_folder(path)
-        with open_tree(path) as tree:
-            names = tree.names
-            for reader in (
-                lambda each: search.read_tree(each, reading),
-                cifar.read_tree,
-                affnist.read_tree,
-                lambda each: folders.read_tree(each, reading),
-            ):
-                splits = reader(tree) if splits is None else splits
-    elif (scenes := search.read_file(path, reading)) is not None:
-        return scenes
-    elif format_of(path.name) in data_files.READERS:
-        return data_files.read_file(Tree(path.parent), path.name, reading)
-    else:
-        names, splits = [path.name], affnist.read_file(path)
-    if splits is None:
-        raise CapskitError(f"Found no data that capskit can read in {path}. {_advice(path, names)}")
-    return splits
+    if not is_tree(path):
+        tree, name = _around(path)
+        splits = search.read_file(tree, name, reading)
+        if splits is None and format_of(name) in data_files.READERS:
+            tree.used.clear()
+            splits = data_files.read_file(tree, name, reading)
+        if splits is None:
+            raise CapskitError(
+                f"Found no data that capskit can read in {path}. {_advice(path, [path.name])}"
+            )
+        reading.account.enter_files(sorted(tree.used), "read")
+        return splits
+    with open_tree(path) as tree:
+        reading.files_in(tree)
+        for reader in (
+            idx.read_tree,
+            norb.read_tree,
+            search.read_tree,
+            cifar.read_tree,
+            folders.read_tree,
+        ):
+            tree.used.clear()
+            if (splits := reader(tree, reading)) is not None:
+                reading.settle()
+                _account_for(tree, reading)
+                return splits
+        raise CapskitError(
+            f"Found no data that capskit can read in {path}. {_advice(path, tree.names)}"
+        )
+
+
+def _around(path: Path) -> tuple[Tree, str]:
+    """Where the files that a table lists may be, and its own name there."""
+    folder = Path(os.path.abspath(path)).parent
+    if folder.name.lower() in _FOLDERS_BESIDE_FILES:
+        return Tree(Path(os.path.normpath(path.parent / ".."))), f"{folder.name}/{path.name}"
+    return Tree(path.parent), path.name
+
+
+def _account_for(tree: Tree, reading: Reading) -> None:
+    """Without labels to learn or to score, nothing that describes the examples is missed."""
+    excused = () if reading.reads_marks else _MARKS  # the user has chosen the folders or the table
+    if others := reading.account.settle_files(
+        tree, excused, reading.labels in ("needed", "optional")
+    ):
+        log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))
 
 
 def _advice(path: Path, names: list[str]) -> str:
@@ -124,7 +153,14 @@ def _advice(path: Path, names: list[str]) -> str:
 
 
 def read_training_data(data: Data, reading: Reading | None = None) -> Splits:
-    splits = read_data(data, reading)
+    splits = read_data(data, reading := reading or Reading())
     if "train" not in splits:
         raise CapskitError(f"The data has no training split, only: {', '.join(splits)}.")
-    return groups.as_asked(splits, reading or Reading())
+    reading.account.require_matched(reading.asked.ignore)
+    reading.account.announce()
+    for name, each in splits.items():
+        schema = dataclasses.replace(
+            each.schema, ignored=each.schema.ignored or tuple(reading.asked.ignore)
+        )
+        splits[name] = dataclasses.replace(each, schema=schema)
+    return groups.as_asked(splits, reading)

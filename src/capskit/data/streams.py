@@ -32,6 +32,10 @@ def unlabelled_pieces(
     sentences = [text] if isinstance(text, str) else list(text)
     for names, examples in pieces(inputs, sentences, reading, size):
         reading.settle()
+        if names and reading.asked.keep_column and not examples.kept_cells:
+            raise CapskitError(
+                f"{names[0]} is not from a table; leave out {option('keep_column')}."
+            )
         if names:
             yield names, examples
 
@@ -74,17 +78,18 @@ def _is_one_example(given: object) -> bool:
     """A file of no known format is tried as an image."""
     if not isinstance(given, str) or is_tree(Path(given)):
         return False
-    return format_of(given) not in (*data_files.READERS, ".mat")
+    return format_of(given) not in data_files.READERS
 
 
 def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
     if isinstance(given, str) and is_tree(Path(given)):
         with open_tree(Path(given)) as tree:
-            kind = commonest_kind(tree.names, reading)
+            kind = commonest_kind(reading.files_in(tree).names, reading)
             describes = kind is DOCUMENTS and (
                 reading.expected_kind != "text"
                 or (reading.table.width and data_files.among(tree.names))
             )
+            describes = describes or bool(reading.asked.keep_column)
             if not describes and (names := list(filter(kind.has, tree.names))):
                 folders.warn_of_others(tree, kind)
                 yield from _files(tree, names, reading, size)

@@ -30,6 +30,11 @@ _WINDOW_STEPS = 3  # a window spans so many steps from one window to the next
 _MOST_SINGLE_PIECES = 128
 
 
+class Origin(NamedTuple):
+    name: str
+    cells: Mapping[str, str] = {}  # those of its row that the user keeps, by column
+
+
 class Framing(NamedTuple):
     """How the user and the recipe want the inputs of a new run."""
 
@@ -75,6 +80,11 @@ class Input:
         return 0
 
     @property
+    def columns(self) -> tuple[int, ...]:
+        """How many numbers, categories and texts there are, in a row that mixes them."""
+        return ()
+
+    @property
     def expected(self) -> Expected:
         """What readers need to know, to read later data for this model."""
         return Expected(self.kind, self.shape, self.frame)
@@ -107,10 +117,15 @@ class Input:
 
     def batches(
         self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading, size: int
-    ) -> Iterator[tuple[list[str], Tensor]]:
-        """What `predict` is given: names, and inputs for the model."""
+    ) -> Iterator[tuple[list[Origin], Tensor]]:
+        """What `predict` is given: where each example is from, and inputs for the model."""
         for names, examples in streams.unlabelled_pieces(inputs, text, reading, size):
-            yield names, self.prepare(examples, quiet=True).batch(slice(None)).x
+            cells = examples.kept_cells.items()
+            origins = [
+                Origin(name, {column: each[at] for column, each in cells})
+                for at, name in enumerate(names)
+            ]
+            yield origins, self.prepare(examples, quiet=True).batch(slice(None)).x
 
     def as_one_batch(
         self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading

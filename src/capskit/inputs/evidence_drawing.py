@@ -47,10 +47,10 @@ def on_lines(figure: "Figure", channels: Tensor, evidence: Tensor) -> None:
     axes.set(xlabel="step", yticks=[])
 
 
-def as_bars(figure: "Figure", names: tuple[str, ...], evidence: Tensor) -> None:
+def as_bars(figure: "Figure", names: list[str], evidence: Tensor) -> None:
     chosen = evidence.abs().argsort(descending=True, stable=True)[:_MOST_FEATURES].tolist()
-    named = len(names) == len(evidence)
-    labels = [printable(names[at][:30]) if named else f"feature {at}" for at in chosen]
+    chosen = [at for at in chosen if names[at]]
+    labels = [printable(names[at][:40]) for at in chosen]
     axes, values = figure.subplots(), evidence[chosen].numpy()
     axes.barh(range(len(chosen)), values, color=np.where(values > 0, "#c43c39", "#3a7db8"))
     axes.set_yticks(range(len(chosen)), labels, parse_math=False)

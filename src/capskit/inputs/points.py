@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data.readers.reading import Reading
-from capskit.inputs.base import Input
+from capskit.inputs.base import Input, Origin
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Points(Input):
 
     def batches(
         self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading, size: int
-    ) -> Iterator[tuple[list[str], Tensor]]:
+    ) -> Iterator[tuple[list[Origin], Tensor]]:
         raise CapskitError("No file format holds points. Call the model from capskit.load.")
 
     def describe(self, shape: tuple[int, ...]) -> str:

@@ -5,8 +5,9 @@ from capskit.data.examples import Examples
 from capskit.inputs.base import Input
 from capskit.inputs.images import Image, Volume
 from capskit.inputs.points import Points
+from capskit.inputs.rows import Features, Row
 from capskit.inputs.scenes import Scene
-from capskit.inputs.signals import Features, FramedSignal, Signal
+from capskit.inputs.signals import FramedSignal, Signal
 from capskit.inputs.text import Text
 
 INPUTS: dict[str, type[Input]] = {
@@ -15,6 +16,7 @@ INPUTS: dict[str, type[Input]] = {
     "scene": Scene,
     "signal": Signal,
     "features": Features,
+    "table": Row,
     "framed signal": FramedSignal,
     "text": Text,
     "points": Points,
@@ -29,7 +31,11 @@ def input_for(examples: Examples, framed: bool) -> type[Input]:
     """A model that is `framed` takes inputs of one size."""
     if examples.kind == "signal" and framed:
         return FramedSignal
-    return Features if examples.schema.features else INPUTS[examples.kind]
+    return (
+        Features
+        if examples.kind == "signal" and examples.schema.features
+        else INPUTS[examples.kind]
+    )
 
 
 def unfitted(examples: Examples) -> Input:

@@ -1,21 +1,21 @@
-"""Signals `(steps, channels)`, and rows of features, which are one step of many channels."""
+"""Signals `(steps, channels)`, at their own lengths or stretched to one."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.core.task import real_steps
+from capskit.core.task import InputKind, real_steps
 from capskit.data.copies import Sketches
 from capskit.data.examples import Examples
 from capskit.data.log_mel import BANDS
 from capskit.data.readers.reading import sides_of
 from capskit.inputs import distortions, evidence_drawing
-from capskit.inputs.base import Framing, Input, overlapping_spans, single_spans
+from capskit.inputs.base import Framing, Input, overlapping_spans
 from capskit.inputs.tiles import Tile, grid_tile
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ class _Channels(Input):
 
     fill_values: tuple[float, ...] = ()  # by channel, for one that an example lacks altogether
 
-    kind, noun = "signal", "signals"
+    kind: ClassVar[InputKind] = "signal"
+    noun = "signals"
 
     def filled(self, signals: Examples) -> Examples:
         if signals.shape[1] != (channels := self.expected.channels):
@@ -48,15 +49,11 @@ class _Channels(Input):
 
     def describe(self, shape: tuple[int, ...]) -> str:
         steps, channels = shape
-        if steps == 1:
-            return f"{channels:,} features"
         return f"up to {steps:,} steps of {channels} channel{'' if channels == 1 else 's'}"
 
     def summary(self) -> str | None:
         if rate := self.schema.sample_rate:
             return f"Audio is read at {rate:,} Hz, as frames of {BANDS} mel bands."
-        if self.schema.features:
-            return "Each row is read as separate features, which are scaled one by one."
         return super().summary()
 
     def distorted(self, prepared: Examples) -> dict[str, Examples]:
@@ -73,7 +70,7 @@ class Signal(_Channels):
             raise CapskitError(
                 f"This model takes signals at their own length; leave out {option('size')}."
             )
-        return cls(training.shape, (), training.schema, _channel_means(training))
+        return cls(training.shape, (), training.schema, channel_means(training))
 
     def prepare(self, examples: Examples, crop: bool = True, quiet: bool = False) -> Examples:
         return self.filled(examples)
@@ -105,25 +102,6 @@ class Signal(_Channels):
 
 
 @dataclass(frozen=True)
-class Features(Signal):
-    """A row of separate measurements."""
-
-    noun = "rows"
-
-    def completed(self, x: Tensor) -> Tensor:
-        return x.where(~x.isnan(), x.new_tensor(self.fill_values))
-
-    def pieces_of(self, x: Tensor) -> list[list[slice]]:
-        return [single_spans(x.shape[1])]
-
-    def hidden(self, x: Tensor, masks: Tensor) -> Tensor:
-        return x.where(~masks[:, None], torch.tensor(self.fill_values))
-
-    def draw_evidence(self, figure: "Figure", x: Tensor, evidence: Tensor) -> None:
-        evidence_drawing.as_bars(figure, self.schema.table.columns, evidence)
-
-
-@dataclass(frozen=True)
 class FramedSignal(_Channels):
     """For a model of grids: all are stretched to one length, as `(channels, steps)` in [0, 1]."""
 
@@ -138,7 +116,7 @@ class FramedSignal(_Channels):
     def fitted_to(cls, training: Examples, framing: Framing) -> Self:
         steps, channels = training.shape
         frame = sides_of(framing.size, 1) or (steps,)
-        fitted = cls((channels, *frame), frame, training.schema, _channel_means(training))
+        fitted = cls((channels, *frame), frame, training.schema, channel_means(training))
         pieces = fitted.filled(training).pieces()
         lows, highs = zip(*(each[real_steps(each)].aminmax(dim=0) for each in pieces), strict=True)
         low, high = torch.stack(lows).amin(0), torch.stack(highs).amax(0)
@@ -166,7 +144,7 @@ def _gaps(signals: Tensor) -> Tensor:
     return signals.isnan() & real_steps(signals)[..., None]
 
 
-def _channel_means(signals: Examples) -> tuple[float, ...]:
+def channel_means(signals: Examples) -> tuple[float, ...]:
     """Of the values that are there; 0 for a channel that has none."""
     totals = torch.stack([each.double().nansum((0, 1)) for each in signals.pieces()]).sum(0)
     counts = torch.stack([each.isfinite().sum((0, 1)) for each in signals.pieces()]).sum(0)

@@ -28,6 +28,7 @@ from capskit.models.classifiers.paper_cnn import PaperCnn
 from capskit.models.classifiers.pretrained import Pretrained
 from capskit.models.classifiers.pretrained_text import PretrainedText
 from capskit.models.classifiers.sequence import SequenceModel
+from capskit.models.classifiers.table import TableModel
 from capskit.models.geometric.cnn_detector import CnnDetector
 from capskit.models.geometric.geometric import Geometric
 from capskit.models.recipe import Recipe
@@ -51,6 +52,7 @@ _BUILT_IN: dict[str, type[Model]] = {
     "pretrained-text": PretrainedText,
     "scae": Scae,
     "sequence": SequenceModel,
+    "table": TableModel,
 }
 MODELS = Registry("model", Model, _BUILT_IN)
 _BACKBONE_MODELS = {"image": "pretrained", "text": "pretrained-text"}
@@ -59,6 +61,7 @@ _AXES = {
     "volume": ("channels", "depth", "height", "width"),
     "signal": ("steps", "channels"),
     "text": ("steps",),
+    "table": ("1", "width"),
     "points": ("points", "3"),
 }
 
@@ -129,7 +132,8 @@ def training_reading(
 
 
 def default_model(training: Examples) -> str:
-    return OBJECTIVES[training.objective].default_models[training.kind]
+    kind = "table" if training.schema.features else training.kind
+    return OBJECTIVES[training.objective].default_models[kind]
 
 
 def objective_for_data(model_class: type[Model], training: Examples) -> type[Objective]:

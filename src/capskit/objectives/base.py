@@ -13,7 +13,7 @@ from capskit.core.task import Augmentation, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers.reading import LabelUse, MarkUse, Reading
-from capskit.inputs.base import Input
+from capskit.inputs.base import Input, Origin
 from capskit.objectives import novelty
 from capskit.objectives.scored import Scored
 
@@ -57,6 +57,7 @@ class Objective:
         "volume": "compact",
         "signal": "sequence",
         "text": "sequence",
+        "table": "table",
         "points": "constellation",
         "scene": "geometric",
     }
@@ -238,7 +239,7 @@ class Objective:
 
     def outputs(
         self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading
-    ) -> Iterator[tuple[list[str], Tensor, "Output"]]:
+    ) -> Iterator[tuple[list[Origin], Tensor, "Output"]]:
         """For `predict`, a batch at a time: names, inputs and the model's output."""
         device = next(self.model.parameters()).device
         for names, x in self.model.input.batches(inputs, text, reading, self.batch_size):

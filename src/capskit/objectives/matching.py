@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,20 +27,37 @@ def by_centre(found: Found, marks: Tensor, usual_sizes: Sequence[float]) -> Tens
 
 
 def by_overlap(found: Found, marks: Tensor) -> Tensor:
-    """As `by_centre`, where a hit's box has an intersection over union of more than a half."""
+    """As `by_centre`, where a hit's box has an intersection over union of at least a half."""
+    shared = _shared_area(found, marks)
+    union = found.box.prod(1, keepdim=True) + marks[:, 3:].prod(1) - shared
+    return _greedy(found, marks, shared / union - _LEAST_OVERLAP + 1e-7)
+
+
+def in_crowds(found: Found, crowds: Tensor) -> Tensor:
+    """Bool `(found,)`: whether half of each lies in a crowd of its class, and so is no mistake."""
+    inside = _shared_area(found, crowds) >= _LEAST_OVERLAP * found.box.prod(1, keepdim=True)
+    return (inside & (found.label[:, None] == crowds[:, 0])).any(1)
+
+
+def _shared_area(found: Found, marks: Tensor) -> Tensor:
+    """`(found, marks)`"""
     centre, box = found.centre[:, None], found.box[:, None]
     first = torch.maximum(centre - box / 2, marks[:, 1:3] - marks[:, 3:] / 2)
     last = torch.minimum(centre + box / 2, marks[:, 1:3] + marks[:, 3:] / 2)
-    shared = (last - first).clamp_min(0).prod(2)
-    union = box.prod(2) + marks[:, 3:].prod(1) - shared
-    return _greedy(found, marks, shared / union - _LEAST_OVERLAP)
+    return (last - first).clamp_min(0).prod(2)
 
 
-def average_precision(scores: Tensor, hits: Tensor, marks: int) -> float:
-    """The area under the curve of the best precision at each recall or more, as in Pascal VOC."""
+def average_precision(scores: Tensor, hits: Tensor, marks: int, as_coco: bool = False) -> float:
+    """The area under the curve of the best precision at each recall or more, as in Pascal VOC.
+
+    COCO takes the mean of that curve at 101 recalls instead.
+    """
     hits = hits[scores.argsort(descending=True, stable=True)].double()
-    precision = hits.cumsum(0) / torch.arange(1, len(hits) + 1)
-    return float(precision.flip(0).cummax(0).values.flip(0) @ hits) / marks
+    best = (hits.cumsum(0) / torch.arange(1, len(hits) + 1)).flip(0).cummax(0).values.flip(0)
+    if not as_coco:
+        return float(best @ hits) / marks
+    places = np.searchsorted(hits.cumsum(0).numpy() / marks, np.linspace(0, 1, 101))
+    return float(np.append(best.numpy(), 0)[places].mean())
 
 
 def _greedy(found: Found, marks: Tensor, fit: Tensor) -> Tensor:

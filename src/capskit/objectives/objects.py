@@ -21,7 +21,7 @@ from capskit.data.objects.sizes import ObjectSizes
 from capskit.data.objects.windows import cut_windows
 from capskit.data.readers.reading import Reading
 from capskit.data.scenes import NO_MARK, Scenes
-from capskit.inputs.base import Input
+from capskit.inputs.base import Input, Origin
 from capskit.objectives import matching, novelty
 from capskit.objectives.base import NO_CLUSTERS, NO_FOLDS, Forward, Metrics, Score, Warn, Wishes
 from capskit.objectives.classes import Classes
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ONE_CLASS = "object"
+_MOST_IN_COCO = 100  # objects of one class in one scene
 _FEWEST_SCENES, _FEWEST_CROPS = 5, 10  # with fewer, in all and for each class, none are held out
 _KEPT_SCENES, _KEPT_VALUES = 3, 2**22
 _USE_DETECT = "The objects in an image, with their poses and parts, are for detect"
@@ -172,9 +173,13 @@ class ObjectsInScenes(_Objects):
         scene = cast(Scenes, batch)
         found = self.model.search(scene.picture(0), scene.made)
         scores = found.best_scores(len(self.task.classes))[None]
-        return Scored(
-            scores, scores.argmax(1), batch.labels, objects=(found,), classes=batch.classes
-        )
+        classes = self.task.classes
+        crowds = [
+            (classes.index(name), *box) for name, *box in scene.crowds_in(0) if name in classes
+        ]
+        excused = matching.in_crowds(found, torch.tensor(crowds).view(-1, 5))
+        scored = Scored(scores, scores.argmax(1), batch.labels, classes=batch.classes)
+        return scored._replace(objects=(found,), in_crowds=(excused,))
 
     def metrics(
         self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
@@ -182,7 +187,7 @@ class ObjectsInScenes(_Objects):
         """`count_error` is the mean over scenes of how far the count of all objects is off."""
         pairs, threshold = _pairs(scored), float(self.model.threshold)
         hits = [matching.by_centre(*pair, self.model.sizes.usual_sizes) >= 0 for pair in pairs]
-        by_class = _average_precisions(pairs, hits, scored.classes)
+        by_class = _average_precisions(scored, hits)
         errors = [abs(int((found.score >= threshold).sum()) - len(marks)) for found, marks in pairs]
         metrics = {
             "mean_ap": _mean(by_class),
@@ -191,7 +196,7 @@ class ObjectsInScenes(_Objects):
         }
         if all(marks[:, 3:].all() for _, marks in pairs):
             hits = [matching.by_overlap(*pair) >= 0 for pair in pairs]
-            metrics["ap50"] = _mean(_average_precisions(pairs, hits, scored.classes))
+            metrics["ap50"] = _mean(_average_precisions(scored, hits, as_coco=True))
         return None, metrics
 
     def right(self, scored: Scored) -> Tensor:
@@ -211,9 +216,9 @@ class ObjectsInScenes(_Objects):
 
     def outputs(
         self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading
-    ) -> Iterator[tuple[list[str], Tensor, "Output"]]:
+    ) -> Iterator[tuple[list[Origin], Tensor, "Output"]]:
         for name, picture in self.model.input.pictures(inputs, reading):
-            yield [name], picture[None], self.model.classes_in(picture)
+            yield [Origin(name)], picture[None], self.model.classes_in(picture)
 
     def answer(self, scores: Tensor) -> dict[str, Any]:
         present = (scores >= float(self.model.threshold)).nonzero()[:, 0].tolist()
@@ -230,15 +235,23 @@ def _pairs(scored: Scored) -> Pairs:
 
 
 def _average_precisions(
-    pairs: Pairs, hits: list[Tensor], classes: tuple[str, ...]
+    scored: Scored, hits: list[Tensor], as_coco: bool = False
 ) -> dict[str, float | None]:
     """By class; None for one that has no marks."""
-    found, all_hits = Found.joined([each for each, _ in pairs]), torch.cat(hits)
+    pairs, classes = _pairs(scored), scored.classes
+    found, all_hits = Found.joined(scored.objects), torch.cat(hits)
+    counted = (
+        all_hits | ~torch.cat(scored.in_crowds) if scored.in_crowds else torch.ones_like(all_hits)
+    )
+    if as_coco:
+        counted &= (
+            torch.cat([order.ranks_within(each.label) for each in scored.objects]) < _MOST_IN_COCO
+        )
     labels = torch.cat([marks[:, 0] for _, marks in pairs]).long()
     by_class: dict[str, float | None] = dict.fromkeys(classes)
     for label, count in zip(*labels.unique(return_counts=True), strict=True):
-        own = found.label == label
-        precision = matching.average_precision(found.score[own], all_hits[own], int(count))
+        own = counted & (found.label == label)
+        precision = matching.average_precision(found.score[own], all_hits[own], int(count), as_coco)
         by_class[classes[label]] = precision
     return by_class
 

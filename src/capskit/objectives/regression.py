@@ -1,10 +1,13 @@
 """Regression: one or several numbers for each example. The scores are those numbers."""
 
 import dataclasses
+import itertools
+import logging
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,6 +21,10 @@ from capskit.objectives import novelty
 from capskit.objectives.base import Metrics, Sample, Score, Warn, Wishes
 from capskit.objectives.scored import Scored
 from capskit.objectives.supervised import Supervised
+
+log = logging.getLogger(__name__)
+
+_LEAST_SPAN = 30  # the ratio of the large targets to the small ones
 
 
 class PoseReadout(nn.Module):
@@ -52,7 +59,17 @@ class Regression(Supervised):
         if not (varies := (training.labels != training.labels[0]).any(0)).all():
             name = training.classes[int(varies.int().argmin())]
             raise CapskitError(f"Every training example has the same value of {name!r}.")
-        return super().task_for(fitted, splits, wishes)
+        task = super().task_for(fitted, splits, wishes)
+        logarithmic = [_spans_powers_of_ten(each) for each in training.labels.double().T]
+        return dataclasses.replace(
+            task, measured={"logarithmic": logarithmic} if any(logarithmic) else {}
+        )
+
+    def review_split(self, splits: Splits, balanced: bool) -> None:
+        for name in itertools.compress(
+            self.task.classes, self.task.measured.get("logarithmic", ())
+        ):
+            log.info("%r spans powers of ten, so it is learned on a log scale.", name)
 
     def spoiling_changes(
         self, training: Examples, limits: Augmentation, spared: Collection[str]
@@ -65,7 +82,7 @@ class Regression(Supervised):
         self.model.register_buffer("target_spread", torch.ones(len(self.task.classes)))
 
     def initialise(self, training: Examples) -> None:
-        spread, mean = torch.std_mean(training.labels.double(), 0, correction=0)
+        spread, mean = torch.std_mean(self._scaled(training.labels).double(), 0, correction=0)
         self.model.get_buffer("target_mean").copy_(mean)
         self._spread.copy_(spread)
 
@@ -89,10 +106,14 @@ class Regression(Supervised):
         self, logits: Tensor, target: Tensor | None, smoothing: float
     ) -> tuple[Tensor, Tensor | None]:
         logits, mean = logits.to(self._spread.dtype), self.model.get_buffer("target_mean")
-        values = mean + self._spread * logits
+        values = self._where_logarithmic(
+            mean + self._spread * logits, lambda logs: logs.clamp(max=88).exp()
+        )
         if target is None:
             return values, None
-        return values, F.mse_loss(logits, (target.view_as(logits) - mean) / self._spread)
+        return values, F.mse_loss(
+            logits, (self._scaled(target.view_as(logits)) - mean) / self._spread
+        )
 
     def target_of(self, batch: Examples) -> Tensor | None:
         return batch.labels if batch.classes else None
@@ -108,7 +129,9 @@ class Regression(Supervised):
 
     def right(self, scored: Scored) -> Tensor:
         """1 less the squared error, as a share of the training targets' variance."""
-        return 1 - ((scored.scores - scored.labels) / self._spread.cpu()).square().mean(1)
+        return 1 - (
+            (self._scaled(scored.scores) - self._scaled(scored.labels)) / self._spread.cpu()
+        ).square().mean(1)
 
     def selection_score(self, validation: Scored, balanced: bool) -> float:
         return float(self.right(validation).mean())
@@ -145,7 +168,7 @@ class Regression(Supervised):
 
     def support(self, scores: Tensor, whole: Tensor) -> Tensor:
         """Any change in the predictions takes from it, relative to their spread."""
-        return -((scores - whole) / self._spread).norm(dim=1)
+        return -((self._scaled(scores) - self._scaled(whole)) / self._spread).norm(dim=1)
 
     def caption(self, scores: Tensor) -> str:
         named = zip(self.task.classes, scores.tolist(), strict=True)
@@ -156,9 +179,23 @@ class Regression(Supervised):
             return super().mistakes(scored)
         return self.right(scored).argsort(stable=True)
 
+    def _scaled(self, values: Tensor) -> Tensor:
+        """`(..., targets)` on the scale that is learned. A later target may be 0 or less."""
+        return self._where_logarithmic(values, lambda each: each.clamp_min(1e-30).log())
+
+    def _where_logarithmic(self, values: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        flags = self.task.measured.get("logarithmic")
+        return change(values).where(values.new_tensor(flags) > 0, values) if flags else values
+
     @property
     def _spread(self) -> Tensor:
         return self.model.get_buffer("target_spread")
+
+
+def _spans_powers_of_ten(values: Tensor) -> bool:
+    """Whether all are positive, and most of them are small beside the largest."""
+    low, middle, high = (float(each) for each in np.quantile(values.numpy(), [0.02, 0.5, 0.98]))
+    return bool(values.min() > 0) and high >= _LEAST_SPAN * low and 4 * middle < high
 
 
 def _errors(scored: Scored) -> dict[str, float | None]:

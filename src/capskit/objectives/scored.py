@@ -22,6 +22,7 @@ class Scored(NamedTuple):
     owners: Tensor | None = None
     # Of scenes, whose labels are marks, and whose scores are those of each class's best object.
     objects: tuple[Found, ...] = ()
+    in_crowds: tuple[Tensor, ...] = ()  # for each scene, bool (objects,)
     classes: tuple[str, ...] = ()  # those of the labels, which may go on beyond the model's
 
     @classmethod
@@ -43,6 +44,7 @@ class Scored(NamedTuple):
             features=rows("features"),
             owners=rows("owners"),
             objects=tuple(found for each in pieces for found in each.objects),
+            in_crowds=tuple(flags for each in pieces for flags in each.in_crowds),
             classes=first.classes,
         )
 

@@ -51,7 +51,9 @@ class Supervised(Objective):
 
     @classmethod
     def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
-        return Task(fitted.shape, splits["train"].classes, cls.name, fitted.words)
+        return Task(
+            fitted.shape, splits["train"].classes, cls.name, fitted.words, columns=fitted.columns
+        )
 
     def details_of(self, output: "Output") -> tuple[Tensor | None, Tensor | None]:
         return novelty.features_of(output.scores, output.pose), None

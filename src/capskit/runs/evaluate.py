@@ -4,7 +4,7 @@ from typing import Any
 
 from capskit.data.examples import Examples, split_to_score
 from capskit.data.order import shuffled
-from capskit.data.readers.reading import ReadOptions
+from capskit.data.readers.reading import Names, ReadOptions
 from capskit.data.sources import Data, read_data
 from capskit.kernels import dispatch
 from capskit.models.base import Model, reading_for
@@ -23,8 +23,9 @@ def evaluate(
     run: checkpoint.Run,
     data: Data,
     *,
-    label_column: str | None = None,
-    input_column: str | None = None,
+    label_column: Names | None = None,
+    input_column: Names | None = None,
+    ignore: Names = (),
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,

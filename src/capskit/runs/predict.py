@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data.readers.reading import ReadOptions
+from capskit.data.readers.reading import Names, ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.kernels import dispatch
 from capskit.models.base import Model, Output, reading_for
@@ -21,6 +22,9 @@ from capskit.runs.storage.picture_folder import PictureFolder
 log = logging.getLogger(__name__)
 
 _MOST_WARNINGS = 3
+_ANSWERS = re.compile(
+    r"input|label|novelty|unfamiliar|explanation|(value|score|probabilit|pose|part)(s|ies|y?_.*)?"
+)
 
 
 class Extras(NamedTuple):
@@ -42,8 +46,10 @@ def predict(
     probabilities: bool = False,
     novelty: bool = False,
     explain: Source | None = None,
-    label_column: str | None = None,
-    input_column: str | None = None,
+    keep_column: Names = (),
+    label_column: Names | None = None,
+    input_column: Names | None = None,
+    ignore: Names = (),
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
@@ -62,6 +68,7 @@ def predict(
         novelty: add `novelty`, which is higher the less an input is like the training data, and
             `unfamiliar`, which is true beyond 99% of the validation examples.
         explain: a folder that gets a picture of each input's evidence, whose path is `explanation`.
+        keep_column: columns of a table, such as an ID, to copy into each result.
     """
     reading = ReadOptions.among(locals())
     with dispatch.backend(backend):
@@ -85,14 +92,16 @@ def stream(
     )
     for names, x, output in model.objective.outputs(inputs, text, reading_for(model, reading)):
         rows = zip(names, x, output.scores, _results(model, output, extras), strict=True)
-        for name, one, scores, result in rows:
+        for (name, cells), one, scores, result in rows:
             if doubt := model.input.doubt_about(one):
                 doubts += 1
                 if doubts <= _MOST_WARNINGS:
                     log.warning("%s %s.", name, doubt)
             if pictures:
                 result["explanation"] = str(pictures.write(name, _explained(model, one, scores)))
-            yield {"input": name, **result}
+            # A column may have the name of one of the answers, such as "label".
+            kept = {f"input_{it}" if _ANSWERS.fullmatch(it) else it: cells[it] for it in cells}
+            yield {"input": name, **kept, **result}
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError, option, require_extra
 from capskit.core.settings import convert_option
-from capskit.data.readers.reading import Kind, ReadOptions, Size, TaskName
+from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, TaskName
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
 from capskit.models.registry import default_model
@@ -48,8 +48,9 @@ def train(
     group_pattern: str | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
-    label_column: str | None = None,
-    input_column: str | None = None,
+    label_column: Names | None = None,
+    input_column: Names | None = None,
+    ignore: Names = (),
     label_separator: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -63,6 +64,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
+    dry_run: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> dict[str, Any]:
     """Trains a model, and scores it once.
@@ -72,8 +74,8 @@ def train(
     Args:
         data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
             those by split.
-        model: a model's name; by default "compact", "sequence" for text and signals, or
-            "geometric" for annotated scenes.
+        model: a model's name; by default "compact", "sequence" for text and signals,
+            "table" for rows of features, or "geometric" for annotated scenes.
         routing: a routing or its name, in place of the model's own.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
@@ -92,10 +94,12 @@ def train(
         refit: after that, train on all of it, and score the test split.
         group_column: a column or array with each example's group, which is never split.
         group_pattern: or a regular expression that finds the group in a file's name.
-        kind: what the inputs are: "image", "volume", "signal" or "text".
+        kind: what the inputs are: "image", "volume", "signal", "text" or "table".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
-        label_column: in a table, by name or by number from 1; or a range with one per class.
-        input_column: the column of texts or of image paths, or a range such as "t1:t90".
+        label_column: in a table, by name or by number from 1; or several, one per class.
+        input_column: the columns or the array to learn from. Like `label_column`, it may be a list,
+            a range such as "t1:t90" or a pattern such as "t*".
+        ignore: names or patterns of columns, arrays and files to leave out.
         label_separator: the delimiter between labels in a cell; also "space" or "none".
         encoding: that of a table.
         header: whether a table's first row names its columns.
@@ -109,6 +113,8 @@ def train(
         resume: go on from the last checkpoint in `out`.
         overwrite: replace a run in `out`.
         tensorboard: also write the metrics for TensorBoard, into the run's folder.
+        dry_run: only read the data, and give the roles of its `columns` and its `files`, the
+            number of `examples` by split, and the `model` that would be trained.
         progress: called after every step, with `done` (0 to 1), `seconds`, `epoch`, `step`,
             `loss` and `accuracy` as attributes.
 
@@ -162,6 +168,14 @@ def train(
         )
         splits = read_training_data(data, how := options.training_reading(began))
         name = options.model or (began.blueprint.name if began else default_model(splits["train"]))
+        if dry_run:
+            counts = {split: len(each) for split, each in splits.items()}
+            return {
+                "columns": how.account.columns,
+                "files": how.account.files,
+                "examples": counts,
+                "model": name,
+            }
         options = dataclasses.replace(options, model=name, reading=how.asked)
         with folder.reserve(out or None, base_name(data, name), resume, overwrite) as run:
             if folds:

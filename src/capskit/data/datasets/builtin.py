@@ -93,7 +93,7 @@ def cifar10() -> Splits:
     copies = [folder / name for name in ("cifar-10-batches-bin", "cifar-10-binary.tar")]
     path = next((each for each in copies if each.exists()), None) or fetch(CIFAR10)[0]
     with open_tree(path) as tree:
-        splits = cifar.read_tree(tree) or {}
+        splits = cifar.read_tree(tree, Reading()) or {}
     if splits.keys() != {"train", "test"} or len(splits["train"]) != 5 * len(splits["test"]):
         raise CapskitError(f"{path} lacks some of CIFAR-10's files. Delete it to download them.")
     return splits

@@ -13,6 +13,8 @@ from capskit.core.errors import CapskitError
 from capskit.data import streams
 from capskit.data.readers import folders, image_files
 from capskit.data.readers.file_kinds import IMAGES
+from capskit.data.readers.names import is_unread_photo
+from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree, is_tree, open_tree
@@ -39,7 +41,7 @@ def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple
             with open_tree(Path(each)) as tree:
                 if not (names := list(filter(IMAGES.has, tree.names))):
                     raise CapskitError(f"There are no images in {each}.")
-                if any(map(image_files.is_unread_photo, tree.names)):
+                if any(map(is_unread_photo, tree.names)):
                     folders.warn_of_others(tree, IMAGES)
                 yield from _files(tree, names, reading)
 
@@ -58,7 +60,7 @@ def _arrays(given: object, reading: Reading) -> Iterator[tuple[str, Tensor]]:
     listed = isinstance(given, list)
     for number, each in enumerate(given if isinstance(given, list) else [given]):
         if isinstance(each, Image.Image):  # a reader would resize it
-            yield str(number), image_files.whole_of(each, reading)
+            yield str(number), image_files.whole_of(Picture(each), reading)
             continue
         if hasattr(each, "shape") and (listed or _is_one_image(each, reading)):
             each = _as_batch(each)

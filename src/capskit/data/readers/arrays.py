@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError, option
-from capskit.data import text
+from capskit.data import store, text
 from capskit.data.examples import Examples, unlabelled
 from capskit.data.readers import pixels, signals
 from capskit.data.readers.reading import Reading
@@ -32,7 +32,11 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
     name, first = next(iter(arrays.items()))
     kind = reading.expected_kind or ("signal" if lengths else _kind_of(first, name))
     for name, array in arrays.items():
-        if (kind == "text") != (array.dtype.kind in "SU") or kind == "points":
+        if (
+            (kind == "text") != (array.dtype.kind in "SU")
+            or kind == "points"
+            or (kind == "table" and (array.ndim != 2 or reading.table.content == "mixed"))
+        ):
             raise CapskitError(f"{name} holds {array.dtype}, where {kind} data is expected.")
     found = []
     for name, array in arrays.items():
@@ -43,7 +47,7 @@ def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examp
             examples = text.as_examples(
                 sentences.ravel().tolist(), reading.most_words, reading.text_schema
             )
-        elif kind == "signal":
+        elif kind == "signal" or (kind == "table" and array.ndim == 2):
             examples = signals.as_signals(array, lengths.get(name), name, reading)
         else:
             examples = as_images(array, name, reading, axes=3 if kind == "volume" else 2)
@@ -87,6 +91,8 @@ def _kind_of(array: NDArray[Any], name: str) -> str:
     like_pixels = low >= 0 and high <= (255 if whole else 1)
     size = sides if len(sides) == 2 else _square_of(math.prod(sides))
     if not (like_pixels and size and min(size) >= _SMALLEST_SIDE):
+        return "signal"
+    if len(sides) == 1 and not signals.are_ordered(array):
         return "signal"
     if whole or sides == (784,):
         return "image"
@@ -136,15 +142,53 @@ def _roughness(images: NDArray[Any]) -> NDArray[Any]:
 
 
 def _channels_first(array: NDArray[Any], name: str, axes: int, reading: Reading) -> NDArray[Any]:
-    shape, most = array.shape, max(_MOST_CHANNELS, reading.like.channels if reading.like else 0)
+    """The channels are on the model's axis; or else on the end that is few, or unlike the sides."""
     if array.ndim == axes + 1:
-        array = array[:, None]
-    elif array.ndim == axes + 2 and shape[1] > most >= shape[-1]:
-        array = np.moveaxis(array, -1, 1)
-    if array.ndim != axes + 2 or array.shape[1] > most or array.size == 0:
+        return array[:, None]
+    if array.ndim != axes + 2:
         sides = ", ".join(("depth", "height", "width")[-axes:])
         raise CapskitError(
-            f"{name} has the shape {shape}. Reshape it to (count, {sides}), with up to "
-            f"{most} channels before or after {sides}."
+            f"{name} has the shape {array.shape}. Reshape it to (count, {sides}), with any "
+            f"channels before or after {sides}."
         )
+    first, *middle, last = array.shape[1:]
+    is_last = first > _MOST_CHANNELS and (
+        last <= _MOST_CHANNELS or (last != middle[-1] and (first == middle[0] or last < first))
+    )
+    if reading.like and first != last and reading.like.channels in (first, last):
+        is_last = last == reading.like.channels
+    return np.moveaxis(array, -1, 1) if is_last else array
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() else values).numpy()
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes) and len(values):
+        return _stack([as_array(values[index]) for index in range(len(values))])
+    array = np.asarray(values)
+    if array.dtype == object and array.ndim == 1:  # such as a column of pandas
+        return as_array(array.tolist())
     return array
+
+
+def _stack(items: list[NDArray[Any]]) -> NDArray[Any]:
+    """Signals `(steps, ...)` of different lengths are padded with NaN."""
+    worded = [item.dtype.kind in "SUO" for item in items]
+    if any(worded) and (not all(worded) or any(item.ndim for item in items)):
+        raise CapskitError(
+            "Texts and labels should be one string each, with none missing. For several labels, "
+            "give rows of zeros and ones."
+        )
+    if len({item.shape for item in items}) == 1:
+        return np.stack(items)
+    if len({item.shape[1:] for item in items}) > 1 or {item.ndim for item in items} - {1, 2}:
+        raise CapskitError(
+            "The examples differ in shape. Only PIL images may, and signals of (steps, channels) "
+            "in their steps."
+        )
+    shape = len(items), max(map(len, items)), *items[0].shape[1:]
+    padded = store.allocate(shape, torch.float32).fill_(torch.nan).numpy()
+    for row, item in zip(padded, items, strict=True):
+        row[: len(item)] = item
+    return padded

@@ -17,12 +17,7 @@ from capskit.data.log_mel import BANDS, FRAMES_PER_SECOND, log_mel
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import DAMAGE, Tree
 
-_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 48_000
-
-
-def is_audio_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
@@ -32,11 +27,8 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
         raise CapskitError(f"{tree.shown(names[0])} is audio, and the training data was not.")
     clips = {}
     for index, name in enumerate(names):
-        try:
-            with _opened(tree, name) as file:
-                clips[index] = log_mel(_wave(file, rate), rate)
-        except CapskitError as error:
-            reading.faults.append(str(error))
+        with reading.noting_faults(tree.shown(name)), _opened(tree, name) as file:
+            clips[index] = log_mel(_wave(file, rate), rate)
     longest = max(map(len, clips.values()), default=1)
     signals = store.allocate((len(names), longest, BANDS), torch.float32).fill_(torch.nan)
     for index, clip in clips.items():

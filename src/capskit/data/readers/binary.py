@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError
-from capskit.data.readers.image_files import is_image_name
+from capskit.data.readers.names import is_image_name
 from capskit.data.readers.tree import Tree
 
 DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error)
@@ -56,13 +56,14 @@ def read_array(path: Path, read_header: Callable[[Path, Take], Layout]) -> NDArr
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def files_below(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
+def files_below(tree: Tree, wanted: Callable[[Path], bool]) -> list[Path]:
     """From the shallowest of three levels that has any: torchvision keeps them in MNIST/raw."""
-    names = Tree(folder).names if folder.is_dir() else []
+    folder, names = tree.root, tree.names if tree.root.is_dir() else []
     # Pictures are passed over unopened, as there may be a great many.
     names = [name for name in names if not (is_image_name(name) or name.startswith("__"))]
     for depth in range(3):
         paths = (folder / name for name in names if name.count("/") == depth)
         if found := [path for path in paths if path.is_file() and wanted(path)]:
+            tree.used.update(path.relative_to(folder).as_posix() for path in found)
             return found
     return []

@@ -9,6 +9,7 @@ import torch
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers.names import split_of
+from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import read_bytes
 from capskit.data.readers.tree import Tree
 
@@ -16,7 +17,7 @@ CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 _PIXELS = 3 * 32 * 32
 
 
-def read_tree(tree: Tree) -> Splits | None:
+def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     """A record is a label and three planes of 32x32. CIFAR-100 has a coarse label before that."""
     classes: tuple[str, ...]
     by_file = {posixpath.basename(name): name for name in tree.names}

@@ -1,29 +1,26 @@
 """Files that hold many examples. Every command reads them through this one table."""
 
 import collections
-import logging
 import posixpath
 from collections.abc import Callable, Sequence
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
-from capskit.data.readers import npz, series
-from capskit.data.readers.file_kinds import is_media_name
+from capskit.data.readers import array_files, series
 from capskit.data.readers.names import named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats, tables
 from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree
 
-log = logging.getLogger(__name__)
-
 # By suffix. Where a folder has a split in several formats, the first of them is read.
 READERS: dict[str, Callable[[Tree, str, Reading], Splits]] = {
     ".ts": series.read_ts,
     **dict.fromkeys(formats.FORMATS, tables.read_file),
     ".arff": series.read_arff,
-    ".npz": npz.read_npz,
-    ".npy": npz.read_npy,
+    ".npz": array_files.read_npz,
+    ".npy": array_files.read_npy,
+    ".mat": array_files.read_mat,
 }
 
 
@@ -39,8 +36,9 @@ def among(names: Sequence[str]) -> list[str]:
 def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
     """The uppermost of `names`: the only one, or one for each split that their names speak of."""
     if len(names) > 1 and all(name.lower().endswith(".npy") for name in names):
-        _name_what_is_unread(tree, names)
-        return npz.read_npy_files(tree, names, reading)
+        return array_files.read_npy_files(tree, names, reading)
+    if len(names) > 1 and all(name.lower().endswith(".mat") for name in names):
+        return array_files.read_mat_files(tree, names, reading)
     names = [name for name in names if "submission" not in name.lower()] or names
     depth = min(name.count("/") for name in names)
     by_split = collections.defaultdict(list)
@@ -55,7 +53,6 @@ def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
             f"{tree.root} has several data files: {first_few(names)}.{unpack} Give one, and "
             f"another with {option('test')}."
         )
-    _name_what_is_unread(tree, [name for [name] in chosen.values()])
     [main] = chosen.pop("train" if "train" in chosen else next(iter(chosen)))
     splits = read_file(tree, main, reading)
     for first in list(splits.values())[:1]:
@@ -72,9 +69,3 @@ def _in_one_format(names: list[str]) -> list[str]:
     copies = len({posixpath.basename(name).split(".")[0] for name in names}) == 1
     best = [name for name in names if format_of(name) == formats_found[0]]
     return best[:1] if copies else best if formats_found[0] == ".ts" else names
-
-
-def _name_what_is_unread(tree: Tree, read: list[str]) -> None:
-    others = sorted(name for name in set(tree.names) - set(read) if not is_media_name(name))
-    if others:
-        log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))

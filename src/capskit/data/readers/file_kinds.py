@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 from capskit.data.examples import Examples
 from capskit.data.readers import audio, image_files, text_files
-from capskit.data.readers.names import named_split
+from capskit.data.readers.names import (
+    is_audio_name,
+    is_image_name,
+    is_media_name,
+    named_split,
+)
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -20,13 +25,11 @@ class FileKind(NamedTuple):
     read: Callable[[Tree, Sequence[str], Reading], Examples]  # its `rows` are the readable ones
 
 
-IMAGES = FileKind("images", image_files.is_image_name, image_files.read_files)
-AUDIO = FileKind("audio files", audio.is_audio_name, audio.read_files)
-DOCUMENTS = FileKind("text files", text_files.is_text_name, text_files.read_files)
-
-
-def is_media_name(name: str) -> bool:
-    return IMAGES.has(name) or AUDIO.has(name)
+IMAGES = FileKind("images", is_image_name, image_files.read_files)
+AUDIO = FileKind("audio files", is_audio_name, audio.read_files)
+DOCUMENTS = FileKind(
+    "text files", lambda name: text_files.format_of(name) == ".txt", text_files.read_files
+)
 
 
 def commonest_kind(names: Sequence[str], reading: Reading) -> FileKind:
@@ -54,6 +57,14 @@ class Finder:
             if self.tree.has(name):
                 return [name]
         return self._namesakes(path)
+
+    def has_folder_of(self, path: str) -> bool:
+        folders = path.replace("\\", "/").split("/")[-2:-1]
+        return self.tree.has(posixpath.join(self.folder, path)) or self._folders.issuperset(folders)
+
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        return {folder for name in self.tree.names for folder in name.split("/")[:-1]}
 
     def _namesakes(self, path: str) -> list[str]:
         """Files anywhere below the table whose paths end as `path` does."""

@@ -2,15 +2,16 @@
 
 import collections
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
-from capskit.data.readers import data_files, image_files, labels
+from capskit.data.readers import data_files, labels, split_lists
 from capskit.data.readers.file_kinds import DOCUMENTS, FileKind, commonest_kind
-from capskit.data.readers.names import SPLIT_WORDS, named_split
+from capskit.data.readers.names import SPLIT_WORDS, is_unread_photo, named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -25,56 +26,27 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     names = list(filter(kind.has, tree.names))
     roles = _roles({_place(name) for name in names}, set(reading.classes), tree.root)
     has_classes = any(label is not None for _, label in roles.values())
-    if (
-        kind is DOCUMENTS
-        and not reading.classes
-        and (not has_classes or len(names) < 5 * len(listings))
-    ):
-        names, has_classes = [], False  # they only describe the data
+    only_describe = not has_classes or len(names) < 5 * len(listings)
+    if kind is DOCUMENTS and not reading.classes and only_describe:
+        names, has_classes = [], False
     asked = reading.asked.label_column or reading.asked.input_column
     if listings and (asked or not names or not (has_classes or reading.labels == "unneeded")):
         return data_files.read_folder(tree, listings, reading)
-    if listings and has_classes:
-        log.warning(
-            "The folders give the classes. To use %s, give %s.", listings[0], option("label_column")
+    if (photo := next(filter(is_unread_photo, tree.names), None)) and not reading.asked.skip_bad:
+        raise CapskitError(
+            f"Convert the photos in {tree.root}, such as {photo}, to JPEG first, or leave them out "
+            f"with {option('ignore')}."
         )
-    if not names and (photo := next(filter(image_files.is_unread_photo, tree.names), None)):
-        raise CapskitError(f"Convert the photos in {tree.root}, such as {photo}, to JPEG first.")
-    return _read_files(tree, kind, names, roles, reading) if names else None
-
-
-def warn_of_others(tree: Tree, kind: FileKind) -> None:
-    others = [name for name in tree.names if not kind.has(name)]
-    if photos := list(filter(image_files.is_unread_photo, others)):
-        log.warning(
-            "Skipped photos in formats that capskit does not read (%d): %s. Convert them to JPEG.",
-            *(len(photos), first_few(photos, 3)),
-        )
-    if others := [name for name in others if not image_files.is_unread_photo(name)]:
-        log.warning(
-            "Skipped files that are not named as %s (%d): %s",
-            kind.noun,
-            len(others),
-            first_few(others, 3),
-        )
-
-
-def _read_files(
-    tree: Tree, kind: FileKind, names: list[str], roles: dict[Place, Role], reading: Reading
-) -> Splits:
-    warn_of_others(tree, kind)
-    if outside := [name for name in names if _place(name) not in roles]:
-        log.warning(
-            "Skipped %s in no split or class (%d): %s",
-            kind.noun,
-            len(outside),
-            first_few(outside, 3),
-        )
-    names = [name for name in names if _place(name) in roles]
-    examples = kind.read(tree, names, reading)
+    placed = {name: roles[_place(name)] for name in names if _place(name) in roles}
+    if listed := split_lists.splits_of(tree, placed, reading):
+        placed = {
+            name: (listed[name], label) for name, (_, label) in placed.items() if name in listed
+        }
+    if not (names := list(placed)):
+        return None
+    examples, splits = kind.read(tree, names, reading), {}
     assert examples.rows is not None
-    found = [roles[_place(names[row])] for row in examples.rows.tolist()]
-    splits = {}
+    found = [placed[names[row]] for row in examples.rows.tolist()]
     for split in SPLIT_WORDS:
         if members := [index for index, role in enumerate(found) if role[0] == split]:
             splits[split] = examples.take(torch.tensor(members))
@@ -83,11 +55,23 @@ def _read_files(
                     splits[split], classes, tree.root, from_folders=True
                 )
     sizes = [
-        f"{len(each):,} {split}" if len(splits) > 1 else f"{len(each):,}"
-        for split, each in splits.items()
+        f"{len(it):,} {split if len(splits) > 1 else ''}".strip() for split, it in splits.items()
     ]
     log.info("Read %s %s from %s.", " and ".join(sizes) or "no", kind.noun, tree.root)
     return splits
+
+
+def classes_of(names: Iterable[str], source: Path) -> list[str]:
+    """Those that the folders of these files stand for."""
+    roles = _roles(set(map(_place, names)), set(), source)
+    return sorted({label for _, label in roles.values() if label is not None})
+
+
+def warn_of_others(tree: Tree, kind: FileKind) -> None:
+    if others := [name for name in tree.names if not kind.has(name)]:
+        log.warning(
+            "Skipped files that are no %s (%d): %s", kind.noun, len(others), first_few(others, 3)
+        )
 
 
 def _place(name: str) -> Place:

@@ -1,4 +1,4 @@
-"""The groups that the user names, such as patients, which must not be split."""
+"""Groups of examples, such as patients, which must not be split."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ def as_asked(splits: Splits, reading: Reading) -> Splits:
         splits = {
             name: _by_pattern(each, reading.asked.group_pattern) for name, each in splits.items()
         }
-    elif reading.asked.group_column is None:
+    elif reading.asked.group_column is None and splits["train"].groups is None:
         return splits
     if (groups := splits["train"].groups) is None:
         raise CapskitError(
@@ -56,7 +56,7 @@ def _by_pattern(examples: Examples, pattern: str) -> Examples:
         raise CapskitError(
             f"{option('group_pattern')} is no regular expression: {error}."
         ) from None
-    if examples.names is None or examples.schema.table.content == "numbers":
+    if examples.names is None or examples.schema.table.content in ("number", "mixed"):
         raise CapskitError(
             f"These examples have no file names to search. Give {option('group_column')} instead."
         )

@@ -12,6 +12,7 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.readers import arrays, binary, labels
 from capskit.data.readers.names import split_of, words_of
 from capskit.data.readers.reading import Reading
+from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +31,14 @@ def read_pair(images_path: Path, labels_path: Path | None, reading: Reading) -> 
     return labels.with_array(images, found, str(images_path), str(labels_path))
 
 
-def read_folder(folder: Path, reading: Reading) -> Splits | None:
+def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     """The splits in a folder of `*images*` and `*labels*` files; None if it has no IDX file."""
     found: dict[str, dict[str, list[Path]]] = {}
-    unnamed = []
-    for path in binary.files_below(folder, _looks_like_idx):
+    folder, unnamed = tree.root, []
+    for path in binary.files_below(tree, _looks_like_idx):
         name = str(path.relative_to(folder))
         split = split_of(name)
-        roles = [role for role, words in _ROLES.items() if words & words_of(name)]
+        roles = [role for role, words in _ROLES.items() if words & set(words_of(name))]
         if len(roles) == 1:
             found.setdefault(split, {role: [] for role in _ROLES})[roles[0]].append(path)
         else:

@@ -21,7 +21,7 @@ from capskit.core.errors import CapskitError, option
 from capskit.core.task import InputKind
 from capskit.data import limits, store
 from capskit.data.examples import Examples, as_floats, unlabelled
-from capskit.data.readers import pictures, pixels
+from capskit.data.readers import pixels, tiff
 from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import DAMAGE, Tree
@@ -30,47 +30,22 @@ from capskit.data.schema import Schema
 log = logging.getLogger(__name__)
 
 # Pillow opens more, but some of those start other programs (EPS) or are no pictures (HDF5).
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
-)
-_UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 _UNREADABLE = (
     *DAMAGE,
     SyntaxError,
     TypeError,
     LookupError,
+    ZeroDivisionError,
     struct.error,
     Image.DecompressionBombError,
 )
-_MOST_CHANNELS = 4  # more pages than this are a volume
+_MOST_CHANNELS = 4  # more pages than this are a volume, unless the file says what they are
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}
 _SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
 
 # Opens the picture of that index, or raises CapskitError.
 Opener = Callable[[int], contextlib.AbstractContextManager[Picture]]
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
-
-
-def is_unread_photo(name: str) -> bool:
-    return name.lower().endswith(_UNREAD_SUFFIXES)
-
-
-class _Header(NamedTuple):
-    size: tuple[int, ...]  # height and width
-    value_type: str
-    pages: int
-
-
-class _Decoded(NamedTuple):
-    images: Tensor  # (count, *shape), with the values as the files have them
-    file_sizes: Tensor  # (count, 2): width and height
-    faults: dict[int, str]  # by index
-    coloured: bool  # whether any file is
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
@@ -115,13 +90,9 @@ def read_all_whole(
 
 def whole_of(picture: Picture, reading: Reading) -> Tensor:
     """As `read_whole`, for a picture that is open."""
-    background = reading.like.background if reading.like else None
-    type_name = pictures.value_type(picture)
-    pages = pictures.count_pages(picture)
-    whole = torch.from_numpy(pictures.decode_whole(picture, pages, background))
-    if type_name == "uint8":
-        return whole.byte()
-    _scale(whole[None], {0: type_name}, reading)
+    whole = torch.from_numpy(picture.decode(reading.background).copy())
+    if picture.value_type != "uint8":
+        _scale(whole[None], {0: picture.value_type}, reading)
     return whole
 
 
@@ -134,111 +105,110 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
     """Unlabelled pictures at the working size. Its `rows` are the indices of the readable ones."""
     if reading.expected_kind not in (None, "image", "volume"):
         raise CapskitError(f"The data is images, where {reading.expected_kind} data is expected.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about metadata and size; what matters raises
+    with warnings.catch_warnings(action="ignore"):  # about metadata and size; what matters raises
         headers = _survey(opener, count)
-        kind, shape = _layout(headers, count, reading)
+        kind, channels, size = _layout(list(headers.values()), count, reading)
         deep = any(each.value_type != "uint8" for each in headers.values())
-        pages = _usual_pages(headers, reading) if kind == "image" else 0
-        decoded = _decode_in_threads(opener, count, shape, deep, reading, pages)
-    images, file_sizes, faults, coloured = decoded
+        images = store.allocate(
+            (count, channels or 3, *size), torch.float32 if deep else torch.uint8
+        )
+        stored, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
+        file_sizes = np.zeros((count, 2), np.int64)
+
+        def decode_some(start: int) -> None:
+            for index in range(start, min(start + _PER_TASK, count)):
+                try:
+                    with opener(index) as picture:
+                        values = picture.decode(reading.background, size)
+                        if len(values) not in ((channels,) if channels else (1, 3)):
+                            usual = channels or "1 or 3"
+                            raise ValueError(
+                                f"it has {len(values)} pages or channels, and not {usual}"
+                            )
+                except CapskitError as error:
+                    faults[index] = str(error)
+                    continue
+                stored[index], file_sizes[index] = (
+                    values if deep else values.round(),
+                    picture.size[::-1],
+                )
+                coloured[index] = (values != values[0]).any()
+
+        _in_threads(decode_some, range(0, count, _PER_TASK))
     reading.faults.extend(faults[index] for index in sorted(faults))
     readable = torch.tensor([index for index in range(count) if index not in faults]).long()
     types = {index: headers[index].value_type for index in readable.tolist()}
-    schema = (
-        _scale(images, types, reading) if deep else reading.decided(value_type="uint8", white=255)
-    )
-    schema = reading.schema or dataclasses.replace(schema, pages=pages)
+    schema = _scale(images, types, reading) if deep else Schema(value_type="uint8", white=255)
+    schema = reading.schema or dataclasses.replace(schema, pages=channels or 1)
     # A run's own channels, where they lose nothing: an image then hashes alike in any company.
-    all_channels = (
-        coloured or pages > 1 or (reading.like is not None and reading.like.channels == 3)
-    )
+    all_channels = coloured.any() or channels or (reading.like and reading.like.channels == 3)
     examples = unlabelled(images if all_channels else images[:, :1], kind)
-    return dataclasses.replace(examples, schema=schema, file_sizes=file_sizes).take(readable)
+    return dataclasses.replace(
+        examples, schema=schema, file_sizes=torch.from_numpy(file_sizes)
+    ).take(readable)
 
 
 @contextlib.contextmanager
 def _opened(tree: Tree, name: str) -> Iterator[Picture]:
     try:
         with tree.open(name) as file:
-            if (planes := pictures.scientific_planes(file)) is not None:
-                yield planes
-                return
-            # Given a name, Pillow maps an uncompressed TIFF, and then turns it wrongly.
-            with Image.open(file, formats=FORMATS) as image:
-                yield image
+            is_tiff = file.read(4) in tiff.STARTS
+            file.seek(0)
+            yield tiff.Tiff(file) if is_tiff else Picture(Image.open(file, formats=FORMATS))
     except UnidentifiedImageError as error:
-        raise CapskitError(f"{tree.shown(name)} is not an image ({', '.join(FORMATS)}).") from error
+        raise CapskitError(
+            f"{tree.shown(name)} is not an image ({', '.join(FORMATS)}, TIFF)."
+        ) from error
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or error
         raise CapskitError(f"Cannot read the image {tree.shown(name)}: {reason}") from error
 
 
+class _Header(NamedTuple):
+    size: tuple[int, ...]  # height and width
+    value_type: str
+    channels: int  # 0 for a photo, which may be grey or in colour
+    depth: int
+    is_volume: bool
+
+
 def _survey(opener: Opener, count: int) -> dict[int, _Header]:
     headers, animations = {}, 0
     for index in range(count):
-        with contextlib.suppress(CapskitError), opener(index) as picture:
-            pages = pictures.count_pages(picture)
-            headers[index] = _Header(pictures.size_of(picture), pictures.value_type(picture), pages)
-            animations += pictures.has_unread_frames(picture, pages)
+        with contextlib.suppress(CapskitError), opener(index) as each:
+            is_volume = each.depth > (1 if each.has_depth or not each.is_photo else _MOST_CHANNELS)
+            channels = 0 if each.is_photo else each.channels
+            headers[index] = _Header(each.size, each.value_type, channels, each.depth, is_volume)
+            animations += each.unread_frames
     if animations:
         log.warning("Read only the first frame of %d images that have several.", animations)
     return headers
 
 
-def _usual_pages(headers: dict[int, _Header], reading: Reading) -> int:
-    if reading.schema and reading.schema.pages:
-        return reading.schema.pages
-    return statistics.median_low([each.pages for each in headers.values()] or [1])
-
-
 def _layout(
-    headers: dict[int, _Header], count: int, reading: Reading
-) -> tuple[InputKind, tuple[int, ...]]:
-    """The kind, and the shape of one input: the median size, within the largest area."""
-    pages, largest = _usual_pages(headers, reading), reading.largest_side
-    sample = [each.size for at, each in headers.items() if at % (count // _SAMPLE + 1) == 0]
-    native = [statistics.median_low(each) for each in zip(*sample or [(largest,) * 2], strict=True)]
+    headers: list[_Header], count: int, reading: Reading
+) -> tuple[InputKind, int, tuple[int, ...]]:
+    """The kind; the channels, or 0 for photos; and the median size, within the largest area."""
+    largest, sample = reading.largest_side, headers[:: count // _SAMPLE + 1]
+    sample = sample or [_Header((largest, largest), "uint8", 0, 1, False)]
+    native = [statistics.median_low(each) for each in zip(*(it.size for it in sample), strict=True)]
+    *_, channels, depth, is_volume = sorted(sample, key=lambda each: each[2:])[
+        (len(sample) - 1) // 2
+    ]
     # By area, so that a long strip keeps some height.
     scale = min(1, largest / math.sqrt(math.prod(native)))
     usual = tuple(max(1, round(scale * side)) for side in native)
-    volume = (reading.expected_kind or ("volume" if pages > _MOST_CHANNELS else "")) == "volume"
-    if volume:
-        usual, native = (min(pages, largest), *usual), [pages, *native]
+    if is_volume := (reading.expected_kind == "volume" if reading.expected_kind else is_volume):
+        usual, native = (min(depth, largest), *usual), [depth, *native]
+    elif depth > 1:
+        channels = depth * (channels or 1)
+    if reading.schema and reading.schema.pages:
+        channels = reading.schema.pages if reading.schema.pages > 1 else 0
     size = reading.like.frame if reading.like else reading.sides(len(usual)) or usual
     if reading.asked.size and not reading.like and math.prod(size) > math.prod(native):
         advice = f"Give a smaller {option('size')}."
         limits.require_memory("Enlarging the images", 12 * count * math.prod(size), advice)
-    if volume:
-        return "volume", (3, *size)
-    return "image", (pages if pages > 1 else 3, *size)
-
-
-def _decode_in_threads(
-    opener: Opener, count: int, shape: tuple[int, ...], deep: bool, reading: Reading, pages: int
-) -> _Decoded:
-    images = store.allocate((count, *shape), torch.float32 if deep else torch.uint8)
-    stored, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
-    file_sizes = np.zeros((count, 2), np.int64)
-    background = reading.like.background if reading.like else None
-
-    def decode_some(start: int) -> None:
-        for index in range(start, min(start + _PER_TASK, count)):
-            try:
-                with opener(index) as picture:
-                    found = pictures.count_pages(picture)
-                    if pages and found != pages:
-                        raise ValueError(f"it has {found} pages, and the others have {pages}")
-                    file_sizes[index] = pictures.exact_size_of(picture)[::-1]
-                    values = pictures.decode(picture, found, shape[1:], background)
-            except CapskitError as error:
-                faults[index] = str(error)
-                continue
-            stored[index] = values if deep else values.round()
-            coloured[index] = (values != values[0]).any()
-
-    _in_threads(decode_some, range(0, count, _PER_TASK))
-    return _Decoded(images, torch.from_numpy(file_sizes), faults, bool(coloured.any()))
+    return "volume" if is_volume else "image", channels, size
 
 
 def _in_threads(task: Callable[[int], None], indices: Sequence[int]) -> None:

@@ -9,18 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from capskit.core.errors import CapskitError, first_few
-from capskit.data import store
 from capskit.data.examples import Examples, Splits, unlabelled
 from capskit.data.readers import image_files, named_arrays
-from capskit.data.readers.file_kinds import commonest_kind, is_media_name
-from capskit.data.readers.names import SPLIT_WORDS, split_of
+from capskit.data.readers.arrays import as_array
+from capskit.data.readers.file_kinds import commonest_kind
+from capskit.data.readers.names import SPLIT_WORDS, is_media_name, split_of
+from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats
 from capskit.data.readers.tables.tables import Table
@@ -39,7 +37,9 @@ def read_object(data: object, reading: Reading) -> Splits | None:
     keys = list(map(str, data))
     if not (keys and all(any(key in words for words in SPLIT_WORDS.values()) for key in keys)):
         by_name = dict(zip(keys, data.values(), strict=True))
-        return named_arrays.read(keys, lambda key: _array(by_name[key]), _SOURCE, reading)
+        return named_arrays.read(
+            {key: as_array(each) for key, each in by_name.items()}, _SOURCE, reading
+        )
     splits = {}
     for key in sorted(data, key=lambda key: split_of(key) != "train"):
         if (examples := _read_one(data[key], reading)) is None:
@@ -56,16 +56,8 @@ def is_frame(data: object) -> bool:
 
 def _read_frame(frame: Any, reading: Reading, has_labels: bool = True) -> Splits:
     sheet = formats.of_frame(frame, "the frame")
-    # Numbers that come without labels are all inputs, unless a training table says otherwise.
-    if (
-        (not has_labels or reading.labels == "ignored")
-        and not reading.table.width
-        and all(sheet.parsed)
-    ):
-        reading, has_labels = (
-            reading.told(input_column=reading.asked.input_column or "1:-1"),
-            False,
-        )
+    if reading.labels == "ignored" and not reading.table.width:  # the model knows no columns
+        reading, has_labels = reading.told(input_column=reading.asked.input_column or "*"), False
     return Table(sheet, reading, Tree(Path()), "", has_labels).read()
 
 
@@ -122,8 +114,8 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     if is_frame(inputs):
         faults: list[str] = []
         found = _read_frame(inputs, dataclasses.replace(reading, faults=faults), has_labels=False)
-        if faults or found.keys() != {"train"}:
-            problem = first_few(faults, 3) or "It has a column of splits."
+        if faults:
+            problem = first_few(faults, 3)
             raise CapskitError(f"{problem} Mend that, or put the labels in the frame itself.")
         examples = found["train"].take(slice(None))
     elif isinstance(first, str | os.PathLike) and is_media_name(os.fspath(first)):
@@ -132,15 +124,17 @@ def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> 
     elif isinstance(first, Image.Image):
         examples = _decode(inputs, reading)
     else:
-        arrays = {"x": _array(inputs)}
+        arrays = {"x": as_array(inputs)}
         if (given := get_labels()) is not None:
-            arrays["y"] = _array(given)
-        return named_arrays.read(list(arrays), arrays.__getitem__, _SOURCE, reading)["train"]
+            arrays["y"] = as_array(given)
+        return named_arrays.read(
+            arrays, _SOURCE, reading.told(input_column=None, label_column=None)
+        )["train"]
     if (given := get_labels()) is None or reading.labels == "ignored":
         return examples
     assert examples.rows is not None
     everything = named_arrays.with_labels(
-        unlabelled(examples.store), _array(given), "x", "y", reading
+        unlabelled(examples.store), as_array(given), "x", "y", reading
     )
     return examples.labelled(
         everything.labels[examples.rows], everything.classes, everything.objective
@@ -151,10 +145,10 @@ def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:
     lock = threading.Lock()  # a Dataset need not be safe for threads
 
     @contextlib.contextmanager
-    def opener(index: int) -> Iterator[Image.Image]:
+    def opener(index: int) -> Iterator[Picture]:
         with lock:
-            picture = inputs[index].copy()
-        yield picture
+            image = inputs[index].copy()
+        yield Picture(image)
 
     return image_files.decode_all(opener, len(inputs), reading)
 
@@ -169,37 +163,3 @@ def _named_classes(examples: Examples, names: object) -> Examples:
             else examples
         )
     return examples
-
-
-def _array(values: Any) -> NDArray[Any]:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.is_floating_point() else values).numpy()
-    if isinstance(values, list | _Inputs) and len(values):
-        return _stack([_array(values[index]) for index in range(len(values))])
-    array = np.asarray(values)
-    if array.dtype == object and array.ndim == 1:  # such as a column of pandas
-        return _array(array.tolist())
-    return array
-
-
-def _stack(items: list[NDArray[Any]]) -> NDArray[Any]:
-    """Signals `(steps, ...)` of different lengths are padded with NaN."""
-    worded = [item.dtype.kind in "SUO" for item in items]
-    if any(worded) and (not all(worded) or any(item.ndim for item in items)):
-        raise CapskitError(
-            "Texts and labels should be one string each, with none missing. For several labels, "
-            "give rows of zeros and ones."
-        )
-    if len({item.shape for item in items}) == 1:
-        return np.stack(items)
-    if len({item.shape[1:] for item in items}) > 1 or {item.ndim for item in items} - {1, 2}:
-        raise CapskitError(
-            "The examples differ in shape. Only PIL images may, and signals of (steps, channels) "
-            "in their steps."
-        )
-    shape = len(items), max(map(len, items)), *items[0].shape[1:]
-    padded = store.allocate(shape, torch.float32).fill_(torch.nan).numpy()
-    for row, item in zip(padded, items, strict=True):
-        row[: len(item)] = item
-    return padded

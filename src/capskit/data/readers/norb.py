@@ -12,6 +12,8 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers import binary
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tree import Tree
 
 CLASSES = ("animal", "human", "plane", "truck", "car")
 # Hinton, Sabour and Frosst 2018: standardise at 48x48, then train on any crop of 32x32. The paper
@@ -27,17 +29,17 @@ _ROLES = ("dat", "cat", "info")
 _NAME = re.compile(r"(training|testing)-(dat|cat|info)\.mat(\.gz)?$", re.IGNORECASE)
 
 
-def read_folder(folder: Path) -> Splits | None:
+def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     """The splits in a folder of `*-training-dat.mat` and the like; None if it has no such file."""
     found: dict[str, dict[str, Path]] = {}
-    for path in binary.files_below(folder, lambda each: bool(_NAME.search(each.name))):
+    for path in binary.files_below(tree, lambda each: bool(_NAME.search(each.name))):
         split, role, _ = _NAME.findall(path.name.lower())[0]
         first = found.setdefault(split, {}).setdefault(role, path)
         if path not in (first, first.with_name(first.name + path.suffix)):  # its packed copy
-            raise CapskitError(f"{folder} has both {first} and {path}. Give each set a folder.")
+            raise CapskitError(f"{tree.root} has both {first} and {path}. Give each set a folder.")
     for split, paths in found.items():
         if missing := [role for role in _ROLES if role not in paths]:
-            raise CapskitError(f"{folder} lacks the file that ends in {split}-{missing[0]}.mat.")
+            raise CapskitError(f"{tree.root} lacks the file that ends in {split}-{missing[0]}.mat.")
     return {
         _SPLITS[split]: read_split(*(paths[role] for role in _ROLES))
         for split, paths in found.items()

@@ -1,23 +1,30 @@
 """What the user and the run tell a reader, and what it could not read."""
 
+import contextlib
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.settings import convert, convert_option
 from capskit.core.task import InputKind
 from capskit.data import limits
 from capskit.data.examples import Examples
+from capskit.data.readers.account import Account
+from capskit.data.readers.names import endings
+from capskit.data.readers.tree import Tree
 from capskit.data.schema import Schema, TableLayout
 from capskit.data.text import DEFAULT_STEPS
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["image", "volume", "signal", "text"]
+Kind = Literal["image", "volume", "signal", "text", "table"]
 # Labels are "unneeded" in training without them: they are read for the final score, if they can be.
 LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 # Marks in images are read "always" for a model that finds objects, and "never" for another. With no
@@ -25,6 +32,7 @@ LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 MarkUse = Literal["never", "if unambiguous", "always"]
 TaskName = Literal["classification", "regression"]
 Size = int | str | tuple[int, ...]
+Names = str | Sequence[str]  # of columns, arrays or files: names and patterns, or lists of them
 
 _MOST_LISTED = 100
 
@@ -35,8 +43,10 @@ class ReadOptions:
 
     kind: Kind | None = None
     size: tuple[int, ...] | None = None
-    label_column: str | None = None
-    input_column: str | None = None
+    label_column: Names | None = None
+    input_column: Names | None = None
+    ignore: Sequence[str] = ()
+    keep_column: Sequence[str] = ()
     label_separator: str | None = None
     encoding: str | None = None
     header: bool | None = None
@@ -54,8 +64,10 @@ class ReadOptions:
                 f"Give {option('group_column')} or {option('group_pattern')}, and not both."
             )
         for name in ("label_column", "input_column", "group_column"):
-            if (column := getattr(self, name)) is not None:
-                object.__setattr__(self, name, str(column))
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _listed(given) if np.ndim(given) else str(given))
+        for name in ("ignore", "keep_column"):
+            object.__setattr__(self, name, _listed(getattr(self, name)))
         try:
             "a".encode(self.encoding or "utf-8")
         except LookupError as error:
@@ -68,7 +80,7 @@ class ReadOptions:
 
     def given(self) -> dict[str, Any]:
         options = asdict(self) | {"skip_bad": self.skip_bad or None}
-        return {name: value for name, value in options.items() if value is not None}
+        return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 class Expected(NamedTuple):
@@ -97,6 +109,35 @@ class Reading:
     classes: tuple[str, ...] = ()
     like: Expected | None = None
     faults: list[str] = field(default_factory=list)  # one message per unreadable example
+    account: Account = field(default_factory=Account)
+
+    def ignores(self, name: str, *other_names: str) -> bool:
+        """Later data leaves out what the training data did."""
+        patterns = (*self.asked.ignore, *(self.schema.ignored if self.schema else ()))
+        return bool(patterns) and self.account.ignores(patterns, name, *other_names)
+
+    def files_in(self, tree: Tree) -> Tree:
+        """Without those that are ignored: by their path, their name or a folder above them."""
+        if self.asked.ignore or (self.schema and self.schema.ignored):
+            ignored = {
+                it
+                for it in tree.names
+                if self.ignores(
+                    *endings(it), *it.split("/"), *map(str, PurePosixPath(it).parents[:-1])
+                )
+            }
+            self.account.enter_files(sorted(ignored), "ignored")
+            tree.names = [name for name in tree.names if name not in ignored]
+        return tree
+
+    @contextlib.contextmanager
+    def noting_faults(self, place: str) -> Iterator[None]:
+        """A CapskitError ends the block, and counts as one unreadable example at `place`."""
+        try:
+            yield
+        except CapskitError as error:
+            cause = str(error).rstrip(".")
+            self.faults.append(f"{cause}." if place in cause else f"{place}: {cause}.")
 
     def told(self, **options: Any) -> Self:
         """As if the user had given these."""
@@ -110,8 +151,9 @@ class Reading:
 
     @property
     def reads_marks(self) -> bool:
-        """Not if the user gave a `kind`. That of later data is the training data's."""
+        """Not if the user gave a `kind` or a `task`. That of later data is the training data's."""
         asked = self.asked.kind is not None and self.schema is None
+        asked = asked or (self.asked.task is not None and self.marks != "always")
         return (
             self.marks != "never"
             and not (asked or self.regression)
@@ -131,6 +173,10 @@ class Reading:
         return self.schema or given
 
     @property
+    def background(self) -> float | None:
+        return self.like.background if self.like else None
+
+    @property
     def table(self) -> TableLayout:
         return self.schema.table if self.schema else TableLayout()
 
@@ -140,7 +186,10 @@ class Reading:
 
     @property
     def most_words(self) -> int:
-        steps = self.like.shape[0] if self.like else (self.sides(1) or [DEFAULT_STEPS])[0]
+        is_text = self.like is not None and self.like.kind == "text"
+        steps = (
+            self.like.shape[0] if self.like and is_text else (self.sides(1) or [DEFAULT_STEPS])[0]
+        )
         limits.require_few_steps(option("size"), steps)
         return steps
 
@@ -172,6 +221,10 @@ class Reading:
             )
         if faults:
             log.warning("Skipped %s.", count)
+
+
+def _listed(names: object) -> tuple[str, ...]:
+    return () if names is None else tuple(map(str, np.ravel(np.array(names, object))))
 
 
 def sides_of(size: tuple[int, ...] | None, axes: int) -> tuple[int, ...] | None:

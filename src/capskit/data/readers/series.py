@@ -1,6 +1,7 @@
 """The `.ts` and `.arff` files of the UCR and UEA archives of time series."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,19 @@ def read_ts(tree: Tree, name: str, reading: Reading) -> Splits:
             tag, *words = line.lower().split()
             tags[tag] = words[:1]
         elif "@data" in tags and line and not line.startswith(("#", "%")):
-            rows[number] = line.split(":")
-    if not rows or tags.get("@timestamps") == ["true"]:
-        problem = (
-            "has time stamps. Resample it to even steps" if rows else "has no rows after @data"
-        )
-        raise CapskitError(f"{shown} {problem}.")
+            stamped = tags.get("@timestamps") == ["true"]
+            rows[number] = (
+                _without_stamps(line, f"{shown} line {number}") if stamped else line
+            ).split(":")
+    if not rows:
+        raise CapskitError(f"{shown} has no rows after @data.")
     if not tags.keys() & {"@classlabel", "@targetlabel"}:
         raise CapskitError(
             f"{shown} does not say whether its rows end in labels. Add the line "
             "'@classLabel true' or '@classLabel false' above @data."
         )
+    if tags.get("@targetlabel") == ["true"] and not (reading.asked.task or reading.like):
+        reading = reading.told(task="regression")
     labelled = ["true"] in (tags.get("@classlabel"), tags.get("@targetlabel"))
     names = [row.pop().strip() for row in rows.values()] if labelled else None
     width = max(1, len(next(iter(rows.values()))))
@@ -53,26 +56,41 @@ def read_ts(tree: Tree, name: str, reading: Reading) -> Splits:
     return _as_splits(values, names, shown, reading) if len(values) else {}
 
 
+def _without_stamps(line: str, place: str) -> str:
+    """From `(time,value),(time,value)`, if the times are evenly spaced."""
+    import pandas
+
+    for channel in re.split(r"\)\s*:", line):
+        stamps = re.findall(r"\(([^()]*),[^(),]*(?:\)|$)", channel)
+        with formats.explained(place, "series with time stamps"):
+            numbered = all(map(numbers.is_number, stamps))
+            steps = np.diff(
+                np.array(stamps, float) if numbered else pandas.to_datetime(stamps).asi8
+            )
+        if not np.allclose(steps, steps[:1], rtol=0.01, atol=0):
+            raise CapskitError(f"{place} has uneven time stamps. Resample it to even steps.")
+    return re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line)
+
+
 def read_arff(tree: Tree, name: str, reading: Reading) -> Splits:
     """A flat file is a table. A relational attribute holds an example's channels."""
-    import pandas
-    from scipy.io import arff
+    from scipy.io import arff  # which alone reads that
 
-    text, shown = text_files.read_text(tree, name, reading), tree.shown(name)
-    with formats.explained(shown, "ARFF file of numbers and classes"):
-        records, attributes = arff.loadarff(io.StringIO(text))
-        first, last = attributes.names()[0], attributes.names()[-1]
-        if attributes.types()[0] == "relational":
+    if re.search(rb"(?im)^\s*@attribute\s.*\srelational\b", tree.peek(name, 2**16)):
+        with formats.explained(tree.shown(name), "ARFF file of numbers and classes"):
+            records, attributes = arff.loadarff(
+                io.StringIO(text_files.read_text(tree, name, reading))
+            )
+            first, last = attributes.names()[0], attributes.names()[-1]
             values = np.array([channels.tolist() for channels in records[first]], np.float32)
-            names = None if first == last else records[last].astype(str).tolist()
-            return _as_splits(values, names, shown, reading)
-    if (
-        reading.asked.label_column is None
-        and reading.schema is None
-        and (attributes.types()[-1] == "nominal" or reading.regression)
+        names = None if first == last else records[last].astype(str).tolist()
+        return _as_splits(values, names, tree.shown(name), reading)
+    sheet = formats.FORMATS[".arff"](tree, name, reading)
+    if not (reading.asked.label_column or reading.schema) and (
+        sheet.categorical[-1] or reading.regression
     ):
-        reading = reading.told(label_column=last)
-    return Table(formats.of_frame(pandas.DataFrame(records), shown), reading, tree, name).read()
+        reading = reading.told(label_column=sheet.names[-1])  # as Weka takes it
+    return Table(sheet, reading, tree, name).read()
 
 
 def _as_splits(

@@ -16,8 +16,8 @@ from capskit.data.readers.reading import Reading
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROWS = 16  # to judge the columns' units by
-_PIECE = 2**18  # values, which stay in the processor's cache
+_FEWEST_ROWS, _FEWEST_STEPS = 16, 8  # to judge the columns by, and of a signal
+_JUDGED_VALUES = 2**21
 _JUDGED_ROWS = 10_000
 _CHANCE_PAIRS = 1e-4  # of equal rows in a table. So few, since real features are not independent
 _OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
@@ -28,7 +28,6 @@ def as_signals(
     lengths: NDArray[Any] | None,
     name: str,
     reading: Reading,
-    named_features: bool = False,
     channels_last: bool = False,
 ) -> Examples:
     """`(count, steps, channels)`, padded with NaN. A row of features is one step of many channels.
@@ -46,11 +45,10 @@ def as_signals(
     with np.errstate(over="ignore"):
         values = array.astype(np.float32, order="C")
     axis, rows = None, array.ndim == 2 and lengths is None
-    features = (
-        reading.schema.features
-        if reading.schema
-        else rows and (named_features or (not _are_padded(values) and _in_different_units(values)))
-    )
+    if reading.schema or reading.asked.kind:
+        features = reading.schema.features if reading.schema else reading.asked.kind == "table"
+    else:
+        features = rows and not are_steps(values)
     if features:
         values, lengths = values.reshape(len(values), 1, -1), None
     elif array.ndim == 2:
@@ -63,7 +61,7 @@ def as_signals(
     if lengths is not None:
         values[steps > lengths.reshape(-1, 1)] = np.nan
 
-    coarse = features and reading.schema is None and _are_coarse(values[:, 0])
+    coarse = features and reading.schema is None and are_coarse(values[:, 0])
     schema = reading.decided(features=features, channel_axis=axis, coarse=coarse)
     usable: Any = np.ones(len(values), bool)
     if not (finite := np.isfinite(values)).all():
@@ -96,7 +94,7 @@ def _bridge_gaps(signal: NDArray[np.float32]) -> None:
         signal[:, channel] = np.interp(np.arange(len(signal)), known, signal[known, channel])
 
 
-def _are_coarse(rows: NDArray[np.float32]) -> bool:
+def are_coarse(rows: NDArray[np.float32]) -> bool:
     """Whether two different examples may well be equal, if their features are independent."""
     sample = rows[:: len(rows) // _JUDGED_ROWS + 1]
     distinct = np.array(list({row.tobytes(): row for row in sample}.values()))
@@ -109,25 +107,36 @@ def _are_coarse(rows: NDArray[np.float32]) -> bool:
     return True
 
 
-def _are_padded(rows: NDArray[np.float32]) -> bool:
-    """Whether some rows end well before others, and none goes on after a gap near the end."""
-    missing = np.isnan(rows[:, -3:])
-    return bool(missing.all(1).any() and (missing[:, 1:] >= missing[:, :-1]).all())
-
-
-def _in_different_units(rows: NDArray[np.float32]) -> bool:
-    """Neighbouring steps of a signal are of like size. Neighbouring features often are not."""
-    totals, counts = np.zeros((2, rows.shape[1]))
-    for piece in np.array_split(rows, rows.size // _PIECE + 1):
-        sizes = np.abs(piece)
-        sizes[~np.isfinite(sizes)] = 0
-        totals += sizes.sum(0, np.float64)
-        counts += (sizes > 0).sum(0, np.int32)
-    sizes = totals[counts > 0] / counts[counts > 0]
-    if len(rows) < _FEWEST_ROWS or len(sizes) < 2:
+def are_steps(rows: NDArray[Any]) -> bool:
+    """Whether `(count, numbers)` are plainly one signal: of like scales, and in an order."""
+    rows = rows[:: rows.size // _JUDGED_VALUES + 1].astype(np.float64)
+    if rows.shape[1] < _FEWEST_STEPS:
         return False
-    jumps = np.abs(np.diff(np.log(sizes))) > np.log(_OTHER_UNIT)
-    return bool(jumps.mean() > _SHARE_OF_JUMPS and jumps.sum() >= min(2, len(jumps) / 4))
+    known = np.isfinite(rows)
+    if (known[:, :-1] >= known[:, 1:]).all() and len(np.unique(known.sum(1))) > 2:
+        return True  # they end at many lengths
+    sizes = np.abs(rows).sum(0, where=known) / np.maximum(1, (known & (rows != 0)).sum(0))
+    jumps = np.abs(np.diff(np.log(sizes[sizes > 0]))) > np.log(_OTHER_UNIT)
+    if len(rows) >= _FEWEST_ROWS and jumps.sum() > max(1, _SHARE_OF_JUMPS * len(jumps)):
+        return False
+    return are_ordered(rows)
+
+
+def are_ordered(rows: NDArray[Any]) -> bool:
+    """Whether near columns correlate, and far more than distant ones. Few rows cannot deny it."""
+    rows = np.ma.masked_invalid(rows[:: rows.size // _JUDGED_VALUES + 1].astype(np.float64))
+    scores = ((rows - rows.mean(0)) / rows.std(0)).filled(0)
+    scores, varying = scores[:, scores.any(0)], scores.any(0).sum()
+    if len(rows) < _FEWEST_ROWS or varying < _FEWEST_STEPS:
+        return True
+    anywhere = (np.square(scores.sum(1)).mean() / np.square(scores).mean() / varying - 1) / (
+        varying - 1
+    )
+    near = [
+        (scores[:, lag:] * scores[:, :-lag]).mean() / np.square(scores).mean() for lag in (1, 2)
+    ]
+    # Related features often stand side by side, so among few columns it must be more marked.
+    return max(abs(each - anywhere) for each in near) >= min(0.5, 2 / varying**0.5) * (1 - anywhere)
 
 
 def _has_channels_first(

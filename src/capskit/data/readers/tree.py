@@ -1,21 +1,20 @@
 """The files below a folder or in a zip or tar archive, by relative names."""
 
+import bz2
 import contextlib
 import functools
-import io
+import gzip
 import logging
 import lzma
 import os
 import posixpath
-import shutil
 import tarfile
 import tempfile
-import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from capskit.core.errors import CapskitError
 from capskit.data import limits, store
@@ -34,6 +33,7 @@ DAMAGE = (
     lzma.LZMAError,
 )
 
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir", "$recycle.bin"}
 
@@ -43,8 +43,11 @@ def _is_stray(name: str) -> bool:
 
 
 class Tree:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    """It notes which files are opened, so that none can be left out unnoticed."""
+
+    def __init__(self, root: Path, is_given: bool = False) -> None:
+        self.root, self.used = root, set[str]()
+        self.is_given = is_given  # as the data, and not just the folder around a file
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -55,6 +58,21 @@ class Tree:
         return os.path.isfile(self.root / name)
 
     def open(self, name: str) -> IO[bytes]:
+        self.used.add(name)
+        return self._open(name)
+
+    def peek(self, name: str, count: int = 4096) -> bytes:
+        """A file's start, without the zeros of UTF-16. One that cannot be opened has none."""
+        try:
+            with self._open(name) as packed, self.unpacked(name, packed) as file:
+                return file.read(count).replace(b"\0", b"")
+        except DAMAGE:
+            return b""
+
+    def unpacked(self, name: str, file: IO[bytes]) -> IO[bytes]:
+        return UNPACKERS.get(posixpath.splitext(name.lower())[1], lambda same: same)(file)
+
+    def _open(self, name: str) -> IO[bytes]:
         return (self.root / name).open("rb")
 
     def shown(self, name: str) -> str:
@@ -75,7 +93,7 @@ class Tree:
 
 class ZipTree(Tree):
     def __init__(self, root: Path, archive: zipfile.ZipFile) -> None:
-        super().__init__(root)
+        super().__init__(root, is_given=True)
         self.archive, members = archive, {_name_of(each): each for each in archive.infolist()}
         self.members = {
             name: member
@@ -89,42 +107,34 @@ class ZipTree(Tree):
     def has(self, name: str) -> bool:
         return name in self.members
 
-    def open(self, name: str) -> IO[bytes]:
+    def _open(self, name: str) -> IO[bytes]:
         return self.archive.open(self.members[name])
 
 
 class TarTree(Tree):
-    """A tar can only be read from its start, so it is unpacked into one nameless file."""
+    """A tar can only be read from its start, so it is unpacked into a temporary `folder`."""
 
-    def __init__(self, root: Path, spool: IO[bytes]) -> None:
-        super().__init__(root)
-        self.spool, self.lock, self.spans = spool, threading.Lock(), dict[str, tuple[int, int]]()
-        with tarfile.open(root, "r|*") as archive:
-            for member in archive:
-                name = posixpath.normpath(member.name).lstrip("/")
-                if any(map(_is_stray, name.split("/"))):
-                    continue
-                if member.islnk() and (same := self.spans.get(posixpath.normpath(member.linkname))):
-                    self.spans[name] = same
-                elif member.isfile() and (file := archive.extractfile(member)):
-                    limits.require_modest_expansion(
-                        root, root.stat().st_size, spool.tell() + member.size
-                    )
-                    self.spans[name] = spool.tell(), member.size
-                    shutil.copyfileobj(file, spool)
+    def __init__(self, archive: Path, folder: Path) -> None:
+        super().__init__(archive, is_given=True)
+        self.files, unpacked = Tree(folder), 0
+        with tarfile.open(archive, "r:*") as tar:
+            for member in tar:
+                unpacked += member.size
+                limits.require_modest_expansion(archive, archive.stat().st_size, unpacked)
+                if member.isfile() or member.islnk():
+                    tar.extract(member, folder, set_attrs=False, filter="data")
                 elif not member.isdir():
-                    log.warning("Skipped %s in %s: it is a link, and not a file.", name, root)
-        self.names = sorted(self.spans)
+                    log.warning(
+                        "Skipped %s in %s: it is a link, and not a file.", member.name, archive
+                    )
+        self.names = self.files.names
+        self.members = set(self.names)
 
     def has(self, name: str) -> bool:
-        return name in self.spans
+        return name in self.members
 
-    def open(self, name: str) -> IO[bytes]:
-        start, size = self.spans[name]
-        limits.require_memory(self.shown(name), 2 * size, "Unpack the archive.")
-        with self.lock:
-            self.spool.seek(start)
-            return io.BytesIO(self.spool.read(size))
+    def _open(self, name: str) -> IO[bytes]:
+        return self.files.open(name)
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
@@ -141,25 +151,20 @@ def is_tree(path: Path) -> bool:
 
 @contextlib.contextmanager
 def open_tree(path: Path) -> Iterator[Tree]:
-    if path.is_dir():
-        yield Tree(path)
-        return
-    if path.name.lower().endswith(_TAR_SUFFIXES):
-        store.cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=store.cache_folder()) as spool:
-            try:
-                tree = TarTree(path, spool)
-            except CapskitError:
-                raise
-            except DAMAGE as error:
-                raise CapskitError(
-                    f"Cannot unpack {path}, which may be damaged: {error}."
-                ) from error
-            yield tree
-        return
-    try:
-        archive = zipfile.ZipFile(path)
-    except DAMAGE as error:
-        raise CapskitError(f"{path} is damaged, or is no zip archive: {error}.") from error
-    with archive:
-        yield ZipTree(path, archive)
+    with contextlib.ExitStack() as stack:
+        try:
+            if path.is_dir():
+                tree = Tree(path, is_given=True)
+            elif path.name.lower().endswith(".zip"):
+                tree = ZipTree(path, stack.enter_context(zipfile.ZipFile(path)))
+            else:
+                store.cache_folder().mkdir(parents=True, exist_ok=True)
+                folder = stack.enter_context(tempfile.TemporaryDirectory(dir=store.cache_folder()))
+                tree = TarTree(path, Path(folder))
+        except CapskitError:
+            raise
+        except DAMAGE as error:
+            raise CapskitError(
+                f"{path} is damaged, or is no zip or tar archive: {error}."
+            ) from error
+        yield tree

@@ -10,7 +10,7 @@ from capskit.core.errors import CapskitError, option
 from capskit.core.settings import convert_option
 from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Splits, split_to_score
-from capskit.data.readers.reading import Kind, ReadOptions, Size, TaskName
+from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, TaskName
 from capskit.data.sources import Data, Source, read_data, read_training_data
 from capskit.experiments.compare.contest import default_budget, plan_contest, run_contest
 from capskit.experiments.compare.contestants import as_json, contestants
@@ -52,8 +52,9 @@ def compare(
     group_pattern: str | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
-    label_column: str | None = None,
-    input_column: str | None = None,
+    label_column: Names | None = None,
+    input_column: Names | None = None,
+    ignore: Names = (),
     label_separator: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,

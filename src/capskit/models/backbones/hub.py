@@ -51,14 +51,16 @@ def reads_text(name: str) -> bool:
     return "vocab_size" in config and "vision_config" not in config and "image_size" not in config
 
 
-def built(config: dict[str, Any]) -> Any:
-    """With random weights."""
+def parsed(config: dict[str, Any]) -> Any:
     # A checkpoint may come from anyone, so its config must not name code to fetch.
     stated = {key: value for key, value in config.items() if key[0] != "_"}
+    return library().CONFIG_MAPPING[config["model_type"]].from_dict(stated)
+
+
+def built(config: dict[str, Any]) -> Any:
+    """With random weights."""
     network = library().AutoModel.from_config(
-        library().CONFIG_MAPPING[config["model_type"]].from_dict(stated),
-        trust_remote_code=False,
-        attn_implementation="eager",
+        parsed(config), trust_remote_code=False, attn_implementation="eager"
     )
     return getattr(network, "vision_model", network).float()
 

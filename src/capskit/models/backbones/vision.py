@@ -43,17 +43,16 @@ class Backbone(nn.Module):
         output = self.network(
             pixel_values=images, output_hidden_states=True, **self._options(images)
         )
-        last = output.last_hidden_state
+        last, stages = output.last_hidden_state, output.hidden_states or ()
         if last.ndim == 4:
+            if last.shape[3] == self.facts.get("width") != last.shape[1]:  # its channels come last
+                last, *stages = (each.movedim(-1, 1) for each in (last, *stages))
             # The last stage is fitted to the old classes; the one before carries over better.
-            finer = [
-                each
-                for each in output.hidden_states or ()
-                if each.ndim == 4 and each.shape[2:] > last.shape[2:]
-            ]
+            finer = [each for each in stages if each.ndim == 4 and each.shape[2:] > last.shape[2:]]
             maps = [*finer[-1:], last]
         else:
-            count = math.isqrt(last.shape[1])  # any others come first, and sum up the image
+            # Any other tokens come first. The very first sums up the image.
+            count = math.isqrt(last.shape[1] - self.facts.get("registers", 0))
             patches = last[:, -(count**2) :].mT.unflatten(2, (count, count))
             maps = [patches if count**2 == last.shape[1] else patches + last[:, 0, :, None, None]]
         return torch.cat([resized_by_area(each, (grid, grid)) for each in maps], 1)
@@ -67,11 +66,14 @@ class Backbone(nn.Module):
 
 
 def facts_of(name: str) -> dict[str, Any]:
-    """The network's config, and how it wants its pixels."""
+    """The network's config, the layout of its features, and how it wants its pixels."""
     network = hub.config_of(name)
     if "mask_ratio" in network:
         network["mask_ratio"] = 0.0
-    return {"network": network, **_declared_pixels(name, network)}
+    config = hub.parsed(network)
+    width = getattr(config, "num_features", None) or getattr(config, "hidden_size", None)
+    layout = {"width": width, "registers": getattr(config, "num_register_tokens", 0)}
+    return {"network": network, **layout, **_declared_pixels(name, network)}
 
 
 def _declared_pixels(name: str, network: dict[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class SequenceConfig:
             require_class_signal(self.routing)
 
 
-class _Convolution(nn.Module):
+class StepConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int, window: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.Conv1d(inputs, outputs, window, stride, window // 2, bias=False)
@@ -122,14 +122,8 @@ class SequenceModel(Model):
         usual: dict[str, Any] = _FOR_SIGNALS if in_time else _FOR_WORDS_AND_FEATURES
         unset = {name: each for name, each in usual.items() if getattr(config, name) is None}
         super().__init__(dataclasses.replace(config, **unset), task)
-        self.is_text = len(task.input_shape) == 1
-        width = self._add_embedding() if self.is_text else self._add_scaling()
-        self.config = config = dataclasses.replace(self.config, strides=self._strides())
-        self.drop, self.encoder = nn.Dropout(config.dropout), nn.ModuleList()
-        for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
-            outputs = config.channels[min(index, len(config.channels) - 1)]
-            self.encoder.append(_Convolution(width, outputs, config.window, stride))
-            width = outputs
+        self.drop = nn.Dropout(config.dropout)
+        width, config = self._add_encoder(), self.config
         dim, classes = config.class_dim or width, len(task.classes)
         if config.head == "capsules":
             self.class_capsules = CapsuleLinear(None, width, classes, dim, routing=config.routing)
@@ -155,14 +149,12 @@ class SequenceModel(Model):
 
         `mask` is bool `(batch, steps)`, True for a real step. Without it, padding is NaN or word 0.
         """
-        steps, mask = self._steps(x, mask)
-        for layer in self.encoder:
-            steps, mask = layer(steps, mask)
+        steps, mask = self._children(x, mask)
         if self.config.head == "pooled":
             logits = self.classifier(self.head(self.drop(_pooled(steps, mask))))
             scores, loss = self.from_logits(logits, target, _LABEL_SMOOTHING)
             return Output(scores, loss=loss)
-        if self.encoder:
+        if self.config.encoder != "none":
             steps = squash(self.drop(steps))
         if self.config.head == "dense":
             pose = self.capsules(steps, mask=mask).pose
@@ -190,11 +182,30 @@ class SequenceModel(Model):
             return
         if not (signals := [x for x, _ in batches]):
             return
-        mean, spread = _mean_and_spread(signals)
+        mean, spread = mean_and_spread(signals)
         self.mean.copy_(mean)
         self.spread.copy_(spread)
         if self.config.differences and (longer := [x for x in signals if x.shape[1] > 1]):
-            self.change_spread.copy_(_mean_and_spread([x.diff(dim=1) for x in longer])[1])
+            self.change_spread.copy_(mean_and_spread([x.diff(dim=1) for x in longer])[1])
+
+    def _add_encoder(self) -> int:
+        """Gives the width of the child capsules."""
+        self.is_text = len(self.task.input_shape) == 1
+        width = self._add_embedding() if self.is_text else self._add_scaling()
+        self.config = config = dataclasses.replace(self.config, strides=self._strides())
+        self.encoder = nn.ModuleList()
+        for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
+            outputs = config.channels[min(index, len(config.channels) - 1)]
+            self.encoder.append(StepConvolution(width, outputs, config.window, stride))
+            width = outputs
+        return width
+
+    def _children(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`(batch, children, width)` before they are squashed, and which of them are real."""
+        steps, mask = self._steps(x, mask)
+        for layer in self.encoder:
+            steps, mask = layer(steps, mask)
+        return steps, mask
 
     def _add_embedding(self) -> int:
         """Gives the width of a step, as `_add_scaling` does."""
@@ -253,7 +264,7 @@ class SequenceModel(Model):
         return self.embed(words)
 
 
-def _mean_and_spread(signals: list[Tensor]) -> tuple[Tensor, Tensor]:
+def mean_and_spread(signals: list[Tensor]) -> tuple[Tensor, Tensor]:
     """`(channels,)` each, from batches. A channel that never changes gets the spread 1."""
     rows = [x[real_steps(x)][:: x.numel() // 2**16 + 1] for x in signals]
     spread, mean = torch.std_mean(torch.cat(rows).double(), 0, correction=0)

@@ -97,7 +97,7 @@ def explain(report_data: ReportData, example: int) -> Explanation:
         named = each is traces[-1] and len(model.pose_names) == shares.shape[2]
         names = model.pose_names if named else _numbered(shares.shape[2])
         routes = _routes(each, names, shares, grid, axes)
-        layers.append(_by_word(routes, x.shape[1]) if x.ndim == 2 else routes)
+        layers.append(_by_word(routes, x.shape[-1]) if report_data.tile(example).words else routes)
         sent = shares[-1]
         if isinstance(each.layer, CapsuleConv):
             axes = _through(axes, each.layer)

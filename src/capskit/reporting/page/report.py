@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from capskit.core.errors import CapskitError, option, printable
 from capskit.core.palette import PALETTE
-from capskit.data.readers.reading import ReadOptions
+from capskit.data.readers.reading import Names, ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.models import configs
 from capskit.models.registry import MODELS
@@ -27,8 +27,9 @@ def report(
     data: Data = None,
     out: Source | None = None,
     no_examples: bool = False,
-    label_column: str | None = None,
-    input_column: str | None = None,
+    label_column: Names | None = None,
+    input_column: Names | None = None,
+    ignore: Names = (),
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,

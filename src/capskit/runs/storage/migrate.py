@@ -69,6 +69,8 @@ def _blueprint(header: Header) -> Header:
     if name == "text" and flat.get("legacy", True):  # only the first column of texts was read
         flat["columns"] = flat.get("columns", [])[:1]
     table = {key: flat[key] for key in vars(TableLayout()) if key in flat}
+    if role := {"paths": "file", "text": "text", "numbers": "number"}.get(flat.get("content", "")):
+        table["roles"] = [role] * len(flat["input_positions"])
     schema = {key: flat[key] for key in vars(Schema()) if key in flat} | {"table": table}
     return {
         "config": _EARLY_SETTINGS.get(model, {}) | header["config"],

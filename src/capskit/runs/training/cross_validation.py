@@ -39,9 +39,10 @@ def splits_by_fold(name: str, data: Splits, count: int, seed: int, agenda: Agend
     """For the model of that name. Each fold is the "test" split of one."""
     refuse(objective_for_data(MODELS.named(name), data["train"]).refuses, {"folds": count})
     examples = grouped_with_copies(data["train"], agenda.copies)
+    folds = folds_of(examples, count, seed)
+    examples = dataclasses.replace(examples, folds=None)  # a whole fold is too much to validate on
     return [
-        {**data, "train": examples.take(rest), "test": examples.take(own)}
-        for rest, own in folds_of(examples, count, seed)
+        {**data, "train": examples.take(rest), "test": examples.take(own)} for rest, own in folds
     ]
 
 

@@ -16,9 +16,12 @@ log = logging.getLogger(__name__)
 def reading(asked: Reading, parent: Model) -> Reading:
     """The new data may have other columns, unless the model's weights belong to particular ones."""
     schema = parent.input.schema
-    table = TableLayout(columns=schema.table.columns if schema.features else ())
+    own = TableLayout(columns=schema.table.columns, roles=schema.table.roles)
+    table = own if schema.features else TableLayout()
     regression = schema.regression and asked.asked.task is None
-    schema = dataclasses.replace(schema, table=table, encoding="", regression=regression)
+    schema = dataclasses.replace(
+        schema, table=table, encoding="", ignored=(), arrays=(), regression=regression
+    )
     return dataclasses.replace(parent.objective.reading_for_heir(asked), schema=schema)
 
 

@@ -1,5 +1,6 @@
 """Which examples a run trains on, and which it validates on."""
 
+import dataclasses
 import hashlib
 import itertools
 from collections.abc import Mapping
@@ -26,6 +27,8 @@ def choose_rows(
         return rows | {"validation": order[are_new(data["validation"], examples)[order]]}
     if not hold_out:
         return rows
+    if examples.groups is None and examples.folds is not None and len(set(examples.folds)) > 1:
+        examples = dataclasses.replace(examples, groups=examples.folds)
     grouped = grouped_with_copies(examples, copies_within(sketches_of(examples)))
     parts = objective.hold_out(grouped, recipe.validation, recipe.max_validation, seed)
     return rows | {name: examples.places_of(each) for name, each in parts.items()}

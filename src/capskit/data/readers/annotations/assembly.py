@@ -11,9 +11,8 @@ from capskit.core.errors import CapskitError, first_few
 from capskit.data import limits
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers import image_files, labels
-from capskit.data.readers.annotations import places
 from capskit.data.readers.annotations.marks import LARGEST_SHARE, Annotations, Mark, MarkedImage
-from capskit.data.readers.names import SPLIT_WORDS
+from capskit.data.readers.names import SPLIT_WORDS, splits_by_folder
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 from capskit.data.scenes import NO_MARK, Scenes
@@ -38,7 +37,7 @@ def as_splits(tree: Tree, found: Annotations, source: str, reading: Reading) -> 
     layout = TableLayout(label_column=found.label_column)
     schema = reading.schema or dataclasses.replace(small.schema, table=layout)
     small = dataclasses.replace(small, kind="scene", schema=schema, objective="scenes")
-    scenes = Scenes(**vars(small), pictures=pictures)
+    scenes = Scenes(**vars(small), pictures=pictures, crowds=[image.crowds for image in images])
     splits: Splits = {}
     for split in ("train", "validation", "test"):
         if rows := [row for row in marks if images[row].split == split]:
@@ -57,7 +56,11 @@ def as_splits(tree: Tree, found: Annotations, source: str, reading: Reading) -> 
 
 def _in_splits(images: list[MarkedImage]) -> list[MarkedImage]:
     """Those that have a split. Data of one split is training data, whatever it is called."""
-    places.split_by_folders(images)
+    if not any(image.split for image in images):
+        for image, split in zip(
+            images, splits_by_folder([each.name for each in images]), strict=True
+        ):
+            image.split = split
     named = {image.split for image in images}
     if len(named) == 1 or named == {"train", None}:
         return [dataclasses.replace(image, split="train") for image in images]

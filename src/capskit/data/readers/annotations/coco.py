@@ -10,11 +10,11 @@ from typing import Any
 from capskit.core.errors import CapskitError, option
 from capskit.data import limits
 from capskit.data.readers.annotations import places
-from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage, as_fault, number
-from capskit.data.readers.annotations.sniffing import first_bytes, spread
+from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage, number, spread
 from capskit.data.readers.file_kinds import Finder
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tree import DAMAGE, Tree
+from capskit.data.readers.tables.formats import explained
+from capskit.data.readers.tree import Tree
 
 Entry = dict[str, Any]
 
@@ -32,8 +32,8 @@ def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
         return None
     # COCO's own download has captions and keypoints for the same images.
     others = ("captions_", "person_keypoints_") if any("instances_" in n for n in files) else ()
-    files = [name for name in files if not posixpath.basename(name).startswith(others)]
-    return read_files(tree, files, reading)
+    tree.used.update(name for name in files if posixpath.basename(name).startswith(others))
+    return read_files(tree, [name for name in files if name not in tree.used], reading)
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Annotations | None:
@@ -47,28 +47,21 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Annotation
 
 
 def _is_coco(tree: Tree, name: str) -> bool:
-    start = first_bytes(tree, name, _GLANCE)
+    start = tree.peek(name, _GLANCE)
     return all(sign.search(start) for sign in _SIGNS)
 
 
 def _load(tree: Tree, name: str, reading: Reading) -> Any:
     """Such a file is often one long line, which `text_files` would refuse."""
-    shown = tree.shown(name)
-    try:
-        with tree.open(name) as file:
-            content = file.read()
-        limits.require_memory("it", _MEMORY_PER_BYTE * len(content), "Split it")
+    with (
+        explained(tree.shown(name), f"JSON, or needs its {option('encoding')}"),
+        tree.open(name) as file,
+    ):
+        content = file.read()
+        limits.require_memory(tree.shown(name), _MEMORY_PER_BYTE * len(content), "Split it.")
         return json.loads(
             content.decode(reading.asked.encoding) if reading.asked.encoding else content
         )
-    except UnicodeError as error:
-        raise CapskitError(
-            f"Cannot decode {shown}. Give its {option('encoding')}, or save it as UTF-8."
-        ) from error
-    except json.JSONDecodeError as error:
-        raise CapskitError(f"{shown} is damaged, or is no JSON: {error}.") from error
-    except DAMAGE as error:
-        raise CapskitError(f"Cannot read {shown}: {error}.") from error
 
 
 def _has_boxes(content: Any) -> bool:
@@ -98,13 +91,20 @@ def _images(
         reading.faults.append(f"{shown} has annotations for the image {key}, but does not list it.")
     images = []
     for key, entry in entries.items():
-        with as_fault(f"{shown}, image {key}", reading):
+        with reading.noting_faults(f"{shown}, image {key}"):
             if not (path := str(entry.get("file_name") or "").strip()):
                 raise CapskitError("it has no file_name")
             marks = [_mark(each, categories) for each in by_image[key] if not _is_crowd(each)]
             width, height = (number(entry.get(s) or 0, f"its {s}") for s in ("width", "height"))
             size = (width, height) if width and height else None
-            images.append(MarkedImage(places.listed_image(finder, path), shown, marks, split, size))
+            crowds = [
+                _mark(each, categories)
+                for each in by_image[key]
+                if _is_crowd(each) and each.get("bbox")
+            ]
+            images.append(
+                MarkedImage(places.listed_image(finder, path), shown, marks, split, size, crowds)
+            )
     return images
 
 
@@ -122,7 +122,8 @@ def _by_id(entries: list[Entry], noun: str, shown: str) -> dict[str, Entry]:
 
 
 def _is_crowd(annotation: Entry) -> bool:
-    return annotation.get("iscrowd") in (1, "1")
+    """CVAT, which adds attributes, sets the flag on every single object that was painted."""
+    return annotation.get("iscrowd") in (1, "1") and "attributes" not in annotation
 
 
 def _mark(annotation: Entry, categories: dict[str, Entry]) -> Mark:
@@ -132,7 +133,9 @@ def _mark(annotation: Entry, categories: dict[str, Entry]) -> Mark:
     label = key if name is None else str(name).strip() or key
     match annotation.get("bbox"), annotation.get("segmentation"):
         case [_, _, _, _] as box, _:
-            return Mark.from_corner(label, *(number(each, "a value of a bbox") for each in box))
+            upright = Mark.from_corner(label, *(number(each, "a value of a bbox") for each in box))
+            attributes = annotation.get("attributes")
+            return upright.turned(isinstance(attributes, dict) and attributes.get("rotation"))
         case None | [], [[_, _, *_], *_] as polygons if all(type(e) is list for e in polygons):
             values = [number(each, "a corner") for polygon in polygons for each in polygon]
             return Mark.around(label, values)

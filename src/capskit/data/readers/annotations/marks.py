@@ -1,13 +1,11 @@
 """What the reader of each format hands over: images by name, with their marks."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from capskit.core.errors import CapskitError
-from capskit.data.readers.reading import Reading
 
 LARGEST_SHARE = 1.25  # of an image's side; a box may reach a little beyond the edge
 
@@ -35,6 +33,12 @@ class Mark(NamedTuple):
         xs, ys = polygon[::2], polygon[1::2]
         return cls.between(label, min(xs), min(ys), max(xs), max(ys))
 
+    def turned(self, degrees: object) -> Self:
+        """CVAT writes a turned box as an upright one with a rotation. This is the box around it."""
+        angle = math.radians(number(degrees or 0, "a rotation"))
+        cos, sin, (width, height) = abs(math.cos(angle)), abs(math.sin(angle)), self[3:]
+        return self._replace(width=cos * width + sin * height, height=sin * width + cos * height)
+
 
 @dataclass
 class MarkedImage:
@@ -43,6 +47,7 @@ class MarkedImage:
     marks: list[Mark] = field(default_factory=list)
     split: str | None = None
     stated_size: tuple[float, float] | None = None  # the width and height that the source gives
+    crowds: list[Mark] = field(default_factory=list)  # regions whose objects are not marked
 
 
 class Annotations(NamedTuple):
@@ -51,16 +56,6 @@ class Annotations(NamedTuple):
     points: bool = False  # and no boxes
     relative: bool = False  # whether coordinates are shares of the image's width and height
     label_column: str = ""  # of a table
-
-
-@contextlib.contextmanager
-def as_fault(place: str, reading: Reading) -> Iterator[None]:
-    """A CapskitError ends the block, and counts as one unreadable example at `place`."""
-    try:
-        yield
-    except CapskitError as error:
-        cause = str(error).rstrip(".")
-        reading.faults.append(f"{cause}." if place in cause else f"{place}: {cause}.")
 
 
 def number(value: object, what: str) -> float:
@@ -73,3 +68,8 @@ def number(value: object, what: str) -> float:
         problem = "missing" if value in (None, "") else f"{str(value)[:40]!r}, which is no number"
         raise CapskitError(f"{what} is {problem}")
     return parsed
+
+
+def spread(names: Sequence[str]) -> Sequence[str]:
+    """A few of `names`, from first to last, which show the format of all."""
+    return names[:: len(names) // 20 + 1]

@@ -4,20 +4,16 @@ import collections
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.readers import data_files, text_files
 from capskit.data.readers.annotations import coordinates, places
 from capskit.data.readers.annotations.coordinates import Coordinates
-from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage, as_fault
-from capskit.data.readers.annotations.table_headers import top_words
+from capskit.data.readers.annotations.marks import Annotations, Mark, MarkedImage
 from capskit.data.readers.file_kinds import Finder
-from capskit.data.readers.image_files import is_image_name
-from capskit.data.readers.names import name_key, named_split
+from capskit.data.readers.names import is_image_name, name_key
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables.formats import FORMATS
 from capskit.data.readers.tables.sheets import Sheet
@@ -52,9 +48,9 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Annotation
     if len({len(each.coordinates.columns) for each in tables} - {1}) > 1:
         raise CapskitError(f"{tree.root} has tables of points and tables of boxes. Give one.")
     for table in (each for each in tables if each.angles):
-        log.warning(
-            "Angles are not read from %s: its boxes are taken as upright, whatever %s says.",
-            *(table.sheet.shown, table.sheet.listed(table.angles)),
+        raise CapskitError(
+            f"Only upright boxes are read, and {table.sheet.shown} has angles in "
+            f"{table.sheet.listed(table.angles)}. To do without them, give {option('ignore')}."
         )
     splits = places.splits_of_files([each.name for each in tables])
     images = [image for each, at in zip(tables, splits, strict=True) for image in each.images(at)]
@@ -71,13 +67,17 @@ class _MarkTable:
     ) -> None:
         self.finder, self.name, self.sheet, self.reading = finder, finder.table, sheet, reading
         self.paths, self.coordinates = sheet.cells(image), found
-        splits = (at for at in sheet.named("split|set|subset") if sheet.mostly(at, named_split))
-        self.split = next(splits, None)
+        self.split = sheet.split_column()
         taken = {image, self.split, *found.columns, *found.image_sides}
+        taken |= {at for at, name in enumerate(sheet.names) if reading.ignores(name)}
         self.free = [at for at in range(len(sheet.names)) if at not in taken and sheet.filled[at]]
         self.labels = self._label_columns()
         self.label = next(iter(self.labels), None)
-        self.angles = [at for at in sheet.named("angle|rotation|theta") if at not in self.labels]
+        self.angles = [
+            at
+            for at in sheet.named("angle|rotation|theta")
+            if at in self.free and at not in self.labels and set(sheet.counts(at)) != {"0"}
+        ]
 
     def classifies(self) -> bool:
         """Whether it has one row for each image, and a column that may be their classes."""
@@ -87,8 +87,8 @@ class _MarkTable:
     def images(self, split: str | None) -> list[MarkedImage]:
         """`split` is that of the file. An image with a bad row is left out whole."""
         sheet, reading, lines = self.sheet, self.reading, self.sheet.frame.index
-        marks, problems = self._marks()
-        splits, sizes = self._splits(split, problems), self._stated_sizes(marks)
+        marks, splits, problems = self._marks(), sheet.splits(self.split, split), sheet.problems
+        sizes = self._stated_sizes(marks)
         rows_of = collections.defaultdict(list)
         for row, path in enumerate(self.paths):
             rows_of[path].append(row)
@@ -97,7 +97,7 @@ class _MarkTable:
         images: dict[tuple[str, str | None], MarkedImage] = {}
         for path, rows in rows_of.items():
             first = next((row for row in rows if row in problems), rows[0])
-            with as_fault(f"{sheet.shown} line {lines[first]}", reading):
+            with reading.noting_faults(f"{sheet.shown} line {lines[first]}"):
                 if first in problems:
                     raise CapskitError(problems[first])
                 if len(stated := {splits[row] for row in rows} - {None}) > 1:
@@ -123,10 +123,7 @@ class _MarkTable:
                 f"with {option('label_column')}."
             )
         if self.label is not None:
-            cells = sheet.cells(self.label)
-            if sheet.guessed_encoding:
-                text_files.warn_of_guess(sheet.shown, sheet.encoding, [*cells, *self.paths])
-            return cells
+            return sheet.cells(self.label)
         if likely := [at for at in self.free if sheet.repeats(at) and len(sheet.counts(at)) > 1]:
             log.warning(
                 "All marks in %s count as one class. If %s has their labels, give %s.",
@@ -134,8 +131,8 @@ class _MarkTable:
             )
         return [classes[0] if len(classes) == 1 else _ONLY_CLASS] * len(self.paths)
 
-    def _marks(self) -> tuple[list[Mark | None], dict[int, str]]:
-        """Each row's mark, if it has one, and by row what is wrong with it."""
+    def _marks(self) -> list[Mark | None]:
+        """Each row's mark, if it has one."""
         sheet, (columns, make_mark, _) = self.sheet, self.coordinates
         if make_mark is None:
             raise CapskitError(
@@ -143,55 +140,42 @@ class _MarkTable:
                 "centre. Name four columns left, top, width, height for the corner, or cx, cy, "
                 "width, height for the centre."
             )
-        labels, (values, unreadable) = self._label_cells(), self._numbers(columns)
-        problems = {int(row): f"{cell[:40]!r} is no number" for row, cell in unreadable.items()}
-        for row in np.flatnonzero(sheet.present[:, len(sheet.names) :].any(1)).tolist():
-            problems[row] = f"it has over {len(sheet.names)} cells"
+        labels, values = self._label_cells(), sheet.numbers(columns, self.reading.table)
         marks: list[Mark | None] = []
         for row, (label, given) in enumerate(zip(labels, np.isfinite(values), strict=True)):
             marks.append(make_mark(label, *values[row].tolist()) if given.all() else None)
             if given.any() and not given.all():
-                problems.setdefault(row, f"it lacks its {sheet.names[columns[given.argmin()]]!r}")
+                sheet.refuse([row], f"it lacks its {sheet.names[columns[given.argmin()]]!r}")
             elif given.any() and not label:
-                problems.setdefault(row, "it has no label")
-        return marks, problems
-
-    def _numbers(self, columns: Sequence[int]) -> tuple[NDArray[Any], dict[int, str]]:
-        mark = self.sheet.find_decimal_mark(columns, self.reading.table)
-        return self.sheet.numbers(columns, mark or ".")
-
-    def _splits(self, of_file: str | None, problems: dict[int, str]) -> list[str | None]:
-        if self.split is None:
-            return [of_file] * len(self.paths)
-        cells = self.sheet.cells(self.split)
-        splits = {cell: named_split(cell) for cell in set(cells)}
-        for row in (row for row, cell in enumerate(cells) if splits[cell] is None):
-            problems.setdefault(row, f"{cells[row]!r} is no split")
-        return [splits[cell] for cell in cells]
+                sheet.refuse([row], "it has no label")
+        return marks
 
     def _stated_sizes(self, marks: list[Mark | None]) -> list[tuple[float, float] | None]:
         """A width and a height that repeat those of every box are not the image's."""
         if not self.coordinates.image_sides:
             return [None] * len(marks)
-        sizes = self._numbers(self.coordinates.image_sides)[0]
+        sizes = self.sheet.numbers(self.coordinates.image_sides, self.reading.table)
         if all(abs(sizes[row] - mark[3:]).max() <= 1 for row, mark in enumerate(marks) if mark):
             return [None] * len(marks)
         return [(width, height) if width > 0 < height else None for width, height in sizes.tolist()]
 
 
 def _as_table(tree: Tree, name: str, reading: Reading) -> _MarkTable | None:
-    """Only a table whose top shows both coordinates and images is read to its end."""
-    if text_files.format_of(name) not in FORMATS.keys() - {".txt"}:
+    """A table of text is read to its end only if its top has the names of coordinates."""
+    if (suffix := text_files.format_of(name)) not in FORMATS.keys() - {".txt", ".arff"}:
         return None
-    words = top_words(tree, name)
+    top = tree.peek(name, 2**15).decode("ascii", "ignore")
+    words = set(re.findall(r"[A-Za-z][^,;|\t\r\n\"']*", top))
     shows_images = any(
-        is_image_name(word.strip()) or re.fullmatch(_IMAGE_NAMES, name_key(word)) for word in words
+        is_image_name(it.strip()) or re.fullmatch(_IMAGE_NAMES, name_key(it)) for it in words
     )
-    if not ((shows_images or reading.asked.input_column) and coordinates.find(words)):
+    is_likely = (shows_images or reading.asked.input_column) and coordinates.find([*words])
+    if suffix not in (".parquet", ".pq", ".xlsx", ".xlsm") and not is_likely:
         return None
-    sheet, finder = FORMATS[text_files.format_of(name)](tree, name, reading), Finder(tree, name)
+    sheet, finder = FORMATS[suffix](tree, name, reading), Finder(tree, name)
     found = coordinates.find(sheet.names)
     if found is None or (image := _image_column(sheet, finder, reading)) is None:
+        tree.used.discard(name)
         return None
     return _MarkTable(finder, sheet, image, found, reading)
 

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 
 from capskit.core.errors import CapskitError, first_few
 from capskit.data.readers import text_files
+from capskit.data.readers.account import foreign_format
 from capskit.data.readers.annotations import places, yolo_layout
 from capskit.data.readers.annotations.marks import (
     LARGEST_SHARE,
     Annotations,
     Mark,
     MarkedImage,
-    as_fault,
     number,
+    spread,
 )
-from capskit.data.readers.annotations.sniffing import first_bytes, spread
 from capskit.data.readers.annotations.yolo_layout import Config
-from capskit.data.readers.image_files import is_image_name
+from capskit.data.readers.names import closest, is_image_name, stem_of
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -32,9 +32,10 @@ _MOST_GLANCES = 20
 def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
     texts = [name for name in tree.names if name.lower().endswith(".txt")]
     by_stem = places.images_by_stem(tree.names) if texts else {}
-    paired = [name for name in texts if places.stem_of(name) in by_stem]
-    starts = filter(bytes.strip, (first_bytes(tree, name) for name in (*spread(paired), *paired)))
-    if not any(map(_LINE.search, itertools.islice(starts, _MOST_GLANCES))):
+    paired = [name for name in texts if stem_of(name) in by_stem]
+    starts = filter(bytes.strip, (tree.peek(name) for name in (*spread(paired), *paired)))
+    glances = itertools.islice(starts, _MOST_GLANCES)
+    if not any(_LINE.search(each) and not foreign_format(each) for each in glances):
         return None
     configs = [
         yolo_layout.read_config(tree, name, reading)
@@ -45,12 +46,7 @@ def read_tree(tree: Tree, reading: Reading) -> Annotations | None:
         yolo_layout.read_names_file(tree, name, reading)
         for name in filter(yolo_layout.is_names_file, tree.names)
     ]
-    lists = [
-        name
-        for name in filter(yolo_layout.is_split_list, texts)
-        if is_image_name(first_bytes(tree, name).strip().split(b"\n")[0].strip().decode("latin-1"))
-    ]
-    layouts = [each for each in configs if each.entries] or [yolo_layout.of_split_lists(lists)]
+    layouts = [each for each in configs if each.entries]
     listed = {each.name: yolo_layout.images_by_split(tree, each, reading) for each in layouts}
     if any(listed.values()):  # then a data.yaml that leads nowhere is that of other data
         configs = [each for each in configs if listed.get(each.name, True)]
@@ -77,7 +73,7 @@ def _read(
         if image not in label_files:
             images.append(MarkedImage(image, tree.shown(image), [], split))
         for name in label_files.get(image, ()):
-            with as_fault(tree.shown(name), reading):
+            with reading.noting_faults(tree.shown(name)):
                 marks = _marks(tree, name, config_of[posixpath.dirname(name)], reading)
                 images.append(MarkedImage(image, tree.shown(name), marks, split))
     if bare := [each.name for each in images if each.name not in label_files]:
@@ -92,16 +88,16 @@ def _label_files(tree: Tree, reading: Reading) -> dict[str, list[str]]:
     """By image. A text file that has no image is a label file if it looks like one."""
     by_stem, found = places.images_by_stem(tree.names), dict[str, list[str]]()
     for name in (name for name in tree.names if name.lower().endswith(".txt")):
-        stem = places.stem_of(name)
+        stem = stem_of(name)
         images = by_stem.get(stem, [])
         if not images and is_image_name(stem):  # as in a.jpg.txt
-            images = by_stem.get(places.stem_of(stem), [])
-        if images or _LINE.match(first_bytes(tree, name)):
-            closest = places.closest(images, name, stem)
-            for image in closest:  # of a.jpg and a.png, neither may pass for an empty scene
+            images = by_stem.get(stem_of(stem), [])
+        if images or _LINE.match(tree.peek(name)):
+            nearby = closest(images, name, stem)
+            for image in nearby:  # of a.jpg and a.png, neither may pass for an empty scene
                 found.setdefault(image, [])
-            with as_fault(tree.shown(name), reading):
-                found[places.nearest(closest, name, stem)].append(name)
+            with reading.noting_faults(tree.shown(name)):
+                found[places.nearest(nearby, name, stem)].append(name)
     return found
 
 
@@ -129,34 +125,16 @@ def _marks(tree: Tree, name: str, config: Config, reading: Reading) -> list[Mark
                 f"line {line} has the class {label}, which {config.name} does not name. It names "
                 f"{len(config.classes)}, and the first is 0"
             )
-        values = values[:4] if config.keypoints else _without_extras(values, words[1:], line)
-        if len(values) < 4 or len(values) % 2:
-            raise CapskitError(f"line {line} has {len(words)} values, and is no box or polygon")
-        if max(values) > LARGEST_SHARE:
+        values = values[:4] if config.keypoints else values
+        if len(values) % 2 and 0 <= values[-1] <= 1:  # a model's confidence
+            values.pop()
+        is_tracked = len(values) == 6 and words[-1].isdigit() and "." in words[-2]
+        if len(values) < 4 or len(values) % 2 or is_tracked or max(values) > LARGEST_SHARE:
             raise CapskitError(
-                f"line {line} has the value {max(values):g}, but YOLO's coordinates are shares of "
-                "the image, from 0 to 1"
+                f"line {line} is no box or polygon, whose coordinates are shares of the image, "
+                f"from 0 to 1: {' '.join(words)[:80]!r}. Remove any angle or track's number; for "
+                "keypoints, add kpt_shape to the data.yaml"
             )
         label = config.classes.get(label) or label
         marks.append(Mark(label, *values) if len(values) == 4 else Mark.around(label, values))
-    return marks
-
-
-def _without_extras(values: list[float], words: list[str], line: int) -> list[float]:
-    """A model writes its confidence after the coordinates, and a tracker then a whole number."""
-    if len(values) == 6 and words[-1].isdigit() and "." in words[-2]:
-        if values[-1] <= 1:
-            raise CapskitError(
-                f"line {line} may be a triangle, or a box with a confidence and a track's number. "
-                "Keep the class and the four values of a box"
-            )
-        return values[:4]
-    flags = values[6::3]
-    if (
-        len(values) % 3 == 1
-        and flags
-        and set(flags) <= {0, 1, 2}
-        and (len(flags) > 1 or flags == [2])
-    ):
-        raise CapskitError(f"line {line} seems to have keypoints. Add kpt_shape to the data.yaml")
-    return values[: len(values) // 2 * 2]
+    return list(dict.fromkeys(marks))  # a repeated line counts once, as in Ultralytics

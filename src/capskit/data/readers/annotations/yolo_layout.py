@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 
 from capskit.core.errors import CapskitError, first_few
 from capskit.data.readers import text_files
-from capskit.data.readers.annotations import places
-from capskit.data.readers.annotations.sniffing import first_bytes
-from capskit.data.readers.image_files import is_image_name
-from capskit.data.readers.names import SPLIT_WORDS
+from capskit.data.readers.names import SPLIT_WORDS, endings, is_image_name, kinship
 from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables.formats import explained
 from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
 
 _NAMES_FILE = re.compile(r"(.*/)?(classes\.txt|[^/]*\.names|_darknet\.labels)", re.IGNORECASE)
+_KEY = re.compile(rb"(?m)(^|[\s{,\xbf\xfe\xff])[\"']?(names|nc)[\"']? *:")
 _SPLITS = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 _NOTHING = ("", "null", "~", "None")
 
@@ -35,32 +34,20 @@ class Config(NamedTuple):
 
 
 def is_config(tree: Tree, name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml")) and bool(
-        re.search(
-            rb"(?m)(^|[\s{,\xbf\xfe\xff])[\"']?names[\"']? *:", first_bytes(tree, name, 2**16)
-        )
-    )
+    return name.lower().endswith((".yaml", ".yml")) and bool(_KEY.search(tree.peek(name, 2**16)))
 
 
 def is_names_file(name: str) -> bool:
     return bool(_NAMES_FILE.fullmatch(name))
 
 
-def is_split_list(name: str) -> bool:
-    return name.lower().endswith(".txt") and places.stem_of(name).lower() in _SPLITS
-
-
 def read_config(tree: Tree, name: str, reading: Reading) -> Config:
     import yaml
 
-    shown = tree.shown(name)
-    try:
+    with explained(shown := tree.shown(name), "YAML"):
         # This loader keeps every value as text, so a class may be called "no" or "007".
-        content = yaml.load(text_files.read_text(tree, name, reading), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise CapskitError(f"{shown} is damaged, or is no YAML: {reason}") from error
-    names = content.get("names") if isinstance(content, dict) else None
+        content = dict(yaml.load(text_files.read_text(tree, name, reading), yaml.BaseLoader))
+    names = content.get("names", [])
     classes = {str(at): each for at, each in enumerate(names)} if isinstance(names, list) else names
     if not isinstance(classes, dict) or not all(isinstance(e, str) for e in classes.values()):
         raise CapskitError(f"In {shown}, `names` should list the names of the classes.")
@@ -90,7 +77,7 @@ def config_for(tree: Tree, folder: str, configs: list[Config]) -> Config:
     """That nearest to a folder of labels, since each may have a classes.txt of its own."""
 
     def closeness(config: Config) -> tuple[int, ...]:
-        return *places.kinship(config.name, f"{folder}/"), -config.name.count("/")
+        return *kinship(config.name, f"{folder}/"), -config.name.count("/")
 
     best = max(configs, key=closeness, default=Config("", {}, []))
     for other in configs:
@@ -100,11 +87,6 @@ def config_for(tree: Tree, folder: str, configs: list[Config]) -> Config:
                 "or give the right data.yaml as the data."
             )
     return best
-
-
-def of_split_lists(names: list[str]) -> Config:
-    """For Darknet's train.txt and valid.txt."""
-    return Config("", {}, [(_SPLITS[places.stem_of(name).lower()], name) for name in names])
 
 
 def files_of(tree: Tree, config: Config, reading: Reading) -> list[str]:
@@ -175,7 +157,7 @@ def _resolved(
     """Paths are often those of another computer, or start with a needless "..", but end rightly."""
     names = (
         Path(os.path.relpath(tree.root / start / ending, tree.root)).as_posix()
-        for ending in places.endings(path)
+        for ending in endings(path)
         for start in starts
     )
     return next(filter(exists, names), None)

@@ -1,16 +1,14 @@
 """CSV and its relatives. This finds the delimiter and the first row, and pandas parses the rest."""
 
 import collections
-import contextlib
 import csv
-import gc
 import itertools
 import logging
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,24 +24,12 @@ from capskit.data.readers.tables.sheets import Sheet
 log = logging.getLogger(__name__)
 
 # Of equals, the first wins: commas also stand in numbers and sentences.
-DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "\x1f": "one column"}
+DELIMITERS = "\t;|,"
 ONE_COLUMN = "\x1f"
 _PIECE = 2**16  # letters; encoding them all at once would take fresh memory, which is slow
 _WIDE = 1000  # columns
 _TOP_ROWS, _TOP_CELLS = 300, 3000
 _MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """pandas makes objects for each column, and many set off scans of the whole heap."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class DelimitedSheet(Sheet):
@@ -64,25 +50,13 @@ class DelimitedSheet(Sheet):
         if not body:
             raise CapskitError(f"{shown} has a header, but no rows.")
         first = min(body)
-        self.text, self.start = (
-            text,
-            sum(map(len, itertools.islice(_lines_of(text), starts[first]))),
-        )
-        self.lines, self.width = (
-            starts[first:] + 1,
-            max(int(widths[first:].max()), len(header or ())),
-        )
-        marked = (cell for row in body.values() for cell in row if "," in cell or "." in cell)
-        self.marked = list(itertools.islice(marked, _TOP_CELLS))
-        commas = numbers.marks_of(self.marked) == {","} and self.delimiter != ","
+        self.text, self.lines, self.top = text, starts[first:] + 1, list(body.values())
+        self.start = sum(map(len, itertools.islice(_lines_of(text), starts[first])))
+        self.width = max(int(widths[first:].max()), len(header or ()))
+        marked = (cell for row in self.top for cell in row if "," in cell or "." in cell)
+        commas = numbers.marks_of(marked) == {","} and self.delimiter != ","
         self.parsed_with = "," if commas else "."
-        # Labels usually stand first or last, and must keep their spelling.
-        edges = {
-            at: [row[at] for row in body.values() if at < len(row)] for at in (0, self.width - 1)
-        }
-        as_text = {at: object for at, cells in edges.items() if 2 * len(set(cells)) <= len(cells)}
-        # Given any type, pandas makes a Series of every column. `cells` can parse one anew.
-        frame = self._parse(dtype=as_text if as_text and self.width < _WIDE else None)
+        frame = self._parse()
         if (empty := frame[0].isna()).any():
             frame = frame.drop(frame.index[empty][frame[empty].isna().all(axis=1)])
         if header:
@@ -98,14 +72,11 @@ class DelimitedSheet(Sheet):
         column = self._parse(usecols=[at], dtype=object, na_filter=False)[at]
         return list(map(str.strip, column.loc[self.frame.index].tolist()))
 
-    def numbers(
-        self, columns: Sequence[int], mark: str = ".", dtype: type = np.float32
-    ) -> tuple[NDArray[Any], dict[int, str]]:
-        if mark != self.parsed_with:
-            self.frame = self._parse(dtype=object).loc[self.frame.index]
-        return super().numbers(columns, mark, dtype)
+    def _parsed_with(self, mark: str) -> Any:
+        if mark == self.parsed_with:
+            return self.frame
+        return self._parse(dtype=object).loc[self.frame.index]
 
-    @_without_collection()
     def _parse(self, **options: Any) -> Any:
         import pandas
 
@@ -160,7 +131,7 @@ class DelimitedSheet(Sheet):
     def _records(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """The line at which each starts, and its number of cells. pandas tells neither."""
         if not self.quoted:
-            counts = _count_by_line(text, self.delimiter)
+            counts = np.fromiter((line.count(self.delimiter) for line in _lines_of(text)), int)
             return np.arange(len(counts)), counts + 1
         starts, widths, swallowing, reader = [0], [], [], self._reader(text)
         try:
@@ -203,17 +174,6 @@ def _without_repeated_header(frame: Any, header: list[str]) -> Any:
         return frame
     suspects = frame[suspected].iloc[:, : len(header)].fillna("").astype(str)
     return frame.drop(suspects.index[(suspects == header).all(axis=1)])
-
-
-def _count_by_line(text: str, delimiter: str) -> NDArray[Any]:
-    counts, start = [np.zeros(0, np.int32)], 0
-    while start < len(text):
-        end = text.find("\n", start + _PIECE) + 1 or len(text)
-        letters = np.frombuffer(text[start:end].encode(), np.uint8)
-        lines = np.append(0, np.flatnonzero(letters[:-1] == ord("\n")) + 1)
-        counts.append(np.add.reduceat(letters == ord(delimiter), lines, dtype=np.int32))
-        start = end
-    return np.concatenate(counts)
 
 
 def _lines_of(text: str) -> Iterator[str]:

@@ -1,18 +1,21 @@
 """Each format of table as a `Sheet`, through its usual library."""
 
 import contextlib
+import csv
 import io
 import json
 import logging
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from capskit.core.errors import CapskitError, first_few, require_extra
+from capskit.core.errors import CapskitError, option, require_extra
 from capskit.data import limits
 from capskit.data.readers import text_files
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables.delimited import DelimitedSheet
+from capskit.data.readers.tables.numbers import is_number
 from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.readers.tree import Tree
 
@@ -20,7 +23,9 @@ log = logging.getLogger(__name__)
 
 
 def of_frame(frame: Any, shown: str) -> Sheet:
-    """A pandas frame. Its rows are numbered from 1."""
+    """A pandas frame. Its rows are numbered from 1, and an index that has a name is a column."""
+    if named := [each for each in frame.index.names if each not in (None, *frame.columns)]:
+        frame = frame.reset_index(named)
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     header = None if unnamed else [str(name).strip() for name in frame.columns]
     return Sheet(shown, frame.set_axis(range(1, len(frame) + 1)), header)
@@ -41,9 +46,9 @@ def _delimited(tree: Tree, name: str, reading: Reading) -> Sheet:
     content, shown = text_files.read_bytes(tree, name), tree.shown(name)
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise CapskitError(f"{shown} is a workbook. Name it .xlsx, or save it as CSV.")
-    encoding, guessed = text_files.encoding_of(content, reading)
-    sheet = DelimitedSheet(shown, text_files.decode(content, encoding, shown), reading)
-    sheet.encoding, sheet.guessed_encoding = encoding, guessed
+    text, encoding = text_files.decode(content, shown, reading)
+    sheet = DelimitedSheet(shown, text, reading)
+    sheet.encoding = encoding
     return sheet
 
 
@@ -57,24 +62,41 @@ def _lines(tree: Tree, name: str, reading: Reading) -> Sheet:
 
 
 def _workbook(tree: Tree, name: str, reading: Reading) -> Sheet:
-    """It may have titles as a CSV file does, and so is read as one."""
-    import pandas
+    """Its largest sheet. That may have titles as a CSV file does, and so is read as one."""
+    import openpyxl
 
     content, shown = io.BytesIO(text_files.read_bytes(tree, name)), tree.shown(name)
     with explained(shown, "workbook"):
         unpacked = sum(each.file_size for each in zipfile.ZipFile(content).infolist())
         limits.require_modest_expansion(shown, content.getbuffer().nbytes, unpacked)
-        sheets = pandas.read_excel(content, None, header=None, dtype=object, na_filter=False)
-    filled = sorted(
-        (each for each in sheets if sheets[each].size), key=lambda each: -sheets[each].size
-    )
-    if len(filled) > 1:
-        others = first_few(map(repr, filled[1:]))
-        log.warning("Read the largest sheet of %s, %r, and not: %s.", shown, filled[0], others)
-    text = (
-        sheets[filled[0]].to_csv(header=False, index=False, lineterminator="\n") if filled else ""
-    )
-    return DelimitedSheet(shown, text.replace("\r", "\n"), reading, ",")
+        pages = openpyxl.load_workbook(content, data_only=True).worksheets
+        sheets = {it.title: _cells_of(it, shown) for it in pages if not reading.ignores(it.title)}
+    filled = {title: [row for row in rows if any(row)] for title, rows in sheets.items()}
+    largest = max(filled, key=lambda title: sum(map(len, filled[title])), default="")
+    for title in (title for title in filled if title != largest and len(filled[title]) > 1):
+        if filled[title][0] == filled[largest][0] or len(filled[title]) == len(filled[largest]):
+            raise CapskitError(
+                f"The sheets {largest!r} and {title!r} of {shown} both seem to hold examples, and "
+                f"only one is read. Join them, or give {option('ignore', title)}."
+            )
+        log.warning("Read the largest sheet of %s, %r, and not %r.", shown, largest, title)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(sheets.get(largest, []))
+    return DelimitedSheet(shown, text.getvalue().replace("\r", "\n"), reading, ",")
+
+
+def _cells_of(page: Any, shown: str) -> list[list[str]]:
+    """A merged cell fills all its places, unless it is a title, or a heading above other names."""
+    limits.require_memory(f"The table {shown}", 200 * page.max_row * page.max_column, "Split it.")
+    rows = [["" if cell is None else str(cell) for cell in row] for row in page.values]
+    first_data = next((at for at, row in enumerate(rows) if any(map(is_number, row))), 3)
+    for merged in page.merged_cells.ranges:
+        for row, column in merged.cells:
+            rows[row - 1][column - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    for merged in (each for each in page.merged_cells.ranges if each.max_col > each.min_col):
+        for at in range(merged.min_row - 1, merged.max_row):
+            if at < first_data - 1 or len({*rows[at], ""}) < 3:
+                rows[at] = []
+    return rows
 
 
 def _parquet(tree: Tree, name: str, reading: Reading) -> Sheet:
@@ -100,10 +122,27 @@ def _json_lines(tree: Tree, name: str, reading: Reading) -> Sheet:
     return Sheet(tree.shown(name), frame, list(map(str, frame.columns)))
 
 
+def _arff(tree: Tree, name: str, reading: Reading) -> Sheet:
+    """Nominal attributes are categories, whatever their values look like."""
+    import arff
+    import pandas
+
+    text = text_files.read_text(tree, name, reading)
+    with explained(tree.shown(name), "ARFF file"):
+        content = arff.loads(re.sub(r"(?im)^(@attribute\s.*?\s)date\b.*$", r"\1string", text))
+    frame = pandas.DataFrame(content["data"], columns=[each for each, _ in content["attributes"]])
+    types = {
+        column: "category" if isinstance(kind, list) else object if kind == "STRING" else float
+        for column, kind in content["attributes"]
+    }
+    return of_frame(frame.astype(types), tree.shown(name))
+
+
 FORMATS: dict[str, Callable[[Tree, str, Reading], Sheet]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), _delimited),
     **dict.fromkeys((".parquet", ".pq"), _parquet),
     **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
     **dict.fromkeys((".xlsx", ".xlsm"), _workbook),
+    ".arff": _arff,
     ".txt": _lines,
 }

@@ -3,8 +3,9 @@
 import itertools
 import re
 
-from capskit.data.readers.file_kinds import is_media_name
-from capskit.data.readers.names import name_key
+import numpy as np
+
+from capskit.data.readers.names import is_media_name, name_key
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import numbers
 
@@ -57,15 +58,15 @@ def _is_prose(cells: list[str]) -> bool:
 
 def _has_known_name(rows: list[list[str]], reading: Reading, strictly: bool) -> bool:
     cells, before = rows[0], reading.table
+    told = np.hstack([reading.asked.label_column or "", reading.asked.input_column or ""])
     asked = [
-        reading.asked.label_column,
-        reading.asked.input_column,
+        *told,
+        *(part for each in told for part in each.split(",")),
         before.label_column,
         *before.columns[:1],
     ]
-    if {name_key(name) for name in asked if name and not numbers.is_number(name)} & {
-        *map(name_key, cells)
-    }:
+    names = {name_key(name) for name in asked if name and not numbers.is_number(name)}
+    if names & set(map(name_key, cells)):
         return True
     known = re.compile(LABEL_NAMES[0] if strictly else "|".join([*LABEL_NAMES, TEXT_NAMES]))
     others = [row for row in rows if row != cells]  # joined tables repeat their header

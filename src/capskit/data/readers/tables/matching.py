@@ -1,40 +1,36 @@
 """A table's columns: as the user asks, as the training table had them, or else judged anew."""
 
 import collections
-import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers.labels import HIDDEN, likeness, split_cell
-from capskit.data.readers.names import name_key, named_split
+from capskit.data.readers.names import name_key
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import columns
+from capskit.data.readers.tables import roles as rules
 from capskit.data.readers.tables.headers import LABEL_NAMES
 from capskit.data.readers.tables.sheets import Sheet
 
-log = logging.getLogger(__name__)
 
-
-class Roles(NamedTuple):
-    inputs: list[int]
+class Columns(NamedTuple):
+    roles: rules.Roles
+    inputs: list[int]  # in the order of the training table
     labels: list[int]  # none, one, or a column of zeros and ones for each class
-    split: int | None
-    unused: list[int]
-    group: int | None
+
+    def place_of(self, role: str) -> int | None:
+        return next((at for at, each in self.roles.items() if each == role), None)
 
 
-def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Roles:
-    before = reading.table
-    splits = (at for at in sheet.named("split|set|subset|usage") if sheet.mostly(at, named_split))
-    split = next(splits, None)
-    group = _group_column(sheet, reading)
-    free = [at for at in range(len(sheet.names)) if at not in (split, group) and sheet.filled[at]]
-    inputs, labels = None, None if has_labels else list[int]()
-    if reading.asked.input_column is not None:
-        inputs = sheet.find(reading.asked.input_column)
-    if reading.asked.label_column is not None:
-        labels = sheet.find(reading.asked.label_column)
+def columns_of(
+    sheet: Sheet, reading: Reading, has_labels: bool, names_files: Callable[[int, bool], bool]
+) -> Columns:
+    asked, before = reading.asked, reading.table
+    roles = _told_and_named(sheet, reading, has_labels)
+    inputs = None if asked.input_column is None else sheet.find(asked.input_column)
+    labels = None if asked.label_column is None else sheet.find(asked.label_column)
+    labels = labels if has_labels else []
     if sheet.has_header and before.columns:
         inputs = inputs or _inputs_by_name(sheet, reading)
         names = before.flag_columns or [before.label_column]
@@ -43,37 +39,84 @@ def assign_roles(sheet: Sheet, reading: Reading, has_labels: bool = True) -> Rol
     elif before.input_positions and inputs is None:
         inputs, labels = _by_position(sheet, reading, labels)
     if labels is None:
-        taken = set(inputs or ())
-        labels = columns.find_labels(sheet, [at for at in free if at not in taken], reading)
-    if inputs and set(inputs) <= set(labels):
-        raise CapskitError(f"The column {sheet.listed(inputs)} cannot be both input and label.")
-    if inputs is None:
-        inputs = columns.find_inputs(sheet, _without(free, labels), bool(labels), reading)
-        if sheet.has_header and before.columns and before.content != "paths":
-            if len(before.columns) > 1 or len(inputs) > 1:
-                raise _lacking(sheet, before.columns)
-            log.warning(
-                "%s has no column %r, so %s is read in its place.",
-                *(sheet.shown, before.columns[0], sheet.listed(inputs)),
+        # A range or a pattern of inputs may take in the labels too.
+        taken = {*roles, *(inputs or ())} - set(
+            sheet.named(LABEL_NAMES[0]) if asked.input_column and len(inputs or ()) > 1 else ()
+        )
+        free = [at for at in range(len(sheet.names)) if at not in taken and sheet.filled[at]]
+        labels = _find_labels(sheet, free, reading)
+    if inputs is not None:
+        spared = {*labels, *(at for at in roles if roles[at] in ("group", "ignored"))}
+        if not (inputs := [at for at in inputs if at not in spared]):
+            raise CapskitError(
+                f"In {sheet.shown}, the inputs that were named are labels, groups or ignored."
             )
-    inputs = [at for at in _without(inputs, labels) if at != group]
-    if group is None and reading.labels == "needed" and reading.asked.group_pattern is None:
-        columns.warn_of_groups(sheet, _without(free, labels))
-    return Roles(inputs, labels, split, _without(free, [*inputs, *labels]), group)
+        roles |= dict(zip(inputs, _roles_of_inputs(sheet, inputs, reading), strict=True))
+    roles |= dict.fromkeys(labels, "label")
+    for at in (at for at in range(len(sheet.names)) if at not in roles):
+        judged = (
+            rules.role_of(sheet, at, [] if reading.regression else labels)
+            if sheet.filled[at]
+            else "empty"
+        )
+        roles[at] = "note" if inputs and judged in rules.INPUTS else judged
+    if inputs is None:
+        kind = "text" if reading.tokeniser else reading.expected_kind
+        roles = rules.choose_inputs(sheet, roles, kind, names_files)
+        inputs = sorted(at for at in roles if roles[at] in rules.INPUTS)
+    if len(inputs) == 1 and roles[inputs[0]] == "category":  # so that `predict` takes sentences
+        roles[inputs[0]] = "text"
+    is_new = reading.labels in ("needed", "unneeded") and not before.width
+    if is_new and not (asked.group_column or asked.group_pattern):
+        group = rules.find_group(sheet, roles)
+        roles |= {} if group is None else {group: "group"}
+    return Columns(dict(sorted(roles.items())), inputs, labels)
 
 
-def _group_column(sheet: Sheet, reading: Reading) -> int | None:
-    """Only the training table needs to have it."""
-    if reading.asked.group_column is None:
-        return None
-    if reading.table.width:
-        return _places(sheet, [reading.asked.group_column])[0]
-    return sheet.find(reading.asked.group_column)[0]
+def _told_and_named(sheet: Sheet, reading: Reading, has_labels: bool) -> rules.Roles:
+    """Only the training table needs to have its groups and its folds."""
+    before, roles = reading.table, dict[int | None, str]()
+    if has_labels:
+        roles[sheet.split_column()] = "split"
+    if has_labels and (before.has_folds or not before.width):
+        roles[next(iter(sheet.named("fold")), None)] = "fold"
+    roles |= {at: "ignored" for at, name in enumerate(sheet.names) if reading.ignores(name)}
+    if group := before.group_column or reading.asked.group_column:
+        roles[_places(sheet, [group])[0] if before.width else sheet.find(group)[0]] = "group"
+    return {at: role for at, role in roles.items() if at is not None}
 
 
-def _without(places: Sequence[int], others: Sequence[int]) -> list[int]:
-    excluded = set(others)
-    return [at for at in places if at not in excluded]
+def _find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
+    """Where the classes are known, so is what their column holds."""
+    if not reading.classes or reading.regression or sheet.named(LABEL_NAMES[0]):
+        return rules.find_labels(sheet, free, reading)
+    flags = [at for at in free if sheet.has_header and sheet.names[at] in reading.classes]
+    if len(flags) == len(reading.classes):
+        return flags
+    known = set(map(likeness, reading.classes))
+    found = [
+        at
+        for at in {*free[:1], *free[-1:]}
+        if sheet.mostly(at, lambda cell: likeness(cell) in known)
+    ]
+    # The first or the last pixel of images is often 0 throughout.
+    found = [at for at in found if not sheet.numeric(at) or len(sheet.counts(at)) > 1]
+    return sorted(found, key=lambda at: -len(sheet.counts(at)))[:1]
+
+
+def _roles_of_inputs(sheet: Sheet, inputs: list[int], reading: Reading) -> list[str]:
+    before, kind = reading.table, reading.expected_kind
+    if before.content == "mixed" and len(inputs) != len(before.roles):
+        raise _lacking(sheet, before.columns)
+    if before.content == "mixed":
+        return list(before.roles)
+    if before.content or kind == "text":
+        return [before.content or "text"] * len(inputs)
+    roles = [rules.role_of_cells(sheet, at) for at in inputs]
+    is_audio = reading.schema is not None and reading.schema.sample_rate
+    if len(inputs) == 1 and (kind == "image" or is_audio) and not sheet.packed(inputs[0]):
+        return ["file"]
+    return roles
 
 
 def _places(sheet: Sheet, names: Sequence[str]) -> list[int | None]:
@@ -87,26 +130,33 @@ def _places(sheet: Sheet, names: Sequence[str]) -> list[int | None]:
     return [each.popleft() if each else None for each in found]
 
 
-def _inputs_by_name(sheet: Sheet, reading: Reading) -> list[int] | None:
+def _inputs_by_name(sheet: Sheet, reading: Reading) -> list[int]:
     names = reading.table.columns
     places = _places(sheet, names)
     found = [at for at in places if at is not None]
-    if len(names) == 1:
-        return found or None
     # Steps that are only numbered, such as t1 to t12, may end earlier or go on.
-    stems = set(map(columns.stem_of, names))
-    steps = reading.expected_kind == "signal" and not (reading.schema and reading.schema.features)
+    stems = set(map(_without_numbers, names))
     if (
-        steps
-        and len(stems) == 1 != len(stems | {"#"})
+        _has_steps(reading)
+        and len(stems) == 1
+        and "#" not in stems
         and found
         and None not in places[: len(found)]
     ):
         later = range(max(found) + 1, len(sheet.names))
-        return found + [at for at in later if columns.stem_of(sheet.names[at]) in stems]
+        return found + [at for at in later if _without_numbers(sheet.names[at]) in stems]
     if None in places:
         raise _lacking(sheet, [name for name, at in zip(names, places, strict=True) if at is None])
     return found
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "#", name.casefold())
+
+
+def _has_steps(reading: Reading) -> bool:
+    is_signal = reading.expected_kind == "signal" and reading.table.content == "number"
+    return is_signal and not (reading.schema and reading.schema.features)
 
 
 def _by_position(
@@ -117,28 +167,30 @@ def _by_position(
     while width > before.width and not sheet.filled[width - 1]:
         width -= 1
     inputs, labels = list(before.input_positions), list(before.label_positions)
-    everything_else = len(inputs) + len(labels) == before.width
+    steps = _has_steps(reading) and labels in ([], [0]) and len(inputs + labels) == before.width
     if asked is None and sheet.has_header:
         asked = sheet.named(LABEL_NAMES[0])[:1] or None
     if asked is not None and asked != labels:
-        labels, inputs = asked, _without(range(width), asked)
+        labels, inputs = asked, sorted(set(range(width)) - set(asked))
         if len(inputs) == len(before.input_positions):
             return inputs, labels
     elif width == before.width:
         if before.content == "text" and not (asked or _could_be_labels(sheet, labels, reading)):
-            raise columns.texts_or_columns(sheet)
+            raise CapskitError(
+                f"The rows of {sheet.shown} may be texts with commas, or several columns. Put the "
+                f"texts in quotation marks or in a .txt file, or give {option('input_column')}."
+            )
         return inputs, labels
     # Signals may have any length, if nothing stands after them.
-    steps = before.content == "numbers" and reading.expected_kind == "signal" and everything_else
-    steps = steps and labels in ([], [0]) and not (reading.schema and reading.schema.features)
-    known = set(map(likeness, reading.classes))
-    begins_with_label = labels == [0] and sheet.mostly(0, lambda cell: likeness(cell) in known)
-    if steps and (
-        asked
-        or (labels and not sheet.numeric(0))
-        or (begins_with_label and (before.ragged or width != len(inputs)))
-    ):
-        return list(range(1, width)), labels
+    if steps and labels == [0]:
+        known = set(map(likeness, reading.classes))
+        may_be_labels = before.ragged or width != len(inputs)
+        if (
+            asked
+            or not sheet.numeric(0)
+            or (may_be_labels and sheet.mostly(0, lambda cell: likeness(cell) in known))
+        ):
+            return list(range(1, width)), labels
     if steps or width == len(before.input_positions):
         return list(range(width)), []
     if width == before.width - len(labels) and not asked:

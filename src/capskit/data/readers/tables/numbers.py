@@ -1,21 +1,24 @@
-"""Numbers in cells, with a decimal point or a decimal comma."""
+"""Numbers in cells, as people write them: with either decimal mark, and with units of money."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from capskit.core.errors import CapskitError
 from capskit.data import store
 
 MANY = 8
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
 TRUTHS = {"true": 1.0, "false": 0.0}
 
-_SPACES = str.maketrans("\u2212", "-", " '\u00a0\u202f\u2019")
+_CURRENCIES = "$\u00a2\u00a3\u00a5" + "".join(map(chr, range(0x20A0, 0x20C1)))
+_SPACES = str.maketrans("\u2212", "-", f" '\u00a0\u202f\u2019%{_CURRENCIES}")
+_GROUPED = {mark: re.compile(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
 _BY_MARK = {
     mark: re.compile(
         rf"[-+]?([1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?|\d+([{mark}]\d*)?|[{mark}]\d+)"
@@ -36,9 +39,48 @@ def is_value(cell: str) -> bool:
 
 def marks_of(cells: Iterable[str]) -> set[str]:
     """The decimal marks under which the most cells are numbers. 1,234 alone fits both."""
-    plain = [cell.translate(_SPACES) for cell in cells]
+    plain = list(map(_plain, cells))
     fitting = {mark: sum(map(bool, map(_BY_MARK[mark].fullmatch, plain))) for mark in ".,"}
     return {mark for mark, count in fitting.items() if count == max(fitting.values()) > 0}
+
+
+def _plain(cell: str) -> str:
+    """Accountants put a negative amount in parentheses."""
+    plain = cell.translate(_SPACES)
+    return f"-{plain[1:-1]}" if plain.startswith("(") and plain.endswith(")") else plain
+
+
+def decimal_mark(
+    columns: Sequence[list[str]], top: Sequence[list[str]], delimiter: str, usual: str, shown: str
+) -> str:
+    """From the cells of these `columns`, and of the `top` rows. It is "" if no number shows one."""
+    marked = {cell for cells in (*top, *columns) for cell in cells if "," in cell or "." in cell}
+    marks = marks_of(marked)
+    if len(marks) == 1 or not marks or usual:
+        return marks.pop() if len(marks) == 1 else usual
+    # What is left is such as 1,250 and 1.250.
+    commas = [cell for cell in marked if "," in cell and is_number(cell)]
+    if (
+        commas
+        and (delimiter == ";" or (delimiter in ",\x1f" and len(commas) >= MANY))
+        and all(map(_GROUPED[","].fullmatch, map(_plain, filter(is_number, marked))))
+    ):
+        return "," if delimiter == ";" else "."
+    for cells in columns:
+        plain = list(map(_plain, filter(is_number, cells)))
+        dotted = list(filter(_GROUPED["."].fullmatch, plain))
+        # With a fixed number of decimals, 950 would be written 950.000.
+        uneven = any(each.endswith("0") for each in dotted) and any(
+            each.isdigit() and len(each) == 3 for each in plain
+        )
+        if doubtful := [each for each in plain if "," in each] or dotted * (
+            delimiter == ";" or uneven
+        ):
+            raise CapskitError(
+                f"In {shown}, the mark in {min(doubtful)!r} may stand for decimals or thousands. "
+                "Save the numbers with no mark for thousands, and with two or four decimals."
+            )
+    return "."
 
 
 def unpack(cell: str, most: int = -1) -> list[str]:
@@ -47,21 +89,19 @@ def unpack(cell: str, most: int = -1) -> list[str]:
 
 
 def is_packed(cell: str) -> bool:
+    """Whether it has many numbers, or a list of them in brackets, however short."""
     first = unpack(cell, MANY)[:MANY]
-    return len(first) == MANY and all(is_number(each) or each.lower() in MISSING for each in first)
-
-
-def is_list(cell: str) -> bool:
-    """Whether it is a list of numbers in brackets, however short."""
-    return cell.startswith("[") and all(map(is_number, unpack(cell, MANY)[:MANY] or [""]))
+    enough = len(first) == MANY or (cell.startswith("[") and bool(first))
+    return enough and all(is_number(each) or each.lower() in MISSING for each in first)
 
 
 def parse(cell: Any, mark: str) -> float:
     """NaN if it is missing, and infinite if it is no number."""
     if isinstance(cell, int | float):
         return cell
-    if _BY_MARK[mark].fullmatch(plain := str(cell).translate(_SPACES)):
-        return float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
+    if _BY_MARK[mark].fullmatch(plain := _plain(str(cell))):
+        value = float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
+        return value / 100 if "%" in str(cell) else value  # as a workbook stores it
     return math.nan if plain.lower() in MISSING else TRUTHS.get(plain.lower(), math.inf)
 
 

@@ -1,0 +1,181 @@
+"""The account of the data: what each column, array and file is for, and what is left over."""
+
+import collections
+import fnmatch
+import logging
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from capskit.core.errors import CapskitError, first_few, on_command_line, option
+from capskit.data.readers.names import is_media_name, named_split, stem_of
+from capskit.data.readers.tree import Tree
+
+log = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "number": "Numbers",
+    "category": "Categories",
+    "group": "Identifier, whose groups are never split",
+    "identifier": "Identifier, not used",
+    "copy of the label": "Copy of the label, not used",
+    "note": "Notes, not used",
+}
+_MOST_NAMES = 250  # more columns of one role are pixels, steps or the like
+_GLANCE, _MOST_GLANCES = 2**16, 20
+_NAMING_SHARE = 0.5  # of the examples, or of the file's lines
+_FOREIGN_FORMATS = {
+    r"(?m)^([-\d.]+ ){8}[^\W\d]\S*( \d)?\s*$": "DOTA's oriented boxes",
+    r"(?m)^[^\W\d]\S*( [-\d.]+){14}": "KITTI's labels",
+    r'"shapes"\s*:': "LabelMe's JSON",
+    r'"(rectangle|polygon)labels"': "Label Studio's JSON",
+    r'"shape_attributes"': "the VGG Image Annotator's JSON",
+    r'"coordinates"\s*:': "Create ML's JSON",
+    r"<annotations>": "CVAT's XML",
+}
+HOW_TO_CONVERT = (
+    "Export the annotations as COCO, Pascal VOC or YOLO, or convert them with a tool such as "
+    "Datumaro or globox."
+)
+
+
+@dataclass
+class Account:
+    """Readers enter what they find here. Only the first data that is read names its columns."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # or arrays; the role of each
+    files: dict[str, str] = field(default_factory=dict)  # the role of each kind of file
+    matched: set[str] = field(default_factory=set)  # the user's patterns that have left out any
+
+    def ignores(self, patterns: Sequence[str], name: str, *other_names: str) -> bool:
+        """Whether any pattern, or any in a list of them, matches one of the names."""
+        names = [each.casefold() for each in (name, *other_names)]
+        for pattern in patterns:
+            parts = [pattern] if pattern.casefold() in names else list(_members_of(pattern))
+            if found := [part for part in parts if matching(part, names)]:
+                self.matched.update(found)
+                return True
+        return False
+
+    def require_matched(self, patterns: Sequence[str]) -> None:
+        """A mistyped pattern would leave in what was meant to be left out."""
+        listed = (_members_of(each) for each in patterns if each not in self.matched)
+        if idle := [part for parts in listed for part in parts if part not in self.matched]:
+            raise CapskitError(
+                f"{option('ignore', idle[0])} matches no column, array or file of the data."
+            )
+
+    def announce(self) -> None:
+        """In Python too, where messages of a lower level than warnings are not shown."""
+        for role in dict.fromkeys(self.columns.values()):
+            names = [repr(name) for name, each in self.columns.items() if each == role]
+            listed = (
+                ", ".join(names)
+                if len(names) <= _MOST_NAMES
+                else f"{names[0]} to {names[-1]} ({len(names):,})"
+            )
+            log.log(
+                logging.INFO if on_command_line() else logging.WARNING,
+                "%s: %s",
+                _HEADINGS.get(role, role.capitalize()),
+                listed,
+            )
+
+    def enter_files(self, names: Iterable[str], role: str) -> None:
+        for suffix, found in _by_suffix(names).items():
+            kind = (
+                found[0] if len(found) == 1 else f"{len(found):,} {suffix} files ({found[0]}, ...)"
+            )
+            self.files[kind] = role
+
+    def settle_files(self, tree: Tree, excused: Sequence[str], strict: bool) -> list[str]:
+        """Gives the files that were not read. If `strict`, none of them may describe the examples.
+
+        Those with the `excused` suffixes may.
+        """
+        others = [name for name in tree.names if name not in tree.used]
+        self.enter_files((name for name in tree.names if name in tree.used), "read")
+        self.enter_files(others, "not read")
+        examples = list(filter(is_media_name, tree.used))
+        stems = {(stem_of(name), named_split(posixpath.dirname(name))) for name in examples}
+        words = {word for name in examples for word in _words_for(name)}
+        for suffix, names in _by_suffix(others).items():
+            if suffix in excused or not strict:
+                continue
+            sharing = [name for name in names if _shares_a_stem(name, stems)]
+            if 2 * len(sharing) > len(names):
+                raise _unread(tree, sharing, "shares its name with an example")
+            for name in (
+                () if is_media_name(names[0]) else names[:: len(names) // _MOST_GLANCES + 1]
+            ):
+                if _names_examples(tree.peek(name, _GLANCE), words, len(examples)):
+                    raise _unread(tree, [name], "names the examples")
+        return others
+
+    def settle_arrays(self, unread: Mapping[str, tuple[int, ...]], count: int, source: str) -> None:
+        """`unread` has the shapes of the arrays that were not used, beside `count` examples."""
+        for name in (name for name, shape in unread.items() if count > 1 and count in shape[:1]):
+            raise CapskitError(
+                f"The array {name!r} in {source} has an entry for each example, and would not be "
+                f"used. Name it with {option('group_column')}, {option('label_column')} or "
+                f"{option('input_column')}, or leave it out with {option('ignore', name)}."
+            )
+
+
+def foreign_format(start: bytes) -> str:
+    """The name of a format of annotations that is not read, if a file starts like one."""
+    text = start.decode(errors="replace")
+    return next((name for sign, name in _FOREIGN_FORMATS.items() if re.search(sign, text)), "")
+
+
+def matching(pattern: str, names: Sequence[str]) -> list[int]:
+    """The places of the names that a pattern with `*` matches, in any case."""
+    matches = re.compile(fnmatch.translate(pattern.casefold().replace("[", "[[]"))).match
+    return [at for at, name in enumerate(names) if matches(name.casefold())]
+
+
+def _members_of(listed: str) -> Iterable[str]:
+    return filter(None, (part.strip().rstrip("/") for part in listed.split(",")))
+
+
+def _by_suffix(names: Iterable[str]) -> dict[str, list[str]]:
+    found = collections.defaultdict(list)
+    for name in names:
+        found[posixpath.splitext(name)[1].lower()].append(name)
+    return found
+
+
+def _shares_a_stem(name: str, stems: set[tuple[str, str | None]]) -> bool:
+    """Also as a.jpg.json does. Each split may number its files anew."""
+    split = named_split(posixpath.dirname(name))
+    return (stem_of(name), split) in stems or (stem_of(stem_of(name)), split) in stems
+
+
+def _words_for(name: str) -> list[str]:
+    """How a file may call this example. Plain words and small numbers turn up in any text."""
+    stem = stem_of(name)
+    distinctive = len(stem) > 2 and not stem.isalpha()
+    return [posixpath.basename(name), *[stem] * distinctive]
+
+
+def _names_examples(start: bytes, words: set[str], examples: int) -> bool:
+    text = start.decode(errors="replace")
+    pieces = {*re.split(r"[\s,;|\"'<>/\\]+", text), *re.split(r"[\r\n\t,;|\"<>/\\]+", text)}
+    enough = _NAMING_SHARE * min(examples, max(text.count("\n"), len(text) // 1000))
+    return len(words & pieces) >= max(3, enough)
+
+
+def _unread(tree: Tree, names: list[str], reason: str) -> CapskitError:
+    suffix = posixpath.splitext(names[0])[1]
+    folders = {posixpath.dirname(name) for name in names}
+    pattern = f"{folders.pop()}/*{suffix}".lstrip("/") if len(folders) == 1 else f"*{suffix}"
+    advice = f"If it is a table of their labels, name that column with {option('label_column')}."
+    if known := foreign_format(tree.peek(names[0], _GLANCE)):
+        advice = f"It looks like {known}, which capskit does not read. {HOW_TO_CONVERT}"
+    elif len(names) > 1:
+        advice = f"So do {first_few(names[1:], 3)}."
+    return CapskitError(
+        f"{tree.shown(names[0])} {reason}, but would not be read. {advice} To go on without, give "
+        f"{option('ignore', pattern if len(names) > 1 else names[0])}."
+    )

@@ -1,0 +1,180 @@
+"""The role of each column of a training table. A column gets the first that fits."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from capskit.core.errors import CapskitError, first_few, option
+from capskit.data.readers.names import is_identifier_name, is_media_name
+from capskit.data.readers.reading import Reading
+from capskit.data.readers.tables.headers import LABEL_NAMES
+from capskit.data.readers.tables.sheets import Sheet
+
+Roles = dict[int, str]  # by the column's place
+INPUTS = ("number", "category", "text", "file")
+FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True)
+FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", ""), False)
+
+_WIDE = 64  # in a table of more columns, labels that are numbers stand first or last
+_MOST_CATEGORIES, _LONGEST_CATEGORY, _LONGEST_CODE = 300, 4, 2  # the last two in words
+_FEWEST_ROWS = 10  # in fewer, a column may pair with the labels or count the rows by chance
+_FEWEST_GROUPS = 4
+
+
+def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
+    """One column, or one of zeros and ones for each class; none, if the table has no labels."""
+    is_label = sheet.numeric if reading.regression else sheet.repeats
+    for pattern in LABEL_NAMES:
+        found = [at for at in sheet.named(pattern) if at in free]
+        axes = {"x", "z"} <= set(sheet.keys)
+        found = [at for at in found if sheet.keys[at] != "y" or (is_label(at) and not axes)]
+        if len(found) > 1 and reading.labels != "ignored":
+            raise CapskitError(
+                f"Any of {sheet.listed(found)} in {sheet.shown} may be the labels. Name one with "
+                f"{option('label_column')}."
+            )
+        if found:
+            return found[:1]
+    found = []
+    if not reading.regression and len(sheet.names) > 1:
+        edges = free if len(free) <= _WIDE else {free[0], free[-1]}
+        found = [at for at in free if (at in edges or not sheet.parsed[at]) and sheet.repeats(at)]
+        if len(flags := _flags(sheet, free)) > 1 or len(found) == 1:
+            return flags if len(flags) > 1 else found
+    if reading.labels != "needed":
+        return []
+    likely = f" The likely ones are {sheet.listed(found)}." if found else ""
+    raise CapskitError(
+        f"Cannot tell which column of {sheet.shown} has the labels. Give its name, or its number "
+        f"with -1 for the last, as {option('label_column')}. The columns are "
+        f"{first_few(map(repr, sheet.names), 30)}.{likely} To predict a number, also give "
+        f"{option('task', 'regression')}."
+    )
+
+
+def _flags(sheet: Sheet, free: list[int]) -> list[int]:
+    """Beside other numbers or categories, they may as well be features."""
+    flags = []
+    for at in free if sheet.has_header else ():
+        if sheet.mostly(at, lambda cell: cell.lower() in FLAGS):
+            flags.append(at)
+        elif role_of(sheet, at, []) in ("number", "category"):
+            return []
+    return flags if len(flags) < len(sheet.names) else []
+
+
+def role_of(sheet: Sheet, at: int, labels: list[int]) -> str:
+    """`labels` is the column of the classes, if there is one."""
+    if len(labels) == 1 and _pairs_with(sheet, at, labels[0]):
+        return "copy of the label"
+    if (role := role_of_cells(sheet, at)) == "file":
+        return role
+    if is_identifier_name(sheet.names[at]) and _holds_codes(sheet, at):
+        return "identifier"
+    return "identifier" if _counts_the_rows(sheet, at) else role
+
+
+def role_of_cells(sheet: Sheet, at: int) -> str:
+    if not sheet.categorical[at] and (sheet.numeric(at) or sheet.packed(at)):
+        return "number"
+    if sheet.mostly(at, is_media_name):
+        return "file"
+    counts = sheet.counts(at)
+    few = len(counts) <= min(_MOST_CATEGORIES, counts.total() / 2)
+    is_category = sheet.categorical[at] or (few and _has_few_words(sheet, at, _LONGEST_CATEGORY))
+    return "category" if is_category else "text"
+
+
+def _has_few_words(sheet: Sheet, at: int, most: int) -> bool:
+    return sheet.mostly(at, lambda cell: len(cell.split(None, most)) <= most)
+
+
+def _holds_codes(sheet: Sheet, at: int) -> bool:
+    if sheet.parsed[at]:
+        return not (sheet.frame.iloc[:, at] % 1).any()
+    return _has_few_words(sheet, at, _LONGEST_CODE)
+
+
+def _pairs_with(sheet: Sheet, at: int, label: int) -> bool:
+    """Whether their values pair one to one."""
+    if len(sheet.frame) < _FEWEST_ROWS or not sheet.repeats(label):
+        return False
+    for rows in (slice(2 * _FEWEST_ROWS), slice(None)):  # a few rows rule out most columns
+        own, classes = sheet.column(at)[rows].tolist(), sheet.column(label)[rows].tolist()
+        pairs = {(a, b) for a, b in zip(own, classes, strict=True) if a == a and b == b}
+        if not len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs}):
+            return False
+    return len(pairs) > 1 and 2 * sheet.filled[at] > sheet.filled[label]
+
+
+def _counts_the_rows(sheet: Sheet, at: int) -> bool:
+    """In any order, and perhaps after a prefix, as in S001. Some rows may have been deleted."""
+    if sheet.filled[at] < len(sheet.frame):
+        return False
+    values = sheet.column(at)
+    if sheet.has_header and re.fullmatch(r"(unnamed\d+|indexlevel\d+)?", sheet.keys[at]):
+        return len(set(values)) == len(values) and _holds_codes(sheet, at)  # a saved index
+    if not sheet.parsed[at]:
+        codes = [re.fullmatch(r"(\D{0,20})(\d{1,15})", str(cell)) for cell in values]
+        if len({code and code[1] for code in codes}) > 1 or not codes[0] or " " in codes[0][1][:-1]:
+            return False
+        values = np.array([code[2] for code in codes if code], float)
+    room = 2 * len(values) if len(values) >= 2 * _FEWEST_ROWS else len(values)
+    dense = len(values) >= _FEWEST_ROWS / 2 and len(values) - 1 <= np.ptp(values) < room
+    return bool(dense and not (values % 1).any() and len(np.unique(values)) == len(values))
+
+
+def choose_inputs(
+    sheet: Sheet, roles: Roles, kind: str | None, names_files: Callable[[int, bool], bool]
+) -> Roles:
+    """With files as the inputs, or those of the `kind` that was asked for, the rest are notes."""
+
+    def having(*wanted: str) -> list[int]:
+        return [at for at, role in roles.items() if role in wanted]
+
+    everything, numbers = having(*INPUTS), having("number")
+    if kind == "text":
+        chosen = dict.fromkeys(having("text") or everything or having("identifier")[:1], "text")
+    elif (
+        files := having("file")
+        or [at for at in having("identifier") if names_files(at, not everything)][:1]
+    ):
+        chosen = dict.fromkeys(files, "file")
+    elif kind == "image" and len(everything) == 1 and not sheet.packed(everything[0]):
+        chosen = {everything[0]: "file"}
+    else:
+        only_numbers = kind not in (None, "table") and numbers
+        chosen = {at: roles[at] for at in (numbers if only_numbers else everything)}
+    if not chosen:
+        left = ", ".join(f"{sheet.names[at]!r} ({role})" for at, role in roles.items())
+        raise CapskitError(
+            f"{sheet.shown} has no column to learn from, only: {left}. To use one anyway, name it "
+            f"with {option('input_column')}."
+        )
+    return roles | dict.fromkeys(everything, "note") | chosen
+
+
+def find_group(sheet: Sheet, roles: Roles) -> int | None:
+    """The identifier whose values repeat. Of several, that which holds the others' groups whole."""
+    found = [at for at, role in roles.items() if role == "identifier"]
+    found = [at for at in found if 1 < len(sheet.counts(at)) < sheet.filled[at]]
+    if not found:
+        return None
+    widest = min(found, key=lambda at: len(sheet.counts(at)))
+    name, count = sheet.names[widest], len(sheet.counts(widest))
+    crossing = [
+        at
+        for at in found
+        if len(sheet.frame.iloc[:, [at, widest]].dropna().drop_duplicates()) > len(sheet.counts(at))
+    ]
+    if count >= _FEWEST_GROUPS and not crossing:
+        return widest
+    problem = (
+        f"cut across those of {sheet.listed(crossing)}" if crossing else "are too few to split"
+    )
+    raise CapskitError(
+        f"In {sheet.shown}, the {count:,} values of {name!r} make groups that {problem}. Give "
+        f"{option('group_column', name)} to hold out whole groups anyway, {option('ignore', name)} "
+        f"to split the rows at random, or list it in {option('input_column')} to learn from it."
+    )

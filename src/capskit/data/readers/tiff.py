@@ -1,0 +1,87 @@
+"""TIFF files, by their own axes, sample types and tags."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from capskit.data import limits
+from capskit.data.readers import pixels
+from capskit.data.readers.pictures import Picture, flattened
+
+STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_INVERTED_GREY, _GREY, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 3, 5, 6, 8  # photometric codes
+_ALPHAS = (1, 2)  # codes of extra samples
+_ORIENTATION, _JPEG = 274, 7
+
+
+class Tiff(Picture):
+    """Its samples and its axis C are channels. All other axes but X and Y make the depth."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        import tifffile
+
+        everything = tifffile.TiffFile(file, name="image").series
+        first = everything[0]
+        # Pages that were appended one by one each make a series.
+        self.series = [each for each in everything if each.shape == first.shape]
+        self.page, sides = first.keyframe, dict(zip(first.axes, first.shape, strict=True))
+        self.orientation = int(self.page.tags.valueof(_ORIENTATION, 1))
+        self.size = (sides["Y"], sides["X"])[:: -1 if self.orientation > 4 else 1]
+        self.has_alpha = any(each in _ALPHAS for each in self.page.extrasamples[-1:])
+        self.channels = sides.get("C", 1) * sides.get("S", 1)
+        planes = len(self.series) * first.size // math.prod(self.size)
+        self.depth, self.has_depth = planes // self.channels, bool({"Z", "T"} & sides.keys())
+        grey = self.page.photometric in (_INVERTED_GREY, _GREY)
+        self.is_photo = "C" not in sides and (
+            not grey or self.channels == 1 + (self.has_alpha and self.channels == 2)
+        )
+        as_bytes = first.dtype == bool or self.page.photometric == _PALETTE
+        self.value_type = "uint8" if as_bytes else pixels.value_type(first.dtype)
+        self.unread_frames = False
+
+    def slices(
+        self, background: float | None, largest: int | None = None
+    ) -> list[list[Image.Image]]:
+        first = self.series[0]
+        limits.require_memory("it", 4 * first.nbytes * len(self.series), "Save it in smaller tiles")
+        last = [first.axes.index(axis) + 1 for axis in "YXCS" if axis in first.axes]
+        values = np.stack([each.asarray() for each in self.series])
+        values = np.moveaxis(values, last, range(-len(last), 0))
+        values = values.reshape(self.depth, self.page.imagelength, -1, self.channels)
+        return [self._images(self._upright(each), background) for each in values]
+
+    def _upright(self, values: NDArray[Any]) -> NDArray[Any]:
+        values = values.swapaxes(0, 1) if self.orientation > 4 else values
+        values = values[::-1] if self.orientation in (3, 4, 7, 8) else values
+        return values[:, ::-1] if self.orientation in (2, 3, 6, 7) else values
+
+    def _images(self, values: NDArray[Any], background: float | None) -> list[Image.Image]:
+        """From `(height, width, channels)`."""
+        meaning, highest = self.page.photometric, 2 ** int(np.max(self.page.bitspersample)) - 1
+        if meaning == _INVERTED_GREY and values.dtype.kind in "bu":
+            values = highest - values.astype(np.uint8 if highest == 1 else values.dtype)
+        if meaning == _PALETTE:
+            colours = np.asarray(self.page.colormap).T
+            values = (colours >> 8 * int(colours.max() > 255)).astype(np.uint8)[values[..., 0] * 1]
+        elif highest < 255:
+            values = values.astype(np.uint8) * (255 // highest)
+        if self.is_photo and values.dtype == np.uint8:
+            modes = {
+                _CMYK: "CMYK",
+                _LAB: "LAB",
+                _YCBCR: "" if self.page.compression == _JPEG else "YCbCr",
+            }
+            plain = ("L" if values.shape[2] < 3 else "RGB") + "A" * self.has_alpha
+            mode = modes.get(meaning) or plain
+            samples = values[..., : Image.getmodebands(mode)].tobytes()
+            return [flattened(Image.frombytes(mode, values.shape[1::-1], samples), background)]
+        if self.is_photo and self.has_alpha:
+            values = values[..., :-1]
+        kind = np.uint8 if values.dtype == np.uint8 else np.float32
+        return [
+            flattened(Image.fromarray(each.astype(kind)), None)
+            for each in values.transpose(2, 0, 1)
+        ]

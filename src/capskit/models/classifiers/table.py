@@ -1,0 +1,123 @@
+"""The default for tables: every column gives child capsules, which vote for the same parents."""
+
+import itertools
+from collections.abc import Iterable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from capskit.core.errors import CapskitError
+from capskit.core.task import Batch, InputKind
+from capskit.data.examples import Examples
+from capskit.data.text import UNKNOWN_WORD
+from capskit.models.base import Control
+from capskit.models.classifiers.sequence import (
+    SequenceConfig,
+    SequenceModel,
+    StepConvolution,
+    mean_and_spread,
+)
+from capskit.models.recipe import DefaultBudget, Recipe
+
+_LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their logarithm
+
+
+class TableModel(SequenceModel):
+    """`input_shape` is `(1, width)`: a row's numbers, and then its categories and its words.
+
+    A number or a category gives one capsule, and a text one for each word. Each capsule of a
+    number or a category also hears of the rest of them, so that columns can act together.
+    """
+
+    default_config = SequenceConfig(channels=(64,), dropout=0.1)
+    recipe = Recipe(lr=0.005, batch_size=32, weight_decay=0.05)
+    takes: ClassVar[tuple[InputKind, ...]] = ("table", "signal")
+    framed = False
+    default_budget = DefaultBudget(10, least_steps=300, teraflops=3)
+    controls = (Control("table", {"head": "pooled"}, alike=True),)
+
+    @classmethod
+    def settings_for(cls, training: Examples) -> dict[str, object]:
+        return {}
+
+    def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        return self.forward(x).encoded
+
+    def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
+        numbers = torch.randn(batch, self.numbers) * self.spread + self.mean
+        words = torch.randint(
+            max(1, self.task.words), (batch, self.categories + steps * self.texts)
+        )
+        return {"x": torch.cat([numbers, words.float()], 1)[:, None]}
+
+    def initialise(self, batches: Iterable[Batch]) -> None:
+        rows = [x[..., : self.numbers] for x, _ in batches]
+        if rows and self.numbers and self.config.scale_signals:
+            self.mean, self.spread = (each.float() for each in mean_and_spread(rows))
+
+    def _add_encoder(self) -> int:
+        config, task = self.config, self.task
+        if len(task.input_shape) != 2 or task.input_shape[0] != 1:
+            raise CapskitError(
+                "This model takes rows of features, (1, width). Signals need `sequence`."
+            )
+        self.numbers, self.categories, self.texts = task.columns or (task.input_shape[1], 0, 0)
+        width, columns = config.channels[-1], self.numbers + self.categories
+        self.register_buffer("mean", torch.zeros(self.numbers))
+        self.register_buffer("spread", torch.ones(self.numbers))
+        self.slopes = nn.Parameter(0.1 * torch.randn(self.numbers, width))
+        self.offsets = nn.Parameter(0.1 * torch.randn(columns + self.texts, width))
+        self.context = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        )
+        self.embed = nn.Embedding(max(1, task.words), width, padding_idx=0)
+        self.embed.weight.data *= 0.1
+        sizes = [width, *config.channels] if self.texts else []
+        self.encoder = nn.ModuleList(
+            StepConvolution(inputs, outputs, config.window, 1)
+            for inputs, outputs in itertools.pairwise(sizes)
+        )
+        return width
+
+    def _children(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One for each place of the rows."""
+        columns = self.numbers + self.categories
+        if (
+            x.ndim != 3
+            or x.shape[1] != 1
+            or not (x.shape[2] > columns if self.texts else x.shape[2] == columns)
+        ):
+            expected = "width" if self.texts else columns
+            raise CapskitError(f"Expected floats (batch, 1, {expected}), but got {tuple(x.shape)}.")
+        scaled = (x[:, 0, : self.numbers] - self.mean) / self.spread / _LINEAR_RANGE
+        numbers = _LINEAR_RANGE * scaled.asinh()[..., None] * self.slopes
+        categories = self.embed(x[:, 0, self.numbers : columns].long())
+        own = self.drop(torch.cat([numbers, categories], 1))
+        context = self.context(own.sum(1) / max(1, columns) ** 0.5)
+        children = own + self.offsets[:columns] + context[:, None]
+        real = torch.ones_like(children[..., 0], dtype=torch.bool)
+        if not self.texts:
+            return children, real
+        words, are_real = self._words(x[:, 0, columns:].long())
+        return torch.cat([children, words], 1), torch.cat([real, are_real], 1)
+
+    def _words(self, words: Tensor) -> tuple[Tensor, Tensor]:
+        """From the texts' words in turn, `(batch, words)`. Each text is encoded by itself."""
+        count = words.shape[1]
+        padded = nn.functional.pad(words, (0, self.texts - 1))
+        places = torch.arange(0, count, self.texts, device=words.device)
+        by_text = torch.stack([padded[:, places + at] for at in range(self.texts)], 1).flatten(0, 1)
+        mask = by_text > 0
+        if self.training:
+            by_text = by_text.where(
+                torch.rand_like(by_text, dtype=torch.float) >= self.config.word_dropout,
+                UNKNOWN_WORD,
+            )
+        offsets = self.offsets[-self.texts :].repeat(words.shape[0], 1)[:, None]
+        steps = (self.drop(self.embed(by_text)) + offsets) * mask[..., None]
+        for layer in self.encoder:
+            steps, mask = layer(steps, mask)
+        return steps.unflatten(0, (-1, self.texts)).transpose(1, 2).flatten(1, 2)[
+            :, :count
+        ], words > 0
