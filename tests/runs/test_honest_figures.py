@@ -133,3 +133,36 @@ def test_a_long_name_of_emoji_gets_its_explanation():
     )
     [result] = capskit.predict("run", text="\U0001f600" * 80, explain="why")
     assert Path(result["explanation"]).is_file()
+
+
+@pytest.mark.parametrize("out", ["folds", "run"])
+def test_folds_on_what_the_first_weights_learned_are_called_training(out):
+    bars = draw_bars(24, 0)
+    capskit.train({"train": bars, "validation": draw_bars(6, 1)}, out="run", epochs=1, set=TINY)
+    result = capskit.train(bars, init="run", folds=2, epochs=1, out=out, overwrite=True)
+    assert [each["split"] for each in result["folds"]] == ["training", "training"]
+    assert (result["split"], result["metrics"]["unseen_accuracy"]) == ("training", None)
+
+
+def test_resuming_cannot_unset_a_setting():
+    options = {"data": draw_bars(24, 0), "out": "run", "epochs": 1}
+    capskit.train(**options, set=TINY, shots=2)
+    with pytest.raises(capskit.CapskitError, match="began with shots 2"):
+        capskit.train(**options, set={"shots": None}, resume=True)
+
+
+def test_resuming_does_not_pass_over_a_new_size():
+    options = {"data": draw_bars(24, 0), "out": "run", "epochs": 1}
+    capskit.train(**options, set=TINY, size=10)
+    capskit.train(**options, size=10, resume=True)
+    with pytest.raises(capskit.CapskitError, match="began with size"):
+        capskit.train(**options, size=12, resume=True)
+
+
+def test_a_near_copy_of_a_validation_picture_of_another_size_is_left_out():
+    training, validation = torch.rand(24, 1, 8, 8), torch.rand(12, 1, 16, 16)
+    labels = torch.arange(24) % 2
+    data = {"train": (training, labels), "validation": (validation, labels[:12])}
+    capskit.train(data, out="run", epochs=1, set=TINY)
+    later = torch.cat([0.999 * validation[:2], torch.rand(4, 1, 16, 16)])
+    assert capskit.evaluate("run", (later, labels[:6]))["examples"] == 4

@@ -93,6 +93,7 @@ def _folds(result: Result) -> None:
         rows = [(str(name), f"{it['examples']:,}", f"{it['accuracy']:.2%}") for name, it in named]
         table(("fold", "examples", "accuracy"), rows)
         _further_figures(result["metrics"])
+    _copies(result)
     print(f"The out-of-fold predictions are in {printable(result['predictions'])}.")
     if result.get("refit"):
         print("After training on all the folds:")

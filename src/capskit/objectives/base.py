@@ -69,6 +69,7 @@ class Objective:
         **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned no labels"),
     }
     report_sections: ClassVar[tuple[str, ...]] = ()
+    headline: ClassVar[str] = ""  # the name of the main figure, for `unseen_metrics`
     most_validations: ClassVar[int] = 100  # in a run
     validation_share: ClassVar[float] = 0.15  # of a time budget, for one validation
     fewest_validated: ClassVar[int] = 200  # however short that time is
@@ -213,9 +214,10 @@ class Objective:
         """
         return None, {}
 
-    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
+    def unseen_metrics(self, split: str, accuracy: float | None, metrics: Metrics) -> Metrics:
         """The main figure again, under a name that says that seen examples were left out."""
-        return {}
+        figures = {} if split == "training" else {**metrics, "accuracy": accuracy}
+        return {f"unseen_{self.headline}": figures.get(self.headline)} if self.headline else {}
 
     def over_folds(self, results: list[dict[str, Any]]) -> Metrics:
         """The metrics of a cross-validation, from what `evaluate` gave for each fold."""

@@ -38,6 +38,7 @@ class Classes(Supervised):
         "mistakes",
         "evidence",
     )
+    headline = "accuracy"
     meaning_of_right = "right"
 
     @classmethod
@@ -171,9 +172,6 @@ class Classes(Supervised):
             "precision": _by_name(scored.classes, precision),
             "specificity": _by_name(self.task.classes, specificity),
         }
-
-    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
-        return {"unseen_accuracy": accuracy}
 
     def over_folds(self, results: list[dict[str, Any]]) -> Metrics:
         metrics, count = super().over_folds(results), sum(each["examples"] for each in results)

@@ -52,6 +52,7 @@ class Regression(Supervised):
         ),
     }
     report_sections = ("predictions", "evidence")
+    headline = "rmse"
 
     @classmethod
     def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
@@ -153,9 +154,6 @@ class Regression(Supervised):
                 for at, name in enumerate(self.task.classes)
             }
         return None, metrics
-
-    def unseen_metrics(self, accuracy: float | None, metrics: Metrics) -> Metrics:
-        return {"unseen_rmse": metrics.get("rmse")}
 
     def table_of(self, scored: Scored) -> list[list[str]]:
         headings = [f"{role}_{name}" for role in ("true", "value") for name in self.task.classes]

@@ -61,7 +61,6 @@ def result_of(model: Model, unseen: Unseen, training: Examples | None) -> dict[s
     objective, scored = model.objective_for(prepared), score(model, prepared)
     accuracy, metrics = objective.metrics(scored, score_training)
     if overlap and metrics:
-        figure = objective.unseen_metrics(accuracy, metrics)
-        metrics |= dict.fromkeys(figure) if split == "training" else figure
+        metrics |= objective.unseen_metrics(split, accuracy, metrics)
     metrics = {**metrics, **overlap, **scored.mean_measures, "loss": scored.loss}
     return {"split": split, "accuracy": accuracy, "examples": len(prepared), "metrics": metrics}

@@ -3,6 +3,7 @@
 They are kept apart from the model, so that sharing it gives away neither.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,8 +11,6 @@ import torch
 from torch import Tensor
 
 from capskit.data.copies import Sketches
-from capskit.data.examples import Examples
-from capskit.inputs.base import Input
 from capskit.runs.storage import files, folder, migrate
 
 
@@ -21,17 +20,16 @@ class Seen(NamedTuple):
     trained: Tensor  # bool (examples,); the others were validation examples
 
     @classmethod
-    def of(cls, fitted: Input, examples: Examples, source: str, trained: bool) -> Self:
-        """`source` is the split of the data that they came from."""
-        flags = torch.full((len(examples),), trained)
-        return cls(fitted.sketches(examples), [*examples.shown_names(source)], flags)
+    def of(cls, sketches: Sketches, names: Sequence[str | None], trained: bool) -> Self:
+        return cls(sketches, list(names), torch.full((len(names),), trained))
 
     @classmethod
     def beside(cls, model_file: Path | None) -> "Seen":
         """That of a checkpoint's run. It is empty for a checkpoint alone."""
-        exists = model_file is not None and model_file.is_file()
-        keys = migrate.trained_on(model_file) if model_file and exists else torch.zeros(0).long()
-        found = cls(Sketches.of_keys(keys), [None] * len(keys), torch.ones(len(keys)).bool())
+        keys = torch.empty(0, dtype=torch.long)
+        if model_file and model_file.is_file():
+            keys = migrate.trained_on(model_file)
+        found = cls.of(Sketches.of_keys(keys), [None] * len(keys), trained=True)
         if not (run := folder.of_checkpoint(model_file)) or not (run / folder.SEEN).is_file():
             return found
         tensors, header = files.read_tensors(run / folder.SEEN, "seen")

@@ -113,14 +113,15 @@ def _agenda(options: Options, count: int, out: Path, resume: bool) -> Agenda:
 
 
 def _summary(model: Model, results: list[dict[str, Any]]) -> dict[str, Any]:
-    """The means of the folds' figures."""
+    """The means of the folds' figures. With `init`, a fold may have only trained examples."""
+    split = "training" if any(each["split"] == "training" for each in results) else "folds"
     accuracies = [each["accuracy"] for each in results]
     accuracy = None if None in accuracies else statistics.fmean(accuracies)
     metrics = model.objective.over_folds(results)
     if "seen" in metrics:
-        metrics |= model.objective.unseen_metrics(accuracy, metrics)
+        metrics |= model.objective.unseen_metrics(split, accuracy, metrics)
     return {
-        "split": "folds",
+        "split": split,
         "accuracy": accuracy,
         "examples": sum(each["examples"] for each in results),
         "metrics": metrics,

@@ -33,6 +33,7 @@ from capskit.runs import processes
 from capskit.runs.budget import Budget
 from capskit.runs.spec import RunSpec, require_unchanged
 from capskit.runs.storage import folder, migrate
+from capskit.runs.storage.seen import Seen
 from capskit.runs.storage.state import read_spec
 from capskit.runs.training import costs, inheriting
 from capskit.runs.training.options import Options
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 _FEWEST_TO_CHOOSE = 200  # with fewer validation examples, their best epoch is mostly luck
 _PLAIN = settings.flatten(Recipe())  # with no augmentation or other extras
 _OWN_OPTIONS = ("balance", "shots", "clusters", "folds")
+_UNDIGESTED = ("size", "group_column", "group_pattern")  # the data's digest may not show these
 
 
 class Plan(NamedTuple):
@@ -54,6 +56,7 @@ class Plan(NamedTuple):
     resume: bool
     data: Splits  # as it was read, with the "test" split that is to be scored, if there is one
     splits: Splits  # "train" and perhaps "validation", as the specification takes them from that
+    inherited: Seen  # by the first weights; read now, as an earlier fold may replace their run
 
 
 def plan(options: Options, data: Splits, run: Path, resume: bool, hold_out: bool = True) -> Plan:
@@ -81,7 +84,8 @@ def plan(options: Options, data: Splits, run: Path, resume: bool, hold_out: bool
         model.input.require_kind(data[split], split)
         model.objective_for(data[split]).encode(data[split], split, log.debug)
         model.input.prepare(data[split].take(slice(1)), quiet=True)
-    return Plan(spec, options, run, resume, data, splits)
+    inherited = Seen.beside(options.parent.origin if options.parent else None)
+    return Plan(spec, options, run, resume, data, splits, inherited)
 
 
 def refuse(reasons: Mapping[str, str], asked: Mapping[str, object]) -> None:
@@ -162,21 +166,26 @@ def _resumed_spec(
 ) -> RunSpec:
     """Options may repeat what the run began with; only the budget may change."""
     anew = f"start from its weights with {option('init', str(run))} and a new {option('out')}."
-    remedy, (name, config, task, _) = f"Leave that option out, or {anew}", began.blueprint
+    remedy = f"Leave that option out, or {anew}"
+    name, config, task, _ = began.blueprint
     refuse(objective.refuses, {"clusters": options.clusters})
     choices = began.choices() | {"clusters": len(task.classes)}
     asked = {"model": options.model, "seed": options.seed, "clusters": options.clusters}
+    if began.rows:  # or it is of format 1, which may not say how its data was read
+        asked |= {each: getattr(options.reading, each) for each in _UNDIGESTED}
     require_unchanged(run, choices, asked, remedy)
     config, recipe = apply_settings(name, config, began.recipe, options.settings)
+    blueprint = began.blueprint._replace(config=config)
+    chosen = dataclasses.replace(began, blueprint=blueprint, recipe=recipe).choices()
+    unset = {key: "none" for key in chosen if chosen[key] is None and choices.get(key)}
+    require_unchanged(run, choices, chosen | unset, remedy)
     spec = dataclasses.replace(
         began,
-        blueprint=began.blueprint._replace(config=config),
-        recipe=recipe,
         budget=began.budget if options.budget == Budget() else options.budget,
+        reading=began.reading if began.rows else options.reading,
         data_digest=digest_of(objective, data),
         rows=began.rows or migrate.rows_of(began, run / folder.RESUME, data),
     )
-    require_unchanged(run, choices, spec.choices(), remedy)
     if not spec.rows or (began.rows and spec.data_digest != began.data_digest):
         raise CapskitError(f"{run} began on other training data. Give that data, or {anew}")
     return spec

@@ -118,13 +118,14 @@ def _resumed(plan: Plan) -> RunState:
 
 def _seen_by(plan: Plan) -> Seen:
     """Also what the weights that the run starts from have seen."""
-    fitted, parent = plan.spec.blueprint.input, plan.options.parent
-    seen = Seen.of(fitted, plan.splits["train"], "train", trained=True)
+    fitted, training = plan.spec.blueprint.input, plan.splits["train"]
+    seen = Seen.of(fitted.sketches(training), training.shown_names("train"), trained=True)
     if held_out := plan.splits.get("validation"):
-        source = "validation" if "validation" in plan.data else "train"
-        seen = seen.including(Seen.of(fitted, held_out, source, trained=False))
-    earlier = plan.folder / folder.MODEL if plan.resume else parent.origin if parent else None
-    return seen.including(Seen.beside(earlier))
+        names = held_out.shown_names("validation" if "validation" in plan.data else "train")
+        sketches = fitted.sketches(held_out, like=seen.sketches)
+        seen = seen.including(Seen.of(sketches, names, trained=False))
+    earlier = Seen.beside(plan.folder / folder.MODEL) if plan.resume else plan.inherited
+    return seen.including(earlier)
 
 
 def _fit_afterwards(
