@@ -27,7 +27,7 @@ def test_the_metrics_of_a_worked_example():
     second = torch.tensor([0.1, 0.3, 0.7, 0.42, 0.9])
     scores, labels = torch.stack([1 - second, second], 1), torch.tensor([0, 0, 0, 1, 1])
     scored = Scored(scores, scores.argmax(1), labels, classes=model.classes)
-    accuracy, metrics = model.objective.metrics(scored, lambda: None)
+    accuracy, metrics = model.objective.metrics(scored)
     assert accuracy == 0.6
     assert metrics["auc"] == pytest.approx(5 / 6)
     assert metrics["macro_f1"] == pytest.approx((2 / 3 + 1 / 2) / 2)

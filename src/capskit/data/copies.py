@@ -39,13 +39,9 @@ class Sketches(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Sketches"]) -> Self:
         """Pictures of another shape than the first are left blank, and so match nothing."""
-        shape = parts[0].small.shape[1:]
-        small = [
-            it.small
-            if it.small.shape[1:] == shape
-            else it.small.new_full((len(it.keys), *shape), -1)
-            for it in parts
-        ]
+        pictures = [each.small for each in parts]
+        shape = pictures[0].shape[1:]
+        small = [x if x.shape[1:] == shape else x.new_full((len(x), *shape), -1) for x in pictures]
         return cls(torch.cat([each.keys for each in parts]), torch.cat(small))
 
     def take(self, chosen: Tensor) -> "Sketches":
@@ -54,7 +50,7 @@ class Sketches(NamedTuple):
 
 def originals(examples: Sketches, among: Sketches) -> Tensor:
     """`(count,)`: for each example, the index of a copy `among` the others, or -1."""
-    first = _first_places(among.keys)
+    first = {key: index for index, key in reversed(list(enumerate(among.keys.tolist())))}
     found = torch.tensor([first.get(key, -1) for key in examples.keys.tolist()])
     for example, other in _near_pairs(examples.small, among.small).flip(0).tolist():
         if examples.keys[example].item() not in first:
@@ -64,9 +60,8 @@ def originals(examples: Sketches, among: Sketches) -> Tensor:
 
 def copies_within(sketches: Sketches) -> list[list[int]]:
     """Pairs of indices that link each example to its copies and its near-copies."""
-    _, first, inverse = np.unique(sketches.keys.numpy(), True, True)
-    links = np.stack([np.arange(len(inverse)), first[inverse]], 1)
-    links = np.concatenate([links, _near_pairs(sketches.small, sketches.small).numpy()])
+    near = _near_pairs(sketches.small, sketches.small).numpy()
+    links = np.concatenate([_links_among_equals(sketches.keys.numpy()), near])
     return links[links[:, 0] != links[:, 1]].tolist()
 
 
@@ -77,12 +72,10 @@ def grouped_with_copies(examples: Examples, copies: list[list[int]]) -> Examples
     rare = np.bincount(sets)[sets] <= max(_LARGEST_SET, _LARGEST_SHARE * count)
     if not len(links := links[rare[links[:, 0]]]):
         return examples
-    if examples.groups is not None:
-        _, first, inverse = np.unique(examples.groups, True, True)
-        links = np.concatenate([links, np.stack([np.arange(count), first[inverse]], 1)])
-    groups = _connected(links, count)
     if examples.groups is None:
-        return dataclasses.replace(examples, groups=groups.astype(str).astype(object))
+        groups = _connected(links, count).astype(str).astype(object)
+        return dataclasses.replace(examples, groups=groups)
+    groups = _connected(np.concatenate([links, _links_among_equals(examples.groups)]), count)
     leaders = np.unique(groups, return_index=True)[1]  # joined groups take one of their names
     return dataclasses.replace(examples, groups=examples.groups[leaders[groups]])
 
@@ -96,8 +89,10 @@ def _connected(links: np.ndarray, count: int) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _first_places(keys: Tensor) -> dict[int, int]:
-    return {key: index for index, key in reversed(list(enumerate(keys.tolist())))}
+def _links_among_equals(values: np.ndarray) -> np.ndarray:
+    """`(count, 2)`: each index, and the first that has the same value."""
+    _, first, inverse = np.unique(values, True, True)
+    return np.stack([np.arange(len(values)), first[inverse]], 1)
 
 
 def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
@@ -105,7 +100,7 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
     if examples.shape[1:] != others.shape[1:] or not examples[0].numel() or len(others) < 2:
         return torch.empty(0, 2, dtype=torch.long)
     examples, others = _blurred(examples.float()).flatten(1), _blurred(others.float()).flatten(1)
-    contrast = (examples - examples.mean(1, keepdim=True)).norm(dim=1)
+    tolerance = _MOST_DIFFERENCE * (examples - examples.mean(1, keepdim=True)).norm(dim=1)
     examples, others = examples - others.mean(0), others - others.mean(0)
     pairs = []
     for asking, visiting in _cells(examples, others):
@@ -113,9 +108,7 @@ def _near_pairs(examples: Tensor, others: Tensor) -> Tensor:
         for rows in asking.split(math.ceil(_PAIRS_AT_ONCE / len(near))):
             nearest = _nearest(examples[rows], near, _NEIGHBOUR)
             distances = (near[nearest] - examples[rows, None]).norm(dim=2)  # anew, for exactness
-            limit = torch.minimum(
-                _MOST_DIFFERENCE * contrast[rows], _SHARE_OF_NEIGHBOUR * distances[:, -1]
-            )
+            limit = tolerance[rows].minimum(_SHARE_OF_NEIGHBOUR * distances[:, -1])
             row, rank = (distances < limit[:, None]).nonzero().T
             pairs.append(torch.stack([rows[row], visiting[nearest[row, rank]]], 1))
     return torch.cat(pairs)

@@ -23,9 +23,10 @@ def hold_out(
     rng, everyone = np.random.default_rng([seed, _HOLD_OUT]), np.arange(len(examples))
     groups = everyone if examples.groups is None else examples.groups
     _, firsts, group_of, sizes = np.unique(groups, True, True, True)
-    labels = (examples if stratified else examples.unlabelled()).strata().numpy()[firsts]
+    strata = (examples if stratified else examples.unlabelled()).strata().numpy()
+    labels = strata[firsts]
     if examples.groups is not None and len(set(labels)) == len(labels):
-        if stratified and not examples.numeric and len(set(groups)) == len(_pairs(examples)):
+        if stratified and not examples.numeric and (strata == labels[group_of]).all():
             raise CapskitError("Every class is just one group, which leaves none to validate on.")
         labels = 0 * labels  # the groups mix their classes
     # Spread each class evenly over [0, 1): then the lowest ranks are a stratified sample.
@@ -34,15 +35,14 @@ def hold_out(
         members = rng.permutation(np.flatnonzero(labels == label))
         ranks[members[1:]] = (np.arange(len(members) - 1) + rng.random()) / len(members)
     wanted, by_rank = min(max(1, round(share * len(examples))), most), ranks.argsort(kind="stable")
-    chosen = by_rank[
-        : min(np.searchsorted(sizes[by_rank].cumsum(), wanted) + 1, np.isfinite(ranks).sum())
-    ]
+    free = by_rank[: np.isfinite(ranks).sum()]
+    chosen = free[: np.searchsorted(sizes[by_rank].cumsum(), wanted) + 1]
     if not len(chosen):
         cause = "Every class has" if stratified and examples.groups is None else "There is"
         unit = "example" if examples.groups is None else "group"
         raise CapskitError(f"{cause} just one {unit}, which leaves none to validate on.")
     if examples.groups is not None:  # a large class of few groups may have been passed over
-        waiting = by_rank[len(chosen) : np.isfinite(ranks).sum()]
+        waiting = free[len(chosen) :]
         stratum = np.unique(labels, return_inverse=True)[1]  # labels may be negative
         due = np.bincount(stratum, sizes)[stratum] * wanted >= _DUE * len(examples)
         waiting = waiting[due[waiting] & ~np.isin(labels[waiting], labels[chosen])]
@@ -52,12 +52,6 @@ def hold_out(
     count = sizes[chosen].sum()
     held_out = order[:count] if examples.groups is None else order[:count][rng.permutation(count)]
     return examples.take(order[count:].sort().values), examples.take(held_out)
-
-
-def _pairs(examples: Examples) -> set[tuple[object, int]]:
-    """Each group with each class that it has."""
-    assert examples.groups is not None
-    return set(zip(examples.groups, examples.strata().tolist(), strict=True))
 
 
 def folds_of(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
@@ -84,9 +78,8 @@ def folds_of(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Te
     kind = StratifiedKFold if examples.groups is None else StratifiedGroupKFold
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of rare classes, which each run names too
-        folds = list(
-            kind(count, shuffle=True, random_state=seed).split(strata, strata, examples.groups)
-        )
+        splitter = kind(count, shuffle=True, random_state=seed)
+        folds = list(splitter.split(strata, strata, examples.groups))
     if not all(len(own) for _, own in folds):
         raise CapskitError(f"The groups are too uneven for {count} folds. Ask for fewer.")
     return [(torch.from_numpy(rest), torch.from_numpy(own)) for rest, own in folds]

@@ -70,9 +70,8 @@ class Scenes(Examples):
 
     def relabelled(self, classes: Sequence[str], multi_label: bool = False) -> Self:
         index = {name: position for position, name in enumerate(classes)}
-        table = torch.tensor(
-            [*(index.get(name, UNKNOWN) for name in self.classes), NO_MARK, UNKNOWN]
-        )
+        places = [index.get(name, UNKNOWN) for name in self.classes]
+        table = torch.tensor([*places, NO_MARK, UNKNOWN])
         labels = self.labels.clone()
         labels[..., 0] = table[self.labels[..., 0].long()]
         return dataclasses.replace(self, labels=labels, classes=tuple(classes))

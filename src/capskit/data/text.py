@@ -64,9 +64,8 @@ def _tokens_of(sentence: str, schema: Schema) -> list[str]:
         return tokenise(sentence, schema.tokens)
     tokeniser = subword_tokeniser(schema.tokeniser)
     # Not the encoding's own tokens, which for an unknown piece may be the text itself.
-    return list(
-        map(tokeniser.id_to_token, tokeniser.encode(sentence, add_special_tokens=False).ids)
-    )
+    numbers = tokeniser.encode(sentence, add_special_tokens=False).ids
+    return list(map(tokeniser.id_to_token, numbers))
 
 
 def as_examples(sentences: Sequence[str], most_steps: int, schema: Schema | None) -> Examples:
@@ -82,13 +81,8 @@ def as_examples(sentences: Sequence[str], most_steps: int, schema: Schema | None
         numbers = [index.setdefault(word, len(index)) for word in words[:most_steps]]
         rows.append(np.array(numbers, np.int32))
     if cut:
-        log.warning(
-            "Read only the first %d %s of %d texts; see %s.",
-            most_steps,
-            schema.tokens,
-            cut,
-            option("size"),
-        )
+        message = "Read only the first %d %s of %d texts; see %s."
+        log.warning(message, most_steps, schema.tokens, cut, option("size"))
     tokens = store.allocate((len(rows), max([1, *map(len, rows)])), torch.int32)
     for padded, row in zip(tokens.numpy(), rows, strict=True):
         padded[: len(row)] = row

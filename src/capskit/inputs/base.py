@@ -58,11 +58,6 @@ class Input:
     report_sections: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def of_shape(cls, shape: tuple[int, ...]) -> Self:
-        """For a model that has seen no data."""
-        return cls(shape)
-
-    @classmethod
     def fitted_to(cls, training: Examples, framing: Framing) -> Self:
         return cls(training.shape, schema=training.schema)
 
@@ -120,11 +115,9 @@ class Input:
     ) -> Iterator[tuple[list[Origin], Tensor]]:
         """What `predict` is given: where each example is from, and inputs for the model."""
         for names, examples in streams.unlabelled_pieces(inputs, text, reading, size):
-            cells = examples.kept_cells.items()
-            origins = [
-                Origin(name, {column: each[at] for column, each in cells})
-                for at, name in enumerate(names)
-            ]
+            kept = examples.kept_cells
+            cells = ({column: kept[column][at] for column in kept} for at in range(len(names)))
+            origins = list(map(Origin, names, cells))
             yield origins, self.prepare(examples, quiet=True).batch(slice(None)).x
 
     def as_one_batch(

@@ -30,11 +30,9 @@ def moved(examples: Examples, limits: Augmentation, seed: int, fully: bool = Fal
 
 
 def rotated_and_scaled(images: Examples, reflect: bool) -> dict[str, Examples]:
-    changes = {
-        "rotated": Augmentation(rotate=_DEGREES, reflect=reflect),
-        "scaled": Augmentation(zoom=_SCALE, reflect=reflect),
-    }
-    return {name: moved(images, limits, 0, fully=True) for name, limits in changes.items()}
+    rotated = moved(images, Augmentation(rotate=_DEGREES, reflect=reflect), 0, fully=True)
+    scaled = moved(images, Augmentation(zoom=_SCALE, reflect=reflect), 0, fully=True)
+    return {"rotated": rotated, "scaled": scaled}
 
 
 def stretched(signals: Examples, share: float = _SCALE) -> Examples:
@@ -48,9 +46,8 @@ def stretched(signals: Examples, share: float = _SCALE) -> Examples:
             return F.grid_sample(piece[:, :, None], grid, "bilinear", "border", True)[:, :, 0]
         longest = math.ceil((1 + share) * piece.shape[1])
         changed = piece.new_full((len(piece), longest, piece.shape[2]), torch.nan)
-        for row, signal, real, factor in zip(
-            changed, piece, real_steps(piece), factors, strict=True
-        ):
+        for row, signal, factor in zip(changed, piece, factors, strict=True):
+            real = real_steps(signal[None])[0]
             steps = max(1, round(factor * int(real.sum())))
             row[:steps] = F.interpolate(signal[real].T[None], steps, mode="linear")[0].T
         return changed
@@ -74,10 +71,9 @@ def scrambled(examples: Examples, seed: int) -> Examples:
     def of_grid(grid: Tensor) -> Tensor:
         """What is left over at the far edges stays."""
         planes = grid[:, None] if grid.ndim == 2 else grid.flatten(0, -3)
-        down, across = (
-            min(side, 2 if side < _SMALL_SIDE else _PATCHES) for side in planes.shape[1:]
-        )
-        height, width = planes.shape[1] // down, planes.shape[2] // across
+        sides = planes.shape[1:]
+        down, across = (min(side, 2 if side < _SMALL_SIDE else _PATCHES) for side in sides)
+        height, width = sides[0] // down, sides[1] // across
         changed = planes.clone()
         # A view of the copy, `(plane, down, across, height, width)`.
         patches = changed.unfold(1, height, height).unfold(2, width, width)[:, :down, :across]

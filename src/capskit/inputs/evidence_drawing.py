@@ -27,9 +27,8 @@ def on_image(figure: "Figure", image: Tensor, evidence: Tensor) -> None:
         depth = int(shade.flatten(1).amax(1).argmax())
         image, shade = image[:, depth], shade[depth]
     plain, marked = figure.subplots(1, 2, gridspec_kw={"wspace": 0.04})
-    plain.imshow(
-        (image.permute(1, 2, 0) if len(image) == 3 else image[0]).numpy(), "gray", vmin=0, vmax=1
-    )
+    pixels = image.permute(1, 2, 0) if len(image) == 3 else image[0]
+    plain.imshow(pixels.numpy(), "gray", vmin=0, vmax=1)
     marked.imshow(image.mean(0).numpy(), "gray", vmin=-0.3, vmax=1.3)
     marked.imshow(shade.numpy(), _COLOURS, vmin=-1, vmax=1, alpha=0.75 * shade.abs().numpy())
     for axes in (plain, marked):

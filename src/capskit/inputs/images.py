@@ -39,10 +39,6 @@ class Grid(Input):
     value_range: tuple[float, ...] = (0.0, 1.0)  # the pixels that become 0 and 1; full scale is 1
 
     @classmethod
-    def of_shape(cls, shape: tuple[int, ...]) -> Self:
-        return cls(shape, shape[1:])
-
-    @classmethod
     def fitted_to(cls, training: Examples, framing: Framing) -> Self:
         channels, *sides = training.shape
         frame = sides_of(framing.size, len(sides)) or tuple(sides)

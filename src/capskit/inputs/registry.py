@@ -31,11 +31,9 @@ def input_for(examples: Examples, framed: bool) -> type[Input]:
     """A model that is `framed` takes inputs of one size."""
     if examples.kind == "signal" and framed:
         return FramedSignal
-    return (
-        Features
-        if examples.kind == "signal" and examples.schema.features
-        else INPUTS[examples.kind]
-    )
+    if examples.kind == "signal" and examples.schema.features:
+        return Features
+    return INPUTS[examples.kind]
 
 
 def unfitted(examples: Examples) -> Input:
@@ -50,4 +48,4 @@ def input_of_shape(shape: tuple[int, ...], takes: tuple[InputKind, ...], framed:
     if not framed:
         return (Text if len(shape) == 1 else Signal)(shape)
     by_axes: dict[int, type[Input]] = {2: FramedSignal, 4: Volume}
-    return by_axes.get(len(shape), Image).of_shape(shape)
+    return by_axes.get(len(shape), Image)(shape, frame=shape[1:])

@@ -109,10 +109,6 @@ class FramedSignal(_Channels):
     highs: tuple[float, ...] = (1.0,)  # and 1
 
     @classmethod
-    def of_shape(cls, shape: tuple[int, ...]) -> Self:
-        return cls(shape, shape[1:])
-
-    @classmethod
     def fitted_to(cls, training: Examples, framing: Framing) -> Self:
         steps, channels = training.shape
         frame = sides_of(framing.size, 1) or (steps,)
@@ -134,9 +130,8 @@ class FramedSignal(_Channels):
         low, high = torch.tensor(self.lows), torch.tensor(self.highs)
         scaled = (signals - low) / (high - low).where(high > low, 1)
         alone = (each[real].T[None] for each, real in zip(scaled, real_steps(signals), strict=True))
-        return torch.cat([F.interpolate(each, self.frame, mode="area") for each in alone]).clamp(
-            0, 1
-        )
+        stretched = [F.interpolate(each, self.frame, mode="area") for each in alone]
+        return torch.cat(stretched).clamp(0, 1)
 
 
 def _gaps(signals: Tensor) -> Tensor:

@@ -15,15 +15,14 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.readers.reading import LabelUse, MarkUse, Reading
 from capskit.inputs.base import Input, Origin
 from capskit.objectives import novelty
-from capskit.objectives.scored import Scored
+from capskit.objectives.scored import Evaluation, Metrics, Sample, Score, Scored
 
 if TYPE_CHECKING:
     from capskit.models.base import Model, Output
 
 Warn = Callable[[str], None]
-Metrics = dict[str, Any]
-Sample = Callable[[], Scored]  # scores some training examples
-Score = Callable[[Examples], Scored]
+Names = Collection[str]
+ScoresAndLoss = tuple[Tensor, Tensor | None]
 # Gives the model's output for the batch that is being scored, from its targets if there are any.
 Forward = Callable[[Tensor | None], "tuple[Output, dict[str, Tensor]]"]
 
@@ -87,12 +86,13 @@ class Objective:
     @classmethod
     def targets_of(cls, examples: Examples) -> Examples:
         """With only as much of their labels as training may see."""
-        return examples.unlabelled()
+        return examples if cls.labels == "needed" else examples.unlabelled()
 
     @classmethod
     def hold_out(cls, examples: Examples, share: float, most: int, seed: int) -> Splits:
         """The part to "train" on and, unless there are too few examples, one for "validation"."""
-        training, validation = order.hold_out(examples, share, most, seed, stratified=False)
+        stratified = cls.labels == "needed"
+        training, validation = order.hold_out(examples, share, most, seed, stratified)
         return {"train": training, "validation": validation}
 
     @classmethod
@@ -119,10 +119,8 @@ class Objective:
     def review_split(self, splits: Splits, balanced: bool) -> None:
         """Warns of what may spoil a new run."""
 
-    def spoiling_changes(
-        self, training: Examples, limits: Augmentation, spared: Collection[str]
-    ) -> list[str]:
-        """The names of the augmentations, other than those `spared`, that make targets untrue."""
+    def spoiling_changes(self, training: Examples, limits: Augmentation, among: Names) -> Names:
+        """Those `among` the settings of the augmentation that make targets untrue."""
         return []
 
     # Training
@@ -137,9 +135,7 @@ class Objective:
         """The layer from the last capsules' poses to logits; None if their lengths serve."""
         return None
 
-    def from_logits(
-        self, logits: Tensor, target: Tensor | None, smoothing: float
-    ) -> tuple[Tensor, Tensor | None]:
+    def from_logits(self, logits: Tensor, target: Tensor | None, smoothing: float) -> ScoresAndLoss:
         """The scores `(batch, classes)` and the loss of an ordinary linear head."""
         return logits.softmax(1), None
 
@@ -205,9 +201,7 @@ class Objective:
         """With the guesses that follow from its scores."""
         return scored._replace(guesses=self.decide(scored.scores))
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         """The `accuracy` and the `metrics` that `evaluate` gives.
 
         `training` scores a sample of the training data with its labels, if there is any.

@@ -4,8 +4,7 @@ import itertools
 import logging
 import math
 import warnings
-from collections.abc import Callable, Collection
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,26 +17,21 @@ from capskit.data.examples import UNKNOWN, Examples, Splits
 from capskit.inputs.base import Input
 from capskit.nn.losses import multi_hot
 from capskit.objectives import novelty, probabilities
-from capskit.objectives.base import Metrics, Sample, Score, Warn, Wishes
+from capskit.objectives.base import Names, ScoresAndLoss, Warn, Wishes
 from capskit.objectives.label_changes import changing_labels
-from capskit.objectives.robustness import robustness
-from capskit.objectives.scored import Scored
+from capskit.objectives.scored import Evaluation, Metrics, Sample, Score, Scored
 from capskit.objectives.supervised import Supervised, few_of_each_label
 
 log = logging.getLogger(__name__)
 
 _IMBALANCED_RATIO = 10
 _LOGIT_MARGIN = 1e-4
+_MOST_DISTORTED = 2000
 
 
 class Classes(Supervised):
     name, description = "classes", "in {count} classes ({names})"
-    report_sections: ClassVar[tuple[str, ...]] = (
-        "classes",
-        "probabilities",
-        "mistakes",
-        "evidence",
-    )
+    report_sections = ("classes", "probabilities", "mistakes", "evidence")
     headline = "accuracy"
     meaning_of_right = "right"
 
@@ -64,19 +58,14 @@ class Classes(Supervised):
         if "validation" in splits:
             present = splits["validation"].relabelled(classes, multi_label=True).labels.any(0)
             if absent := list(itertools.compress(classes, (~present).tolist())):
-                names = first_few(map(repr, absent))
-                log.warning(
-                    "Classes with too few examples to validate on (%d): %s.", len(absent), names
-                )
+                message = "Classes with too few examples to validate on (%d): %s."
+                log.warning(message, len(absent), first_few(map(repr, absent)))
         if not balanced and (ratio := sizes.max() // sizes[sizes > 0].min()) >= _IMBALANCED_RATIO:
-            log.info(
-                "One class is %d times as common as another; see %s.", ratio, option("balance")
-            )
+            message = "One class is %d times as common as another; see %s."
+            log.info(message, ratio, option("balance"))
 
-    def spoiling_changes(
-        self, training: Examples, limits: Augmentation, spared: Collection[str]
-    ) -> list[str]:
-        spoiling = [] if self.task.answers else changing_labels(training, limits, spared)
+    def spoiling_changes(self, training: Examples, limits: Augmentation, among: Names) -> Names:
+        spoiling = [] if self.task.answers else changing_labels(training, limits, among)
         for name in spoiling:
             log.warning(
                 "The augmentation %s is left out, as it makes these classes look like each other. "
@@ -100,9 +89,7 @@ class Classes(Supervised):
     def target_of(self, batch: Examples) -> Tensor | None:
         return batch.labels if self.known(batch.labels).all() else None
 
-    def from_logits(
-        self, logits: Tensor, target: Tensor | None, smoothing: float
-    ) -> tuple[Tensor, Tensor | None]:
+    def from_logits(self, logits: Tensor, target: Tensor | None, smoothing: float) -> ScoresAndLoss:
         if target is None:
             return logits.softmax(1), None
         flags = multi_hot(target, logits)
@@ -135,10 +122,7 @@ class Classes(Supervised):
                 f"{figures}, which may be chance: the model has not learned. Train for longer, or "
                 f"try another {option('lr')}."
             )
-        if (
-            wilson_interval(int(validation.right.sum()), len(validation.labels))[1]
-            < learned.accuracy
-        ):
+        if wilson_interval(validation.wrong, len(validation.labels))[1] < learned.accuracy:
             return (
                 f"{figures}, which may be chance: what the model learned does not carry over. The "
                 "examples may be too few, or the inputs may say little about the labels."
@@ -151,23 +135,21 @@ class Classes(Supervised):
         limit = chance + 2 * math.sqrt(chance * (1 - chance) / count)
         return limit >= 1 or self.selection_score(scored, balanced) > limit
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         if not scored.classes:
             return None, {}
         precision, recall, _, _ = self.precision_recall_f1(scored)
-        metrics = {"error": scored.wrong / len(scored.labels), "wrong": scored.wrong}
-        metrics |= self.averages(scored)
         truth, given = self.flags(scored.labels), self.flags(scored.guesses)
         specificity = (~truth & ~given).sum(0).double() / (~truth).sum(0)
         chances = self.probabilities(scored.scores)
         return scored.accuracy, {
-            **metrics,
+            "error": scored.wrong / len(scored.labels),
+            "wrong": scored.wrong,
+            **self.averages(scored),
             "macro_f1": self.f1(scored, "macro"),
             "auc": _mean_auc(truth, chances),
             "calibration_error": probabilities.calibration_error(*self.claims(chances, scored)),
-            "accuracy_interval": wilson_interval(int(scored.right.sum()), len(scored.labels)),
+            "accuracy_interval": wilson_interval(scored.wrong, len(scored.labels)),
             "recall": _by_name(scored.classes, recall),
             "precision": _by_name(scored.classes, precision),
             "specificity": _by_name(self.task.classes, specificity),
@@ -175,19 +157,29 @@ class Classes(Supervised):
 
     def over_folds(self, results: list[dict[str, Any]]) -> Metrics:
         metrics, count = super().over_folds(results), sum(each["examples"] for each in results)
-        return metrics | {"accuracy_interval": wilson_interval(count - metrics["wrong"], count)}
+        return metrics | {"accuracy_interval": wilson_interval(metrics["wrong"], count)}
 
     def table_of(self, scored: Scored) -> list[list[str]]:
+        table = [["true", "label", *(f"probability_{name}" for name in self.task.classes)]]
         rows = zip(scored.labels, scored.guesses, self.probabilities(scored.scores), strict=True)
-        return [["true", "label", *(f"probability_{name}" for name in self.task.classes)]] + [
-            ["|".join(self.names_of(true)), "|".join(self.names_of(given))]
-            + [f"{each:.6f}" for each in chances]
-            for true, given, chances in rows
-        ]
+        for *labels, chances in rows:
+            names = ["|".join(self.names_of(each)) for each in labels]
+            table.append(names + [f"{each:.6f}" for each in chances])
+        return table
 
     def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        """The further figures are accuracies on distorted copies, the same for every model, and
+        `score_fall`: the share of its score that the true class loses by shuffling."""
         known = prepared.take(self.known(prepared.labels).nonzero()[:, 0])
-        return score(prepared).right, robustness(self.model.input, known, score)
+        some = order.shuffled(known, 0, _MOST_DISTORTED)
+        scored = {name: score(each) for name, each in self.model.input.distorted(some).items()}
+        figures = {name: each.accuracy for name, each in scored.items()}
+        whole, shuffled = (
+            float((each.scores * self.flags(each.labels)).sum())
+            for each in (score(some), scored["shuffled"])
+        )
+        figures["score_fall"] = 1 - shuffled / whole if whole else 0.0
+        return score(prepared).right, figures
 
     def support(self, scores: Tensor, whole: Tensor) -> Tensor:
         """In the log odds of the top score."""
@@ -271,11 +263,11 @@ def _by_name(classes: tuple[str, ...], shares: Any) -> dict[str, float | None]:
     return {name: None if math.isnan(share) else share for name, share in named}
 
 
-def wilson_interval(right: int, count: int) -> list[float]:
+def wilson_interval(wrong: int, count: int) -> list[float]:
     """The 95% interval of an accuracy."""
     from scipy.stats import binomtest
 
-    return list(map(float, binomtest(right, count).proportion_ci(method="wilson")))
+    return list(map(float, binomtest(count - wrong, count).proportion_ci(method="wilson")))
 
 
 def _mean_auc(truth: Tensor, chances: Tensor) -> float | None:

@@ -1,7 +1,7 @@
 """Clustering. Labels are never trained on, but score the result where there are any."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 from torch import Tensor
@@ -11,8 +11,8 @@ from capskit.core.task import Task
 from capskit.data.examples import UNKNOWN, Splits
 from capskit.data.order import epoch_order
 from capskit.inputs.base import Input
-from capskit.objectives.base import Metrics, Objective, Wishes
-from capskit.objectives.scored import Scored
+from capskit.objectives.base import Objective, Wishes
+from capskit.objectives.scored import Evaluation, Sample, Scored
 
 DEFAULT_CLUSTERS = 10
 _FOLDS = 5
@@ -35,19 +35,14 @@ class Clusters(Objective):
             )
         return Task(fitted.shape, tuple(map(str, range(count))), cls.name, fitted.words)
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         used = {"clusters_used": len(scored.guesses.unique())}
         if scored.labels.ndim > 1 or (scored.labels == UNKNOWN).all():
             return None, used
         accuracy = matched(scored.guesses, scored.labels) / len(scored.labels)
-        probe = None if scored.features is None else _probe(scored, training())
-        return accuracy, {
-            "matched_cluster_accuracy": accuracy,
-            "linear_probe_accuracy": probe,
-            **used,
-        }
+        probe = None if scored.features is None else _probe(scored, training)
+        figures = {"matched_cluster_accuracy": accuracy, "linear_probe_accuracy": probe}
+        return accuracy, {**figures, **used}
 
 
 def matched(groups: Tensor, labels: Tensor) -> int:
@@ -59,7 +54,7 @@ def matched(groups: Tensor, labels: Tensor) -> int:
     return int(table[linear_sum_assignment(table, maximize=True)].sum())
 
 
-def _probe(scored: Scored, others: Scored | None) -> float | None:
+def _probe(scored: Scored, training: Sample | None) -> float | None:
     """Logistic regression from the clustered features to the labels; None if too few are known."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -67,9 +62,10 @@ def _probe(scored: Scored, others: Scored | None) -> float | None:
     from sklearn.preprocessing import StandardScaler
 
     fold = epoch_order(len(scored.labels), 0, 0) % _FOLDS
-    if others is None:
+    if training is None:
         rounds = [(scored, fold != each, fold == each) for each in fold.unique()]
     else:
+        others = training()
         rounds = [(others, others.labels != UNKNOWN, fold >= 0)]
     right = 0
     for source, known, asked in rounds:

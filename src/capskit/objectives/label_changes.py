@@ -25,9 +25,9 @@ _RIDGE = 0.1  # for each feature, whose spread is 1
 _LEAST_FALL, _LEAST_DEVIATIONS = 0.2, 3.0  # of a class's recall, and of that as a paired test
 
 
-def changing_labels(images: Examples, limits: Augmentation, spared: Collection[str]) -> list[str]:
-    """The names of the settings in `limits` that confuse classes, among those not `spared`."""
-    names = [name for name in _CHECKED if getattr(limits, name) and name not in spared]
+def changing_labels(images: Examples, limits: Augmentation, among: Collection[str]) -> list[str]:
+    """The names of the settings in `limits` that confuse classes, `among` those that may go."""
+    names = [name for name in _CHECKED if getattr(limits, name) and name in among]
     if not names or len(images) < _FEWEST:
         return []
     x, labels = order.shuffled(images, 0, _MOST).batch(slice(None))

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from capskit.data.examples import Examples, Splits
 from capskit.nn.losses import multi_hot
-from capskit.objectives.base import Sample, Warn
+from capskit.objectives.base import ScoresAndLoss, Warn
 from capskit.objectives.classes import Classes
-from capskit.objectives.scored import Scored
+from capskit.objectives.scored import Sample, Scored
 from capskit.objectives.supervised import Supervised
 
 _FEWEST_EXAMPLES = 5
@@ -56,9 +56,7 @@ class MultiLabel(Classes):
     def add_buffers(self) -> None:
         self.model.register_buffer("thresholds", torch.full((len(self.task.classes),), 0.5))
 
-    def from_logits(
-        self, logits: Tensor, target: Tensor | None, smoothing: float
-    ) -> tuple[Tensor, Tensor | None]:
+    def from_logits(self, logits: Tensor, target: Tensor | None, smoothing: float) -> ScoresAndLoss:
         if target is None:
             return logits.sigmoid(), None
         loss = F.binary_cross_entropy_with_logits(logits, multi_hot(target, logits))

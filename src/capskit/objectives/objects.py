@@ -4,13 +4,12 @@ import dataclasses
 import functools
 import logging
 import statistics
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
-from capskit.core import settings
 from capskit.core.errors import CapskitError
 from capskit.core.task import Augmentation, Task
 from capskit.data import order
@@ -23,9 +22,9 @@ from capskit.data.readers.reading import Reading
 from capskit.data.scenes import NO_MARK, Scenes
 from capskit.inputs.base import Input, Origin
 from capskit.objectives import matching, novelty
-from capskit.objectives.base import NO_CLUSTERS, NO_FOLDS, Forward, Metrics, Score, Warn, Wishes
+from capskit.objectives.base import NO_CLUSTERS, NO_FOLDS, Forward, Names, Warn, Wishes
 from capskit.objectives.classes import Classes
-from capskit.objectives.scored import Scored
+from capskit.objectives.scored import Evaluation, Sample, Score, Scored
 from capskit.objectives.supervised import Supervised, few_of_each_label
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ _FEWEST_SCENES, _FEWEST_CROPS = 5, 10  # with fewer, in all and for each class, 
 _KEPT_SCENES, _KEPT_VALUES = 3, 2**22
 _USE_DETECT = "The objects in an image, with their poses and parts, are for detect"
 Pairs = list[tuple[Found, Tensor]]  # for each scene, what was found and its marks
+ByClass = dict[str, float | None]
 
 
 class _Objects(Supervised):
@@ -60,11 +60,9 @@ class _Objects(Supervised):
     def reading_for_heir(self, reading: Reading) -> Reading:
         return reading
 
-    def spoiling_changes(
-        self, training: Examples, limits: Augmentation, spared: Collection[str]
-    ) -> list[str]:
+    def spoiling_changes(self, training: Examples, limits: Augmentation, among: Names) -> Names:
         """All of them: the model makes scenes of its own, in which it must know every pose."""
-        return [name for name in settings.flatten(limits) if name not in spared]
+        return among
 
     def adjust(self, prepared: Examples) -> None:
         self.model.calibrate(prepared)
@@ -172,28 +170,22 @@ class ObjectsInScenes(_Objects):
     def score_batch(self, batch: Examples, forward: Forward) -> Scored:
         scene = cast(Scenes, batch)
         found = self.model.search(scene.picture(0), scene.made)
-        scores = found.best_scores(len(self.task.classes))[None]
         classes = self.task.classes
-        crowds = [
-            (classes.index(name), *box) for name, *box in scene.crowds_in(0) if name in classes
-        ]
+        scores = found.best_scores(len(classes))[None]
+        regions = scene.crowds_in(0)
+        crowds = [(classes.index(name), *box) for name, *box in regions if name in classes]
         excused = matching.in_crowds(found, torch.tensor(crowds).view(-1, 5))
         scored = Scored(scores, scores.argmax(1), batch.labels, classes=batch.classes)
         return scored._replace(objects=(found,), in_crowds=(excused,))
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         """`count_error` is the mean over scenes of how far the count of all objects is off."""
         pairs, threshold = _pairs(scored), float(self.model.threshold)
         hits = [matching.by_centre(*pair, self.model.sizes.usual_sizes) >= 0 for pair in pairs]
         by_class = _average_precisions(scored, hits)
         errors = [abs(int((found.score >= threshold).sum()) - len(marks)) for found, marks in pairs]
-        metrics = {
-            "mean_ap": _mean(by_class),
-            "ap": by_class,
-            "count_error": statistics.fmean(errors),
-        }
+        count_error = statistics.fmean(errors)
+        metrics = {"mean_ap": _mean(by_class), "ap": by_class, "count_error": count_error}
         if all(marks[:, 3:].all() for _, marks in pairs):
             hits = [matching.by_overlap(*pair) >= 0 for pair in pairs]
             metrics["ap50"] = _mean(_average_precisions(scored, hits, as_coco=True))
@@ -234,28 +226,24 @@ def _pairs(scored: Scored) -> Pairs:
     return list(zip(scored.objects, marks, strict=True))
 
 
-def _average_precisions(
-    scored: Scored, hits: list[Tensor], as_coco: bool = False
-) -> dict[str, float | None]:
+def _average_precisions(scored: Scored, hits: list[Tensor], as_coco: bool = False) -> ByClass:
     """By class; None for one that has no marks."""
-    pairs, classes = _pairs(scored), scored.classes
     found, all_hits = Found.joined(scored.objects), torch.cat(hits)
-    counted = (
-        all_hits | ~torch.cat(scored.in_crowds) if scored.in_crowds else torch.ones_like(all_hits)
-    )
+    counted = torch.ones_like(all_hits)
+    if scored.in_crowds:
+        counted = all_hits | ~torch.cat(scored.in_crowds)
     if as_coco:
-        counted &= (
-            torch.cat([order.ranks_within(each.label) for each in scored.objects]) < _MOST_IN_COCO
-        )
-    labels = torch.cat([marks[:, 0] for _, marks in pairs]).long()
-    by_class: dict[str, float | None] = dict.fromkeys(classes)
+        ranks = torch.cat([order.ranks_within(each.label) for each in scored.objects])
+        counted &= ranks < _MOST_IN_COCO
+    labels = torch.cat([marks[:, 0] for _, marks in _pairs(scored)]).long()
+    by_class: ByClass = dict.fromkeys(scored.classes)
     for label, count in zip(*labels.unique(return_counts=True), strict=True):
         own = counted & (found.label == label)
         precision = matching.average_precision(found.score[own], all_hits[own], int(count), as_coco)
-        by_class[classes[label]] = precision
+        by_class[scored.classes[label]] = precision
     return by_class
 
 
-def _mean(by_class: dict[str, float | None]) -> float | None:
+def _mean(by_class: ByClass) -> float | None:
     known = [each for each in by_class.values() if each is not None]
     return statistics.fmean(known) if known else None

@@ -24,10 +24,8 @@ def uncalibrated(multi_label: bool) -> Tensor:
 
 def logits_of(scores: Tensor, weights: Tensor) -> Tensor:
     """The last of the `(4,)` weights is a bias, which matters only for several labels."""
-    scores, weights = (
-        scores.double().clamp(_MARGIN, 1 - _MARGIN),
-        weights.double().to(scores.device),
-    )
+    scores = scores.double().clamp(_MARGIN, 1 - _MARGIN)
+    weights = weights.double().to(scores.device)
     terms = scores.log(), -(-scores).log1p(), scores
     return weights[3] + sum(weight * term for weight, term in zip(weights[:3], terms, strict=True))
 

@@ -8,18 +8,8 @@ from capskit.objectives.objects import ObjectsInCrops, ObjectsInScenes
 from capskit.objectives.regression import Regression
 from capskit.objectives.structure import Structure
 
-OBJECTIVES: dict[str, type[Objective]] = {
-    each.name: each
-    for each in (
-        Classes,
-        MultiLabel,
-        Regression,
-        Clusters,
-        Structure,
-        ObjectsInCrops,
-        ObjectsInScenes,
-    )
-}
+_ALL = Classes, MultiLabel, Regression, Clusters, Structure, ObjectsInCrops, ObjectsInScenes
+OBJECTIVES: dict[str, type[Objective]] = {each.name: each for each in _ALL}
 
 
 def objective_of(learns: str, labelling: str) -> type[Objective]:

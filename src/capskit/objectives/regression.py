@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,19 +12,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capskit.core import settings
 from capskit.core.errors import CapskitError, first_few
 from capskit.core.task import Augmentation, Task
 from capskit.data.examples import Examples, Splits
 from capskit.inputs.base import Input
 from capskit.objectives import novelty
-from capskit.objectives.base import Metrics, Sample, Score, Warn, Wishes
-from capskit.objectives.scored import Scored
+from capskit.objectives.base import Names, ScoresAndLoss, Warn, Wishes
+from capskit.objectives.scored import Evaluation, Metrics, Sample, Score, Scored
 from capskit.objectives.supervised import Supervised
 
 log = logging.getLogger(__name__)
 
 _LEAST_SPAN = 30  # the ratio of the large targets to the small ones
+_FOR_CLASSES = ("balance", "shots", "overlay", "probabilities")
 
 
 class PoseReadout(nn.Module):
@@ -47,9 +47,7 @@ class Regression(Supervised):
     name, description = "regression", "with numbers to predict ({names})"
     refuses: ClassVar[Mapping[str, str]] = {
         **Supervised.refuses,
-        **dict.fromkeys(
-            ("balance", "shots", "overlay", "probabilities"), "Regression has no classes"
-        ),
+        **dict.fromkeys(_FOR_CLASSES, "Regression has no classes"),
     }
     report_sections = ("predictions", "evidence")
     headline = "rmse"
@@ -62,21 +60,17 @@ class Regression(Supervised):
             raise CapskitError(f"Every training example has the same value of {name!r}.")
         task = super().task_for(fitted, splits, wishes)
         logarithmic = [_spans_powers_of_ten(each) for each in training.labels.double().T]
-        return dataclasses.replace(
-            task, measured={"logarithmic": logarithmic} if any(logarithmic) else {}
-        )
+        measured = {"logarithmic": logarithmic} if any(logarithmic) else {}
+        return dataclasses.replace(task, measured=measured)
 
     def review_split(self, splits: Splits, balanced: bool) -> None:
-        for name in itertools.compress(
-            self.task.classes, self.task.measured.get("logarithmic", ())
-        ):
+        logarithmic = self.task.measured.get("logarithmic", ())
+        for name in itertools.compress(self.task.classes, logarithmic):
             log.info("%r spans powers of ten, so it is learned on a log scale.", name)
 
-    def spoiling_changes(
-        self, training: Examples, limits: Augmentation, spared: Collection[str]
-    ) -> list[str]:
+    def spoiling_changes(self, training: Examples, limits: Augmentation, among: Names) -> Names:
         """All of them: a place, a size or an angle may be just what is asked for."""
-        return [name for name in settings.flatten(limits) if name not in spared]
+        return among
 
     def add_buffers(self) -> None:
         self.model.register_buffer("target_mean", torch.zeros(len(self.task.classes)))
@@ -103,18 +97,14 @@ class Regression(Supervised):
         order = [given.index(name) for name in own] if set(own) == set(given) else slice(None)
         return dataclasses.replace(examples, labels=examples.labels[:, order], classes=own)
 
-    def from_logits(
-        self, logits: Tensor, target: Tensor | None, smoothing: float
-    ) -> tuple[Tensor, Tensor | None]:
+    def from_logits(self, logits: Tensor, target: Tensor | None, smoothing: float) -> ScoresAndLoss:
         logits, mean = logits.to(self._spread.dtype), self.model.get_buffer("target_mean")
-        values = self._where_logarithmic(
-            mean + self._spread * logits, lambda logs: logs.clamp(max=88).exp()
-        )
+        scaled = mean + self._spread * logits
+        values = self._where_logarithmic(scaled, lambda logs: logs.clamp(max=88).exp())
         if target is None:
             return values, None
-        return values, F.mse_loss(
-            logits, (self._scaled(target.view_as(logits)) - mean) / self._spread
-        )
+        wanted = (self._scaled(target.view_as(logits)) - mean) / self._spread
+        return values, F.mse_loss(logits, wanted)
 
     def target_of(self, batch: Examples) -> Tensor | None:
         return batch.labels if batch.classes else None
@@ -126,13 +116,12 @@ class Regression(Supervised):
         return {"value": scores.squeeze(0).tolist()}
 
     def figures(self, scored: Scored) -> dict[str, float | None]:
-        return {"accuracy": None, "rmse": _errors(scored)["rmse"]}
+        return {"accuracy": None, "rmse": _errors(scored.labels, scored.scores)["rmse"]}
 
     def right(self, scored: Scored) -> Tensor:
         """1 less the squared error, as a share of the training targets' variance."""
-        return 1 - (
-            (self._scaled(scored.scores) - self._scaled(scored.labels)) / self._spread.cpu()
-        ).square().mean(1)
+        errors = (self._scaled(scored.scores) - self._scaled(scored.labels)) / self._spread.cpu()
+        return 1 - errors.square().mean(1)
 
     def selection_score(self, validation: Scored, balanced: bool) -> float:
         return float(self.right(validation).mean())
@@ -140,19 +129,13 @@ class Regression(Supervised):
     def estimates(self, validation: Scored, training: Sample | None) -> dict[str, Tensor]:
         return {} if training is None else novelty.fit(training(), validation, by_class=False)
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         if not scored.classes:
             return None, {}
-        metrics: Metrics = _errors(scored)
+        metrics: Metrics = _errors(scored.labels, scored.scores)
         if len(self.task.classes) > 1:
-            metrics["by_target"] = {
-                name: _errors(
-                    scored._replace(scores=scored.scores[:, at], labels=scored.labels[:, at])
-                )
-                for at, name in enumerate(self.task.classes)
-            }
+            by_target = map(_errors, scored.labels.T, scored.scores.T)
+            metrics["by_target"] = dict(zip(self.task.classes, by_target, strict=True))
         return None, metrics
 
     def table_of(self, scored: Scored) -> list[list[str]]:
@@ -196,12 +179,12 @@ def _spans_powers_of_ten(values: Tensor) -> bool:
     return bool(values.min() > 0) and high >= _LEAST_SPAN * low and 4 * middle < high
 
 
-def _errors(scored: Scored) -> dict[str, float | None]:
+def _errors(truth: Tensor, values: Tensor) -> dict[str, float | None]:
     """With several targets, each figure is the mean of theirs."""
     from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
-    pair = scored.labels.double().numpy(), scored.scores.double().numpy()
-    r2 = r2_score(*pair, force_finite=False) if scored.labels.diff(dim=0).any() else math.nan
+    pair = truth.double().numpy(), values.double().numpy()
+    r2 = r2_score(*pair, force_finite=False) if truth.diff(dim=0).any() else math.nan
     return {
         "rmse": float(root_mean_squared_error(*pair)),
         "mae": float(mean_absolute_error(*pair)),

@@ -1,12 +1,13 @@
 """A model's results on some examples."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from capskit.data.examples import Examples
 from capskit.data.objects.found import Found
 
 
@@ -33,14 +34,13 @@ class Scored(NamedTuple):
 
         losses = [each.loss for each in pieces if each.loss is not None]
         sizes, first = [len(each.scores) for each in pieces], pieces[0]
+        measures = {it: torch.cat([each.measures[it] for each in pieces]) for it in first.measures}
         return cls(
             rows("scores"),
             rows("guesses"),
             rows("labels"),
             loss=statistics.fmean(losses, sizes) if len(losses) == len(pieces) else None,
-            measures={
-                it: torch.cat([each.measures[it] for each in pieces]) for it in first.measures
-            },
+            measures=measures,
             features=rows("features"),
             owners=rows("owners"),
             objects=tuple(found for each in pieces for found in each.objects),
@@ -64,3 +64,9 @@ class Scored(NamedTuple):
     @property
     def mean_measures(self) -> dict[str, float]:
         return {name: float(each.double().mean()) for name, each in self.measures.items()}
+
+
+Score = Callable[[Examples], Scored]
+Sample = Callable[[], Scored]  # scores some training examples
+Metrics = dict[str, Any]
+Evaluation = tuple[float | None, Metrics]  # the accuracy comes first

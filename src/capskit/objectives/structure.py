@@ -1,21 +1,17 @@
 """Explaining inputs by parts or objects, with no classes at all."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from capskit.data.examples import UNKNOWN, Examples
-from capskit.objectives.base import Metrics, Objective
-from capskit.objectives.scored import Scored
+from capskit.objectives.base import Objective
+from capskit.objectives.scored import Evaluation, Sample, Scored
 
 
 class Structure(Objective):
     name = "structure"
 
-    def metrics(
-        self, scored: Scored, training: Callable[[], Scored | None] = lambda: None
-    ) -> tuple[float | None, Metrics]:
+    def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         if scored.owners is None or scored.owners.shape != scored.labels.shape:
             return None, {}
         accuracy = segmentation_accuracy(scored.owners, scored.labels)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.core.task import Task
-from capskit.data import order
 from capskit.data.examples import Examples, Splits
 from capskit.inputs.base import Input
 from capskit.objectives import novelty
@@ -41,19 +40,9 @@ class Supervised(Objective):
         return {name: each for name, each in splits.items() if each.classes}
 
     @classmethod
-    def targets_of(cls, examples: Examples) -> Examples:
-        return examples
-
-    @classmethod
-    def hold_out(cls, examples: Examples, share: float, most: int, seed: int) -> Splits:
-        training, validation = order.hold_out(examples, share, most, seed)
-        return {"train": training, "validation": validation}
-
-    @classmethod
     def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:
-        return Task(
-            fitted.shape, splits["train"].classes, cls.name, fitted.words, columns=fitted.columns
-        )
+        classes = splits["train"].classes
+        return Task(fitted.shape, classes, cls.name, fitted.words, columns=fitted.columns)
 
     def details_of(self, output: "Output") -> tuple[Tensor | None, Tensor | None]:
         return novelty.features_of(output.scores, output.pose), None

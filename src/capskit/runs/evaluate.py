@@ -1,5 +1,6 @@
 """Scoring a model on labelled data."""
 
+import functools
 from typing import Any
 
 from capskit.data.examples import Examples, split_to_score
@@ -52,14 +53,15 @@ def result_of(model: Model, unseen: Unseen, training: Examples | None) -> dict[s
     """What `evaluate` gives. An objective may fit a linear probe on `training`."""
     split, prepared, overlap = unseen
 
-    def score_training() -> Scored | None:
-        if not (training and training.classes) or training.objective != prepared.objective:
-            return None
-        sample = shuffled(training, 0, _PROBE_EXAMPLES).relabelled(prepared.classes)
+    def score_sample(examples: Examples) -> Scored:
+        sample = shuffled(examples, 0, _PROBE_EXAMPLES).relabelled(prepared.classes)
         return score(model, model.input.prepare(sample))
 
+    probe = None
+    if training and training.classes and training.objective == prepared.objective:
+        probe = functools.partial(score_sample, training)
     objective, scored = model.objective_for(prepared), score(model, prepared)
-    accuracy, metrics = objective.metrics(scored, score_training)
+    accuracy, metrics = objective.metrics(scored, probe)
     if overlap and metrics:
         metrics |= objective.unseen_metrics(split, accuracy, metrics)
     metrics = {**metrics, **overlap, **scored.mean_measures, "loss": scored.loss}

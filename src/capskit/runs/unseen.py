@@ -8,7 +8,8 @@ import torch
 from capskit.data.copies import originals
 from capskit.data.examples import Examples
 from capskit.models.base import Model
-from capskit.objectives.base import Metrics, Warn
+from capskit.objectives.base import Warn
+from capskit.objectives.scored import Metrics
 from capskit.runs.storage.seen import Seen
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,8 @@ class Unseen(NamedTuple):
     def among(
         cls, model: Model, seen: Seen, examples: Examples, split: str, warn: Warn = log.warning
     ) -> Self:
-        prepared, names = (
-            prepare_for_scoring(model, examples, split, warn),
-            examples.shown_names(split),
-        )
+        prepared = prepare_for_scoring(model, examples, split, warn)
+        names = examples.shown_names(split)
         if split == "validation":
             seen = seen.take(seen.trained.nonzero()[:, 0])
         found = originals(model.input.sketches(examples, seen.sketches), seen.sketches)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,7 @@ from capskit.models import configs
 from capskit.models.base import Model, reading_for
 from capskit.models.blueprint import Blueprint
 from capskit.models.recipe import Recipe
-from capskit.models.registry import (
-    MODELS,
-    apply_settings,
-    default_model,
-    objective_for_data,
-    with_preset,
-)
+from capskit.models.registry import MODELS, apply_settings, objective_for_data, with_preset
 from capskit.objectives.base import Objective, Wishes
 from capskit.runs import processes
 from capskit.runs.budget import Budget
@@ -62,16 +56,13 @@ class Plan(NamedTuple):
 def plan(options: Options, data: Splits, run: Path, resume: bool, hold_out: bool = True) -> Plan:
     """Unless it may `hold_out` examples, a run validates only on the data's own split."""
     began = processes.from_first(lambda: read_spec(run)) if resume else None
-    name = began.blueprint.name if began else options.model or default_model(data["train"])
+    name = began.blueprint.name if began else str(options.model)
     objective = objective_for_data(MODELS.named(name), data["train"])
     data = objective.usable(data)
-    spec = processes.from_first(
-        lambda: (
-            _resumed_spec(began, options, objective, data, run)
-            if began
-            else _new_spec(name, options, objective, data, hold_out)
-        )
-    )
+    if began:
+        spec = processes.from_first(lambda: _resumed_spec(began, options, objective, data, run))
+    else:
+        spec = processes.from_first(lambda: _new_spec(name, options, objective, data, hold_out))
     splits = splits_of(objective, data, spec.rows, spec.recipe, spec.seed)
     with torch.random.fork_rng(devices=[]):
         model = spec.blueprint.build()
@@ -101,9 +92,8 @@ def _new_spec(
 ) -> RunSpec:
     model_class, parent, seed = MODELS.named(name), options.parent, options.seed or 0
     input_class = input_for(data["train"], model_class.framed)
-    config, recipe = _settings(
-        name, options, data["train"], {**objective.refuses, **input_class.refuses}
-    )
+    refused = {**objective.refuses, **input_class.refuses}
+    config, recipe = _settings(name, options, data["train"], refused)
     rows = choose_rows(objective, data, recipe, seed, hold_out)
     splits = splits_of(objective, data, rows, recipe, seed)
 
@@ -149,12 +139,13 @@ def _settings(
 
 def _suited_to(model: Model, recipe: Recipe, splits: Splits, given: Mapping[str, object]) -> Recipe:
     """Without those of its defaults that would do this run harm."""
+    unused: Collection[str] = settings.flatten(Augmentation())
     if all(stage.features for stage in model.stages(recipe)):
-        unused = list(settings.flatten(Augmentation()))
         reasons = dict.fromkeys(given.keys() & unused, "Frozen features are not augmented")
         refuse(reasons, settings.flatten(recipe))
     else:
-        unused = model.objective.spoiling_changes(splits["train"], recipe.augmentation, given)
+        defaults = [name for name in unused if name not in given]
+        unused = model.objective.spoiling_changes(splits["train"], recipe.augmentation, defaults)
     changes = {name: _PLAIN[name] for name in unused}
     if "keep" not in given and len(splits.get("validation", ())) < _FEWEST_TO_CHOOSE:
         changes["keep"] = "last"
