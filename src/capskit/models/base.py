@@ -21,7 +21,7 @@ from capskit.models.muon import hidden_filters
 from capskit.models.overlay import Pairs, pairs_within
 from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.convolution import laid_out_for_convolution
-from capskit.objectives.base import Objective
+from capskit.objectives.base import Objective, ScoresAndLoss
 from capskit.objectives.registry import OBJECTIVES
 from capskit.routing import EMRouting, Routing
 
@@ -207,7 +207,7 @@ class Model(nn.Module):
 
     def from_logits(
         self, logits: Tensor, target: Tensor | None, smoothing: float = 0
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> ScoresAndLoss:
         """The scores and the loss of an ordinary head."""
         return self.objective.from_logits(logits, target, smoothing)
 
@@ -297,11 +297,8 @@ def require_class_signal(routing: Routing) -> None:
             "With squash=unit every class capsule has length 1, so the scores cannot tell "
             "classes apart. Choose another squash; agreement=unit works with any."
         )
-    if (
-        isinstance(routing, EMRouting)
-        and routing.iterations == 1
-        and routing.activation == "proportion"
-    ):
+    one_round = isinstance(routing, EMRouting) and routing.iterations == 1
+    if one_round and getattr(routing, "activation", None) == "proportion":
         raise CapskitError(
             "With one iteration all class capsules have the same proportion, so the scores cannot "
             "tell classes apart. Choose another activation, or more iterations."

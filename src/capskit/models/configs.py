@@ -8,7 +8,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -27,11 +27,8 @@ def keys_by_path(config: Any) -> dict[str, str]:
     """A routing is a setting itself, which takes a name, and its fields are settings too."""
     values = settings.by_path(config)
     routings = tuple(f"{path}." for path in values if isinstance(values[path], Routing))
-    paths = [
-        path
-        for path in values
-        if f"{path}." in routings or not dataclasses.is_dataclass(values[path])
-    ]
+    plain = {path for path in values if not dataclasses.is_dataclass(values[path])}
+    paths = [path for path in values if path in plain or f"{path}." in routings]
     owners: dict[str, str] = dict.fromkeys(RESERVED, "")
     for path in sorted(paths, key=lambda path: (path.startswith(routings), path.count("."))):
         owners.setdefault(settings.name_in(path), path)
@@ -45,10 +42,8 @@ def configure(config: Any, options: Mapping[str, object]) -> Any:
     for path, asked in _by_path(config, options).items():
         if isinstance(current[path], Routing):
             same = ROUTINGS.get(str(asked)) is type(current[path])  # it keeps the model's settings
-            chosen = current[path] if same else asked
-            routings[path] = (
-                chosen if isinstance(chosen, Routing) else routing_named(cast(str, chosen))
-            )
+            chosen: Any = current[path] if same else asked
+            routings[path] = chosen if isinstance(chosen, Routing) else routing_named(chosen)
     config = settings.replace(config, routings)
     values = _by_path(config, options)
     return settings.replace(config, {path: values[path] for path in values.keys() - routings})

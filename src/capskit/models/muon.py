@@ -12,9 +12,8 @@ _COEFFICIENTS, _PASSES = (3.4445, -4.775, 2.0315), 3
 def hidden_filters(model: nn.Module) -> set[Tensor]:
     """The weights of the layers without a bias. In our models, batch norm follows those."""
     kinds = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
-    return {
-        each.weight for each in model.modules() if isinstance(each, kinds) and each.bias is None
-    }
+    layers = [each for each in model.modules() if isinstance(each, kinds)]
+    return {each.weight for each in layers if each.bias is None}
 
 
 class Muon(torch.optim.AdamW):

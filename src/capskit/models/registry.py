@@ -37,6 +37,8 @@ from capskit.objectives.clusters import DEFAULT_CLUSTERS
 from capskit.objectives.registry import OBJECTIVES, objective_of
 from capskit.routing import Routing
 
+Settings = Mapping[str, object]  # flat, by name
+
 _BUILT_IN: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "cnn": Cnn,
@@ -95,13 +97,12 @@ def create_model(
     if len(shape) == 1 and (not isinstance(num_words, int) or num_words < 2):
         raise CapskitError("For text, give num_words: 0 is padding, 1 unknown, and the rest words.")
     objective = objective_of(model_class.learns, "multi_label" if several_labels else "classes")
-    count = (
-        DEFAULT_CLUSTERS if num_classes is None and objective.labels != "needed" else num_classes
-    )
-    settings.require_counts(input_shape=shape, num_classes=count)
+    if num_classes is None and objective.labels != "needed":
+        num_classes = DEFAULT_CLUSTERS
+    settings.require_counts(input_shape=shape, num_classes=num_classes)
     config = configs.configure(model_class.default_config, with_preset(name, options))
     configs.require_known(options, config, ["preset"] if model_class.presets else [], name)
-    classes = () if model_class.learns == "structure" else tuple(map(str, range(count or 0)))
+    classes = () if model_class.learns == "structure" else tuple(map(str, range(num_classes or 0)))
     task = Task(tuple(map(int, shape)), classes, objective.name, num_words or 0)
     model = model_class(model_class.resolve(config, task, math.inf), task)
     model.initialise([])
@@ -119,9 +120,7 @@ def name_for_backbone(asked: str | None, backbone: str) -> str:
     return str(asked)
 
 
-def training_reading(
-    name: str | None, options: Mapping[str, object], asked: ReadOptions
-) -> Reading:
+def training_reading(name: str | None, options: Settings, asked: ReadOptions) -> Reading:
     """How to read the training data for that model; with None, for whichever suits the data."""
     if name is None:
         return Reading(asked, "needed", "if unambiguous")
@@ -152,9 +151,7 @@ def objective_for_data(model_class: type[Model], training: Examples) -> type[Obj
     return objective_of(model_class.learns, training.objective)
 
 
-def apply_settings(
-    name: str, config: Any, recipe: Recipe, options: Mapping[str, object]
-) -> tuple[Any, Recipe]:
+def apply_settings(name: str, config: Any, recipe: Recipe, options: Settings) -> tuple[Any, Recipe]:
     options = with_preset(name, options)
     config, recipe = configs.configure(config, options), settings.override(recipe, options)
     configs.require_known(options, config, settings.flatten(recipe), name)
@@ -162,7 +159,7 @@ def apply_settings(
     return config, recipe
 
 
-def with_preset(name: str, options: Mapping[str, object]) -> dict[str, object]:
+def with_preset(name: str, options: Settings) -> dict[str, object]:
     """`options`, over the settings of the `preset` that they name, if they do."""
     rest, presets = dict(options), MODELS.named(name).presets
     if "preset" not in rest or not presets:

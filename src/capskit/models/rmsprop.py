@@ -18,9 +18,8 @@ class RMSProp(torch.optim.Optimizer):
             for parameter in (each for each in group["params"] if each.grad is not None):
                 state = self.state[parameter]
                 if not state:
-                    state.update(
-                        square=torch.ones_like(parameter), move=torch.zeros_like(parameter)
-                    )
+                    state["square"] = torch.ones_like(parameter)
+                    state["move"] = torch.zeros_like(parameter)
                 gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
                 root = (state["square"].lerp_(gradient.square(), 0.1) + group["eps"]).sqrt()
                 parameter.sub_(state["move"].mul_(0.9).addcdiv_(group["lr"] * gradient, root))

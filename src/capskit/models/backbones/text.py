@@ -26,14 +26,10 @@ class TextBackbone(nn.Module):
         """
         facts, steps = self.facts, words.shape[1]
         tokens = (words - len(RESERVED)).where(words >= len(RESERVED), facts["unknown"])
-        tokens, count = (
-            tokens[:, : facts["longest"]],
-            mask[:, : facts["longest"]].sum(1, keepdim=True),
-        )
         first, last = facts["before"], facts["after"]
-        tokens = F.pad(tokens, (len(first), len(last)))
+        tokens = F.pad(tokens[:, : facts["longest"]], (len(first), len(last)))
         places = torch.arange(tokens.shape[1], device=words.device)
-        ends = count + len(first)
+        ends = mask[:, : facts["longest"]].sum(1, keepdim=True) + len(first)
         for offset, token in enumerate(first):
             tokens = tokens.where(places != offset, token)
         for offset, token in enumerate(last):

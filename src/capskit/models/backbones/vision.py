@@ -40,9 +40,8 @@ class Backbone(nn.Module):
         images = F.interpolate(images, (side, side), mode="bicubic", antialias=True)
         images = images.flip(1) if self.facts.get("blue_first") else images
         images = laid_out_for_convolution((images - mean) / std)
-        output = self.network(
-            pixel_values=images, output_hidden_states=True, **self._options(images)
-        )
+        options = self._options(images)
+        output = self.network(pixel_values=images, output_hidden_states=True, **options)
         last, stages = output.last_hidden_state, output.hidden_states or ()
         if last.ndim == 4:
             if last.shape[3] == self.facts.get("width") != last.shape[1]:  # its channels come last

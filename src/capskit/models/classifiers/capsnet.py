@@ -40,9 +40,8 @@ class CapsNet(CapsuleClassifier):
         self.primary = PrimaryCapsules(
             config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2
         )
-        self.add_head(
-            math.prod((side - self.sides.smallest) // 2 + 1 for side in self.working_size)
-        )
+        grid = [(side - self.sides.smallest) // 2 + 1 for side in self.working_size]
+        self.add_head(math.prod(grid))
 
     def rates(self) -> dict[Tensor, float]:
         return {self.primary.conv.weight: self.config.primary_rate}

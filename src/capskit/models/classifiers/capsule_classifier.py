@@ -53,11 +53,8 @@ class CapsuleClassifier(Model):
         children, dim = None if types else positions * config.primary_types, config.primary_dim
         layers = []
         for parents in (*config.hidden_capsules, classes):
-            layers.append(
-                CapsuleLinear(
-                    children, dim, parents, config.class_dim, routing=config.routing, types=types
-                )
-            )
+            sizes = children, dim, parents, config.class_dim
+            layers.append(CapsuleLinear(*sizes, routing=config.routing, types=types))
             children, dim, types = parents, config.class_dim, None
         self.hidden, self.class_capsules = nn.Sequential(*layers[:-1]), layers[-1]
 
@@ -71,11 +68,9 @@ class CapsuleClassifier(Model):
             self.config = replace(config, reconstruction_weight=weight)
         scale = min(1, config.decoder_side ** (2 / len(size)) / max(size))
         drawn = (channels, *(max(1, round(side * scale)) for side in size))
-        self.decoder = (
-            ReconstructionDecoder(classes, dim, drawn, config.decoder_hidden)
-            if config.decoder and self.readout is None  # it draws from the capsule of a class
-            else None
-        )
+        self.decoder = None
+        if config.decoder and self.readout is None:  # it draws from the capsule of a class
+            self.decoder = ReconstructionDecoder(classes, dim, drawn, config.decoder_hidden)
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""

@@ -1,6 +1,7 @@
 """The networks of Hinton, Sabour and Frosst 2018, "Matrix Capsules with EM Routing"."""
 
 from dataclasses import field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,34 +43,19 @@ class Matrix(Model):
     def __init__(self, config: MatrixConfig, task: Task) -> None:
         super().__init__(config, task)
         # The paper's images of 32 give a grid of 14 unpadded. Smaller ones are padded towards it.
-        padding = tuple(min(max((32 - side) // 2, 0), 2) for side in self.working_size)
-        self.stem = ConvStack(
-            Conv2d(
-                task.input_shape[0], config.channels, 5, 2, (padding[0], padding[1]), bias=False
-            ),
-            nn.BatchNorm2d(config.channels),
-            nn.ReLU(inplace=True),
-        )
+        down, across = (min(max((32 - side) // 2, 0), 2) for side in self.working_size)
+        first = Conv2d(task.input_shape[0], config.channels, 5, 2, (down, across), bias=False)
+        self.stem = ConvStack(first, nn.BatchNorm2d(config.channels), nn.ReLU(inplace=True))
         self.primary = PrimaryMatrixCapsules(config.channels, config.primary_types, batch_norm=True)
         self.hidden, types = nn.Sequential(), config.primary_types
+        shared: dict[str, Any] = {"routing": config.routing, "transform": "matrix"}
         for index, parents in enumerate(config.conv_types):
             # Layers beyond the paper's two are padded, or they would use up the grid.
             window = 3, 1 if index else 2, 1 if index > 1 else 0
-            self.hidden.append(
-                CapsuleConv2d(
-                    types, 16, parents, 16, *window, routing=config.routing, transform="matrix"
-                )
-            )
+            self.hidden.append(CapsuleConv2d(types, 16, parents, 16, *window, **shared))
             types = parents
         self.class_capsules = CapsuleLinear(
-            None,
-            16,
-            len(task.classes),
-            16,
-            routing=config.routing,
-            transform="matrix",
-            types=types,
-            coordinates=config.coordinates,
+            None, 16, len(task.classes), 16, types=types, coordinates=config.coordinates, **shared
         )
         self.register_buffer("margin", torch.tensor(config.first_margin), persistent=False)
 

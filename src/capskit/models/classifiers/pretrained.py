@@ -1,11 +1,12 @@
 """Capsules on a pretrained vision network from Hugging Face."""
 
 import dataclasses
+import functools
 import json
 import logging
 import math
 from collections.abc import Iterable
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from capskit.core.task import Augmentation, Batch, Task
 from capskit.data.examples import Examples
 from capskit.models.backbones import hub
 from capskit.models.backbones.vision import Backbone, facts_of, largest_side_within
-from capskit.models.base import Output, Sides, Stage
+from capskit.models.base import Model, Output, Sides, Stage
 from capskit.models.classifiers.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import PrimaryCapsules
@@ -39,7 +40,25 @@ class PretrainedConfig(CapsuleConfig):
     architecture: str = ""  # filled in as JSON, so that a run needs no download
 
 
-class Pretrained(CapsuleClassifier):
+class OnBackbone(Model):
+    """Its `backbone` has a pretrained `network`, which is frozen or learns at a rate of its own."""
+
+    backbone: Any
+
+    def initialise(self, batches: Iterable[Batch]) -> None:
+        with hub.loading(self.config.backbone):
+            hub.load_weights(self.backbone.network, self.config.backbone)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.config.frozen)
+        return self
+
+    def rates(self) -> dict[Tensor, float]:
+        return dict.fromkeys(self.backbone.parameters(), self.config.backbone_rate)
+
+
+class Pretrained(OnBackbone, CapsuleClassifier):
     default_config = PretrainedConfig(primary_types=16, primary_dim=16, decoder=False)
     controls, default_budget = (), DefaultBudget(teraflops=5)
     recipe = Recipe(lr=0.002, weight_decay=0.05, augmentation=Augmentation(shift=0.07, flip=True))
@@ -82,15 +101,6 @@ class Pretrained(CapsuleClassifier):
         if config.frozen and config.decoder:
             raise CapskitError("Cached features leave no image to redraw; set frozen=false too.")
 
-    def initialise(self, batches: Iterable[Batch]) -> None:
-        with hub.loading(self.config.backbone):
-            hub.load_weights(self.backbone.network, self.config.backbone)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.config.frozen)
-        return self
-
     def features(self, x: Tensor) -> Tensor:
         return self.backbone(self.prepare(x), self.config.backbone_side, self.config.grid)
 
@@ -105,15 +115,9 @@ class Pretrained(CapsuleClassifier):
         def head(features: Tensor, target: Tensor | None) -> Output:
             return self.classify(self.stem(features), target)
 
-        learning = [each for each in self.parameters() if each.requires_grad]
-        return [
-            Stage(
-                lambda batch: cast(Tensor, head(*batch).loss),
-                lambda: recipe.optimiser_for(learning),
-                features=self.features,
-                head=head,
-            )
-        ]
+        def loss(batch: Batch) -> Tensor:
+            return cast(Tensor, head(*batch).loss)
 
-    def rates(self) -> dict[Tensor, float]:
-        return dict.fromkeys(self.backbone.parameters(), self.config.backbone_rate)
+        learning = [each for each in self.parameters() if each.requires_grad]
+        optimiser = functools.partial(recipe.optimiser_for, learning)
+        return [Stage(loss, optimiser, features=self.features, head=head)]

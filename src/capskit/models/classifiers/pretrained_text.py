@@ -2,18 +2,17 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.settings import NonNegative, checked
-from capskit.core.task import Batch, Task
+from capskit.core.task import Task
 from capskit.data.text import RESERVED
 from capskit.models.backbones import hub
 from capskit.models.backbones.text import TextBackbone, facts_of
+from capskit.models.classifiers.pretrained import OnBackbone
 from capskit.models.classifiers.sequence import SequenceConfig, SequenceModel
 from capskit.models.recipe import DefaultBudget, Recipe
 
@@ -26,7 +25,7 @@ class PretrainedTextConfig(SequenceConfig):
     architecture: str = ""  # filled in as JSON, so that a run needs no download
 
 
-class PretrainedText(SequenceModel):
+class PretrainedText(OnBackbone, SequenceModel):
     default_config = PretrainedTextConfig(channels=(128,), word_dropout=0, dropout=0.1)
     recipe = Recipe(lr=0.003, batch_size=32, weight_decay=0.05, clip=1)
     presets, controls, takes = {}, (), ("text",)
@@ -48,18 +47,6 @@ class PretrainedText(SequenceModel):
             words = torch.full((1, 3), len(RESERVED))
             width = hub.repeatable(lambda: backbone(words, words > 0)).shape[2]
         return dataclasses.replace(config, embedding=width, architecture=json.dumps(facts))
-
-    def initialise(self, batches: Iterable[Batch]) -> None:
-        with hub.loading(self.config.backbone):
-            hub.load_weights(self.backbone.network, self.config.backbone)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.config.frozen)
-        return self
-
-    def rates(self) -> dict[Tensor, float]:
-        return dict.fromkeys(self.backbone.parameters(), self.config.backbone_rate)
 
     def _add_embedding(self) -> int:
         self.backbone = TextBackbone(self.config.architecture)

@@ -52,8 +52,5 @@ class StemConfig:
 
 def conv_block(inputs: int, outputs: int, kernel: int, stride: int, axes: int) -> list[nn.Module]:
     conv, norm = convolution_of(axes)
-    return [
-        conv(inputs, outputs, kernel, stride, kernel // 2, bias=False),
-        norm(outputs),
-        nn.ReLU(inplace=True),
-    ]
+    filters = conv(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return [filters, norm(outputs), nn.ReLU(inplace=True)]
