@@ -1,7 +1,7 @@
 """Every argument and option of the commands, declared once under its name in Python."""
 
-import inspect
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -10,7 +10,7 @@ from capskit.cli.plugins import import_plugins
 from capskit.core.errors import CapskitError
 
 Declared = tuple[Any, Any]  # an annotation and a default
-_REQUIRED = inspect.Parameter.empty
+_REQUIRED = Parameter.empty
 
 
 def argument(kind: Any, metavar: str, text: str, default: Any = _REQUIRED) -> Declared:
@@ -110,14 +110,12 @@ def taking(names: str, **own: Declared) -> Callable[[Callable[..., None]], Calla
 
         declared = {name: (DECLARED | own)[name] for name in (*names.split(), "plugin", "as_json")}
         parameters = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default
-            )
+            Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=default)
             for name, (kind, default) in declared.items()
         ]
         run.__name__, run.__doc__ = command.__name__, command.__doc__
         run.__annotations__ = {each.name: each.annotation for each in parameters}
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         return run
 
     return decorate

@@ -75,11 +75,8 @@ def _copies(result: Result) -> None:
         print("These figures are on training examples, and say little about new ones.")
     elif seen := metrics.get("seen"):
         print(f"The model has seen {seen:,} of the given examples, or near-copies of them.")
-    pairs = [
-        each
-        for each in metrics.get("seen_pairs", [])
-        if each["original"] not in (None, each["example"])
-    ]
+    pairs = metrics.get("seen_pairs", [])
+    pairs = [each for each in pairs if each["original"] not in (None, each["example"])]
     for each in pairs[:_MOST_PAIRS]:
         print(printable(f"  {each['example'][:200]!r} is like {each['original'][:200]!r}"))
 
@@ -109,11 +106,9 @@ def _objects(count: int, split: str, metrics: Result) -> None:
         f"Mean average precision {metrics['mean_ap']:.3f} on {count:,}{split} scenes{by_overlap}. "
         f"A scene's count is off by {metrics['count_error']:.2f} on average."
     )
-    known = {name: each for name, each in metrics["ap"].items() if each is not None}
-    worst = sorted(known, key=known.__getitem__)[:_MOST_CLASSES]
-    shown = worst if len(worst) < len(known) else known
-    rows = [(printable(name), f"{known[name]:.3f}") for name in shown]
-    table(("class" if shown is known else "worst classes", "average precision"), rows)
+    heading, names = _classes_to_show(metrics["ap"])
+    rows = [(printable(name), f"{metrics['ap'][name]:.3f}") for name in names]
+    table((heading, "average precision"), rows)
 
 
 def _by_class(metrics: Result) -> None:
@@ -122,14 +117,18 @@ def _by_class(metrics: Result) -> None:
             f"An example is right if all its labels are. F1 is {metrics['micro_f1']:.2%} over all "
             f"labels, and {metrics['macro_f1']:.2%} as the mean of the classes."
         )
-    recalls = {name: share for name, share in metrics["recall"].items() if share is not None}
-    names = sorted(recalls, key=recalls.__getitem__)[:_MOST_CLASSES]
-    shown = names if len(names) < len(recalls) else recalls
+    heading, names = _classes_to_show(metrics["recall"])
     columns = "recall", "precision", "specificity"
-    rows = [
-        (printable(name), *(_share(metrics[column][name]) for column in columns)) for name in shown
-    ]
-    table(("class" if shown is recalls else "worst classes", *columns), rows)
+    rows = [(printable(name), *(_share(metrics[it][name]) for it in columns)) for name in names]
+    table((heading, *columns), rows)
+
+
+def _classes_to_show(figures: Result) -> tuple[str, list[str]]:
+    """A heading, and the classes that have a figure; of too many, the worst."""
+    names = [name for name, each in figures.items() if each is not None]
+    if len(names) <= _MOST_CLASSES:
+        return "class", names
+    return "worst classes", sorted(names, key=figures.__getitem__)[:_MOST_CLASSES]
 
 
 def _share(value: float | None) -> str:
@@ -161,9 +160,8 @@ def exported(result: Result) -> None:
 def installation(result: Result) -> None:
     for key, value in result.items():
         if key != "models":
-            print(
-                f"{key}: {printable(', '.join(value) if isinstance(value, list) else str(value))}"
-            )
+            text = ", ".join(value) if isinstance(value, list) else str(value)
+            print(f"{key}: {printable(text)}")
     print("\nModels, and the settings that --set changes:")
     for name, settings in result["models"].items():
         pairs = " ".join(f"{key}={_setting(value)}" for key, value in settings.items())

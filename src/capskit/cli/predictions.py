@@ -46,9 +46,9 @@ def _columns(result: Result) -> dict[str, object]:
         numbers |= {f"part_{at}_pose_{entry}": value for entry, value in enumerate(part["pose"])}
         numbers |= {} if part["object"] is None else {f"part_{at}_object": part["object"]}
     columns |= {name: it if isinstance(it, int) else f"{it:.6f}" for name, it in numbers.items()}
-    return columns | (
-        {"explanation": cell(result["explanation"])} if "explanation" in result else {}
-    )
+    if "explanation" in result:
+        columns["explanation"] = cell(result["explanation"])
+    return columns
 
 
 def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
@@ -61,10 +61,6 @@ def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
         if index == 0:
             writer.writerow(["input", "label", *_POSE, *_BOX, *["parts"] * parts])
         for found in result["objects"]:
-            row = [
-                cell(result["input"]),
-                cell(found["label"]),
-                *map(found.get, _POSE),
-                *found["box"],
-            ]
+            names = cell(result["input"]), cell(found["label"])
+            row = [*names, *map(found.get, _POSE), *found["box"]]
             writer.writerow([*row, json.dumps(found["parts"])] if parts else row)

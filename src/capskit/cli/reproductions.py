@@ -87,16 +87,12 @@ def _models(result: Result) -> None:
 
 def _inference(result: Result) -> None:
     errors = ("fast", "worst_tenth_fast", "worst_tenth_slow")
-    rows = [
-        (
-            name,
-            images.replace("_", " "),
-            *(f"{run[images][each]:.4f}" for each in errors),
-            f"{run[images]['reduction']:.0%}",
-        )
-        for images in ("held_out", "rotated")
-        for name, run in result["inference"].items()
-    ]
+    rows = []
+    for images in ("held_out", "rotated"):
+        for name, run in result["inference"].items():
+            found = run[images]
+            cells = [*(f"{found[each]:.4f}" for each in errors), f"{found['reduction']:.0%}"]
+            rows.append((name, images.replace("_", " "), *cells))
     table(("training", "images", "all, fast", "worst, fast", "worst, slow", "less"), rows)
     print("Squared error per pixel. The worst are the tenth that fast inference explains worst.")
 

@@ -18,10 +18,8 @@ class Budget:
     @classmethod
     def of(cls, epochs: object, minutes: object) -> Self:
         """From any kind of number, as plain ones that JSON can hold."""
-        return cls(
-            convert_option("epochs", epochs, Count | None),
-            convert_option("minutes", minutes, Positive | None),
-        )
+        whole_epochs = convert_option("epochs", epochs, Count | None)
+        return cls(whole_epochs, convert_option("minutes", minutes, Positive | None))
 
     @property
     def seconds(self) -> float:

@@ -33,9 +33,8 @@ class _Encoder(nn.Module):
     def example_inputs(self, batch: int, length: int) -> dict[str, Tensor]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(batch)
-            return self.front.example_inputs(batch, length) or self.model.example_inputs(
-                batch, length
-            )
+            own = self.front.example_inputs(batch, length)
+            return own or self.model.example_inputs(batch, length)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.model.encode(self.front(inputs[0]), *inputs[1:])
@@ -113,9 +112,8 @@ def _translate(encoder: _Encoder, inputs: dict[str, Tensor], outputs: list[str])
     except torch.onnx.OnnxExporterError as error:
         causes = f"{error} {error.__cause__}"
         lacking = re.search(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", causes)
-        reason = (
-            f"it has no operator for {lacking[1]}" if lacking else str(error.__cause__ or error)
-        )
+        cause = str(error.__cause__ or error)
+        reason = f"it has no operator for {lacking[1]}" if lacking else cause
         raise CapskitError(
             f"ONNX cannot express this model ({' '.join(reason.split())[:200]}). Full covariance "
             "and refinements of scae need solvers that it lacks; torch.export takes those."
@@ -130,18 +128,11 @@ def _translate(encoder: _Encoder, inputs: dict[str, Tensor], outputs: list[str])
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter warns of its own affairs; the check that follows is what counts."""
-    loggers = {
-        name: logging.getLogger(name).level for name in ("torch.onnx", "onnxscript", "onnx_ir")
-    }
-    try:
-        for name in loggers:
-            logging.getLogger(name).setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for name, level in loggers.items():
-            logging.getLogger(name).setLevel(level)
+    with contextlib.ExitStack() as restoring, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 def _metadata(model: Model) -> dict[str, object]:

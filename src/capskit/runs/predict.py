@@ -87,9 +87,8 @@ def stream(
     """`predict`, one batch in memory at a time."""
     model, doubts = checkpoint.opened(run).to(choose_device(device)), 0
     _require_possible(model, extras)
-    pictures = (
-        None if extras.explain is None else PictureFolder(extras.explain, "explain", "evidence")
-    )
+    folder = extras.explain
+    pictures = None if folder is None else PictureFolder(folder, "explain", "evidence")
     for names, x, output in model.objective.outputs(inputs, text, reading_for(model, reading)):
         rows = zip(names, x, output.scores, _results(model, output, extras), strict=True)
         for (name, cells), one, scores, result in rows:

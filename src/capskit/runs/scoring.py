@@ -40,9 +40,8 @@ def score(
     batches = torch.arange(len(examples)).split(objective.batch_size)
     for number in range(processes.rank(), len(batches), processes.count()):
         indices = batches[number]
-        own[number] = objective.score_batch(
-            examples.take(indices), functools.partial(forward, indices)
-        )
+        batch = examples.take(indices)
+        own[number] = objective.score_batch(batch, functools.partial(forward, indices))
         if enough(int(indices[-1]) + 1):
             break
     done = {number: piece for each in processes.from_all(own) for number, piece in each.items()}

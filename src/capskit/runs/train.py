@@ -163,19 +163,15 @@ def train(
         progress=progress,
     )
     with processes.joined(options.device), dispatch.backend(backend):
-        began = processes.from_first(
-            lambda: _began(data, options.model, out, folds) if resume else None
-        )
+        began = None
+        if resume:
+            began = processes.from_first(lambda: _began(data, options.model, out, folds))
         splits = read_training_data(data, how := options.training_reading(began))
         name = options.model or (began.blueprint.name if began else default_model(splits["train"]))
         if dry_run:
             counts = {split: len(each) for split, each in splits.items()}
-            return {
-                "columns": how.account.columns,
-                "files": how.account.files,
-                "examples": counts,
-                "model": name,
-            }
+            roles = {"columns": how.account.columns, "files": how.account.files}
+            return {**roles, "examples": counts, "model": name}
         options = dataclasses.replace(options, model=name, reading=how.asked)
         with folder.reserve(out or None, base_name(data, name), resume, overwrite) as run:
             if folds:

@@ -78,12 +78,8 @@ def write_tensors(
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """safetensors refuses tensors that share memory, as tied weights do. Only those are copied."""
     users = collections.Counter(each.untyped_storage().data_ptr() for each in tensors.values())
-    return {
-        name: each.detach()
-        .to("cpu", copy=users[each.untyped_storage().data_ptr()] > 1)
-        .contiguous()
-        for name, each in tensors.items()
-    }
+    tied = {name: users[each.untyped_storage().data_ptr()] > 1 for name, each in tensors.items()}
+    return {it: tensors[it].detach().to("cpu", copy=tied[it]).contiguous() for it in tensors}
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> int:
@@ -104,12 +100,18 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             f"{path} is truncated, damaged or no safetensors file ({error}). {_advice(kind)}"
         ) from error
     index = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    header = _checked_header(path, kind, (index.get("__metadata__") or {}).get(_KEY))
+    if (text := (index.get("__metadata__") or {}).get(_KEY)) is None:
+        raise CapskitError(f"{path} was not written by capskit: it describes no model.")
+    with parsing(path):
+        header = json.loads(text)
+    version = version_of(path, header)
+    if (found := header.get("kind")) != kind:
+        raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
     if header.get("crc32") != checksum(tensors):
         raise CapskitError(
             f"{path} is damaged: its tensors do not match its checksum. {_advice(kind)}"
         )
-    if version_of(path, header) == FORMAT_VERSION:
+    if version == FORMAT_VERSION:
         return tensors, header
     with parsing(path):
         return migrate.upgraded(kind, tensors, header)
@@ -124,18 +126,6 @@ def version_of(path: Path, header: Mapping[str, Any]) -> int:
             f"({FORMAT_VERSION}). Upgrade capskit."
         )
     return version
-
-
-def _checked_header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
-    if text is None:
-        raise CapskitError(f"{path} was not written by capskit: it describes no model.")
-    with parsing(path):
-        header = json.loads(text)
-        found = header.get("kind")
-    version_of(path, header)
-    if found != kind:
-        raise CapskitError(f"{path} is a {found} file, not a {kind} file. Give the run's folder.")
-    return header
 
 
 def _advice(kind: str) -> str:

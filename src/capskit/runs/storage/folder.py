@@ -33,9 +33,8 @@ def reserve(out: Source | None, base_name: str, resume: bool, overwrite: bool) -
     With no `out`, it is the next of runs/NAME, runs/NAME-2 and so on; to resume, the last.
     """
     with contextlib.ExitStack() as held:
-        yield processes.from_first(
-            lambda: held.enter_context(_reserve(out, base_name, resume, overwrite))
-        )
+        reservation = _reserve(out, base_name, resume, overwrite)
+        yield processes.from_first(lambda: held.enter_context(reservation))
 
 
 @contextlib.contextmanager

@@ -119,11 +119,8 @@ def rows_of(spec: RunSpec, path: Path, data: Splits) -> Tensors:
 def upgraded_agenda(saved: Header) -> Header:
     """Of a cross-validation, there were only the options, as strings."""
     if "options" not in saved:
-        saved = {
-            "name": "cross-validation",
-            "budget": {},
-            "options": saved | {"copies_together": 1},
-        }
+        options = saved | {"copies_together": 1}
+        saved = {"name": "cross-validation", "budget": {}, "options": options}
     copies = "searched" if saved["options"].pop("copies_together", False) else []
     return saved | {"format_version": 1, "copies": copies}
 
@@ -133,6 +130,5 @@ def copies_of(saved: Any, training: Examples) -> list[list[int]]:
     if saved != "searched":
         return list(saved)
     sketches = unfitted(training).sketches(training)
-    return copies_within(
-        sketches if len(training) <= _SEARCHED_FOR_COPIES else sketches.of_keys(sketches.keys)
-    )
+    searched = len(training) <= _SEARCHED_FOR_COPIES
+    return copies_within(sketches if searched else sketches.of_keys(sketches.keys))

@@ -74,14 +74,9 @@ class RunState:
         for key, tensor in files.under_prefix("optimiser.", tensors).items():
             index, name = key.split(".", 1)
             optimiser.setdefault(int(index), {})[name] = tensor
-        return cls(
-            RunSpec.from_json(header, files.under_prefix("rows.", tensors)),
-            model,
-            Position(**header["position"]),
-            optimiser,
-            files.under_prefix("best.", tensors),
-            tensors.get("targets"),
-        )
+        spec = RunSpec.from_json(header, files.under_prefix("rows.", tensors))
+        position, best = Position(**header["position"]), files.under_prefix("best.", tensors)
+        return cls(spec, model, position, optimiser, best, tensors.get("targets"))
 
 
 def read_spec(run: Path) -> RunSpec:

@@ -10,7 +10,7 @@ from torch import Tensor
 from capskit.core.task import Batch
 from capskit.data import order
 from capskit.data.examples import Examples
-from capskit.models.base import Output, Stage
+from capskit.models.base import Stage
 from capskit.runs import processes
 from capskit.runs.scoring import Shortcut
 from capskit.runs.storage.state import RunState
@@ -75,11 +75,7 @@ class Batches:
         if stage.features is None or (head := stage.head) is None:
             return None
         features = self._cache(stage.features, validation)
-
-        def from_features(indices: Tensor, target: Tensor | None) -> Output:
-            return head(features(indices).to(self.device), target)
-
-        return from_features
+        return lambda indices, target: head(features(indices).to(self.device), target)
 
     def plain_batches(self, most: int) -> Iterator[Batch]:
         """Some training examples once, without augmentation."""

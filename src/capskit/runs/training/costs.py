@@ -98,15 +98,14 @@ def require_room_for_steps(
 
 def kept_for_backward(model: Model, example: Batch, count: int, device: torch.device) -> int:
     """The bytes that a pass over `count` copies of `example` keeps, weights included."""
-    sizes = {}
+    kept: list[Tensor] = []  # alive, so that no address is used twice
 
     def keep(tensor: Tensor) -> Tensor:
-        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         kept.append(tensor.detach())
         return kept[-1]
 
-    kept: list[Tensor] = []  # alive, so that no address is used twice
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda each: each):
         x, target = (torch.cat([each] * count).to(device) for each in example)
         model(x, target=target)
-    return sum(sizes.values())
+    storages = [each.untyped_storage() for each in kept]
+    return sum({each.data_ptr(): each.nbytes() for each in storages}.values())

@@ -41,9 +41,8 @@ def splits_by_fold(name: str, data: Splits, count: int, seed: int, agenda: Agend
     examples = grouped_with_copies(data["train"], agenda.copies)
     folds = folds_of(examples, count, seed)
     examples = dataclasses.replace(examples, folds=None)  # a whole fold is too much to validate on
-    return [
-        {**data, "train": examples.take(rest), "test": examples.take(own)} for rest, own in folds
-    ]
+    parts = ({"train": examples.take(rest), "test": examples.take(own)} for rest, own in folds)
+    return [data | each for each in parts]
 
 
 def cross_validate(
@@ -54,9 +53,8 @@ def cross_validate(
         raise CapskitError(f"The folds score no other data; add {option('refit', True)} for that.")
     name, seed = str(options.model), options.seed or 0
     data = objective_for_data(MODELS.named(name), data["train"]).usable(data)
-    agenda = processes.from_first(
-        lambda: _agenda(options, count, out, resume).with_copies_in(data["train"])
-    )
+    asked = processes.from_first(lambda: _agenda(options, count, out, resume))
+    agenda = processes.from_first(lambda: asked.with_copies_in(data["train"]))
 
     def has_begun(run: Path) -> bool:
         return processes.from_first(lambda: resume and (run / folder.RESUME).is_file())
@@ -136,7 +134,6 @@ def _write_answers(
     rows = [[str(fold), *row] for fold, table in enumerate(tables, 1) for row in table[1:]]
     lines = [["input", "fold", *tables[0][0]]]
     lines += [[names[place], *row] for place, row in sorted(zip(places, rows, strict=True))]
-    csv.writer(content := io.StringIO(), lineterminator="\n").writerows(
-        map(cell, line) for line in lines
-    )
+    content = io.StringIO()
+    csv.writer(content, lineterminator="\n").writerows(map(cell, line) for line in lines)
     files.write_atomically(path, content.getvalue().encode())

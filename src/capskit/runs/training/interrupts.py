@@ -15,10 +15,8 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {number: signal.getsignal(number) for number in numbers}
-    previous = {
-        n: handler for n, handler in previous.items() if handler not in (signal.SIG_IGN, None)
-    }
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    previous = {n: each for n, each in handlers.items() if each not in (signal.SIG_IGN, None)}
 
     def restore() -> None:
         for number, handler in previous.items():

@@ -98,9 +98,8 @@ class Loop:
                 self.at.finished, self.at.progress = True, 1.0
             self.save()
             if not self.at.finished:
-                log.warning(
-                    "Stopped and saved in %s. Add %s to go on.", self.run, option("resume", True)
-                )
+                resume = option("resume", True)
+                log.warning("Stopped and saved in %s. Add %s to go on.", self.run, resume)
                 if not self.signalled():  # but another process was
                     raise KeyboardInterrupt
                 return
@@ -135,10 +134,8 @@ class Loop:
             through_stage = min(1, (at.progress - start) / (end - start))
             factor = self.recipe.rate_factor(through_stage, at.step - at.stage_start)
             step.scale_rates(factor)
-            key = (
-                self.state.spec.seed * 1_000_003 + at.step
-            ) * processes.count() + processes.rank()
-            reseed(key)  # dropout resumes alike
+            key = self.state.spec.seed * 1_000_003 + at.step
+            reseed(key * processes.count() + processes.rank())  # dropout resumes alike
             # Or a short run's batch norm would still be near the statistics that it began with.
             for module, momentum in self.momenta.items():
                 module.momentum = max(momentum, 3 / (at.step + 3))
@@ -222,9 +219,8 @@ class Loop:
         at.validation_seconds = self.elapsed() - began
         figures = self.validation.consider(scored)
         if self.stage and self.stage.name:
-            figures["stage_loss"] = self.batches.loss_without_training(
-                self.stage, self.validation.all
-            )
+            loss = self.batches.loss_without_training(self.stage, self.validation.all)
+            figures["stage_loss"] = loss
         self.record("validation", **figures)
         return True
 

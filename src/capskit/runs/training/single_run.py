@@ -32,13 +32,15 @@ from capskit.runs.unseen import Unseen, prepare_for_scoring
 
 log = logging.getLogger(__name__)
 
+Outcome = tuple[Model, dict[str, Any]]
+
 _INITIAL_EXAMPLES = 2000
 _TYPICAL_EXAMPLES, _FEWEST_TYPICAL = 2000, 200  # of the training data, for the scale of novelty
 
 
 def carry_out(
     plan: Plan, clear_up: Callable[[], None] = lambda: None, out_of_fold: Scored | None = None
-) -> tuple[Model, dict[str, Any]]:
+) -> Outcome:
     """Gives the trained model and its result. The plan's folder must be reserved.
 
     An earlier run there is replaced only once this one has taken a step and saved; `clear_up` is
@@ -80,9 +82,7 @@ def carry_out(
     return model, result_of(model, unseen, None)
 
 
-def carry_out_below(
-    plan: Plan, clear_up: Callable[[], None] = lambda: None
-) -> tuple[Model, dict[str, Any]]:
+def carry_out_below(plan: Plan, clear_up: Callable[[], None] = lambda: None) -> Outcome:
     """For one of several runs, each of which has a folder below one that is reserved."""
     with folder.reserve(plan.folder, "", plan.resume, overwrite=not plan.resume):
         return carry_out(plan, clear_up)
@@ -92,10 +92,8 @@ def _started(plan: Plan) -> RunState:
     spec, training = plan.spec, plan.splits["train"]
 
     def some_batches() -> Iterator[Batch]:
-        sample = spec.blueprint.input.prepare(
-            shuffled(training, spec.seed, _INITIAL_EXAMPLES), quiet=True
-        )
-        yield from sample.batches(32, torch.device("cpu"))
+        some = shuffled(training, spec.seed, _INITIAL_EXAMPLES)
+        yield from spec.blueprint.input.prepare(some, quiet=True).batches(32, torch.device("cpu"))
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
@@ -167,17 +165,11 @@ def _announce(state: RunState, plan: Plan) -> None:
     log.info("Data: %s, %s, %s.", sizes, model.input.describe(training.shape), aim)
     if summary := model.input.summary():
         log.info("%s", summary)
-    changes = [
-        name if value is True else f"{name}={value:g}"
-        for name, value in settings.flatten(spec.recipe.augmentation).items()
-        if value
-    ]
-    if changes:
+    limits = settings.flatten(spec.recipe.augmentation).items()
+    if changes := [name if it is True else f"{name}={it:g}" for name, it in limits if it]:
         log.info("Training images are augmented: %s.", ", ".join(changes))
-    if model.working_size != model.task.input_shape[1:]:
-        log.info(
-            "They are too small for this model, and are scaled up to %dx%d.", *model.working_size
-        )
+    if (sides := model.working_size) != model.task.input_shape[1:]:
+        log.info("They are too small for this model, and are scaled up to %dx%d.", *sides)
     doing = f"Resuming at step {state.position.step:,}:" if state.position.step else "Training"
     size = f"{sum(each.numel() for each in model.parameters()):,} parameters"
     log.info("%s %s (%s) in %s for %s.", doing, spec.blueprint.name, size, plan.folder, spec.budget)

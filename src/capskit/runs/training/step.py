@@ -20,10 +20,8 @@ Moments = dict[int, dict[str, Tensor]]  # an optimiser's state, by parameter
 class Step:
     def __init__(self, model: Model, stage: Stage, recipe: Recipe, moments: Moments) -> None:
         self.model, self.recipe, self.optimiser = model, recipe, stage.optimiser()
-        self.parameters, self.loss_of = (
-            [*model.parameters()],
-            processes.averaging(model, stage.loss),
-        )
+        self.parameters = list(model.parameters())
+        self.loss_of = processes.averaging(model, stage.loss)
         self.device = self.parameters[0].device
         if moments:
             self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
@@ -42,10 +40,9 @@ class Step:
     def __call__(self, batch: Batch, weight: float = 1.0) -> Tensor:
         """Gives the loss, which stays on the device. `weight` is this process's share of it."""
         self.model.train().zero_grad()
-        narrow = self.recipe.precision == "bf16"
-        with (
-            torch.autocast(self.device.type, torch.bfloat16) if narrow else contextlib.nullcontext()
-        ):
+        with contextlib.ExitStack() as context:
+            if self.recipe.precision == "bf16":
+                context.enter_context(torch.autocast(self.device.type, torch.bfloat16))
             loss = self.loss_of(batch) * weight
         loss.backward()
         if self.recipe.clip:

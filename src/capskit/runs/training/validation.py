@@ -39,22 +39,16 @@ class Validation:
         state, at, objective = self.state, self.state.position, self.model.objective
         objective.fit(scored)
         scored, recipe = objective.decided(scored), state.spec.recipe
-        figures, merit = (
-            objective.figures(scored),
-            objective.selection_score(scored, recipe.balance),
-        )
+        figures = objective.figures(scored)
+        merit = objective.selection_score(scored, recipe.balance)
         # Of equals, the later has trained for longer.
         if merit is None or not state.best or merit >= at.best_score or recipe.keep == "last":
             self.keep_sample(scored)
             if merit is not None:
                 at.best_score, at.best_accuracy = merit, figures["accuracy"]
                 state.best = {name: each.clone() for name, each in self.model.state_dict().items()}
-        return {
-            **figures,
-            "loss": scored.loss,
-            "examples": len(scored.labels),
-            **scored.mean_measures,
-        }
+        measures = {"loss": scored.loss, "examples": len(scored.labels), **scored.mean_measures}
+        return {**figures, **measures}
 
     def keep_sample(self, scored: Scored) -> None:
         sample = ValidationSample.of(self.model, "validation", scored, self.all)
