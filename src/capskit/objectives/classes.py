@@ -174,12 +174,13 @@ class Classes(Supervised):
         some = order.shuffled(known, 0, _MOST_DISTORTED)
         scored = {name: score(each) for name, each in self.model.input.distorted(some).items()}
         figures = {name: each.accuracy for name, each in scored.items()}
-        whole, shuffled = (
-            float((each.scores * self.flags(each.labels)).sum())
-            for each in (score(some), scored["shuffled"])
-        )
-        figures["score_fall"] = 1 - shuffled / whole if whole else 0.0
+        if "shuffled" in scored:  # a row of features has no order to lose
+            whole, shuffled = map(self._true_score, (score(some), scored["shuffled"]))
+            figures["score_fall"] = 1 - shuffled / whole if whole else 0.0
         return score(prepared).right, figures
+
+    def _true_score(self, scored: Scored) -> float:
+        return float((scored.scores * self.flags(scored.labels)).sum())
 
     def support(self, scores: Tensor, whole: Tensor) -> Tensor:
         """In the log odds of the top score."""
