@@ -21,6 +21,11 @@ from capskit.models.classifiers.sequence import (
 from capskit.models.recipe import DefaultBudget, Recipe
 
 _LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their logarithm
+# A small table is best explained nearly linearly. So the weights start small and decay strongly,
+# in inverse proportion to the number of rows, and what the columns say together is learned slowly.
+_FIRST_SPREAD, _MOST_DECAY, _DECAY_OF_ONE_ROW = 0.03, 4.0, 2000
+_CONTEXT_GAIN, _CONTEXT_SHARE = 3.0, 0.3
+_MANY_ROWS = 2000  # from which a wider network pays
 
 
 class TableModel(SequenceModel):
@@ -30,16 +35,21 @@ class TableModel(SequenceModel):
     number or a category also hears of the rest of them, so that columns can act together.
     """
 
-    default_config = SequenceConfig(channels=(64,), dropout=0.1)
-    recipe = Recipe(lr=0.005, batch_size=32, weight_decay=0.05)
+    default_config = SequenceConfig(channels=(32,), dropout=0.3)
+    recipe = Recipe(lr=0.005, batch_size=64, weight_decay=_MOST_DECAY)
     takes: ClassVar[tuple[InputKind, ...]] = ("table", "signal")
     framed = False
-    default_budget = DefaultBudget(10, least_steps=300, teraflops=3)
+    default_budget = DefaultBudget(20, least_steps=300, teraflops=3)
     controls = (Control("table", {"head": "pooled"}, alike=True),)
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        return {}
+        settings: dict[str, object] = {
+            "weight_decay": min(_MOST_DECAY, _DECAY_OF_ONE_ROW / len(training))
+        }
+        if len(training) >= _MANY_ROWS:
+            settings["channels"] = (128, 128) if training.schema.column_tokens else (64,)
+        return settings
 
     def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         return self.forward(x).encoded
@@ -66,13 +76,14 @@ class TableModel(SequenceModel):
         width, columns = config.channels[-1], self.numbers + self.categories
         self.register_buffer("mean", torch.zeros(self.numbers))
         self.register_buffer("spread", torch.ones(self.numbers))
-        self.slopes = nn.Parameter(0.1 * torch.randn(self.numbers, width))
+        self.slopes = nn.Parameter(_FIRST_SPREAD * torch.randn(self.numbers, width))
         self.offsets = nn.Parameter(0.1 * torch.randn(columns + self.texts, width))
-        self.context = nn.Sequential(
-            nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
-        )
+        first, second = nn.Linear(width, 2 * width), nn.Linear(2 * width, width, bias=False)
+        nn.init.normal_(first.weight, std=2 / width**0.5)
+        nn.init.zeros_(second.weight)
+        self.context = nn.Sequential(first, nn.ReLU(), second)
         self.embed = nn.Embedding(max(1, task.words), width, padding_idx=0)
-        self.embed.weight.data *= 0.1
+        self.embed.weight.data *= _FIRST_SPREAD
         sizes = [width, *config.channels] if self.texts else []
         self.encoder = nn.ModuleList(
             StepConvolution(inputs, outputs, config.window, 1)
@@ -94,7 +105,7 @@ class TableModel(SequenceModel):
         numbers = _LINEAR_RANGE * scaled.asinh()[..., None] * self.slopes
         categories = self.embed(x[:, 0, self.numbers : columns].long())
         own = self.drop(torch.cat([numbers, categories], 1))
-        context = self.context(own.sum(1) / max(1, columns) ** 0.5)
+        context = _CONTEXT_SHARE * self.context(_CONTEXT_GAIN * own.sum(1) / max(1, columns) ** 0.5)
         children = own + self.offsets[:columns] + context[:, None]
         real = torch.ones_like(children[..., 0], dtype=torch.bool)
         if not self.texts:
