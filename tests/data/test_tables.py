@@ -361,17 +361,11 @@ def test_a_label_that_is_spelt_otherwise_is_no_input():
     assert later("0.1,0.2,0.3,0\n0.4,0.5,0.6,1\n", first).shape == first.shape == (1, 3)
 
 
-@pytest.mark.parametrize(
-    ("cells", "warning"),
-    [
-        (["0", "0.0", "1"], "'0' and '0.0', which count as two"),
-        (["clear", "clear water", "clear road", "road clear"], "label_separator='space'"),
-    ],
-)
-def test_labels_that_may_be_meant_otherwise(cells, warning, caplog):
+def test_labels_with_spaces_may_be_several(caplog):
+    cells = ["clear", "clear water", "clear road", "road clear"]
     rows = [["text", "tags"], *(["some words", cell] for cell in cells)]
     assert labels_of(read(written(rows))) == cells
-    assert warning in caplog.text
+    assert "label_separator='space'" in caplog.text
 
 
 def test_a_later_table_without_a_header_is_read_by_position():

@@ -58,9 +58,7 @@ def read_mat_files(tree: Tree, names: Sequence[str], reading: Reading) -> Splits
         for key, each in _matlab_arrays(tree, name).items():
             arrays[key if split is None or named_split(key) else f"{key}_{split}"].append(each)
     with _explained(str(tree.root)):
-        joined = {
-            key: np.concatenate(each) if len(each) > 1 else each[0] for key, each in arrays.items()
-        }
+        joined = {key: np.concatenate(it) if it[1:] else it[0] for key, it in arrays.items()}
     return named_arrays.read(joined, tree.root, reading)
 
 
@@ -68,28 +66,21 @@ def _matlab_arrays(tree: Tree, name: str) -> dict[str, NDArray[Any]]:
     """The fields of a struct count as arrays of their own."""
     from pymatreader import read_mat
 
-    with (
-        _explained(tree.shown(name)),
-        tree.open(name) as file,
-        tempfile.NamedTemporaryFile(suffix=".mat") as copy,
-    ):
-        shutil.copyfileobj(file, copy)
+    with _explained(tree.shown(name)), tempfile.NamedTemporaryFile(suffix=".mat") as copy:
+        with tree.open(name) as file:
+            shutil.copyfileobj(file, copy)
         copy.flush()
         content = {key: each for key, each in read_mat(copy.name).items() if key[:2] != "__"}
         if digits := content.get("affNISTdata"):  # Tijmen Tieleman's digits under affine maps
             return {"x": digits["image"].T.reshape(-1, 40, 40), "y": np.ravel(digits["label_int"])}
-    for key in [key for key, each in content.items() if isinstance(each, dict)]:
-        content |= {
-            field if field not in content else f"{key}.{field}": each
-            for field, each in content.pop(key).items()
-        }
-    arrays = {
-        key: as_array(each.toarray() if hasattr(each, "toarray") else each)
-        for key, each in content.items()
-    }
-    return {
-        key: np.char.strip(each) if each.dtype.kind == "U" else each for key, each in arrays.items()
-    }
+    for struct in [key for key, each in content.items() if isinstance(each, dict)]:
+        for field, each in content.pop(struct).items():
+            content[f"{struct}.{field}" if field in content else field] = each
+    arrays = {}
+    for key, each in content.items():
+        array = as_array(each.toarray() if hasattr(each, "toarray") else each)
+        arrays[key] = np.char.strip(array) if array.dtype.kind == "U" else array
+    return arrays
 
 
 def read_npy(tree: Tree, name: str, reading: Reading) -> Splits:
@@ -101,9 +92,8 @@ def read_npy_files(tree: Tree, names: Sequence[str], reading: Reading) -> Splits
     """Files that are named as the arrays of an archive would be: `x_train.npy`, `train/y.npy`."""
     above = posixpath.commonpath([posixpath.dirname(name) for name in names])
     keys = {name[len(above) : -len(".npy")].replace("/", "_").lstrip("_"): name for name in names}
-    return named_arrays.read(
-        {key: _load(tree, name) for key, name in keys.items()}, tree.root, reading
-    )
+    arrays = {key: _load(tree, name) for key, name in keys.items()}
+    return named_arrays.read(arrays, tree.root, reading)
 
 
 def _load(tree: Tree, name: str) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,57 +13,46 @@ from capskit.core.errors import CapskitError, option
 from capskit.data import store, text
 from capskit.data.examples import Examples, unlabelled
 from capskit.data.readers import pixels, signals
+from capskit.data.readers.labels import spelling
 from capskit.data.readers.reading import Reading
-
-Arrays = Mapping[str, NDArray[Any]]  # by a name for messages
 
 _MOST_CHANNELS, _SMALLEST_SIDE = 4, 8
 
 
-def as_examples(arrays: Arrays, lengths: Arrays, reading: Reading) -> list[Examples]:
-    """Unlabelled. The arrays are the splits of one set, so the first decides their kind."""
-    for name, array in arrays.items():
-        if array.size == 0 or not 0 < array.ndim <= 5:
-            raise CapskitError(f"{name} has the shape {array.shape}, which holds no examples.")
-        if array.dtype.kind not in "biuf" and not (
-            array.dtype.kind in "SU" and array.size == len(array)
-        ):
-            raise CapskitError(f"{name} holds {array.dtype}, but images are numbers.")
-    name, first = next(iter(arrays.items()))
-    kind = reading.expected_kind or ("signal" if lengths else _kind_of(first, name))
-    for name, array in arrays.items():
-        if (
-            (kind == "text") != (array.dtype.kind in "SU")
-            or kind == "points"
-            or (kind == "table" and (array.ndim != 2 or reading.table.content == "mixed"))
-        ):
-            raise CapskitError(f"{name} holds {array.dtype}, where {kind} data is expected.")
-    found = []
-    for name, array in arrays.items():
-        if kind == "text":
-            sentences = (
-                np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
-            )
-            examples = text.as_examples(
-                sentences.ravel().tolist(), reading.most_words, reading.text_schema
-            )
-        elif kind == "signal" or (kind == "table" and array.ndim == 2):
-            examples = signals.as_signals(array, lengths.get(name), name, reading)
-        else:
-            examples = as_images(array, name, reading, axes=3 if kind == "volume" else 2)
-        found.append(examples)
-        reading = dataclasses.replace(reading, schema=examples.schema)
-    return found
+def as_examples(
+    array: NDArray[Any], name: str, reading: Reading, lengths: NDArray[Any] | None = None
+) -> Examples:
+    """Unlabelled. The `name` is for messages."""
+    if array.size == 0 or not 0 < array.ndim <= 5:
+        raise CapskitError(f"{name} has the shape {array.shape}, which holds no examples.")
+    is_text = array.dtype.kind in "SU" and array.size == len(array)
+    if not is_text and array.dtype.kind not in "biuf":
+        raise CapskitError(f"{name} holds {array.dtype}, but images are numbers.")
+    kind = reading.expected_kind or (_kind_of(array, name) if lengths is None else "signal")
+    is_no_table = kind == "table" and (array.ndim != 2 or reading.table.content == "mixed")
+    if is_text != (kind == "text") or is_no_table or kind == "points":
+        raise CapskitError(f"{name} holds {array.dtype}, where {kind} data is expected.")
+    if kind in ("signal", "table"):
+        return signals.as_signals(array, lengths, name, reading)
+    if kind != "text":
+        return _as_images(array, name, reading, kind)
+    sentences = list(map(spelling, array.ravel().tolist()))
+    texts = text.as_examples(sentences, reading.most_words, reading.text_schema)
+    # `predict` calls the examples of an array by their indices.
+    return dataclasses.replace(texts, names=None) if reading.labels == "ignored" else texts
 
 
-def as_images(array: NDArray[Any], name: str, reading: Reading, axes: int = 2) -> Examples:
+def _as_images(array: NDArray[Any], name: str, reading: Reading, kind: str) -> Examples:
     """`(count, channels, *size)`, in uint8 or in float32 with a full scale of 1."""
-    low, high, channel_axis = array.min(), array.max(), None
+    axes = 3 if kind == "volume" else 2
+    low, high = array.min(), array.max()
+    channel_axis = None
     if array.ndim == axes == 2:
         array, channel_axis = _unflatten(array, name, reading)
     if not (np.isfinite(low) and np.isfinite(high)):
         raise CapskitError(f"{name} has pixels that are missing or infinite. Fill them in first.")
-    array, type_name = _channels_first(array, name, axes, reading), pixels.value_type(array.dtype)
+    array = _channels_first(array, name, axes, reading)
+    type_name = pixels.value_type(array.dtype)
     white = pixels.full_scale(high, type_name)
     schema = reading.decided(value_type=type_name, white=white, channel_axis=channel_axis)
     whites = pixels.full_scales(array, type_name, schema)
@@ -73,9 +62,8 @@ def as_images(array: NDArray[Any], name: str, reading: Reading, axes: int = 2) -
     else:
         images = torch.from_numpy(array.astype(np.float32, order="C"))
         images.div_(torch.from_numpy(whites))
-    return dataclasses.replace(
-        unlabelled(images, "image" if axes == 2 else "volume"), schema=schema
-    )
+    examples = unlabelled(images, "volume" if axes == 3 else "image")
+    return dataclasses.replace(examples, schema=schema)
 
 
 def _kind_of(array: NDArray[Any], name: str) -> str:
@@ -104,8 +92,8 @@ def _kind_of(array: NDArray[Any], name: str) -> str:
 
 def _square_of(count: int) -> tuple[int, ...]:
     """The size of a grey or colour square of so many values, if there is one."""
-    sides = (math.isqrt(count // channels) for channels in (1, 3))
-    return next(((side, side) for side in sides if count in (side**2, 3 * side**2)), ())
+    grey, colour = math.sqrt(count), math.sqrt(count / 3)
+    return next(((int(side),) * 2 for side in (grey, colour) if side.is_integer()), ())
 
 
 def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> tuple[NDArray[Any], str | None]:
@@ -122,23 +110,19 @@ def _unflatten(array: NDArray[Any], name: str, reading: Reading) -> tuple[NDArra
     if planar.shape[1] == 1:
         return planar, None
     interleaved = array.reshape(len(array), *size, -1).transpose(0, 3, 1, 2)
-    layouts = {"first": planar, "last": interleaved}
-    if reading.schema and (axis := reading.schema.channel_axis):
-        return layouts[axis], axis
-    # Read rightly, a picture is smoother.
-    smoother = _roughness(planar) <= _roughness(interleaved)
-    if reading.schema:  # the training images were not flattened
-        return np.where(smoother[:, None, None, None], planar, interleaved), None
-    majority = "first" if smoother.mean() >= 0.5 else "last"
-    return layouts[majority], majority
+    axis = reading.schema.channel_axis if reading.schema else None
+    if not axis:  # read rightly, a picture is smoother
+        pairs = zip(planar, interleaved, strict=True)
+        is_planar = np.array([_roughness(first) <= _roughness(last) for first, last in pairs])
+        if reading.schema:  # the training images were not flattened
+            return np.where(is_planar[:, None, None, None], planar, interleaved), None
+        axis = "first" if is_planar.mean() >= 0.5 else "last"
+    return (planar if axis == "first" else interleaved), axis
 
 
-def _roughness(images: NDArray[Any]) -> NDArray[Any]:
-    """`(count,)`: the summed differences between neighbouring pixels."""
-    floats = (image.astype(np.float32) for image in images)
-    return np.array(
-        [sum(np.abs(np.diff(each, axis=axis)).sum() for axis in (1, 2)) for each in floats]
-    )
+def _roughness(image: NDArray[Any]) -> float:
+    """The summed differences between neighbouring pixels of `(channels, height, width)`."""
+    return sum(np.abs(np.diff(image.astype(np.float32), axis=axis)).sum() for axis in (1, 2))
 
 
 def _channels_first(array: NDArray[Any], name: str, axes: int, reading: Reading) -> NDArray[Any]:
@@ -152,9 +136,8 @@ def _channels_first(array: NDArray[Any], name: str, axes: int, reading: Reading)
             f"channels before or after {sides}."
         )
     first, *middle, last = array.shape[1:]
-    is_last = first > _MOST_CHANNELS and (
-        last <= _MOST_CHANNELS or (last != middle[-1] and (first == middle[0] or last < first))
-    )
+    last_is_no_side = last != middle[-1] and (first == middle[0] or last < first)
+    is_last = first > _MOST_CHANNELS and (last <= _MOST_CHANNELS or last_is_no_side)
     if reading.like and first != last and reading.like.channels in (first, last):
         is_last = last == reading.like.channels
     return np.moveaxis(array, -1, 1) if is_last else array

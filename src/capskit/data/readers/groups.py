@@ -17,10 +17,8 @@ log = logging.getLogger(__name__)
 
 def as_asked(splits: Splits, reading: Reading) -> Splits:
     """Finds groups by the pattern, or checks that the reader found their column."""
-    if reading.asked.group_pattern is not None:
-        splits = {
-            name: _by_pattern(each, reading.asked.group_pattern) for name, each in splits.items()
-        }
+    if (pattern := reading.asked.group_pattern) is not None:
+        splits = {name: _by_pattern(each, pattern) for name, each in splits.items()}
     elif reading.asked.group_column is None and splits["train"].groups is None:
         return splits
     if (groups := splits["train"].groups) is None:
@@ -29,7 +27,7 @@ def as_asked(splits: Splits, reading: Reading) -> Splits:
             f"in the names of files, give {option('group_pattern')}."
         )
     log.info("The training examples are in %s groups.", f"{len(set(groups)):,}")
-    for name in (name for name in splits if name != "train"):
+    for name in sorted(splits.keys() - {"train"}):
         warn_if_shared(splits["train"], splits[name], name, reading)
     return splits
 
@@ -41,11 +39,9 @@ def warn_if_shared(training: Examples, others: Examples, split: str, reading: Re
     if training.groups is None or others.groups is None:
         return
     if shared := sorted(set(training.groups) & set(others.groups)):
-        log.warning(
-            "%d groups are in both the training and the %s split, so that score may be too "
-            "high: %s.",
-            *(len(shared), split, first_few(map(repr, shared), 3)),
-        )
+        problem = f"{len(shared)} groups are in both the training and the {split} split"
+        listed = first_few(map(repr, shared), 3)
+        log.warning("%s, so that score may be too high: %s.", problem, listed)
 
 
 def _by_pattern(examples: Examples, pattern: str) -> Examples:
@@ -53,9 +49,7 @@ def _by_pattern(examples: Examples, pattern: str) -> Examples:
     try:
         search = re.compile(pattern).search
     except re.error as error:
-        raise CapskitError(
-            f"{option('group_pattern')} is no regular expression: {error}."
-        ) from None
+        raise CapskitError(f"{option('group_pattern')} is no regular expression: {error}") from None
     if examples.names is None or examples.schema.table.content in ("number", "mixed"):
         raise CapskitError(
             f"These examples have no file names to search. Give {option('group_column')} instead."

@@ -24,7 +24,7 @@ _NAMED_AS_IDX = re.compile(r"idx\d*([-_.]\w+)?(\.gz)?$|ubyte(\.gz)?$", re.IGNORE
 def read_pair(images_path: Path, labels_path: Path | None, reading: Reading) -> Examples:
     reading = reading.told(kind="image")
     array = binary.read_array(images_path, _header)
-    [images] = arrays.as_examples({str(images_path): array}, {}, reading)
+    images = arrays.as_examples(array, str(images_path), reading)
     if labels_path is None:
         return images
     found = binary.read_array(labels_path, _header)

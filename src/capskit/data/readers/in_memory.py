@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from capskit.core.errors import CapskitError, first_few
-from capskit.data.examples import Examples, Splits, unlabelled
-from capskit.data.readers import image_files, named_arrays
-from capskit.data.readers.arrays import as_array
+from capskit.data.examples import Examples, Splits
+from capskit.data.readers import image_files, labels, named_arrays
+from capskit.data.readers.arrays import as_array, as_examples
 from capskit.data.readers.file_kinds import commonest_kind
 from capskit.data.readers.names import SPLIT_WORDS, is_media_name, split_of
 from capskit.data.readers.pictures import Picture
@@ -24,7 +24,7 @@ from capskit.data.readers.tables import formats
 from capskit.data.readers.tables.tables import Table
 from capskit.data.readers.tree import Tree
 
-_SOURCE = "the data"
+_INPUTS = "'x' in the data"
 
 
 def read_object(data: object, reading: Reading) -> Splits | None:
@@ -34,12 +34,9 @@ def read_object(data: object, reading: Reading) -> Splits | None:
     if not isinstance(data, Mapping):
         examples = _read_one(data, reading)
         return None if examples is None else {"train": examples}
-    keys = list(map(str, data))
-    if not (keys and all(any(key in words for words in SPLIT_WORDS.values()) for key in keys)):
-        by_name = dict(zip(keys, data.values(), strict=True))
-        return named_arrays.read(
-            {key: as_array(each) for key, each in by_name.items()}, _SOURCE, reading
-        )
+    if not data or not set().union(*SPLIT_WORDS.values()).issuperset(data):
+        by_name = {str(key): as_array(each) for key, each in data.items()}
+        return named_arrays.read(by_name, "the data", reading)
     splits = {}
     for key in sorted(data, key=lambda key: split_of(key) != "train"):
         if (examples := _read_one(data[key], reading)) is None:
@@ -66,24 +63,28 @@ def _read_one(data: object, reading: Reading) -> Examples | None:
         return data
     if is_frame(data):
         return next(iter(_read_frame(data, reading).values()), None)
-    if isinstance(data, Dataset):
-        return _named_classes(_read_dataset(data, reading), getattr(data, "classes", None))
-    if isinstance(data, list) and data and all(isinstance(item, tuple) for item in data):
+    is_pairs = isinstance(data, list) and data and all(isinstance(it, tuple) for it in data)
+    if is_pairs or isinstance(data, Dataset):
         return _read_dataset(data, reading)
     if isinstance(data, tuple) and len(data) == 2:
-        return _read_pair(data[0], lambda: data[1], reading)
-    return _read_pair(data, lambda: None, reading) if _is_listing(data) else None
+        return _with_labels(_read_inputs(data[0], reading), data[1], reading)
+    return _read_inputs(data, reading) if _is_listing(data) else None
 
 
 def _is_listing(data: object) -> bool:
-    return isinstance(data, list) or hasattr(data, "__array__")
+    return isinstance(data, list | _Inputs) or hasattr(data, "__array__")
+
+
+def _with_labels(examples: Examples, given: object, reading: Reading) -> Examples:
+    return named_arrays.with_labels(examples, given, _INPUTS, "'y' in the data", reading)
 
 
 class _Inputs(Sequence[Any]):
     """A data set's inputs, fetched one at a time. It notes their labels on the way."""
 
     def __init__(self, items: Any) -> None:
-        self.items, self.labels = items, dict[int, object]()
+        self.items = items
+        self.labels: dict[int, object] = {}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -97,48 +98,37 @@ class _Inputs(Sequence[Any]):
         return item[0] if isinstance(item, tuple) else item
 
 
-def _read_dataset(data: Dataset[Any] | list[Any], reading: Reading) -> Examples:
+def _read_dataset(data: object, reading: Reading) -> Examples:
     if not isinstance(data, Sized | IterableDataset):
         raise CapskitError("A Dataset needs a length, or must be an IterableDataset.")
     inputs = _Inputs(list(data) if isinstance(data, IterableDataset) else data)
-    return _read_pair(
-        inputs, lambda: [each for _, each in sorted(inputs.labels.items())] or None, reading
-    )
+    examples = _read_inputs(inputs, reading)
+    given = [label for _, label in sorted(inputs.labels.items())]
+    examples = _with_labels(examples, given or None, reading)
+    names = getattr(data, "classes", None)  # as torchvision's data sets have them
+    if isinstance(names, list | tuple) and set(examples.classes) <= {*map(str, range(len(names)))}:
+        return labels.renamed(examples, [str(names[int(index)]) for index in examples.classes])
+    return examples
 
 
-def _read_pair(inputs: Any, get_labels: Callable[[], Any], reading: Reading) -> Examples:
+def _read_inputs(inputs: Any, reading: Reading) -> Examples:
     listed = isinstance(inputs, list | _Inputs)
-    if not (listed or _is_listing(inputs)) or (listed and not len(inputs)):
+    if not _is_listing(inputs) or (listed and not inputs):
         raise CapskitError("The inputs should be an array or a list, with an entry per example.")
-    first = inputs[0] if listed else None
     if is_frame(inputs):
-        faults: list[str] = []
-        found = _read_frame(inputs, dataclasses.replace(reading, faults=faults), has_labels=False)
-        if faults:
-            problem = first_few(faults, 3)
+        apart = dataclasses.replace(reading, faults=[])
+        found = _read_frame(inputs, apart, has_labels=False)
+        if apart.faults:
+            problem = first_few(apart.faults, 3)
             raise CapskitError(f"{problem} Mend that, or put the labels in the frame itself.")
-        examples = found["train"].take(slice(None))
-    elif isinstance(first, str | os.PathLike) and is_media_name(os.fspath(first)):
+        return found["train"]
+    first = inputs[0] if listed else None
+    if isinstance(first, str | os.PathLike) and is_media_name(os.fspath(first)):
         names = [os.fspath(inputs[index]) for index in range(len(inputs))]
-        examples = commonest_kind(names, reading).read(Tree(Path()), names, reading)
-    elif isinstance(first, Image.Image):
-        examples = _decode(inputs, reading)
-    else:
-        arrays = {"x": as_array(inputs)}
-        if (given := get_labels()) is not None:
-            arrays["y"] = as_array(given)
-        return named_arrays.read(
-            arrays, _SOURCE, reading.told(input_column=None, label_column=None)
-        )["train"]
-    if (given := get_labels()) is None or reading.labels == "ignored":
-        return examples
-    assert examples.rows is not None
-    everything = named_arrays.with_labels(
-        unlabelled(examples.store), as_array(given), "x", "y", reading
-    )
-    return examples.labelled(
-        everything.labels[examples.rows], everything.classes, everything.objective
-    )
+        return commonest_kind(names, reading).read(Tree(Path()), names, reading)
+    if isinstance(first, Image.Image):
+        return _decode(inputs, reading)
+    return as_examples(as_array(inputs), _INPUTS, reading)
 
 
 def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:
@@ -151,15 +141,3 @@ def _decode(inputs: Sequence[Image.Image], reading: Reading) -> Examples:
         yield Picture(image)
 
     return image_files.decode_all(opener, len(inputs), reading)
-
-
-def _named_classes(examples: Examples, names: object) -> Examples:
-    """As torchvision's data sets name theirs."""
-    if isinstance(names, list | tuple) and set(examples.classes) <= {*map(str, range(len(names)))}:
-        classes = tuple(str(names[int(index)]) for index in examples.classes)
-        return (
-            dataclasses.replace(examples, classes=classes)
-            if len({*classes}) == len(classes)
-            else examples
-        )
-    return examples

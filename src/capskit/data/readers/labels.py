@@ -1,7 +1,6 @@
 """From labels as people write them to classes."""
 
-import collections
-import dataclasses
+import itertools
 import logging
 import re
 import unicodedata
@@ -15,26 +14,12 @@ from numpy.typing import NDArray
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data import limits
 from capskit.data.examples import Examples
+from capskit.data.readers.tables.numbers import MISSING
 
 log = logging.getLogger(__name__)
 
 _MANY_CLASSES = 20
-HIDDEN = {
-    "-1.0",
-    "?",
-    "",
-    "-",
-    "na",
-    "n/a",
-    "nan",
-    "none",
-    "null",
-    "unknown",
-    "hidden",
-    "unlabeled",
-    "unlabelled",
-}
-_SEPARATOR_NAMES = {"none": "", "space": " "}
+HIDDEN = {*MISSING, "-1.0", "unknown", "hidden", "unlabeled", "unlabelled"}
 _LIST = re.compile(r"\[\s*((['\"].*['\"]|[\d\s,]*))\s*\]")
 
 
@@ -72,34 +57,29 @@ def _are_measurements(distinct: set[str], count: int) -> bool:
 
 def as_known(examples: Examples, classes: Sequence[str], split: str) -> Examples:
     """Held-out examples with the training data's spellings, or with no labels if all are hidden."""
-    spellings, exact = {likeness(name): name for name in classes}, set(classes)
-    names = [
-        name if name in exact else spellings.get(likeness(name), name) for name in examples.classes
-    ]
-    if classes and names and all(name not in exact and likeness(name) in HIDDEN for name in names):
-        log.warning(
-            "Every label in the %s data is %r, so it counts as unlabelled.", split, names[0]
-        )
+    exact = set(classes)
+    spellings = {likeness(name): name for name in classes}
+    names = [it if it in exact else spellings.get(likeness(it), it) for it in examples.classes]
+    if classes and names and exact.isdisjoint(names) and HIDDEN.issuperset(map(likeness, names)):
+        log.warning("The %s data counts as unlabelled, as every label is %r.", split, names[0])
         return examples.unlabelled()
-    return (
-        dataclasses.replace(examples, classes=tuple(names))
-        if len({*names}) == len(names)
-        else examples
-    )
+    return renamed(examples, names)
 
 
-def with_cells(
-    examples: Examples, cells: Sequence[str], separator: str, source: object
-) -> Examples:
-    """Several labels for each example, if there is a `separator`."""
-    if not separator:
-        return with_names(examples, cells, source)
-    parts = {cell: split_cell(cell, separator) for cell in set(cells)}
-    classes = classes_of([name for names in parts.values() for name in names], source)
+def renamed(examples: Examples, names: Sequence[str]) -> Examples:
+    """With other names for its classes, unless two would then be one."""
+    if len(set(names)) < len(names):
+        return examples
+    return examples.labelled(examples.labels, names, examples.objective)
+
+
+def with_lists(examples: Examples, lists: Sequence[Sequence[str]], source: object) -> Examples:
+    """Any number of labels for each example."""
+    classes = classes_of(itertools.chain.from_iterable(lists), source)
     index = {name: position for position, name in enumerate(classes)}
-    flags = np.zeros((len(cells), len(classes)), bool)
-    for row, cell in zip(flags, cells, strict=True):
-        row[[index[name] for name in parts[cell]]] = True
+    flags = np.zeros((len(lists), len(classes)), bool)
+    for row, names in zip(flags, lists, strict=True):
+        row[[index[name] for name in names]] = True
     return examples.labelled(torch.from_numpy(flags), classes, "multi_label")
 
 
@@ -109,45 +89,36 @@ def split_cell(cell: str, separator: str) -> list[str]:
     return [name for part in cell.split(separator) if (name := part.strip())]
 
 
-def separator_in(
-    cells: Iterable[str], asked: str | None, source: object, decimal_commas: bool
-) -> str:
+def separator_in(cells: Iterable[str], source: object, decimal_commas: bool) -> str:
     """The delimiter between the labels in a cell; "" if each is one label."""
-    if asked is not None:
-        return _SEPARATOR_NAMES.get(asked.lower(), asked)
-    distinct = sorted(set(cells) - {""})
+    distinct = set(cells) - {""}
     if distinct and all(map(_LIST.fullmatch, distinct)):
         return ","
     for separator in "|;,":
-        joined = [cell for cell in distinct if separator in cell]
-        uses = collections.Counter(
-            name for cell in distinct for name in set(split_cell(cell, separator))
-        )
-        shared = {name for name, count in uses.items() if count > 1}
+        if not (joined := [cell for cell in distinct if separator in cell]):
+            continue
+        parts = [name for cell in joined for name in set(split_cell(cell, separator))]
         decimal = decimal_commas and all(re.fullmatch(r"-?\d+,\d+", cell) for cell in joined)
-        if joined and not decimal and (separator == "|" or shared & set(distinct)):
+        stands_alone = not distinct.isdisjoint(parts)
+        if separator == "|" or (stands_alone and not decimal):
             return separator
-        if joined and (shared or separator == ";"):
+        if separator == ";" or stands_alone or len(set(parts)) < len(parts):
             raise CapskitError(
-                f"In {source}, {joined[0]!r} may be one label or several. Give "
+                f"In {source}, {min(joined)!r} may be one label or several. Give "
                 f"{option('label_separator', separator)} or {option('label_separator', 'none')}."
             )
-    words = {cell for cell in distinct if " " not in cell}
-    tags = [cell for cell in distinct if " " in cell and words & set(cell.split())]
+    tags = [cell for cell in distinct if " " in cell and not distinct.isdisjoint(cell.split())]
     if len(tags) > 2:
-        log.warning(
-            "In %s, %r counts as one label. If it is several, give "
-            f"{option('label_separator', 'space')}.",
-            *(source, tags[0]),
-        )
+        advice = f"If it is several, give {option('label_separator', 'space')}."
+        log.warning("In %s, %r counts as one label. %s", source, min(tags), advice)
     return ""
 
 
 def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name: str) -> Examples:
     """Whole numbers or text, one per example; or a row of zeros and ones for each."""
     kind = labels.dtype.kind
-    flags = labels.ndim == 2 and labels.shape[1] > 1 and kind in "biuf"
-    flags = flags and bool(np.isin(labels, (0, 1)).all())
+    has_rows = labels.ndim == 2 and labels.shape[1] > 1
+    flags = has_rows and kind in "biuf" and np.isin(labels, (0, 1)).all()
     if labels.ndim == 0 or not (flags or labels.size == len(labels)):
         raise CapskitError(
             f"{name} should hold one label per example, or a row of zeros and ones for each; not "
@@ -159,22 +130,24 @@ def with_array(examples: Examples, labels: NDArray[Any], inputs_name: str, name:
         )
     if kind == "f" and np.isnan(labels).all():
         return examples
-    if kind == "f" and np.isfinite(labels).all() and (labels % 1).any():
-        raise _measurements(name, map(str, labels.ravel()[:4]))
     if kind not in "biufSU" or (kind == "f" and not np.isfinite(labels).all()):
         raise CapskitError(f"{name} should hold whole numbers or text as labels.")
+    if kind == "f" and (labels % 1).any():
+        raise _measurements(name, map(str, labels.ravel()[:4]))
     if flags and (labels.sum(1) != 1).any():
-        limits.require_few_classes(name, labels.shape[1])
-        classes = tuple(map(str, range(labels.shape[1])))
+        classes = classes_of(map(str, range(labels.shape[1])), name)
         return examples.labelled(torch.from_numpy(labels > 0), classes, "multi_label")
     values = labels.argmax(1) if flags else labels.ravel()
-    return with_names(examples, list(map(_spelling, values.tolist())), name)
+    return with_names(examples, list(map(spelling, values.tolist())), name)
 
 
-def _spelling(label: object) -> str:
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    return str(int(label) if isinstance(label, float) else label)
+def spelling(value: object) -> str:
+    """A typed value as text. A whole number has no decimals, and a list is written as in Python."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, np.ndarray | tuple):
+        return str(np.asarray(value, object).tolist())
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def likeness(name: str) -> str:
@@ -189,16 +162,7 @@ def classes_of(names: Iterable[str], source: object) -> tuple[str, ...]:
     """In order, with numbers by their value."""
     distinct = set(names)
     limits.require_few_classes(source, len(distinct))
-    classes, spellings = tuple(sorted(distinct, key=_order)), dict[str, str]()
-    for name in classes:
-        if (first := spellings.setdefault(likeness(name), name)) != name:
-            log.warning(
-                "%s has the labels %r and %r, which count as two; respell one to join them.",
-                *(source, first, name),
-            )
-    for name in distinct & {"NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A", "?"}:
-        log.warning("%s has the label %r, which counts as a class like any other.", source, name)
-    return classes
+    return tuple(sorted(distinct, key=_order))
 
 
 def _order(name: str) -> tuple[float, str]:

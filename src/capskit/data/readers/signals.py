@@ -24,11 +24,7 @@ _OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
 
 
 def as_signals(
-    array: NDArray[Any],
-    lengths: NDArray[Any] | None,
-    name: str,
-    reading: Reading,
-    channels_last: bool = False,
+    array: NDArray[Any], lengths: NDArray[Any] | None, name: str, reading: Reading
 ) -> Examples:
     """`(count, steps, channels)`, padded with NaN. A row of features is one step of many channels.
 
@@ -36,62 +32,58 @@ def as_signals(
     """
     if array.ndim not in (2, 3):
         raise CapskitError(f"{name} has the shape {array.shape}, not (count, steps, channels).")
-    if lengths is not None and not (
-        lengths.size == len(array)
-        and lengths.dtype.kind in "iuf"
-        and np.isin(lengths, np.arange(max(array.shape[1:]) + 1)).all()
-    ):
+    counts = [0] * len(array) if lengths is None else lengths.ravel().tolist()
+    if len(counts) != len(array) or not set(counts) <= set(range(max(array.shape[1:]) + 1)):
         raise CapskitError(f"The lengths of {name} must be a count of its steps for each example.")
+    if _are_features(array, lengths, reading):
+        return of_steps(array.reshape(len(array), 1, -1), name, reading, features=True)
+    axis = _channel_axis(array, lengths, reading) if array.ndim == 3 else None
+    values = array.transpose(0, 2, 1) if axis == "first" else np.atleast_3d(array)
+    if lengths is not None:
+        is_real = np.arange(values.shape[1]) < lengths.reshape(-1, 1)
+        values = np.where(is_real[..., None], values, np.float32("nan"))
+    schema = reading.decided(channel_axis=axis)
+    return dataclasses.replace(of_steps(values, name, reading), schema=schema)
+
+
+def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = False) -> Examples:
+    """As `as_signals`, from an array that is known to be `(count, steps, channels)`."""
+    limits.require_few_steps(name, array.shape[1])
     with np.errstate(over="ignore"):
         values = array.astype(np.float32, order="C")
-    axis, rows = None, array.ndim == 2 and lengths is None
-    if reading.schema or reading.asked.kind:
-        features = reading.schema.features if reading.schema else reading.asked.kind == "table"
-    else:
-        features = rows and not are_steps(values)
-    if features:
-        values, lengths = values.reshape(len(values), 1, -1), None
-    elif array.ndim == 2:
-        values = values[..., None]
-    elif not channels_last:
-        axis = "first" if _has_channels_first(array, lengths, reading) else "last"
-        values = values.transpose(0, 2, 1) if axis == "first" else values
-    limits.require_few_steps(name, values.shape[1])
-    values, steps = np.ascontiguousarray(values), np.arange(1, values.shape[1] + 1)
-    if lengths is not None:
-        values[steps > lengths.reshape(-1, 1)] = np.nan
-
     coarse = features and reading.schema is None and are_coarse(values[:, 0])
-    schema = reading.decided(features=features, channel_axis=axis, coarse=coarse)
-    usable: Any = np.ones(len(values), bool)
-    if not (finite := np.isfinite(values)).all():
-        usable = finite.any((1, 2)) & ~np.isinf(values).any((1, 2))
-        ends = values.shape[1] - np.flip(finite.any(2), 1).argmax(1)
-        with_gaps = np.flatnonzero(usable & (finite.sum((1, 2)) < ends * values.shape[2]))
-        for index in () if features else with_gaps:
-            _bridge_gaps(values[index, : ends[index]])
-        if len(with_gaps):
-            how = "the training data's mean" if features else "interpolation"
-            log.warning(
-                "Filled missing values in %d examples of %s by %s.", len(with_gaps), name, how
-            )
-    reading.faults.extend(
-        f"Example {index} of {name} is empty, or has values that are infinite."
-        for index in np.flatnonzero(~usable)
-    )
+    missing = np.isnan(values)
+    unusable = missing.all((1, 2)) | np.isinf(values).any((1, 2))
+    for index in np.flatnonzero(unusable):
+        reading.faults.append(f"Example {index} of {name} is empty, or has infinite values.")
+    incomplete = np.flatnonzero(missing.any((1, 2)) & ~unusable)
+    if filled := sum(_bridge_gaps(values[index]) for index in incomplete):
+        how = "the training data's mean" if features else "interpolation"
+        log.warning("Filled missing values in %d examples of %s by %s.", filled, name, how)
+    schema = reading.decided(features=features, coarse=coarse)
     examples = dataclasses.replace(unlabelled(torch.from_numpy(values), "signal"), schema=schema)
-    return examples.take(torch.from_numpy(np.flatnonzero(usable)))
+    return examples.take(torch.from_numpy(np.flatnonzero(~unusable)))
 
 
-def _bridge_gaps(signal: NDArray[np.float32]) -> None:
-    """Draws straight lines through the gaps of `(steps, channels)`, in place.
+def _bridge_gaps(signal: NDArray[np.float32]) -> bool:
+    """Draws straight lines through the gaps of `(steps, channels)` in place. True, if it had any.
 
     A channel that is missing altogether stays so, and is filled from the training part of a run.
     """
     missing = np.isnan(signal)
-    for channel in np.flatnonzero(missing.any(0) & ~missing.all(0)):
+    end = np.flatnonzero(~missing.all(1))[-1] + 1
+    for channel in np.flatnonzero(missing[:end].any(0) & ~missing.all(0)):
         known = np.flatnonzero(~missing[:, channel])
-        signal[:, channel] = np.interp(np.arange(len(signal)), known, signal[known, channel])
+        signal[:end, channel] = np.interp(np.arange(end), known, signal[known, channel])
+    return bool(missing[:end].any())
+
+
+def _are_features(array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading) -> bool:
+    if reading.schema:
+        return reading.schema.features
+    if reading.asked.kind:
+        return reading.asked.kind == "table"
+    return array.ndim == 2 and lengths is None and not are_steps(array)
 
 
 def are_coarse(rows: NDArray[np.float32]) -> bool:
@@ -126,32 +118,27 @@ def are_ordered(rows: NDArray[Any]) -> bool:
     """Whether near columns correlate, and far more than distant ones. Few rows cannot deny it."""
     rows = np.ma.masked_invalid(rows[:: rows.size // _JUDGED_VALUES + 1].astype(np.float64))
     scores = ((rows - rows.mean(0)) / rows.std(0)).filled(0)
-    scores, varying = scores[:, scores.any(0)], scores.any(0).sum()
-    if len(rows) < _FEWEST_ROWS or varying < _FEWEST_STEPS:
+    scores = scores[:, scores.any(0)]
+    count = scores.shape[1]
+    if len(rows) < _FEWEST_ROWS or count < _FEWEST_STEPS:
         return True
-    anywhere = (np.square(scores.sum(1)).mean() / np.square(scores).mean() / varying - 1) / (
-        varying - 1
-    )
-    near = [
-        (scores[:, lag:] * scores[:, :-lag]).mean() / np.square(scores).mean() for lag in (1, 2)
-    ]
+    scores /= np.sqrt(np.square(scores).mean())
+    anywhere = (np.square(scores.sum(1)).mean() / count - 1) / (count - 1)
+    near = np.array([(scores[:, lag:] * scores[:, :-lag]).mean() for lag in (1, 2)])
     # Related features often stand side by side, so among few columns it must be more marked.
-    return max(abs(each - anywhere) for each in near) >= min(0.5, 2 / varying**0.5) * (1 - anywhere)
+    return abs(near - anywhere).max() >= min(0.5, 2 / count**0.5) * (1 - anywhere)
 
 
-def _has_channels_first(
-    array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading
-) -> bool:
+def _channel_axis(array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading) -> str:
     """As the run, `size`, the lengths or the padding say; otherwise time is the longer axis."""
     _, first, last = array.shape
     if reading.like and first != last and reading.like.channels in (first, last):
-        return bool(first == reading.like.channels)
+        return "first" if first == reading.like.channels else "last"
     if reading.schema:
-        return reading.schema.channel_axis == "first"
+        return reading.schema.channel_axis or "last"
     if reading.asked.size in ((first,), (last,)):
-        return bool(reading.asked.size != (first,))
+        return "last" if reading.asked.size == (first,) else "first"
     if lengths is not None:
-        return bool(lengths.max() > first)
-    if array.dtype.kind == "f" and np.isnan(array[:, -1]).all(1).any():
-        return False
-    return bool(first < last)
+        return "first" if lengths.max() > first else "last"
+    is_padded = np.isnan(array[:, -1]).all(1).any()
+    return "first" if first < last and not is_padded else "last"

@@ -24,12 +24,10 @@ def with_values(
             f"examples; it has the shape {values.shape}."
         )
     try:
-        with np.errstate(over="ignore"):
-            numbers = values.astype(np.float32, order="C").reshape(len(values), -1)
+        exact = values.astype(np.float64, order="C").reshape(len(values), -1)
     except (TypeError, ValueError) as error:
-        raise CapskitError(
-            f"Regression needs numbers as labels, but in {source}: {error}."
-        ) from None
+        raise CapskitError(f"Regression needs numbers as labels ({source}: {error}).") from None
+    numbers = torch.from_numpy(exact).float().numpy()
     if np.isnan(numbers).all():
         return examples.unlabelled()
     if len(bad := np.flatnonzero(~np.isfinite(numbers).all(1))):
@@ -37,7 +35,6 @@ def with_values(
             f"{source} has {len(bad):,} examples whose targets are missing or infinite; the first "
             f"is number {bad[0]}. Leave those out."
         )
-    exact = values.astype(np.float64).reshape(numbers.shape)
     if ((numbers - exact).std(0) > _MOST_ROUNDING * exact.std(0) + 1e-12 * abs(exact[0])).any():
         raise CapskitError(
             f"The targets in {source} differ too little for their size, as they are kept to seven "

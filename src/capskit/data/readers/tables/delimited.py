@@ -1,32 +1,28 @@
 """CSV and its relatives. This finds the delimiter and the first row, and pandas parses the rest."""
 
-import collections
 import csv
 import itertools
 import logging
-import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
+from statistics import mode
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError
 from capskit.data import limits
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import numbers
-from capskit.data.readers.tables.headers import split_header
+from capskit.data.readers.tables.headers import find_header
 from capskit.data.readers.tables.sheets import Sheet
 
 log = logging.getLogger(__name__)
 
-# Of equals, the first wins: commas also stand in numbers and sentences.
-DELIMITERS = "\t;|,"
-ONE_COLUMN = "\x1f"
-_PIECE = 2**16  # letters; encoding them all at once would take fresh memory, which is slow
+_DELIMITERS = "\t;|,"  # of equals, the first wins: commas also stand in numbers and sentences
+_ONE_COLUMN = "\x1f"
 _WIDE = 1000  # columns
 _TOP_ROWS, _TOP_CELLS = 300, 3000
 _MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
@@ -35,42 +31,41 @@ _MISSING = {*numbers.MISSING, "NaN", "NA", "N/A", "#N/A", "NULL", "None"}
 class DelimitedSheet(Sheet):
     def __init__(self, shown: str, text: str, reading: Reading, delimiter: str = "") -> None:
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-        if hint := re.match(r'"?sep=."?[ \t]*(?=\n)', text):  # from Excel
-            text = text[hint.end() :]
-        self.shown, self.quoted = shown, '"' in text
-        first_lines = list(itertools.islice(_lines_of(text), _TOP_ROWS))
-        self.delimiter = delimiter or _find_delimiter(first_lines, reading.table.delimiter)
-        starts, widths = self._records(text)
-        limits.require_few_columns(shown, width := int(widths.max(initial=1)))
+        lines = re.findall(".*\n|.+", text)
+        self.shown = shown
+        self.delimiter = delimiter or _find_delimiter(lines[:_TOP_ROWS], reading.table.delimiter)
+        self.quoting: Any = csv.QUOTE_MINIMAL if '"' in text else csv.QUOTE_NONE
+        starts, widths = self._records(lines)
+        limits.require_few_columns(shown, width := max(widths, default=1))
         limits.require_memory(f"The table {shown}", 24 * width * len(starts), "Split it.")
-        top = self._top_rows(text, min(_TOP_ROWS, max(8, _TOP_CELLS // width)))
+        rows = (list(map(str.strip, cells)) for cells in self._reader(lines))
+        filled = ((index, cells) for index, cells in enumerate(rows) if any(cells))
+        top = dict(itertools.islice(filled, min(_TOP_ROWS, max(8, _TOP_CELLS // width))))
         if not top:
             raise CapskitError(f"{shown} is empty.")
-        header, body = split_header(top, reading)
-        if not body:
+        header, skipped = find_header(list(top.values()), reading)
+        if skipped == len(top):
             raise CapskitError(f"{shown} has a header, but no rows.")
-        first = min(body)
-        self.text, self.lines, self.top = text, starts[first:] + 1, list(body.values())
-        self.start = sum(map(len, itertools.islice(_lines_of(text), starts[first])))
-        self.width = max(int(widths[first:].max()), len(header or ()))
-        marked = (cell for row in self.top for cell in row if "," in cell or "." in cell)
-        commas = numbers.marks_of(marked) == {","} and self.delimiter != ","
-        self.parsed_with = "," if commas else "."
-        frame = self._parse()
-        if (empty := frame[0].isna()).any():
-            frame = frame.drop(frame.index[empty][frame[empty].isna().all(axis=1)])
+        first = list(top)[skipped]
+        self.top = list(top.values())[skipped:]
+        self.body = lines[starts[first] :]
+        self.line_numbers = np.array(starts[first:]) + 1
+        self.width = max(len(header or ()), *widths[first:])
+        has_commas = numbers.marks_of(itertools.chain(*self.top)) == {","}
+        self.parsed_with = "," if has_commas and self.delimiter != "," else "."
+        frame = self._parse().dropna(how="all")
         if header:
             frame = _without_repeated_header(frame, header)
-            # R writes no name for its column of row names.
-            unnamed = self.width > len(header) and frame[len(header)].notna().mean() > 0.9
-            header = ["", *header] if unnamed else header
+        # R writes no name for its column of row names.
+        if header and self.width > len(header) and frame[len(header)].notna().mean() > 0.9:
+            header = ["", *header]
         super().__init__(shown, frame, header)
 
     def cells(self, at: int) -> list[str]:
-        if {*map(type, cells := self.frame[at].tolist())} == {str}:
-            return list(map(str.strip, cells))
-        column = self._parse(usecols=[at], dtype=object, na_filter=False)[at]
-        return list(map(str.strip, column.loc[self.frame.index].tolist()))
+        if {*map(type, cells := self.frame[at].tolist())} != {str}:
+            column = self._parse(usecols=[at], dtype=object, na_filter=False)[at]
+            cells = column.loc[self.frame.index].tolist()
+        return list(map(str.strip, cells))
 
     def _parsed_with(self, mark: str) -> Any:
         if mark == self.parsed_with:
@@ -81,18 +76,16 @@ class DelimitedSheet(Sheet):
         import pandas
 
         # pandas parses a file in several threads, and a buffer in one.
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
-            with open(path := os.path.join(folder, "table.csv"), "wb") as file:
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            with open(path := f"{folder}/table.csv", "w", encoding="utf-8", newline="") as file:
                 # This header fixes the number of columns, however many the first rows have.
-                file.write(f"{self.delimiter.join(map(str, range(self.width)))}\n".encode())
-                for at in range(self.start, len(self.text), _PIECE):
-                    file.write(self.text[at : at + _PIECE].encode())
+                print(*range(self.width), sep=self.delimiter, file=file)
+                file.writelines(self.body)
             frame = pandas.read_csv(
                 path,
                 sep=self.delimiter,
                 decimal=self.parsed_with,
-                quoting=self._quoting,
+                quoting=self.quoting,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
@@ -102,69 +95,45 @@ class DelimitedSheet(Sheet):
             )
         # A copy joins the columns of one type, without which every later step would visit each.
         frame = frame.copy() if self.width >= _WIDE else frame
-        frame.index, frame.columns = self.lines, options.get("usecols") or range(self.width)
-        return frame
+        return frame.set_axis(self.line_numbers).rename(columns=int)
 
-    @property
-    def _quoting(self) -> Any:
-        return csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+    def _reader(self, lines: list[str]) -> Any:
+        dialect: Any = {"delimiter": self.delimiter, "quoting": self.quoting}
+        return csv.reader(lines, strict=True, skipinitialspace=True, **dialect)
 
-    def _reader(self, text: str) -> Any:
-        return csv.reader(
-            _lines_of(text),
-            delimiter=self.delimiter,
-            quoting=self._quoting,
-            strict=True,
-            skipinitialspace=True,
-        )
-
-    def _top_rows(self, text: str, count: int) -> dict[int, list[str]]:
-        """The first that are not empty, by their index among the records."""
-        rows = {}
-        for index, cells in enumerate(self._reader(text)):
-            if any(stripped := list(map(str.strip, cells))):
-                rows[index] = stripped
-            if len(rows) == count:
-                break
-        return rows
-
-    def _records(self, text: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _records(self, lines: list[str]) -> tuple[Sequence[int], list[int]]:
         """The line at which each starts, and its number of cells. pandas tells neither."""
-        if not self.quoted:
-            counts = np.fromiter((line.count(self.delimiter) for line in _lines_of(text)), int)
-            return np.arange(len(counts)), counts + 1
-        starts, widths, swallowing, reader = [0], [], [], self._reader(text)
+        if self.quoting == csv.QUOTE_NONE:
+            return range(len(lines)), [line.count(self.delimiter) + 1 for line in lines]
+        # Tabs need no quoting, so their writers often leave a quotation mark as it is.
+        may_be_literal = self.delimiter in ("\t", _ONE_COLUMN)
+        starts, widths = [0], []
+        reader = self._reader(lines)
         try:
             for cells in reader:
                 if reader.line_num - starts[-1] > 1 and self._swallows_rows(cells):
-                    swallowing.append((starts[-1] + 1, reader.line_num))
+                    if may_be_literal:
+                        raise csv.Error
+                    span = f"from line {starts[-1] + 1} to line {reader.line_num}"
+                    log.warning("In %s, a quotation makes one cell of rows, %s.", self.shown, span)
                 starts.append(reader.line_num)
                 widths.append(max(len(cells), 1))
         except csv.Error as error:
-            if self.delimiter not in ("\t", ONE_COLUMN):
-                raise CapskitError(
-                    f"{self.shown} line {starts[-1] + 1} has a stray quotation mark ({error}). Put "
-                    "such a cell in quotation marks, and double those inside it."
-                ) from error
-            swallowing.append((0, 0))
-        # Tabs need no quoting, so their writers often leave a quotation mark as it is.
-        if swallowing and self.delimiter in ("\t", ONE_COLUMN):
-            self.quoted = False
-            return self._records(text)
-        for first, last in swallowing[:3]:
-            log.warning(
-                "In %s, a quotation runs from line %d to line %d, and makes one cell of what look "
-                "like rows. If that is not meant, remove the stray quotation marks.",
-                *(self.shown, first, last),
-            )
-        return np.array(starts[:-1]), np.array(widths)
+            if may_be_literal:
+                self.quoting = csv.QUOTE_NONE
+                return self._records(lines)
+            raise CapskitError(
+                f"{self.shown} line {starts[-1] + 1} has a stray quotation mark ({error}). Put "
+                "such a cell in quotation marks, and double those inside it."
+            ) from error
+        return starts[:-1], widths
 
     def _swallows_rows(self, cells: list[str]) -> bool:
         lines = max(cells, key=lambda cell: cell.count("\n")).split("\n")[:-1]
         if self.delimiter == "\t":
             return any("\t" in line for line in lines)
-        like_rows = sum(line.count(self.delimiter) >= len(cells) - 1 for line in lines)
-        return like_rows == len(lines) > (1 if len(cells) > 1 else 20)
+        like_rows = all(line.count(self.delimiter) >= len(cells) - 1 for line in lines)
+        return like_rows and len(lines) > (1 if len(cells) > 1 else 20)
 
 
 def _without_repeated_header(frame: Any, header: list[str]) -> Any:
@@ -176,22 +145,16 @@ def _without_repeated_header(frame: Any, header: list[str]) -> Any:
     return frame.drop(suspects.index[(suspects == header).all(axis=1)])
 
 
-def _lines_of(text: str) -> Iterator[str]:
-    return (line[0] for line in re.finditer(".*\n|.+", text))
-
-
 def _find_delimiter(lines: list[str], usual: str) -> str:
     """That which cuts the most rows into equally many cells. Of equals, the `usual` one wins."""
 
-    def widths(delimiter: str) -> Iterator[int]:
+    def fit(delimiter: str) -> float:
         quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
-        return (len(cells) for cells in rows if any(map(str.strip, cells)))
+        widths = [len(cells) for cells in rows if any(map(str.strip, cells))]
+        cut = [width for width in widths if width > 1]
+        return (len(cut) + cut.count(mode(cut))) / len(widths) if 2 * len(cut) > len(widths) else 0
 
-    def fit(delimiter: str) -> float:
-        found = list(widths(delimiter)) if any(delimiter in line for line in lines) else []
-        cut = collections.Counter(width for width in found if width > 1)
-        return (cut.total() + max(cut.values())) / len(found) if 2 * cut.total() > len(found) else 0
-
-    best = max(DELIMITERS, key=lambda each: (fit(each), each == usual))
-    return best if fit(best) else ONE_COLUMN
+    fits = {each: fit(each) for each in _DELIMITERS if any(each in line for line in lines)}
+    best = max(fits, key=lambda each: (fits[each], each == usual), default="")
+    return best if fits.get(best) else _ONE_COLUMN

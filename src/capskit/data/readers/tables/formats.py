@@ -73,7 +73,9 @@ def _workbook(tree: Tree, name: str, reading: Reading) -> Sheet:
         sheets = {it.title: _cells_of(it, shown) for it in pages if not reading.ignores(it.title)}
     filled = {title: [row for row in rows if any(row)] for title, rows in sheets.items()}
     largest = max(filled, key=lambda title: sum(map(len, filled[title])), default="")
-    for title in (title for title in filled if title != largest and len(filled[title]) > 1):
+    for title in filled:
+        if title == largest or len(filled[title]) < 2:
+            continue
         if filled[title][0] == filled[largest][0] or len(filled[title]) == len(filled[largest]):
             raise CapskitError(
                 f"The sheets {largest!r} and {title!r} of {shown} both seem to hold examples, and "
@@ -92,10 +94,10 @@ def _cells_of(page: Any, shown: str) -> list[list[str]]:
     for merged in page.merged_cells.ranges:
         for row, column in merged.cells:
             rows[row - 1][column - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-    for merged in (each for each in page.merged_cells.ranges if each.max_col > each.min_col):
-        for at in range(merged.min_row - 1, merged.max_row):
-            if at < first_data - 1 or len({*rows[at], ""}) < 3:
-                rows[at] = []
+    wide = [merged for merged in page.merged_cells.ranges if merged.max_col > merged.min_col]
+    for at in {row - 1 for merged in wide for row, _ in merged.cells}:
+        if at < first_data - 1 or len(set(rows[at]) - {""}) < 2:
+            rows[at] = []
     return rows
 
 
@@ -113,10 +115,11 @@ def _parquet(tree: Tree, name: str, reading: Reading) -> Sheet:
 def _json_lines(tree: Tree, name: str, reading: Reading) -> Sheet:
     import pandas
 
-    text, rows = text_files.read_text(tree, name, reading), dict[int, Any]()
-    for number, line in enumerate(text.split("\n"), 1):
+    rows = {}
+    for number, line in enumerate(text_files.read_text(tree, name, reading).split("\n"), 1):
         with explained(f"{tree.shown(name)} line {number}", "JSON object"):
-            rows |= {number: {**json.loads(line)}} if line.strip() else {}
+            if line.strip():
+                rows[number] = {**json.loads(line)}
     with explained(tree.shown(name), "JSON Lines file"):
         frame = pandas.DataFrame([*rows.values()], index=[*rows])
     return Sheet(tree.shown(name), frame, list(map(str, frame.columns)))
@@ -130,11 +133,10 @@ def _arff(tree: Tree, name: str, reading: Reading) -> Sheet:
     text = text_files.read_text(tree, name, reading)
     with explained(tree.shown(name), "ARFF file"):
         content = arff.loads(re.sub(r"(?im)^(@attribute\s.*?\s)date\b.*$", r"\1string", text))
-    frame = pandas.DataFrame(content["data"], columns=[each for each, _ in content["attributes"]])
-    types = {
-        column: "category" if isinstance(kind, list) else object if kind == "STRING" else float
-        for column, kind in content["attributes"]
-    }
+    kinds = dict(content["attributes"])
+    types = {column: "category" for column, kind in kinds.items() if isinstance(kind, list)}
+    types |= {column: "float" for column in kinds.keys() - types if kinds[column] != "STRING"}
+    frame = pandas.DataFrame(content["data"], columns=list(kinds))
     return of_frame(frame.astype(types), tree.shown(name))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from capskit.core.errors import CapskitError
 from capskit.data import store
 
-MANY = 8
+_MANY = 8
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
 TRUTHS = {"true": 1.0, "false": 0.0}
 
@@ -29,7 +29,7 @@ _BY_MARK = {
 
 
 def is_number(cell: str) -> bool:
-    return len(cell) < 40 and bool(marks_of([cell]))
+    return len(cell) < 40 and any(each.fullmatch(_plain(cell)) for each in _BY_MARK.values())
 
 
 def is_value(cell: str) -> bool:
@@ -39,7 +39,7 @@ def is_value(cell: str) -> bool:
 
 def marks_of(cells: Iterable[str]) -> set[str]:
     """The decimal marks under which the most cells are numbers. 1,234 alone fits both."""
-    plain = list(map(_plain, cells))
+    plain = [_plain(cell) for cell in cells if "," in cell or "." in cell]
     fitting = {mark: sum(map(bool, map(_BY_MARK[mark].fullmatch, plain))) for mark in ".,"}
     return {mark for mark, count in fitting.items() if count == max(fitting.values()) > 0}
 
@@ -54,28 +54,28 @@ def decimal_mark(
     columns: Sequence[list[str]], top: Sequence[list[str]], delimiter: str, usual: str, shown: str
 ) -> str:
     """From the cells of these `columns`, and of the `top` rows. It is "" if no number shows one."""
-    marked = {cell for cells in (*top, *columns) for cell in cells if "," in cell or "." in cell}
-    marks = marks_of(marked)
-    if len(marks) == 1 or not marks or usual:
-        return marks.pop() if len(marks) == 1 else usual
+    cells = set().union(*top, *columns)
+    marks = marks_of(cells)
+    if len(marks) == 1:
+        return marks.pop()
+    if usual or not marks:
+        return usual
     # What is left is such as 1,250 and 1.250.
-    commas = [cell for cell in marked if "," in cell and is_number(cell)]
-    if (
-        commas
-        and (delimiter == ";" or (delimiter in ",\x1f" and len(commas) >= MANY))
-        and all(map(_GROUPED[","].fullmatch, map(_plain, filter(is_number, marked))))
-    ):
-        return "," if delimiter == ";" else "."
-    for cells in columns:
-        plain = list(map(_plain, filter(is_number, cells)))
+    marked = [_plain(cell) for cell in cells if marks_of([cell])]
+    if all(map(_GROUPED[","].fullmatch, marked)):
+        if delimiter == ";":
+            return ","
+        if delimiter in ",\x1f" and len(marked) >= _MANY:
+            return "."
+    for column in columns:
+        plain = list(map(_plain, filter(is_number, column)))
+        doubtful = [each for each in plain if "," in each]
         dotted = list(filter(_GROUPED["."].fullmatch, plain))
         # With a fixed number of decimals, 950 would be written 950.000.
-        uneven = any(each.endswith("0") for each in dotted) and any(
-            each.isdigit() and len(each) == 3 for each in plain
-        )
-        if doubtful := [each for each in plain if "," in each] or dotted * (
-            delimiter == ";" or uneven
-        ):
+        has_hundreds = any(each.isdigit() and len(each) == 3 for each in plain)
+        if delimiter == ";" or (has_hundreds and any(each.endswith("0") for each in dotted)):
+            doubtful += dotted
+        if doubtful:
             raise CapskitError(
                 f"In {shown}, the mark in {min(doubtful)!r} may stand for decimals or thousands. "
                 "Save the numbers with no mark for thousands, and with two or four decimals."
@@ -90,8 +90,8 @@ def unpack(cell: str, most: int = -1) -> list[str]:
 
 def is_packed(cell: str) -> bool:
     """Whether it has many numbers, or a list of them in brackets, however short."""
-    first = unpack(cell, MANY)[:MANY]
-    enough = len(first) == MANY or (cell.startswith("[") and bool(first))
+    first = unpack(cell, _MANY)[:_MANY]
+    enough = len(first) == _MANY or (cell.startswith("[") and bool(first))
     return enough and all(is_number(each) or each.lower() in MISSING for each in first)
 
 
@@ -105,21 +105,22 @@ def parse(cell: Any, mark: str) -> float:
     return math.nan if plain.lower() in MISSING else TRUTHS.get(plain.lower(), math.inf)
 
 
+def complaint(cell: object) -> str:
+    return f"{str(cell)[:40]!r} is no number, or is too large"
+
+
+@np.errstate(over="ignore")
 def unpack_all(cells: list[str]) -> tuple[NDArray[np.float32], dict[int, str]]:
-    """A row for each cell, padded with NaN; and by row, a part of it that is no number."""
-    rows, unreadable = [], dict[int, str]()
+    """A row for each cell, padded with NaN; and by row, what is wrong with it."""
+    longest = max(1, *(len(unpack(cell)) for cell in cells))
+    values = store.allocate((len(cells), longest), torch.float32).fill_(math.nan).numpy()
+    problems = {}
     for row, parts in enumerate(map(unpack, cells)):
-        with np.errstate(over="ignore"):
-            try:
-                rows.append(np.array(parts, np.float32))
-            except ValueError:  # the slow way knows decimal commas, and more words for "missing"
-                mark = max(marks_of(parts), default=".")
-                rows.append(np.array([parse(each, mark) for each in parts], np.float32))
-        if np.isinf(rows[-1]).any():
-            unreadable[row] = parts[np.isinf(rows[-1]).argmax()]
-    values = (
-        store.allocate((len(rows), max(1, *map(len, rows))), torch.float32).fill_(math.nan).numpy()
-    )
-    for padded, found in zip(values, rows, strict=True):
-        padded[: len(found)] = found
-    return values, unreadable
+        try:
+            values[row, : len(parts)] = np.array(parts, np.float32)
+        except ValueError:  # the slow way knows decimal commas, and more words for "missing"
+            mark = max(marks_of(parts), default=".")
+            values[row, : len(parts)] = [parse(each, mark) for each in parts]
+        if np.isinf(values[row]).any():
+            problems[row] = complaint(parts[np.isinf(values[row]).argmax()])
+    return values, problems

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from capskit.core.errors import CapskitError, first_few, option
+from capskit.data.readers.labels import likeness
 from capskit.data.readers.names import is_identifier_name, is_media_name
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables.headers import LABEL_NAMES
@@ -24,11 +25,12 @@ _FEWEST_GROUPS = 4
 
 def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
     """One column, or one of zeros and ones for each class; none, if the table has no labels."""
+    known = () if reading.regression else reading.classes
     is_label = sheet.numeric if reading.regression else sheet.repeats
-    for pattern in LABEL_NAMES:
+    has_axes = {"x", "z"} <= set(sheet.keys)
+    for pattern in LABEL_NAMES[: 1 if known else None]:
         found = [at for at in sheet.named(pattern) if at in free]
-        axes = {"x", "z"} <= set(sheet.keys)
-        found = [at for at in found if sheet.keys[at] != "y" or (is_label(at) and not axes)]
+        found = [at for at in found if sheet.keys[at] != "y" or (is_label(at) and not has_axes)]
         if len(found) > 1 and reading.labels != "ignored":
             raise CapskitError(
                 f"Any of {sheet.listed(found)} in {sheet.shown} may be the labels. Name one with "
@@ -36,12 +38,16 @@ def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
             )
         if found:
             return found[:1]
-    found = []
-    if not reading.regression and len(sheet.names) > 1:
-        edges = free if len(free) <= _WIDE else {free[0], free[-1]}
-        found = [at for at in free if (at in edges or not sheet.parsed[at]) and sheet.repeats(at)]
-        if len(flags := _flags(sheet, free)) > 1 or len(found) == 1:
-            return flags if len(flags) > 1 else found
+    if known:
+        return _holding_classes(sheet, free, known)
+    may_guess = not reading.regression and len(sheet.names) > 1
+    if may_guess and len(flags := _flags(sheet, free)) > 1:
+        return flags
+    if len(free) > _WIDE:
+        free = [at for at in free if at in (free[0], free[-1]) or not sheet.parsed[at]]
+    found = [at for at in free if may_guess and sheet.repeats(at)]
+    if len(found) == 1:
+        return found
     if reading.labels != "needed":
         return []
     likely = f" The likely ones are {sheet.listed(found)}." if found else ""
@@ -51,6 +57,22 @@ def find_labels(sheet: Sheet, free: list[int], reading: Reading) -> list[int]:
         f"{first_few(map(repr, sheet.names), 30)}.{likely} To predict a number, also give "
         f"{option('task', 'regression')}."
     )
+
+
+def _holding_classes(sheet: Sheet, free: list[int], classes: tuple[str, ...]) -> list[int]:
+    """The columns that are named after the classes, or else the first or last if it holds them."""
+    flags = [at for at in free if sheet.has_header and sheet.names[at] in classes]
+    if len(flags) == len(classes):
+        return flags
+    found = [at for at in {*free[:1], *free[-1:]} if holds_classes(sheet, at, classes)]
+    # The first or the last pixel of images is often 0 throughout.
+    found = [at for at in found if not sheet.numeric(at) or len(sheet.counts(at)) > 1]
+    return sorted(found, key=lambda at: -len(sheet.counts(at)))[:1]
+
+
+def holds_classes(sheet: Sheet, at: int, classes: tuple[str, ...]) -> bool:
+    known = set(map(likeness, classes))
+    return sheet.mostly(at, lambda cell: likeness(cell) in known)
 
 
 def _flags(sheet: Sheet, free: list[int]) -> list[int]:
@@ -66,13 +88,13 @@ def _flags(sheet: Sheet, free: list[int]) -> list[int]:
 
 def role_of(sheet: Sheet, at: int, labels: list[int]) -> str:
     """`labels` is the column of the classes, if there is one."""
+    if not sheet.filled[at]:
+        return "empty"
     if len(labels) == 1 and _pairs_with(sheet, at, labels[0]):
         return "copy of the label"
-    if (role := role_of_cells(sheet, at)) == "file":
-        return role
-    if is_identifier_name(sheet.names[at]) and _holds_codes(sheet, at):
-        return "identifier"
-    return "identifier" if _counts_the_rows(sheet, at) else role
+    role = role_of_cells(sheet, at)
+    has_codes = is_identifier_name(sheet.names[at]) and _holds_codes(sheet, at)
+    return "identifier" if role != "file" and (has_codes or _counts_the_rows(sheet, at)) else role
 
 
 def role_of_cells(sheet: Sheet, at: int) -> str:
@@ -116,10 +138,11 @@ def _counts_the_rows(sheet: Sheet, at: int) -> bool:
     if sheet.has_header and re.fullmatch(r"(unnamed\d+|indexlevel\d+)?", sheet.keys[at]):
         return len(set(values)) == len(values) and _holds_codes(sheet, at)  # a saved index
     if not sheet.parsed[at]:
-        codes = [re.fullmatch(r"(\D{0,20})(\d{1,15})", str(cell)) for cell in values]
-        if len({code and code[1] for code in codes}) > 1 or not codes[0] or " " in codes[0][1][:-1]:
+        prefix = str(values[0]).rstrip("0123456789")
+        codes = [str(cell).removeprefix(prefix) for cell in values if str(cell).startswith(prefix)]
+        if len(codes) < len(values) or " " in prefix[:-1] or not all(map(str.isdecimal, codes)):
             return False
-        values = np.array([code[2] for code in codes if code], float)
+        values = np.array(codes, float)
     room = 2 * len(values) if len(values) >= 2 * _FEWEST_ROWS else len(values)
     dense = len(values) >= _FEWEST_ROWS / 2 and len(values) - 1 <= np.ptp(values) < room
     return bool(dense and not (values % 1).any() and len(np.unique(values)) == len(values))
@@ -133,48 +156,40 @@ def choose_inputs(
     def having(*wanted: str) -> list[int]:
         return [at for at, role in roles.items() if role in wanted]
 
-    everything, numbers = having(*INPUTS), having("number")
+    usable, identifiers = having(*INPUTS), having("identifier")
     if kind == "text":
-        chosen = dict.fromkeys(having("text") or everything or having("identifier")[:1], "text")
-    elif (
-        files := having("file")
-        or [at for at in having("identifier") if names_files(at, not everything)][:1]
-    ):
+        chosen = dict.fromkeys(having("text") or usable or identifiers[:1], "text")
+    elif files := having("file") or [at for at in identifiers if names_files(at, not usable)][:1]:
         chosen = dict.fromkeys(files, "file")
-    elif kind == "image" and len(everything) == 1 and not sheet.packed(everything[0]):
-        chosen = {everything[0]: "file"}
+    elif kind == "image" and len(usable) == 1 and not sheet.packed(usable[0]):
+        chosen = {usable[0]: "file"}
     else:
-        only_numbers = kind not in (None, "table") and numbers
-        chosen = {at: roles[at] for at in (numbers if only_numbers else everything)}
+        numbers = [] if kind in (None, "table") else having("number")
+        chosen = {at: roles[at] for at in numbers or usable}
     if not chosen:
         left = ", ".join(f"{sheet.names[at]!r} ({role})" for at, role in roles.items())
         raise CapskitError(
             f"{sheet.shown} has no column to learn from, only: {left}. To use one anyway, name it "
             f"with {option('input_column')}."
         )
-    return roles | dict.fromkeys(everything, "note") | chosen
+    return roles | dict.fromkeys(usable, "note") | chosen
 
 
-def find_group(sheet: Sheet, roles: Roles) -> int | None:
-    """The identifier whose values repeat. Of several, that which holds the others' groups whole."""
+def find_group(sheet: Sheet, roles: Roles) -> list[int]:
+    """Any identifier whose values repeat. Of several, that which holds the others' groups whole."""
     found = [at for at, role in roles.items() if role == "identifier"]
     found = [at for at in found if 1 < len(sheet.counts(at)) < sheet.filled[at]]
     if not found:
-        return None
+        return []
     widest = min(found, key=lambda at: len(sheet.counts(at)))
     name, count = sheet.names[widest], len(sheet.counts(widest))
-    crossing = [
-        at
-        for at in found
-        if len(sheet.frame.iloc[:, [at, widest]].dropna().drop_duplicates()) > len(sheet.counts(at))
-    ]
+    pairs = {at: sheet.frame.iloc[:, [at, widest]].dropna().drop_duplicates() for at in found}
+    crossing = [at for at in found if len(pairs[at]) > len(sheet.counts(at))]
     if count >= _FEWEST_GROUPS and not crossing:
-        return widest
-    problem = (
-        f"cut across those of {sheet.listed(crossing)}" if crossing else "are too few to split"
-    )
+        return [widest]
+    why = f"cut across those of {sheet.listed(crossing)}" if crossing else "are too few to split"
     raise CapskitError(
-        f"In {sheet.shown}, the {count:,} values of {name!r} make groups that {problem}. Give "
+        f"In {sheet.shown}, the {count:,} values of {name!r} make groups that {why}. Give "
         f"{option('group_column', name)} to hold out whole groups anyway, {option('ignore', name)} "
         f"to split the rows at random, or list it in {option('input_column')} to learn from it."
     )

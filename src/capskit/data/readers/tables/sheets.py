@@ -3,8 +3,8 @@
 import collections
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,10 @@ from numpy.typing import NDArray
 from capskit.core.errors import CapskitError, first_few, unknown_name
 from capskit.data import limits
 from capskit.data.readers.account import matching
+from capskit.data.readers.labels import spelling
 from capskit.data.readers.names import name_key, named_split
 from capskit.data.readers.tables import numbers
 from capskit.data.schema import TableLayout
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +25,12 @@ _TOTALS = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 class Sheet:
-    """`frame` has the rows of data, indexed by their lines. Columns go by position, from 0."""
+    """The pandas `frame` has the rows of data, indexed by their lines. Columns count from 0."""
 
     delimiter = encoding = decimal_mark = ""  # of delimited text; the encoding unless it is Unicode
     top: Sequence[list[str]] = ()  # its first rows, as they were written
 
-    def __init__(self, shown: str, frame: "DataFrame", header: Sequence[str] | None) -> None:
+    def __init__(self, shown: str, frame: Any, header: Sequence[str] | None) -> None:
         limits.require_few_columns(shown, frame.shape[1])
         if frame.empty:
             raise CapskitError(f"{shown} has no rows.")
@@ -44,47 +42,27 @@ class Sheet:
         self.shown, self.frame, self.has_header = shown, frame, header is not None
         self.names = tuple(header or map(str, range(1, frame.shape[1] + 1)))
         self.keys = tuple(map(name_key, self.names))
-        self.present = frame.notna().to_numpy()
-        self.filled = self.present.sum(0)
+        present = frame.notna().to_numpy()
+        self.filled = present.sum(0)
         self.problems: dict[int, str] = {}  # by row
         self._counts: dict[int, collections.Counter[str]] = {}
-        too_long = np.flatnonzero(self.present[:, len(self.names) :].any(1))
+        too_long = np.flatnonzero(present[:, len(self.names) :].any(1))
         self.refuse(too_long, f"it has over {len(self.names)} cells")
 
     def refuse(self, rows: Iterable[int], reason: str) -> None:
         for row in rows:
             self.problems.setdefault(int(row), reason)
 
-    def refuse_cells(self, by_row: Mapping[int, str]) -> None:
-        for row, cell in by_row.items():
-            self.refuse([row], f"{cell[:40]!r} is no number, or is too large")
-
     def usable(self) -> NDArray[Any]:
         """Bool `(rows,)`."""
         return ~np.isin(np.arange(len(self.frame)), list(self.problems))
-
-    def faults(self) -> list[str]:
-        lines = self.frame.index
-        return [
-            f"{self.shown} line {lines[row]}: {why}." for row, why in sorted(self.problems.items())
-        ]
-
-    def dialect(self) -> str:
-        delimiter = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}.get(
-            self.delimiter
-        )
-        commas = self.decimal_mark == "," and "decimal commas"
-        header = "a header" if self.has_header else "no header"
-        return ", ".join(filter(None, [delimiter, self.encoding, commas or None, header]))
 
     def column(self, at: int) -> NDArray[Any]:
         return self.frame.iloc[:, at].to_numpy()
 
     def words(self, at: int) -> list[str]:
         """The cells as text, without surrounding spaces. Those that are missing are empty."""
-        return list(
-            map(_spelling, self.frame.iloc[:, at].astype(object).where(self.present[:, at], ""))
-        )
+        return [spelling(cell).strip() for cell in self.frame.iloc[:, at].astype(object).fillna("")]
 
     def cells(self, at: int) -> list[str]:
         """As they were written, even where that looks like a number or like a missing value."""
@@ -119,7 +97,8 @@ class Sheet:
 
     def repeats(self, at: int) -> bool:
         """Whether the column has a few values, as labels do."""
-        return self.numeric(at) < len(self.counts(at)) <= self.filled[at] / 2
+        fewest = 2 if self.numeric(at) else 1
+        return fewest <= len(self.counts(at)) <= self.filled[at] / 2
 
     def named(self, pattern: str) -> list[int]:
         matches = re.compile(pattern).fullmatch
@@ -135,8 +114,9 @@ class Sheet:
             return np.full(len(self.frame), usual, object)
         cells = self.cells(at)
         splits = {cell: named_split(cell) for cell in set(cells)}
-        for row in (row for row, cell in enumerate(cells) if splits[cell] is None):
-            self.refuse([row], f"{cells[row]!r} is no split")
+        for row, cell in enumerate(cells):
+            if splits[cell] is None:
+                self.refuse([row], f"{cell!r} is no split")
         return np.array([splits[cell] for cell in cells], object)
 
     def find(self, asked: str | Sequence[str]) -> list[int]:
@@ -161,30 +141,24 @@ class Sheet:
     def listed(self, columns: Sequence[int]) -> str:
         return first_few((repr(self.names[at]) for at in columns), 6)
 
+    @np.errstate(over="ignore")
     def numbers(
         self, columns: Sequence[int], before: TableLayout, dtype: type = np.float32
     ) -> NDArray[Any]:
         """`(rows, columns)` with NaN for what is missing. Rows with other cells are refused."""
-        written = [self._written(at) for at in columns if self.top or not self.parsed[at]]
-        same_dialect = before.decimal_mark if before.delimiter == self.delimiter else ""
-        self.decimal_mark = (
-            numbers.decimal_mark(written, self.top, self.delimiter, same_dialect, self.shown)
-            or self.decimal_mark
-        )
+        written = list(map(self._written, columns))
+        usual = before.decimal_mark if before.delimiter == self.delimiter else ""
+        mark = numbers.decimal_mark(written, self.top, self.delimiter, usual, self.shown)
+        self.decimal_mark = mark or self.decimal_mark
         table = self._parsed_with(self.decimal_mark or ".").iloc[:, list(columns)]
         parsed = np.array([each.kind in "iufb" for each in table.dtypes], bool)
-        with np.errstate(over="ignore"):
-            known = table.iloc[:, parsed].to_numpy(dtype, copy=True, na_value=np.nan)
-            values = known if parsed.all() else np.empty(table.shape, dtype, order="F")
-            if values is not known:
-                values[:, parsed] = known
-            for at in np.flatnonzero(~parsed).tolist():
-                cells = table.iloc[:, at].astype(object).where(self.present[:, columns[at]], "")
-                values[:, at] = [numbers.parse(cell, self.decimal_mark or ".") for cell in cells]
-        if np.isinf(values).any():
-            self.refuse_cells(
-                {row: str(table.iloc[row, at]) for row, at in np.argwhere(np.isinf(values))}
-            )
+        values: NDArray[Any] = np.empty(table.shape, dtype, order="F")
+        values[:, parsed] = table.iloc[:, parsed].to_numpy(dtype, na_value=np.nan)
+        for at in np.flatnonzero(~parsed):
+            cells = table.iloc[:, at].astype(object).fillna("")
+            values[:, at] = [numbers.parse(cell, self.decimal_mark or ".") for cell in cells]
+        for row in np.flatnonzero(np.isinf(values).any(1)).tolist():
+            self.refuse([row], numbers.complaint(table.iloc[row, np.isinf(values[row]).argmax()]))
         return values
 
     def _written(self, at: int) -> list[str]:
@@ -193,35 +167,21 @@ class Sheet:
             return [row[at] for row in self.top if at < len(row)]
         return list({cell for cell in self.column(at) if isinstance(cell, str)})
 
-    def _parsed_with(self, mark: str) -> "DataFrame":
+    def _parsed_with(self, mark: str) -> Any:
         return self.frame
 
 
-def _ends_in_totals(frame: "DataFrame", parsed: list[bool]) -> bool:
+def _ends_in_totals(frame: Any, parsed: list[bool]) -> bool:
     """By a word such as Total beside its numbers, or by their being the sums of the columns."""
     last = frame.iloc[-1].tolist()
-    values = [numbers.parse(cell, ".") for cell in last]
-    if np.isfinite(values).any():
-        for at in (at for at, cell in enumerate(last) if _TOTALS.fullmatch(str(cell).strip())):
-            if (frame.iloc[:, at] == last[at]).sum() == 1 and np.isfinite(values).sum() > 1 - (
-                at == 0 and len(last) > 2
-            ):
-                return True
-    places = [at for at in np.flatnonzero(parsed)[:50] if np.isfinite(values[at])]
-    above = frame.iloc[:-1, places].to_numpy(float, na_value=np.nan)
-    totals = np.array(values)[places]
-    sums = np.isclose(totals, np.nansum(above, 0), 1e-3) & ((np.abs(above) > 0).sum(0) > 4)
-    return bool(places) and 2 * (
-        sums & (np.abs(totals) > np.nan_to_num(np.abs(above)).max(0))
-    ).sum() >= len(places)
-
-
-def _spelling(value: object) -> str:
-    """A typed cell as text. A whole number has no decimals, and a list is written as in Python."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, np.ndarray | tuple):
-        return str(np.asarray(value, object).tolist())
-    return (
-        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value).strip()
-    )
+    values = np.array([numbers.parse(cell, ".") for cell in last], float)
+    for at, cell in enumerate(last):
+        fewest = 1 if at == 0 and len(last) > 2 else 2  # beside one number, it may be a label
+        is_word = _TOTALS.fullmatch(str(cell).strip()) and (frame.iloc[:, at] == cell).sum() == 1
+        if is_word and np.isfinite(values).sum() >= fewest:
+            return True
+    places = np.flatnonzero(np.isfinite(values) & parsed)[:50]
+    above = frame.iloc[:-1, places].to_numpy(float, na_value=0)
+    add_up = np.isclose(values[places], above.sum(0), 1e-3) & (np.count_nonzero(above, 0) > 4)
+    stand_out = np.abs(values[places]) > np.abs(above).max(0)
+    return len(places) > 0 and (add_up & stand_out).mean() >= 0.5

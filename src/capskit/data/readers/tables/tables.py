@@ -4,8 +4,7 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +25,7 @@ from capskit.data.schema import Schema, TableLayout
 
 log = logging.getLogger(__name__)
 
+_SEPARATORS = {"none": "", "space": " "}
 _BETWEEN_FLAGS = "\0"  # no column's name has it
 _BETWEEN_COLUMNS = " | "  # a word of its own, which shows the model where a text ends
 _NO_TEXT = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,3}$|\{'.*\}$|\[\[|.*\0", re.DOTALL)
@@ -37,61 +37,71 @@ def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
     return Table(sheet, reading, tree, name).read()
 
 
+class Inputs(NamedTuple):
+    values: NDArray[Any]  # (rows, numbers), with NaN for those that are missing
+    words: NDArray[Any]  # (rows, other inputs)
+    files: NDArray[Any] | None  # (rows,), in the tree
+
+
 class Table:
     """The paths in it start from the file `name` in `tree`."""
 
     def __init__(
         self, sheet: Sheet, reading: Reading, tree: Tree, name: str, has_labels: bool = True
     ) -> None:
-        self.sheet, self.reading, self.finder = sheet, reading, file_kinds.Finder(tree, name)
+        self.sheet, self.reading = sheet, reading
+        self.finder = file_kinds.Finder(tree, name)
         self.columns = columns_of(sheet, reading, has_labels, self._names_files)
-        self.inputs, self.ragged = self.columns.inputs, False
+        self.inputs = self.columns.inputs
         self.roles = tuple(self.columns.roles[at] for at in self.inputs)
+        self.ragged = False
 
     def read(self) -> Splits:
         """All rows as training data, unless a column gives each row's split."""
-        sheet, reading, places = self.sheet, self.reading, self.columns.labels
+        sheet, reading = self.sheet, self.reading
         if not (reading.account.columns or reading.table.width):
-            named = (sheet.names[at] or f"(column {at + 1})" for at in self.columns.roles)
-            reading.account.columns |= zip(named, self.columns.roles.values(), strict=True)
-        self._require_text()
+            for at, role in self.columns.roles.items():
+                reading.account.columns[sheet.names[at] or f"(column {at + 1})"] = role
+        splits = sheet.splits(self._place_of("split"))
         cells = self._label_cells()
-        splits = sheet.splits(
-            None if reading.labels == "ignored" else self.columns.place_of("split")
-        )
         separator = "" if reading.regression else self._separator(set(cells))
-        labelled = set(itertools.compress(splits, cells))
+        wanted = np.isin(splits, list(set(splits[cells != ""])))  # a split may have no labels
         if reading.labels == "unneeded" and not all(cells):  # they must not choose the examples
-            labelled.clear()
-        wanted = np.isin(splits, list(labelled))
-        sheet.refuse(np.flatnonzero(wanted & (cells == "") & (not separator)), "it has no label")
-        values = self._targets(wanted) if reading.regression and labelled else None
+            wanted[:] = False
+        if not separator:
+            sheet.refuse(np.flatnonzero(wanted & (cells == "")), "it has no label")
+        answers = self._targets(wanted) if reading.regression and wanted.any() else cells
         groups, folds = self._marks("group"), self._marks("fold")
-        kept = {
-            sheet.names[at]: np.array(sheet.cells(at), object)
-            for at in sheet.find(reading.asked.keep_column)
-        }
-
+        kept = {sheet.names[at]: self._cells(at) for at in sheet.find(reading.asked.keep_column)}
+        inputs = self._inputs(cells)
+        usable = sheet.usable()
         found = {}
-        for split, chosen, examples in self._inputs(splits, cells):
-            examples = dataclasses.replace(
+        for split in sorted(set(splits[usable]), key=lambda each: (each != "train", each)):
+            chosen = np.flatnonzero(usable & (splits == split))
+            examples = self._examples(inputs, chosen, reading)
+            reading = reading.after(examples)  # the training rows decide the form of the others
+            chosen = chosen if examples.rows is None else chosen[examples.rows.numpy()]
+            if wanted[chosen].any():
+                examples = self._labelled(examples, answers[chosen], separator)
+            found[split] = dataclasses.replace(
                 examples,
                 schema=self._schema(examples.schema, separator),
                 groups=None if groups is None else groups[chosen],
                 folds=None if folds is None else folds[chosen],
                 kept_cells={name: each[chosen] for name, each in kept.items()},
             )
-            if split in labelled and values is not None:
-                names = [sheet.names[at] for at in places] if sheet.has_header else []
-                examples = targets.with_values(examples, values[chosen], sheet.shown, names)
-            elif split in labelled:
-                examples = labels.with_cells(
-                    examples, cells[chosen].tolist(), separator, sheet.shown
-                )
-            found[split] = examples
-        reading.faults.extend(sheet.faults())
-        log.info("Read %s (%s).", sheet.shown, sheet.dialect())
+        for row, problem in sorted(sheet.problems.items()):
+            reading.faults.append(f"{sheet.shown} line {sheet.frame.index[row]}: {problem}.")
+        log.info("Read %s, which has %s header.", sheet.shown, "a" if sheet.has_header else "no")
         return found
+
+    def _place_of(self, role: str) -> int | None:
+        """Of the split, the group or the fold. None of them matters where labels do not."""
+        places = [at for at, each in self.columns.roles.items() if each == role]
+        return places[0] if places and self.reading.labels != "ignored" else None
+
+    def _cells(self, at: int) -> NDArray[Any]:
+        return np.array(self.sheet.cells(at), object)
 
     def _names_files(self, at: int, is_alone: bool) -> bool:
         """Whether an identifier is that of a file. A lone table's folder may be vast."""
@@ -109,17 +119,16 @@ class Table:
                 f"boxes, which capskit does not read. {HOW_TO_CONVERT}"
             )
         if len(places) == 1 or self.reading.regression:
-            return np.array(sheet.cells(places[0]), object)
+            return self._cells(places[0])
         saved = self.reading.table.flag_columns
         names = saved if len(saved) == len(places) else [sheet.names[at] for at in places]
-        by_column = ([FLAGS.get(cell.lower()) for cell in sheet.words(at)] for at in places)
-        flags = list(zip(*by_column, strict=True))
-        sheet.refuse(
-            (row for row, each in enumerate(flags) if None in each), "its labels are not all 0 or 1"
-        )
-        return np.array(
-            [_BETWEEN_FLAGS.join(itertools.compress(names, each)) for each in flags], object
-        )
+        cells = []
+        for row, words in enumerate(zip(*map(sheet.words, places), strict=True)):
+            flags = [FLAGS.get(word.lower()) for word in words]
+            if None in flags:
+                sheet.refuse([row], "its labels are not all 0 or 1")
+            cells.append(_BETWEEN_FLAGS.join(itertools.compress(names, flags)))
+        return np.array(cells, object)
 
     def _targets(self, wanted: NDArray[Any]) -> NDArray[Any]:
         """`(rows, targets)`, for regression."""
@@ -135,9 +144,9 @@ class Table:
 
     def _marks(self, role: str) -> NDArray[Any] | None:
         """Each row's group or fold, where the rows are to be split."""
-        if (at := self.columns.place_of(role)) is None or self.reading.labels == "ignored":
+        if (at := self._place_of(role)) is None:
             return None
-        cells = np.array(self.sheet.cells(at), object)
+        cells = self._cells(at)
         if self.reading.labels != "optional":
             self.sheet.refuse(np.flatnonzero(cells == ""), f"it has no {self.sheet.names[at]!r}")
         return cells
@@ -147,62 +156,67 @@ class Table:
         if len(self.columns.labels) > 1:
             several = any(not cell or _BETWEEN_FLAGS in cell for cell in cells)
             return _BETWEEN_FLAGS if several else ""
-        asked = asked or (before.label_separator if before.width else None)
-        return labels.separator_in(cells, asked, self.sheet.shown, self.sheet.delimiter == ";")
+        if asked:
+            return _SEPARATORS.get(asked.lower(), asked)
+        if before.width:
+            return before.label_separator
+        return labels.separator_in(cells, self.sheet.shown, self.sheet.delimiter == ";")
 
-    def _inputs(
-        self, splits: NDArray[Any], cells: NDArray[Any]
-    ) -> Iterator[tuple[str, NDArray[Any], Examples]]:
-        """Each split, its usable rows and their examples. The training rows decide their form."""
-        sheet, content, values = self.sheet, {*self.roles}, self._numbers()
-        roles = self.columns.roles
+    def _labelled(self, examples: Examples, answers: NDArray[Any], separator: str) -> Examples:
+        sheet = self.sheet
+        if self.reading.regression:
+            names = [sheet.names[at] for at in self.columns.labels if sheet.has_header]
+            return targets.with_values(examples, answers, sheet.shown, names)
+        if separator:
+            lists = [labels.split_cell(cell, separator) for cell in answers]
+            return labels.with_lists(examples, lists, sheet.shown)
+        return labels.with_names(examples, answers.tolist(), sheet.shown)
+
+    def _inputs(self, cells: NDArray[Any]) -> Inputs:
+        sheet = self.sheet
+        self._require_text()
+        values = self._numbers()
         # In a mixed table, NA is a missing cell. By itself, it is a text like any other.
-        spelt = sheet.cells if content in ({"text"}, {"file"}) else sheet.words
-        words = [np.array(spelt(at), object) for at in self.inputs if roles[at] != "number"]
-        empty = np.isnan(values).all(1) & np.all([each == "" for each in words], 0)
-        sheet.refuse(np.flatnonzero(empty), "it is empty")
-        files = self._files(cells) if "file" in content else None
-        usable, reading = sheet.usable(), self.reading
-        for split in sorted(set(splits[usable]), key=lambda each: (each != "train", each)):
-            chosen = np.flatnonzero(usable & (splits == split))
-            own = values if len(chosen) == len(values) else values[chosen]
-            own_words = [each[chosen] for each in words]
-            names = [f"{sheet.shown}:{line}" for line in sheet.frame.index[chosen]]
-            if files is not None:
-                paths, names = files[chosen].tolist(), own_words[0].tolist()
-                examples = file_kinds.commonest_kind(paths, reading).read(
-                    self.finder.tree, paths, reading
-                )
-            elif content == {"text"}:
-                names = [
-                    _BETWEEN_COLUMNS.join(filter(None, row)) for row in zip(*own_words, strict=True)
-                ]
-                examples = text.as_examples(names, reading.most_words, reading.text_schema)
-            elif content == {"number"}:
-                [examples] = arrays.as_examples({sheet.shown: own}, {}, reading)
-            else:
-                examples = rows.as_examples(own, own_words, self.roles, reading)
-            read = np.arange(len(chosen)) if examples.rows is None else examples.rows.numpy()
-            if examples.names is None or reading.labels == "ignored":
-                examples = examples.named([names[at] for at in read])
-            yield split, chosen[read], examples
-            reading = reading.after(examples)
+        spelt = sheet.cells if set(self.roles) in ({"text"}, {"file"}) else sheet.words
+        worded = [at for at in self.inputs if self.columns.roles[at] != "number"]
+        words = np.array(list(map(spelt, worded)), object).reshape(len(worded), len(values)).T
+        sheet.refuse(np.flatnonzero(np.isnan(values).all(1) & (words == "").all(1)), "it is empty")
+        return Inputs(values, words, self._files(cells) if "file" in self.roles else None)
+
+    def _examples(self, inputs: Inputs, chosen: NDArray[Any], reading: Reading) -> Examples:
+        """Of the `chosen` rows, without labels."""
+        values = inputs.values if len(chosen) == len(inputs.values) else inputs.values[chosen]
+        words = inputs.words[chosen]
+        names = [f"{self.sheet.shown}:{line}" for line in self.sheet.frame.index[chosen]]
+        if inputs.files is not None:
+            names = words[:, 0].tolist()
+            paths = inputs.files[chosen].tolist()
+            kind = file_kinds.commonest_kind(paths, reading)
+            examples = kind.read(self.finder.tree, paths, reading)
+        elif set(self.roles) == {"text"}:
+            names = [_BETWEEN_COLUMNS.join(filter(None, row)) for row in words]
+            examples = text.as_examples(names, reading.most_words, reading.text_schema)
+        elif set(self.roles) == {"number"}:
+            examples = arrays.as_examples(values, self.sheet.shown, reading)
+        else:
+            examples = rows.as_examples(values, list(words.T), self.roles, reading)
+        if examples.names is not None and reading.labels != "ignored":
+            return examples
+        read = range(len(names)) if examples.rows is None else examples.rows.tolist()
+        return examples.named([names[at] for at in read])
 
     def _numbers(self) -> NDArray[Any]:
-        """`(rows, numbers)`, with NaN for those that are missing."""
         sheet, reading = self.sheet, self.reading
         places = [at for at in self.inputs if self.columns.roles[at] == "number"]
         if len(self.inputs) == len(places) == 1 and sheet.packed(places[0]):
-            values, unreadable = numbers.unpack_all(sheet.cells(places[0]))
-            sheet.refuse_cells(unreadable)
+            values, problems = numbers.unpack_all(sheet.cells(places[0]))
+            sheet.problems = problems | sheet.problems
             return values
         values = sheet.numbers(places, reading.table)
         self.ragged = bool(np.isnan(values[:, -1:]).any())
-        asks = (
-            not (reading.schema or reading.asked.kind)
-            and len(self.inputs) > len(places) > _MOST_FEATURES
-        )
-        if any(map(sheet.packed, places)) or (asks and signals.are_steps(values)):
+        is_open = not (reading.schema or reading.asked.kind)
+        may_be_steps = is_open and len(self.inputs) > len(places) > _MOST_FEATURES
+        if any(map(sheet.packed, places)) or (may_be_steps and signals.are_steps(values)):
             raise CapskitError(
                 f"The numbers in {sheet.listed(places)} of {sheet.shown} make a signal or an "
                 f"image, which no model takes together with other columns. Choose with "
@@ -219,12 +233,8 @@ class Table:
                 f"{sheet.listed(self.inputs)}. Name one with {option('input_column')}."
             )
         cells = sheet.cells(self.inputs[0])
-        notes = [
-            sheet.words(at)
-            for at, role in self.columns.roles.items()
-            if role == "note" and sheet.parsed[at]
-        ]
-        notes.append(labels.tolist())
+        noted = [at for at, role in self.columns.roles.items() if role == "note"]
+        notes = [labels.tolist(), *(sheet.words(at) for at in noted if sheet.parsed[at])]
         files = np.full(len(cells), "", object)
         for row in np.flatnonzero(sheet.usable()).tolist():
             if len(found := self.finder.find(cells[row])) != 1:
@@ -243,24 +253,27 @@ class Table:
 
     def _require_text(self) -> None:
         """Unless the user says so, the names of unread files and nested data are no texts."""
-        sheet, reading = self.sheet, self.reading
-        for at in () if reading.schema or reading.expected_kind else self.inputs:
-            if self.columns.roles[at] == "text" and sheet.mostly(at, _NO_TEXT.match):
-                cell = next(iter(sheet.counts(at)))
-                if len(self.inputs) == 1 or self.finder.tree.has(cell[:200]) or cell[0] in "{[":
-                    raise CapskitError(
-                        f"The column {sheet.names[at]!r} of {sheet.shown} seems to name files that "
-                        f"are no images or audio, or to hold nested or binary data: {cell[:60]!r}. "
-                        f"Save those as image files or in an .npz file, or give {option('ignore')} "
-                        f"or {option('kind', 'text')}."
-                    )
+        if self.reading.schema or self.reading.expected_kind:
+            return
+        sheet = self.sheet
+        for at in self.inputs:
+            if self.columns.roles[at] != "text" or not sheet.mostly(at, _NO_TEXT.match):
+                continue
+            cell = next(iter(sheet.counts(at)))
+            if len(self.inputs) == 1 or self.finder.tree.has(cell[:200]) or cell[0] in "{[":
+                raise CapskitError(
+                    f"The column {sheet.names[at]!r} of {sheet.shown} seems to name files that are "
+                    f"no images or audio, or to hold nested or binary data: {cell[:60]!r}. Save "
+                    f"those as image files or in an .npz file, or give {option('ignore')} or "
+                    f"{option('kind', 'text')}."
+                )
 
     def _schema(self, of_inputs: Schema, separator: str) -> Schema:
         sheet, inputs, places = self.sheet, self.inputs, self.columns.labels
         if self.reading.table.width:
             return of_inputs
         names = sheet.names if sheet.has_header else ("",) * len(sheet.names)
-        flags, group = len(places) > 1, self.columns.place_of("group")
+        flags, group = len(places) > 1, self._place_of("group")
         layout = TableLayout(
             width=1 + max(at for at, role in self.columns.roles.items() if role != "empty"),
             columns=tuple(names[at] for at in inputs) if sheet.has_header else (),
@@ -268,7 +281,7 @@ class Table:
             label_column=names[places[0]] if len(places) == 1 else "",
             flag_columns=tuple(sheet.names[at] for at in places) if flags else (),
             group_column="" if group is None else sheet.names[group],
-            has_folds=self.columns.place_of("fold") is not None,
+            has_folds=self._place_of("fold") is not None,
             input_positions=tuple(inputs),
             label_positions=tuple(places),
             ragged=self.ragged,
