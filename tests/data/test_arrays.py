@@ -9,6 +9,7 @@ from torch.utils.data import IterableDataset, TensorDataset
 
 from capskit import CapskitError
 from capskit.data.order import balanced_order, hold_out
+from capskit.data.schema import Schema
 from capskit.data.sources import read_data
 
 X, Y = draw_bars(9, 0)
@@ -136,3 +137,22 @@ def test_a_list_of_paths_is_read_as_pictures():
 def test_what_would_be_misread_is_refused(data, message):
     with pytest.raises(CapskitError, match=message):
         read_data(data)
+
+
+def test_arrays_from_python_have_their_examples_first():
+    with pytest.raises(CapskitError, match=r"has 20 examples, but 'y' .* has 9 labels"):
+        read_data((SIGNALS[..., 0].T, Y))
+    schema = read_data({"x": X.transpose(1, 2, 0), "y": Y})["train"].schema
+    assert schema.examples_last
+    assert (read_data(X, reading_of(schema=schema))["train"].inputs[:, 0].numpy() == X).all()
+
+
+def test_a_column_that_training_ignored_hides_no_array():
+    found = read_data((SIGNALS, Y), reading_of(schema=Schema(ignored=("x", "y"))))["train"]
+    assert (len(found), len(found.classes)) == (9, 3)
+
+
+@pytest.mark.parametrize("lengths", [["3"] * 9, [2.5] * 9, [21] * 9, [3] * 8])
+def test_lengths_must_count_steps(lengths):
+    with pytest.raises(CapskitError, match="count of its steps"):
+        read_data({"x": SIGNALS, "lengths": lengths})
