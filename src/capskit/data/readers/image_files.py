@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import logging
+import functools
 import math
 import os
 import statistics
@@ -10,7 +10,6 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,27 +21,18 @@ from capskit.core.task import InputKind
 from capskit.data import limits, store
 from capskit.data.examples import Examples, as_floats, unlabelled
 from capskit.data.readers import pixels, tiff
-from capskit.data.readers.pictures import Picture
+from capskit.data.readers.pictures import Header, Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import DAMAGE, Tree
 from capskit.data.schema import Schema
 
-log = logging.getLogger(__name__)
-
 # Pillow opens more, but some of those start other programs (EPS) or are no pictures (HDF5).
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "PPM")
-_UNREADABLE = (
-    *DAMAGE,
-    SyntaxError,
-    TypeError,
-    LookupError,
-    ZeroDivisionError,
-    struct.error,
-    Image.DecompressionBombError,
-)
-_MOST_CHANNELS = 4  # more pages than this are a volume, unless the file says what they are
+_DAMAGED_PICTURE = (SyntaxError, TypeError, LookupError, ZeroDivisionError, struct.error)
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}
 _SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
+# The libraries warn about metadata and size; what matters raises.
+_quietly = functools.partial(warnings.catch_warnings, action="ignore")
 
 # Opens the picture of that index, or raises CapskitError.
 Opener = Callable[[int], contextlib.AbstractContextManager[Picture]]
@@ -57,8 +47,8 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
 
 def read_whole(tree: Tree, name: str, reading: Reading) -> Tensor:
     """`(channels, H, W)`, upright and at full size: uint8, or float32 with a full scale of 1."""
-    with warnings.catch_warnings(action="ignore"):  # about metadata and size; what matters raises
-        return _whole(tree, name, reading)
+    with _quietly(), _opened(tree, name) as picture:
+        return whole_of(picture, reading)
 
 
 def read_all_whole(
@@ -80,61 +70,47 @@ def read_all_whole(
     wholes = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def fill(row: int) -> None:
-        whole = _whole(tree, names[row], reading)[: small.shape[0]]
+        with _opened(tree, names[row]) as picture:
+            whole = whole_of(picture, reading)[: small.shape[0]]
         wholes[row].numpy()[:] = whole if whole.dtype == small.store.dtype else as_floats(whole)
 
-    with warnings.catch_warnings(action="ignore"):
-        _in_threads(fill, rows)
+    _in_threads(fill, rows)
     return wholes
 
 
 def whole_of(picture: Picture, reading: Reading) -> Tensor:
     """As `read_whole`, for a picture that is open."""
     whole = torch.from_numpy(picture.decode(reading.background).copy())
-    if picture.value_type != "uint8":
-        _scale(whole[None], {0: picture.value_type}, reading)
+    if picture.header.value_type != "uint8":
+        _scale(whole[None], {0: picture.header.value_type}, reading)
     return whole
-
-
-def _whole(tree: Tree, name: str, reading: Reading) -> Tensor:
-    with _opened(tree, name) as picture:
-        return whole_of(picture, reading)
 
 
 def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
     """Unlabelled pictures at the working size. Its `rows` are the indices of the readable ones."""
     if reading.expected_kind not in (None, "image", "volume"):
         raise CapskitError(f"The data is images, where {reading.expected_kind} data is expected.")
-    with warnings.catch_warnings(action="ignore"):  # about metadata and size; what matters raises
-        headers = _survey(opener, count)
-        kind, channels, size = _layout(list(headers.values()), count, reading)
-        deep = any(each.value_type != "uint8" for each in headers.values())
-        images = store.allocate(
-            (count, channels or 3, *size), torch.float32 if deep else torch.uint8
-        )
-        stored, coloured, faults = images.numpy(), np.zeros(count, bool), dict[int, str]()
-        file_sizes = np.zeros((count, 2), np.int64)
+    headers = _survey(opener, count)
+    kind, channels, size = _layout(list(headers.values()), count, reading)
+    deep = any(each.value_type != "uint8" for each in headers.values())
+    images = store.allocate((count, channels or 3, *size), torch.float32 if deep else torch.uint8)
+    stored, faults = images.numpy(), dict[int, str]()
+    coloured, file_sizes = np.zeros(count, bool), np.zeros((count, 2), np.int64)
 
-        def decode_some(start: int) -> None:
-            for index in range(start, min(start + _PER_TASK, count)):
-                try:
-                    with opener(index) as picture:
-                        values = picture.decode(reading.background, size)
-                        if len(values) not in ((channels,) if channels else (1, 3)):
-                            usual = channels or "1 or 3"
-                            raise ValueError(
-                                f"it has {len(values)} pages or channels, and not {usual}"
-                            )
-                except CapskitError as error:
-                    faults[index] = str(error)
-                    continue
-                stored[index], file_sizes[index] = (
-                    values if deep else values.round(),
-                    picture.size[::-1],
-                )
-                coloured[index] = (values != values[0]).any()
+    def decode(index: int) -> None:
+        try:
+            with opener(index) as picture:
+                values = picture.decode(reading.background, size)
+                if len(values) not in ((channels,) if channels else (1, 3)):
+                    usual = channels or "1 or 3"
+                    raise ValueError(f"it has {len(values)} pages or channels, and not {usual}")
+            stored[index] = values if deep else values.round()
+            file_sizes[index] = picture.header.size[::-1]
+            coloured[index] = (values != values[0]).any()
+        except CapskitError as error:
+            faults[index] = str(error)
 
-        _in_threads(decode_some, range(0, count, _PER_TASK))
+    _in_threads(decode, range(count))
     reading.faults.extend(faults[index] for index in sorted(faults))
     readable = torch.tensor([index for index in range(count) if index not in faults]).long()
     types = {index: headers[index].value_type for index in readable.tolist()}
@@ -143,9 +119,8 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
     # A run's own channels, where they lose nothing: an image then hashes alike in any company.
     all_channels = coloured.any() or channels or (reading.like and reading.like.channels == 3)
     examples = unlabelled(images if all_channels else images[:, :1], kind)
-    return dataclasses.replace(
-        examples, schema=schema, file_sizes=torch.from_numpy(file_sizes)
-    ).take(readable)
+    examples = dataclasses.replace(examples, schema=schema, file_sizes=torch.from_numpy(file_sizes))
+    return examples.take(readable)
 
 
 @contextlib.contextmanager
@@ -156,49 +131,35 @@ def _opened(tree: Tree, name: str) -> Iterator[Picture]:
             file.seek(0)
             yield tiff.Tiff(file) if is_tiff else Picture(Image.open(file, formats=FORMATS))
     except UnidentifiedImageError as error:
-        raise CapskitError(
-            f"{tree.shown(name)} is not an image ({', '.join(FORMATS)}, TIFF)."
-        ) from error
-    except _UNREADABLE as error:
+        formats = ", ".join(FORMATS)
+        raise CapskitError(f"{tree.shown(name)} is not an image ({formats}, TIFF).") from error
+    except (*DAMAGE, *_DAMAGED_PICTURE, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise CapskitError(f"Cannot read the image {tree.shown(name)}: {reason}") from error
 
 
-class _Header(NamedTuple):
-    size: tuple[int, ...]  # height and width
-    value_type: str
-    channels: int  # 0 for a photo, which may be grey or in colour
-    depth: int
-    is_volume: bool
-
-
-def _survey(opener: Opener, count: int) -> dict[int, _Header]:
-    headers, animations = {}, 0
-    for index in range(count):
-        with contextlib.suppress(CapskitError), opener(index) as each:
-            is_volume = each.depth > (1 if each.has_depth or not each.is_photo else _MOST_CHANNELS)
-            channels = 0 if each.is_photo else each.channels
-            headers[index] = _Header(each.size, each.value_type, channels, each.depth, is_volume)
-            animations += each.unread_frames
-    if animations:
-        log.warning("Read only the first frame of %d images that have several.", animations)
+def _survey(opener: Opener, count: int) -> dict[int, Header]:
+    headers = {}
+    with _quietly():
+        for index in range(count):
+            with contextlib.suppress(CapskitError), opener(index) as picture:
+                headers[index] = picture.header
     return headers
 
 
 def _layout(
-    headers: list[_Header], count: int, reading: Reading
+    headers: list[Header], count: int, reading: Reading
 ) -> tuple[InputKind, int, tuple[int, ...]]:
     """The kind; the channels, or 0 for photos; and the median size, within the largest area."""
-    largest, sample = reading.largest_side, headers[:: count // _SAMPLE + 1]
-    sample = sample or [_Header((largest, largest), "uint8", 0, 1, False)]
+    largest = reading.largest_side
+    sample = headers[:: count // _SAMPLE + 1] or [Header((largest, largest), "uint8")]
     native = [statistics.median_low(each) for each in zip(*(it.size for it in sample), strict=True)]
-    *_, channels, depth, is_volume = sorted(sample, key=lambda each: each[2:])[
-        (len(sample) - 1) // 2
-    ]
+    channels, depth, is_volume = sorted(each[2:] for each in sample)[(len(sample) - 1) // 2]
     # By area, so that a long strip keeps some height.
     scale = min(1, largest / math.sqrt(math.prod(native)))
     usual = tuple(max(1, round(scale * side)) for side in native)
-    if is_volume := (reading.expected_kind == "volume" if reading.expected_kind else is_volume):
+    is_volume = reading.expected_kind == "volume" if reading.expected_kind else is_volume
+    if is_volume:
         usual, native = (min(depth, largest), *usual), [depth, *native]
     elif depth > 1:
         channels = depth * (channels or 1)
@@ -212,11 +173,9 @@ def _layout(
 
 
 def _in_threads(task: Callable[[int], None], indices: Sequence[int]) -> None:
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        list(pool.map(task, indices))
-    finally:
-        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every picture
+    batches = [indices[start : start + _PER_TASK] for start in range(0, len(indices), _PER_TASK)]
+    with _quietly(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list(pool.map(lambda batch: list(map(task, batch)), batches))
 
 
 def _scale(images: Tensor, types: dict[int, str], reading: Reading) -> Schema:
@@ -227,10 +186,7 @@ def _scale(images: Tensor, types: dict[int, str], reading: Reading) -> Schema:
     schema = reading.decided(value_type=usual, white=white)
     for index, type_name in types.items():
         image = stored[index : index + 1]
-        if type_name == "uint8":
-            image /= 255
-        elif type_name == "uint16" and schema.value_type != "uint16":
-            image /= _FULL_SCALES[type_name]
-        else:
-            image /= pixels.full_scales(image, type_name, schema)
+        as_in_training = type_name == schema.value_type == "uint16"
+        fixed = None if as_in_training else _FULL_SCALES.get(type_name)
+        image /= fixed or pixels.full_scales(image, type_name, schema)
     return schema

@@ -1,7 +1,7 @@
 """One picture as people save it: in any mode, bit depth and orientation."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,35 +10,35 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 
-class Picture:
-    """What is known of it before it is decoded. This class is for those that Pillow opens."""
+class Header(NamedTuple):
+    """What is known of a picture before it is decoded."""
 
-    is_photo = True  # grey or in colour; otherwise its channels are separate measurements
-    channels = depth = 1
-    has_depth = False  # whether the file says that its pages are slices, and not channels
+    size: tuple[int, ...]  # height and width
+    value_type: str
+    channels: int = 0  # that are separate measurements; 0 for a photo, in grey or in colour
+    depth: int = 1
+    is_volume: bool = False
+
+
+class Picture:
+    """This class is for those that Pillow opens."""
 
     def __init__(self, image: Image.Image) -> None:
         self.image = image
-        # To find a PNG's EXIF, which may follow its pixels, Pillow decodes it.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        self.size: tuple[int, ...] = image.size if turned else image.size[::-1]  # height, width
-        self.value_type = {"I": "int", "F": "float"}.get(image.mode, "uint8")
+        value_type = {"I": "int", "F": "float"}.get(image.mode, "uint8")
         if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-            self.value_type = "uint16"
-        # A camera's JPEG may hold a preview as a second frame, which is no loss.
-        self.unread_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+            value_type = "uint16"
+        # To find a PNG's EXIF, which may follow its pixels, Pillow decodes it.
+        turned = (image.format != "PNG" or "exif" in image.info) and _is_turned(image)
+        self.header = Header(image.size if turned else image.size[::-1], value_type)
 
-    def slices(
-        self, background: float | None, largest: int | None = None
-    ) -> list[list[Image.Image]]:
+    def slices(self, background: float | None, largest: int) -> list[list[Image.Image]]:
         """For each slice, the images that hold its channels. They will be shrunk to `largest`."""
-        stored_size = self.image.size
+        size = self.image.size
         if largest:
             self.image.draft(None, (4 * largest,) * 2)  # a JPEG can skip detail that would be lost
         self.image.load()
-        turned = self.image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        self.size = stored_size if turned else stored_size[::-1]
+        self.header = self.header._replace(size=size if _is_turned(self.image) else size[::-1])
         return [[flattened(ImageOps.exif_transpose(self.image), background)]]
 
     def decode(self, background: float | None, size: Sequence[int] = ()) -> NDArray[Any]:
@@ -48,15 +48,20 @@ class Picture:
             image = image.resize((size[-1], size[-2]), Image.Resampling.BILINEAR) if size else image
             return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
-        slices = self.slices(background, max(size, default=None))
+        slices = self.slices(background, max(size, default=0))
         values = np.stack([np.concatenate(list(map(planes, each))) for each in slices], 1)
         if len(size) == 3:
             stack = torch.from_numpy(values.astype(np.float32))
             return F.interpolate(stack[None], size, mode="area")[0].numpy()
-        if self.depth > 1 and self.is_photo and (values != values[0]).any():
-            raise ValueError("its pages are in colour, and so are no channels. Read it as a volume")
-        values = values[:1] if self.depth > 1 and self.is_photo else values
+        if self.header.depth > 1 and not self.header.channels:
+            if (values != values[0]).any():
+                raise ValueError("its pages are in colour, and so no channels. Read it as a volume")
+            values = values[:1]
         return values.reshape(-1, *values.shape[2:])
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def flattened(image: Image.Image, background: float | None) -> Image.Image:

@@ -9,12 +9,14 @@ from PIL import Image
 
 from capskit.data import limits
 from capskit.data.readers import pixels
-from capskit.data.readers.pictures import Picture, flattened
+from capskit.data.readers.pictures import Header, Picture, flattened
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _INVERTED_GREY, _GREY, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 3, 5, 6, 8  # photometric codes
 _ALPHAS = (1, 2)  # codes of extra samples
 _ORIENTATION, _JPEG = 274, 7
+_MODES = {_CMYK: "CMYK", _LAB: "LAB", _YCBCR: "YCbCr"}
+_MOST_CHANNELS = 4  # more pages than this are a volume, unless the file says what they are
 
 
 class Tiff(Picture):
@@ -29,28 +31,26 @@ class Tiff(Picture):
         self.series = [each for each in everything if each.shape == first.shape]
         self.page, sides = first.keyframe, dict(zip(first.axes, first.shape, strict=True))
         self.orientation = int(self.page.tags.valueof(_ORIENTATION, 1))
-        self.size = (sides["Y"], sides["X"])[:: -1 if self.orientation > 4 else 1]
         self.has_alpha = any(each in _ALPHAS for each in self.page.extrasamples[-1:])
         self.channels = sides.get("C", 1) * sides.get("S", 1)
-        planes = len(self.series) * first.size // math.prod(self.size)
-        self.depth, self.has_depth = planes // self.channels, bool({"Z", "T"} & sides.keys())
-        grey = self.page.photometric in (_INVERTED_GREY, _GREY)
-        self.is_photo = "C" not in sides and (
-            not grey or self.channels == 1 + (self.has_alpha and self.channels == 2)
-        )
+        size = (sides["Y"], sides["X"])[:: -1 if self.orientation > 4 else 1]
+        depth = len(self.series) * first.size // math.prod(size) // self.channels
+        in_colour = self.page.photometric not in (_INVERTED_GREY, _GREY)
+        self.is_photo = "C" not in sides and (in_colour or self.channels <= 1 + self.has_alpha)
+        has_slices = not self.is_photo or "Z" in sides or "T" in sides
+        is_volume = depth > (1 if has_slices else _MOST_CHANNELS)
         as_bytes = first.dtype == bool or self.page.photometric == _PALETTE
-        self.value_type = "uint8" if as_bytes else pixels.value_type(first.dtype)
-        self.unread_frames = False
+        value_type = "uint8" if as_bytes else pixels.value_type(first.dtype)
+        measurements = 0 if self.is_photo else self.channels
+        self.header = Header(size, value_type, measurements, depth, is_volume)
 
-    def slices(
-        self, background: float | None, largest: int | None = None
-    ) -> list[list[Image.Image]]:
+    def slices(self, background: float | None, largest: int) -> list[list[Image.Image]]:
         first = self.series[0]
         limits.require_memory("it", 4 * first.nbytes * len(self.series), "Save it in smaller tiles")
         last = [first.axes.index(axis) + 1 for axis in "YXCS" if axis in first.axes]
         values = np.stack([each.asarray() for each in self.series])
         values = np.moveaxis(values, last, range(-len(last), 0))
-        values = values.reshape(self.depth, self.page.imagelength, -1, self.channels)
+        values = values.reshape(self.header.depth, self.page.imagelength, -1, self.channels)
         return [self._images(self._upright(each), background) for each in values]
 
     def _upright(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -69,19 +69,12 @@ class Tiff(Picture):
         elif highest < 255:
             values = values.astype(np.uint8) * (255 // highest)
         if self.is_photo and values.dtype == np.uint8:
-            modes = {
-                _CMYK: "CMYK",
-                _LAB: "LAB",
-                _YCBCR: "" if self.page.compression == _JPEG else "YCbCr",
-            }
             plain = ("L" if values.shape[2] < 3 else "RGB") + "A" * self.has_alpha
-            mode = modes.get(meaning) or plain
+            is_converted = meaning == _YCBCR and self.page.compression == _JPEG
+            mode = plain if is_converted else _MODES.get(meaning, plain)
             samples = values[..., : Image.getmodebands(mode)].tobytes()
             return [flattened(Image.frombytes(mode, values.shape[1::-1], samples), background)]
         if self.is_photo and self.has_alpha:
             values = values[..., :-1]
-        kind = np.uint8 if values.dtype == np.uint8 else np.float32
-        return [
-            flattened(Image.fromarray(each.astype(kind)), None)
-            for each in values.transpose(2, 0, 1)
-        ]
+        values = values if values.dtype == np.uint8 else values.astype(np.float32)
+        return [flattened(Image.fromarray(each), None) for each in values.transpose(2, 0, 1)]
