@@ -18,7 +18,6 @@ from capskit.data.readers.tree import DAMAGE, UNPACKERS, Tree
 log = logging.getLogger(__name__)
 
 _PIECE, _COPIES_WHILE_PARSING = 2**16, 6
-_WITHOUT_NUMBERS = bytes.maketrans(b"0123456789.", b" " * 11)
 
 
 def format_of(name: str) -> str:
@@ -48,10 +47,8 @@ def read_bytes(tree: Tree, name: str) -> bytearray:
 def _guess(content: bytearray) -> str:
     import chardet
 
-    # The start of plain ASCII says all there is to know. Numbers would drown the few words.
-    letters = (content[:1000] if content.isascii() else content).translate(_WITHOUT_NUMBERS)
     era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(letters, max_bytes=len(letters) + 1, encoding_era=era)["encoding"]
+    found = chardet.detect(content, max_bytes=len(content) + 1, encoding_era=era)["encoding"]
     return codecs.lookup(found or "utf-8").name
 
 
