@@ -184,3 +184,28 @@ def test_arrays_of_images_may_have_any_number_of_channels(axis):
     images = np.random.default_rng(0).integers(0, 255, (4, 20, 9, 9), np.uint8)
     found = read((np.moveaxis(images, 1, axis), [0, 1] * 2), kind="image")["train"]
     assert (found.inputs.numpy() == images).all()
+
+
+def test_patterns_that_leave_out_the_same_files_all_count_as_matched():
+    write("d/meta/facts.csv", ["file", *(each.name for each in write_pictures("d"))])
+    assert len(read("d", ignore=["meta", "*.csv"])["train"]) == 12
+
+
+def test_files_that_are_listed_by_their_whole_paths_count_as_read(caplog):
+    paths = write_pictures("d", names=["all"] * 3)
+    write("d/t.csv", ["file,label", *(f"{it.absolute()},{n % 2}" for n, it in enumerate(paths))])
+    assert len(read("d")["train"]) == 12
+    assert "Not read" not in caplog.text
+
+
+def test_a_file_of_class_indices_is_no_idx_file():
+    write_pictures("d")
+    write("d/class_to_idx.json", [json.dumps({"flat": 0, "upright": 1})])
+    assert len(read("d")["train"]) == 12
+
+
+def test_a_table_whose_folder_is_missing_does_not_take_the_files_of_another():
+    paths = write_pictures("d", names=["cats"] * 3)
+    write("d/t.csv", ["file,label", *(f"dogs/{it.name},{n % 2}" for n, it in enumerate(paths))])
+    with pytest.raises(CapskitError, match="there is no 'dogs/"):
+        read("d/t.csv")

@@ -518,3 +518,46 @@ def test_a_file_that_cannot_be_trusted_is_refused(name, content, message):
     write(name, content)
     with pytest.raises(CapskitError, match=f"{name}.*{message}"):
         read(name, skip_bad=True)
+
+
+def test_a_column_that_may_hold_the_labels_must_be_named_or_left_out():
+    picture("a.png")
+    write("t.csv", "image,x,y,stage\n" + "a.png,3,4,early\na.png,5,6,late\n" * 2)
+    with pytest.raises(CapskitError, match=r"'stage'.*label_column.*ignore"):
+        read("t.csv")
+    assert read("t.csv", label_column="stage")["train"].classes == ("early", "late")
+    assert read("t.csv", ignore="stage")["train"].classes == ("object",)
+
+
+def test_a_file_by_itself_names_the_images_that_it_leaves_out(caplog):
+    picture("d/a.png"), picture("d/b.png")
+    write("d/t.csv", "image,x,y\na.png,3,4")
+    assert len(read("d/t.csv")["train"]) == 1
+    assert "Not read from d (1): b.png" in caplog.text
+
+
+def test_xml_may_be_in_an_encoding_that_it_does_not_declare():
+    picture("d/a.png")
+    Path("d/a.xml").write_bytes(xml([("狗", *BOX[1:])]).encode("gbk"))
+    with pytest.raises(CapskitError, match="needs its `encoding`"):
+        read("d")
+    assert read("d", encoding="gbk")["train"].classes == ("狗",)
+
+
+def test_coco_ids_may_be_spelt_in_several_ways_and_a_wrong_value_is_located():
+    picture("good.png")
+    write("t.json", coco([GOOD_SCENE], image_id="0", category_id=5.0))
+    assert read("t.json")["train"].marks(0).tolist() == [MARK]
+    write("t.json", coco([GOOD_SCENE], bbox=[2, 4, "wide", 6]))
+    with pytest.raises(CapskitError, match=r"t\.json.*annotations\.0\.bbox\.2"):
+        read("t.json")
+
+
+def test_a_data_yaml_by_itself_may_lead_to_lists_in_another_folder():
+    for stem, split in ("a", "train"), ("b", "val"):
+        picture(f"d/images/{stem}.png")
+        write(f"d/labels/{stem}.txt", "0 .175 .35 .25 .3")
+        write(f"d/lists/{split}.txt", f"./images/{stem}.png")
+    write("c/t.yaml", "path: ../d\ntrain: lists/train.txt\nval: lists/val.txt\nnames: [cat]")
+    marks = [each.all_marks().tolist() for each in read("c/t.yaml").values()]
+    assert marks == [[pytest.approx(MARK)]] * 2

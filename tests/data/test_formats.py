@@ -228,3 +228,8 @@ def test_text_files_share_one_guess_at_their_encoding(caplog):
 def test_signals_of_several_lengths_are_no_features():
     waves = [np.sin(np.arange(20 + n) * (1 + n % 2)) for n in range(40)]
     assert read_data((waves, ["slow", "fast"] * 20))["train"].shape == (59, 1)
+
+
+def test_a_table_that_a_browser_unpacked_may_keep_its_name():
+    Path("t.csv.gz").write_text("text,label\nso good,up\nso bad,down\n")
+    assert contents(read("t.csv.gz")["train"])[1] == ["up", "down"]

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 
 import numpy as np
 import pytest
@@ -129,3 +130,8 @@ def test_a_file_of_unclear_role_is_not_dropped_silently(tmp_path, caplog):
     write_idx(write_split(tmp_path, "train", IMAGES, LABELS) / "test-imgs.idx", IMAGES)
     assert list(read_data(tmp_path)) == ["train"]
     assert "test-imgs.idx" in caplog.text
+
+
+def test_an_archive_is_read_as_its_folder(tmp_path):
+    folder = write_split(tmp_path / "bars", "train", IMAGES, LABELS)
+    assert_holds_the_bars(read_data(shutil.make_archive(folder, "zip", folder))["train"])

@@ -98,7 +98,7 @@ def test_folders_are_sorted_and_stray_files_left_out(caplog):
         PICTURE.save(path, "PNG")
     found = find_images(["./photos/b.PNG", Path("photos")])
     assert found == ["./photos/b.PNG", "photos/a/c.jpeg", "photos/b.PNG"]
-    assert caplog.messages == ["Skipped files that are no images (1): notes.txt"]
+    assert caplog.messages == ["Not read from photos (1): notes.txt."]
     with pytest.raises(CapskitError, match="no file or folder 'absent'"):
         find_images(["absent"])
     Path("empty").mkdir()

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from capskit.core.errors import CapskitError, first_few, option
+from capskit.core.errors import CapskitError, option
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
 from capskit.data.readers import (
@@ -21,6 +21,7 @@ from capskit.data.readers import (
     norb,
     targets,
 )
+from capskit.data.readers.account import require_harmless_leftovers
 from capskit.data.readers.annotations import search
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import format_of
@@ -93,33 +94,25 @@ def _read_path(source: Source, reading: Reading) -> Splits:
         raise CapskitError(f"There is no data at {str(source)!r}. {_CHOICES}")
     if not is_tree(path):
         tree, name = _around(path)
-        splits = search.read_file(tree, name, reading)
-        if splits is None and format_of(name) in data_files.READERS:
-            tree.used.clear()
-            splits = data_files.read_file(tree, name, reading)
-        if splits is None:
-            raise CapskitError(
-                f"Found no data that capskit can read in {path}. {_advice(path, [path.name])}"
-            )
+        if reading.reads_marks and (splits := search.read_file(tree, name, reading)) is not None:
+            reading.settle()
+            reading.account.settle_files(tree)
+            return splits
+        if format_of(name) not in data_files.READERS:
+            raise _no_data(path, [path.name])
+        splits = data_files.read_file(tree, name, reading)
         reading.account.enter_files(sorted(tree.used), "read")
         return splits
     with open_tree(path) as tree:
         reading.files_in(tree)
-        for reader in (
-            idx.read_tree,
-            norb.read_tree,
-            search.read_tree,
-            cifar.read_tree,
-            folders.read_tree,
-        ):
+        scenes = [search.read_tree] if reading.reads_marks else []
+        for reader in (idx.read_tree, norb.read_tree, *scenes, cifar.read_tree, folders.read_tree):
             tree.used.clear()
             if (splits := reader(tree, reading)) is not None:
                 reading.settle()
                 _account_for(tree, reading)
                 return splits
-        raise CapskitError(
-            f"Found no data that capskit can read in {path}. {_advice(path, tree.names)}"
-        )
+        raise _no_data(path, tree.names)
 
 
 def _around(path: Path) -> tuple[Tree, str]:
@@ -133,10 +126,13 @@ def _around(path: Path) -> tuple[Tree, str]:
 def _account_for(tree: Tree, reading: Reading) -> None:
     """Without labels to learn or to score, nothing that describes the examples is missed."""
     excused = () if reading.reads_marks else _MARKS  # the user has chosen the folders or the table
-    if others := reading.account.settle_files(
-        tree, excused, reading.labels in ("needed", "optional")
-    ):
-        log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))
+    if reading.labels in ("needed", "optional"):
+        require_harmless_leftovers(tree, excused)
+    reading.account.settle_files(tree)
+
+
+def _no_data(path: Path, names: list[str]) -> CapskitError:
+    return CapskitError(f"Found no data that capskit can read in {path}. {_advice(path, names)}")
 
 
 def _advice(path: Path, names: list[str]) -> str:

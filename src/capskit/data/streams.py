@@ -9,7 +9,7 @@ from pathlib import Path
 from capskit.core.errors import CapskitError, option
 from capskit.data import text
 from capskit.data.examples import Examples
-from capskit.data.readers import data_files, folders, in_memory
+from capskit.data.readers import data_files, in_memory
 from capskit.data.readers.file_kinds import DOCUMENTS, commonest_kind
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import format_of
@@ -91,8 +91,8 @@ def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
             )
             describes = describes or bool(reading.asked.keep_column)
             if not describes and (names := list(filter(kind.has, tree.names))):
-                folders.warn_of_others(tree, kind)
                 yield from _files(tree, names, reading, size)
+                reading.account.settle_files(tree)
                 return
     splits = read_data(given, reading)
     for split, examples in splits.items():

@@ -13,7 +13,7 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.data.readers import cifar, idx, norb
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tree import open_tree
+from capskit.data.readers.tree import Tree, open_tree
 from capskit.data.store import cache_folder
 
 # LeCun, Cortes and Burges
@@ -79,11 +79,11 @@ def digits() -> Splits:
 
 
 def mnist() -> Splits:
-    return _read(MNIST)
+    return _read(MNIST, idx.read_tree)
 
 
 def fashion_mnist() -> Splits:
-    splits = _read(FASHION_MNIST)
+    splits = _read(FASHION_MNIST, idx.read_tree)
     return {name: dataclasses.replace(split, classes=_GARMENTS) for name, split in splits.items()}
 
 
@@ -100,14 +100,15 @@ def cifar10() -> Splits:
 
 
 def smallnorb() -> Splits:
-    paths = fetch(SMALLNORB)
-    return {"train": norb.read_split(*paths[:3]), "test": norb.read_split(*paths[3:])}
+    return _read(SMALLNORB, norb.read_tree)
 
 
-def _read(download: Download) -> Splits:
+def _read(download: Download, reader: Callable[[Tree, Reading], Splits | None]) -> Splits:
+    """Only the files that were checked, whatever else lies in their folder."""
     paths = fetch(download)
-    pairs = {"train": paths[:2], "test": paths[2:]}
-    return {split: idx.read_pair(pair[0], pair[1], Reading()) for split, pair in pairs.items()}
+    tree = Tree(paths[0].parent)
+    tree.names = [path.name for path in paths]
+    return reader(tree, Reading()) or {}
 
 
 BUILT_IN: dict[str, Callable[[], Splits]] = {

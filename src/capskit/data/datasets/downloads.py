@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from capskit.core.errors import CapskitError
-from capskit.data.readers import binary
+from capskit.data.readers.tree import DAMAGED_PACKING, unpacked
 from capskit.data.store import cache_folder
 
 log = logging.getLogger(__name__)
@@ -47,11 +47,12 @@ def _is_intact(path: Path, download: Download, name: str) -> bool:
             with path.open("rb") as start:
                 if start.read(2) != b"\x1f\x8b":
                     return True  # a browser unpacked it; its reader checks the rest
-        with path.open("rb") if download.packed_sums else binary.open_unpacked(path) as file:
+        with path.open("rb") as stored:
+            file = stored if download.packed_sums else unpacked(stored)
             digest = hashlib.new("md5" if len(expected) == 32 else "sha256", usedforsecurity=False)
             while piece := file.read(1 << 20):
                 digest.update(piece)
-    except binary.DAMAGE:
+    except DAMAGED_PACKING:
         return False
     return digest.hexdigest() == expected
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.data import streams
-from capskit.data.readers import folders, image_files
+from capskit.data.readers import image_files
 from capskit.data.readers.file_kinds import IMAGES
 from capskit.data.readers.names import is_unread_photo
 from capskit.data.readers.pictures import Picture
@@ -41,9 +41,9 @@ def whole_pictures(inputs: Iterable[object], reading: Reading) -> Iterator[tuple
             with open_tree(Path(each)) as tree:
                 if not (names := list(filter(IMAGES.has, tree.names))):
                     raise CapskitError(f"There are no images in {each}.")
-                if any(map(is_unread_photo, tree.names)):
-                    folders.warn_of_others(tree, IMAGES)
                 yield from _files(tree, names, reading)
+                if any(map(is_unread_photo, tree.names)):
+                    reading.account.settle_files(tree)
 
 
 def _files(tree: Tree, names: list[str], reading: Reading) -> Iterator[tuple[str, Tensor]]:

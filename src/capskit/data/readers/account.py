@@ -48,70 +48,37 @@ class Account:
     files: dict[str, str] = field(default_factory=dict)  # the role of each kind of file
     matched: set[str] = field(default_factory=set)  # the user's patterns that have left out any
 
-    def ignores(self, patterns: Sequence[str], name: str, *other_names: str) -> bool:
+    def ignores(self, patterns: Sequence[str], names: Sequence[str]) -> bool:
         """Whether any pattern, or any in a list of them, matches one of the names."""
-        names = [each.casefold() for each in (name, *other_names)]
-        for pattern in patterns:
-            parts = [pattern] if pattern.casefold() in names else list(_members_of(pattern))
-            if found := [part for part in parts if matching(part, names)]:
-                self.matched.update(found)
-                return True
-        return False
+        found = {it for each in patterns for it in {each, *_members(each)} if matching(it, names)}
+        self.matched |= found
+        return bool(found)
 
     def require_matched(self, patterns: Sequence[str]) -> None:
         """A mistyped pattern would leave in what was meant to be left out."""
-        listed = (_members_of(each) for each in patterns if each not in self.matched)
-        if idle := [part for parts in listed for part in parts if part not in self.matched]:
-            raise CapskitError(
-                f"{option('ignore', idle[0])} matches no column, array or file of the data."
-            )
+        parts = [part for each in patterns if each not in self.matched for part in _members(each)]
+        if idle := next((part for part in parts if part not in self.matched), None):
+            raise CapskitError(f"{option('ignore', idle)} matches no column, array or file.")
 
     def announce(self) -> None:
         """In Python too, where messages of a lower level than warnings are not shown."""
+        level = logging.INFO if on_command_line() else logging.WARNING
         for role in dict.fromkeys(self.columns.values()):
             names = [repr(name) for name, each in self.columns.items() if each == role]
-            listed = (
-                ", ".join(names)
-                if len(names) <= _MOST_NAMES
-                else f"{names[0]} to {names[-1]} ({len(names):,})"
-            )
-            log.log(
-                logging.INFO if on_command_line() else logging.WARNING,
-                "%s: %s",
-                _HEADINGS.get(role, role.capitalize()),
-                listed,
-            )
+            if len(names) > _MOST_NAMES:
+                names = [f"{names[0]} to {names[-1]} ({len(names):,})"]
+            log.log(level, "%s: %s", _HEADINGS.get(role, role.capitalize()), ", ".join(names))
 
     def enter_files(self, names: Iterable[str], role: str) -> None:
         for suffix, found in _by_suffix(names).items():
-            kind = (
-                found[0] if len(found) == 1 else f"{len(found):,} {suffix} files ({found[0]}, ...)"
-            )
-            self.files[kind] = role
+            several = f"{len(found):,} {suffix} files ({found[0]}, ...)"
+            self.files[several if len(found) > 1 else found[0]] = role
 
-    def settle_files(self, tree: Tree, excused: Sequence[str], strict: bool) -> list[str]:
-        """Gives the files that were not read. If `strict`, none of them may describe the examples.
-
-        Those with the `excused` suffixes may.
-        """
-        others = [name for name in tree.names if name not in tree.used]
-        self.enter_files((name for name in tree.names if name in tree.used), "read")
-        self.enter_files(others, "not read")
-        examples = list(filter(is_media_name, tree.used))
-        stems = {(stem_of(name), named_split(posixpath.dirname(name))) for name in examples}
-        words = {word for name in examples for word in _words_for(name)}
-        for suffix, names in _by_suffix(others).items():
-            if suffix in excused or not strict:
-                continue
-            sharing = [name for name in names if _shares_a_stem(name, stems)]
-            if 2 * len(sharing) > len(names):
-                raise _unread(tree, sharing, "shares its name with an example")
-            for name in (
-                () if is_media_name(names[0]) else names[:: len(names) // _MOST_GLANCES + 1]
-            ):
-                if _names_examples(tree.peek(name, _GLANCE), words, len(examples)):
-                    raise _unread(tree, [name], "names the examples")
-        return others
+    def settle_files(self, tree: Tree) -> None:
+        self.enter_files(sorted(tree.used), "read")
+        self.enter_files(others := tree.unused(), "not read")
+        if others:
+            log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))
 
     def settle_arrays(self, unread: Mapping[str, tuple[int, ...]], count: int, source: str) -> None:
         """`unread` has the shapes of the arrays that were not used, beside `count` examples."""
@@ -123,6 +90,22 @@ class Account:
             )
 
 
+def require_harmless_leftovers(tree: Tree, excused: Sequence[str]) -> None:
+    """No file that was not read may describe the examples, unless its suffix is `excused`."""
+    examples = list(filter(is_media_name, tree.used))
+    stems = {_stems(name)[0] for name in examples}
+    words = {word for name in examples for word in _words_for(name)}
+    for suffix, names in _by_suffix(tree.unused()).items():
+        if suffix in excused:
+            continue
+        sharing = [name for name in names if stems.intersection(_stems(name))]
+        if 2 * len(sharing) > len(names):
+            raise _unread(tree, sharing, "shares its name with an example")
+        for name in names[:: len(names) // _MOST_GLANCES + 1]:
+            if not is_media_name(name) and _lists(tree.peek(name, _GLANCE), words, len(examples)):
+                raise _unread(tree, [name], "names the examples")
+
+
 def foreign_format(start: bytes) -> str:
     """The name of a format of annotations that is not read, if a file starts like one."""
     text = start.decode(errors="replace")
@@ -131,11 +114,11 @@ def foreign_format(start: bytes) -> str:
 
 def matching(pattern: str, names: Sequence[str]) -> list[int]:
     """The places of the names that a pattern with `*` matches, in any case."""
-    matches = re.compile(fnmatch.translate(pattern.casefold().replace("[", "[[]"))).match
-    return [at for at, name in enumerate(names) if matches(name.casefold())]
+    pattern = pattern.casefold().replace("[", "[[]")
+    return [at for at, name in enumerate(names) if fnmatch.fnmatchcase(name.casefold(), pattern)]
 
 
-def _members_of(listed: str) -> Iterable[str]:
+def _members(listed: str) -> Iterable[str]:
     return filter(None, (part.strip().rstrip("/") for part in listed.split(",")))
 
 
@@ -146,10 +129,10 @@ def _by_suffix(names: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def _shares_a_stem(name: str, stems: set[tuple[str, str | None]]) -> bool:
-    """Also as a.jpg.json does. Each split may number its files anew."""
+def _stems(name: str) -> list[tuple[str, str | None]]:
+    """With the split, as each may number its files anew. The second is for a.jpg.json."""
     split = named_split(posixpath.dirname(name))
-    return (stem_of(name), split) in stems or (stem_of(stem_of(name)), split) in stems
+    return [(stem_of(name), split), (stem_of(stem_of(name)), split)]
 
 
 def _words_for(name: str) -> list[str]:
@@ -159,7 +142,7 @@ def _words_for(name: str) -> list[str]:
     return [posixpath.basename(name), *[stem] * distinctive]
 
 
-def _names_examples(start: bytes, words: set[str], examples: int) -> bool:
+def _lists(start: bytes, words: set[str], examples: int) -> bool:
     text = start.decode(errors="replace")
     pieces = {*re.split(r"[\s,;|\"'<>/\\]+", text), *re.split(r"[\r\n\t,;|\"<>/\\]+", text)}
     enough = _NAMING_SHARE * min(examples, max(text.count("\n"), len(text) // 1000))

@@ -1,69 +1,51 @@
 """Binary files that may be gzipped, and hold a header and then one array."""
 
-import gzip
 import math
-import zlib
+import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError
-from capskit.data.readers.names import is_image_name
-from capskit.data.readers.tree import Tree
-
-DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error)
+from capskit.core.errors import CapskitError, first_few
+from capskit.data.readers.tree import DAMAGE, DAMAGED_PACKING, Tree, unpacked
 
 Take = Callable[[int], bytes]  # gives exactly so many more bytes
 Layout = tuple[list[int], np.dtype[Any]]
 
 
-def open_unpacked(path: Path) -> IO[bytes]:
-    """Goes by the content, since browsers often unpack a file and leave its `.gz` name."""
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
-
-
-def read_array(path: Path, read_header: Callable[[Path, Take], Layout]) -> NDArray[Any]:
+def read_array(tree: Tree, name: str, read_header: Callable[[Take], Layout]) -> NDArray[Any]:
     """The array that follows the header, which must fill the file exactly."""
 
     def take(count: int) -> bytes:
         if len(piece := file.read(count)) < count:
-            raise CapskitError(f"{path} is cut short inside its header. Copy it again.")
+            raise ValueError("it is cut short inside its header")
         return piece
 
     try:
-        with open_unpacked(path) as file:
-            shape, dtype = read_header(path, take)
-            expected = math.prod(shape) * dtype.itemsize
+        with tree.open(name) as stored, unpacked(stored) as file:
+            shape, dtype = read_header(take)
+            if not (expected := math.prod(shape) * dtype.itemsize):
+                raise ValueError(f"it is empty, with the shape {tuple(shape)}")
             # Piece by piece: neither a wrong header nor a huge stream may decide the allocation.
             data = bytearray()
             while len(data) <= expected and (piece := file.read(1 << 20)):
                 data += piece
+        if len(data) != expected:
+            found = f"only {len(data):,}" if len(data) < expected else "more"
+            raise ValueError(f"its header promises {expected:,} bytes, but it holds {found}")
     except DAMAGE as error:
-        raise CapskitError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    if expected == 0:
-        raise CapskitError(f"{path} is empty: its header gives the shape {tuple(shape)}.")
-    if len(data) != expected:
-        found = f"only {len(data):,}" if len(data) < expected else "more"
-        raise CapskitError(
-            f"{path} is damaged: its header promises {tuple(shape)}, which is {expected:,} bytes, "
-            f"but it holds {found}. Copy it again."
-        )
+        what = "a damaged gzip file" if isinstance(error, DAMAGED_PACKING) else "damaged"
+        raise CapskitError(f"{tree.shown(name)} is {what}: {error}. Copy it again.") from error
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def files_below(tree: Tree, wanted: Callable[[Path], bool]) -> list[Path]:
-    """From the shallowest of three levels that has any: torchvision keeps them in MNIST/raw."""
-    folder, names = tree.root, tree.names if tree.root.is_dir() else []
-    # Pictures are passed over unopened, as there may be a great many.
-    names = [name for name in names if not (is_image_name(name) or name.startswith("__"))]
-    for depth in range(3):
-        paths = (folder / name for name in names if name.count("/") == depth)
-        if found := [path for path in paths if path.is_file() and wanted(path)]:
-            tree.used.update(path.relative_to(folder).as_posix() for path in found)
-            return found
-    return []
+def one_of(tree: Tree, names: list[str], role: str) -> str:
+    """The one file for a role. A packed file and its unpacked copy count as one."""
+    if not names:
+        raise CapskitError(f"{tree.root} has no {role}. Add that file.")
+    if len({re.sub(r"\.gz$|[^a-z0-9/]", "", name.lower()) for name in names}) > 1:
+        raise CapskitError(f"{tree.root} has several sets of {role}: {first_few(names)}. Keep one.")
+    tree.used.update(names)
+    return names[0]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
 from capskit.data.readers import array_files, series
-from capskit.data.readers.names import named_split
+from capskit.data.readers.names import named_split, uppermost
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats, tables
 from capskit.data.readers.text_files import format_of
@@ -29,8 +29,10 @@ def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
 
 
 def among(names: Sequence[str]) -> list[str]:
-    """In a folder, a text file is an example or a description, and no table."""
-    return [name for name in names if format_of(name) in READERS.keys() - {".txt"}]
+    """In a folder, a text file is an example or a description. A sample submission is no data."""
+    suffixes = READERS.keys() - {".txt"}
+    found = [name for name in names if format_of(name) in suffixes]
+    return [name for name in found if "submission" not in name.lower()] or found
 
 
 def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
@@ -39,25 +41,22 @@ def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
         return array_files.read_npy_files(tree, names, reading)
     if len(names) > 1 and all(name.lower().endswith(".mat") for name in names):
         return array_files.read_mat_files(tree, names, reading)
-    names = [name for name in names if "submission" not in name.lower()] or names
-    depth = min(name.count("/") for name in names)
     by_split = collections.defaultdict(list)
-    for name in (name for name in names if name.count("/") == depth):
+    for name in uppermost(names):
         by_split[named_split(posixpath.basename(name)) or named_split(name)].append(name)
-    if "train" in by_split:
-        by_split.pop(None, None)
-    chosen = {split: _in_one_format(found) for split, found in by_split.items()}
-    if max(map(len, chosen.values())) > 1 or (len(chosen) > 1 and "train" not in chosen):
+    files = {split: _in_one_format(found) for split, found in by_split.items()}
+    if "train" in files:
+        files.pop(None, None)
+    if any(len(each) > 1 for each in files.values()) or (len(files) > 1 and "train" not in files):
         unpack = " Unpack it." if tree.root.is_file() else ""
         raise CapskitError(
             f"{tree.root} has several data files: {first_few(names)}.{unpack} Give one, and "
             f"another with {option('test')}."
         )
-    [main] = chosen.pop("train" if "train" in chosen else next(iter(chosen)))
-    splits = read_file(tree, main, reading)
-    for first in list(splits.values())[:1]:
-        reading = reading.after(first)
-    for split, [name] in sorted(chosen.items()):
+    [main] = files.pop("train" if "train" in files else next(iter(files)))
+    if splits := read_file(tree, main, reading):
+        reading = reading.after(next(iter(splits.values())))
+    for split, [name] in sorted(files.items()):
         for examples in read_file(tree, name, reading).values():
             splits[str(split)] = examples
     return splits
@@ -65,7 +64,7 @@ def read_folder(tree: Tree, names: list[str], reading: Reading) -> Splits:
 
 def _in_one_format(names: list[str]) -> list[str]:
     """Of copies under one name, and of the archives' series, that in the first format."""
-    formats_found = sorted(set(map(format_of, names)), key=list(READERS).index)
-    copies = len({posixpath.basename(name).split(".")[0] for name in names}) == 1
-    best = [name for name in names if format_of(name) == formats_found[0]]
-    return best[:1] if copies else best if formats_found[0] == ".ts" else names
+    first = min(names, key=lambda name: list(READERS).index(format_of(name)))
+    if len({posixpath.basename(name).split(".")[0] for name in names}) == 1:
+        return [first]
+    return [name for name in names if format_of(name) == ".ts"] or names

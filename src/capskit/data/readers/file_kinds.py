@@ -1,20 +1,16 @@
-"""Files that hold one example each, and how a table's cells lead to them."""
+"""Files that hold one example each, and how the paths in a table or a list lead to them."""
 
-import collections
 import functools
 import os
 import posixpath
 from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from capskit.data.examples import Examples
 from capskit.data.readers import audio, image_files, text_files
-from capskit.data.readers.names import (
-    is_audio_name,
-    is_image_name,
-    is_media_name,
-    named_split,
-)
+from capskit.data.readers.file_index import FileIndex, only
+from capskit.data.readers.names import is_audio_name, is_image_name, is_media_name
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -27,9 +23,7 @@ class FileKind(NamedTuple):
 
 IMAGES = FileKind("images", is_image_name, image_files.read_files)
 AUDIO = FileKind("audio files", is_audio_name, audio.read_files)
-DOCUMENTS = FileKind(
-    "text files", lambda name: text_files.format_of(name) == ".txt", text_files.read_files
-)
+DOCUMENTS = FileKind("text files", text_files.is_text_name, text_files.read_files)
 
 
 def commonest_kind(names: Sequence[str], reading: Reading) -> FileKind:
@@ -42,42 +36,29 @@ def commonest_kind(names: Sequence[str], reading: Reading) -> FileKind:
 
 
 class Finder:
-    """Finds the files that the table `table` in `tree` lists."""
+    """Finds the files that the file `source` in `tree` lists."""
 
-    def __init__(self, tree: Tree, table: str) -> None:
-        self.tree, self.table, self.folder = tree, table, posixpath.dirname(table)
-        self.own_folder = os.path.basename(os.path.abspath(tree.root / self.folder))
+    def __init__(self, tree: Tree, source: str) -> None:
+        self.tree, self.source = tree, source
+        self._root = Path(os.path.abspath(tree.root))
+        self._starts = list(map(str, PurePosixPath(source).parents))
 
     def find(self, cell: str) -> list[str]:
-        """A path may start at the table, at or above the table's folder, or at the current one."""
+        """The file that lies there, or else those anywhere in the tree whose paths end so."""
         path = cell.replace("\\", "/")
-        within = f"/{path}".partition(f"/{self.own_folder}/")[2]
-        beside = (posixpath.normpath(posixpath.join(self.folder, each)) for each in (path, within))
-        for name in (*beside, os.path.abspath(path)):
-            if self.tree.has(name):
-                return [name]
-        return self._namesakes(path)
+        return self._exactly(path) or self._index.closest(path, self.source)
 
-    def has_folder_of(self, path: str) -> bool:
-        folders = path.replace("\\", "/").split("/")[-2:-1]
-        return self.tree.has(posixpath.join(self.folder, path)) or self._folders.issuperset(folders)
+    def image(self, cell: str) -> str:
+        """The one file, whose path may also be that on another computer."""
+        return only(self.find(cell.strip()) or self.find(self._index.shortened(cell.strip())), cell)
 
-    @functools.cached_property
-    def _folders(self) -> set[str]:
-        return {folder for name in self.tree.names for folder in name.split("/")[:-1]}
-
-    def _namesakes(self, path: str) -> list[str]:
-        """Files anywhere below the table whose paths end as `path` does."""
-        found = self._by_file_name.get(posixpath.basename(path), [])
-        found = [name for name in found if "/" not in path or f"/{name}".endswith(f"/{path}")]
-        split = named_split(posixpath.basename(self.table))
-        return [name for name in found if named_split(posixpath.dirname(name)) == split] or found
+    def _exactly(self, path: str) -> list[str]:
+        """A path may start at the source, at any folder above that, or at the current one."""
+        paths = [posixpath.join(start, path) for start in self._starts]
+        paths += [f"/{path}".partition(f"/{self._root.name}/")[2], os.path.abspath(path)]
+        names = (posixpath.normpath(each).removeprefix(f"{self._root}/") for each in paths)
+        return next(([name] for name in names if self.tree.has(name)), [])
 
     @functools.cached_property
-    def _by_file_name(self) -> dict[str, list[str]]:
-        found = collections.defaultdict(list)
-        for name in filter(is_media_name, self.tree.names):
-            file = posixpath.basename(name)
-            found[file].append(name)
-            found[posixpath.splitext(file)[0]].append(name)
-        return found
+    def _index(self) -> FileIndex:
+        return FileIndex(filter(is_media_name, self.tree.names))

@@ -5,18 +5,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-_IMAGE_SUFFIXES: tuple[str, ...] = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-)
-_IMAGE_SUFFIXES += (".webp", ".avif", ".pbm", ".pgm", ".ppm", ".pnm")
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif")
+_LOSSLESS_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm")
 _UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 SPLIT_WORDS = {
@@ -27,7 +17,12 @@ SPLIT_WORDS = {
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
+    return name.lower().endswith(_PHOTO_SUFFIXES + _LOSSLESS_SUFFIXES)
+
+
+def is_among_images(name: str) -> bool:
+    """As opposed to masks and previews."""
+    return is_image_name(name) and bool({"images", "jpegimages"} & set(name.lower().split("/")))
 
 
 def is_unread_photo(name: str) -> bool:
@@ -53,18 +48,13 @@ def words_of(name: str) -> list[str]:
 
 def name_key(name: str) -> str:
     """A column's name, regardless of case, Unicode form, spaces and underscores."""
-    return re.sub(
-        r"[\s_:#]|(?<!\d)[.]|(?<=[^\W\d])-(?=\D)",
-        "",
-        unicodedata.normalize("NFKC", name).casefold(),
-    )
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_:#]|(?<!\d)[.]|(?<=[^\W\d])-(?=\D)", "", folded)
 
 
 def named_split(name: str) -> str | None:
     words = set(words_of(name))
-    return next(
-        (each for each in ("test", "validation", "train") if SPLIT_WORDS[each] & words), None
-    )
+    return next((it for it in ("test", "validation", "train") if SPLIT_WORDS[it] & words), None)
 
 
 def split_of(name: str) -> str:
@@ -81,12 +71,6 @@ def endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts)) if parts[-1]]
 
 
-def kinship(first: str, second: str) -> tuple[int, int]:
-    """Greater for files that lie closer together, or in folders of the same names."""
-    places = [name.split("/")[:-1] for name in (first, second)]
-    return len(posixpath.commonprefix(places)), len(set(places[0]) & set(places[1]))
-
-
 def splits_by_folder(names: Sequence[str]) -> list[str | None]:
     """A folder that holds all the files says nothing of their splits."""
     places = [tuple(name.split("/")[:-1]) for name in names]
@@ -95,13 +79,14 @@ def splits_by_folder(names: Sequence[str]) -> list[str | None]:
     return [splits[place] for place in places]
 
 
-def closest(names: Sequence[str], source: str, wanted: str) -> list[str]:
-    """Of files that go by the name `wanted`, those whose folders are most like `source`'s."""
+def splits_of_listings(names: Sequence[str]) -> dict[str, str | None]:
+    """For files that list examples, by their names or else their folders. A lone one has none."""
+    if len(names) == 1:
+        return dict.fromkeys(names)
+    by_folder = zip(names, splits_by_folder(names), strict=True)
+    return {name: named_split(posixpath.basename(name)) or split for name, split in by_folder}
 
-    def closeness(name: str) -> tuple[int, ...]:
-        among_images = bool({"images", "jpegimages"} & set(name.lower().split("/")))
-        return *kinship(name, source), posixpath.basename(name) == wanted, among_images
 
-    names = [name for name in names if len(set(splits_by_folder([name, source])) - {None}) < 2]
-    best = max(map(closeness, names), default=())
-    return [name for name in names if closeness(name) == best]
+def uppermost(names: Sequence[str]) -> list[str]:
+    depth = min((name.count("/") for name in names), default=0)
+    return [name for name in names if name.count("/") == depth]

@@ -1,8 +1,6 @@
 """smallNORB (LeCun, Huang and Bottou 2004): stereo pairs of toys, from known viewpoints."""
 
-import re
 import struct
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +10,7 @@ from torch import Tensor
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers import binary
+from capskit.data.readers.names import uppermost
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -24,31 +23,23 @@ SETTINGS |= {"zoom": 0, "rotate": 0, "brightness": 0.1, "contrast": 0.8}
 _SIDE = 48
 _DTYPES = {0x1E3D4C51: "<f4", 0x1E3D4C53: "<f8", 0x1E3D4C54: "<i4", 0x1E3D4C55: "u1"}
 _DTYPES |= {0x1E3D4C56: "<i2"}
-_SPLITS = {"training": "train", "testing": "test"}
-_ROLES = ("dat", "cat", "info")
-_NAME = re.compile(r"(training|testing)-(dat|cat|info)\.mat(\.gz)?$", re.IGNORECASE)
 
 
 def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     """The splits in a folder of `*-training-dat.mat` and the like; None if it has no such file."""
-    found: dict[str, dict[str, Path]] = {}
-    for path in binary.files_below(tree, lambda each: bool(_NAME.search(each.name))):
-        split, role, _ = _NAME.findall(path.name.lower())[0]
-        first = found.setdefault(split, {}).setdefault(role, path)
-        if path not in (first, first.with_name(first.name + path.suffix)):  # its packed copy
-            raise CapskitError(f"{tree.root} has both {first} and {path}. Give each set a folder.")
-    for split, paths in found.items():
-        if missing := [role for role in _ROLES if role not in paths]:
-            raise CapskitError(f"{tree.root} lacks the file that ends in {split}-{missing[0]}.mat.")
-    return {
-        _SPLITS[split]: read_split(*(paths[role] for role in _ROLES))
-        for split, paths in found.items()
-    } or None
+    splits = {}
+    for split, word in ("train", "training"), ("test", "testing"):
+        roles = [f"{word}-{role}.mat" for role in ("dat", "cat", "info")]
+        found = {role: uppermost([it for it in tree.names if role in it.lower()]) for role in roles}
+        if any(found.values()):
+            splits[split] = _read_split(tree, [binary.one_of(tree, found[it], it) for it in roles])
+    return splits or None
 
 
-def read_split(dat: Path, cat: Path, info: Path) -> Examples:
+def _read_split(tree: Tree, names: list[str]) -> Examples:
     """Each pair as two channels of 48x48."""
-    pairs, labels, facts = (binary.read_array(path, _header) for path in (dat, cat, info))
+    pairs, labels, facts = (binary.read_array(tree, name, _header) for name in names)
+    dat, cat, info = map(tree.shown, names)
     if pairs.ndim != 4 or pairs.shape[1] != 2 or pairs.dtype != np.uint8:
         raise CapskitError(
             f"{dat} should hold bytes (count, 2, height, width), not {pairs.dtype} {pairs.shape}."
@@ -70,10 +61,10 @@ def read_split(dat: Path, cat: Path, info: Path) -> Examples:
     )
 
 
-def _header(path: Path, take: binary.Take) -> binary.Layout:
+def _header(take: binary.Take) -> binary.Layout:
     magic, axes = struct.unpack("<2I", take(8))
     if magic not in _DTYPES or not 0 < axes <= 8:
-        raise CapskitError(f"{path} is not a plain NORB matrix: its magic number is {magic:#x}.")
+        raise ValueError(f"it is not a plain NORB matrix: its magic number is {magic:#x}")
     sizes = np.frombuffer(take(4 * max(3, axes)), "<u4")  # at least three are stored
     return sizes[:axes].tolist(), np.dtype(_DTYPES[magic])
 

@@ -78,6 +78,10 @@ class ReadOptions:
         """From all the arguments of a command."""
         return cls(**{it.name: arguments[it.name] for it in fields(cls) if it.name in arguments})
 
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.label_column or self.input_column)
+
     def given(self) -> dict[str, Any]:
         options = asdict(self) | {"skip_bad": self.skip_bad or None}
         return {name: value for name, value in options.items() if value not in (None, ())}
@@ -111,21 +115,15 @@ class Reading:
     faults: list[str] = field(default_factory=list)  # one message per unreadable example
     account: Account = field(default_factory=Account)
 
-    def ignores(self, name: str, *other_names: str) -> bool:
+    def ignores(self, *names: str) -> bool:
         """Later data leaves out what the training data did."""
         patterns = (*self.asked.ignore, *(self.schema.ignored if self.schema else ()))
-        return bool(patterns) and self.account.ignores(patterns, name, *other_names)
+        return self.account.ignores(patterns, names)
 
     def files_in(self, tree: Tree) -> Tree:
-        """Without those that are ignored: by their path, their name or a folder above them."""
+        """Without those that are ignored."""
         if self.asked.ignore or (self.schema and self.schema.ignored):
-            ignored = {
-                it
-                for it in tree.names
-                if self.ignores(
-                    *endings(it), *it.split("/"), *map(str, PurePosixPath(it).parents[:-1])
-                )
-            }
+            ignored = {name for name in tree.names if self.ignores(*_ways_to_name(name))}
             self.account.enter_files(sorted(ignored), "ignored")
             tree.names = [name for name in tree.names if name not in ignored]
         return tree
@@ -152,19 +150,15 @@ class Reading:
     @property
     def reads_marks(self) -> bool:
         """Not if the user gave a `kind` or a `task`. That of later data is the training data's."""
-        asked = self.asked.kind is not None and self.schema is None
-        asked = asked or (self.asked.task is not None and self.marks != "always")
-        return (
-            self.marks != "never"
-            and not (asked or self.regression)
-            and self.expected_kind in (None, "image")
-        )
+        if self.marks == "never" or self.regression or self.expected_kind not in (None, "image"):
+            return False
+        chose_kind = self.asked.kind is not None and self.schema is None
+        chose_task = self.asked.task is not None and self.marks != "always"
+        return not (chose_kind or chose_task)
 
     @property
     def regression(self) -> bool:
-        return self.asked.task == "regression" or (
-            self.schema is not None and self.schema.regression
-        )
+        return self.asked.task == "regression" or bool(self.schema and self.schema.regression)
 
     @property
     def text_schema(self) -> Schema | None:
@@ -186,10 +180,9 @@ class Reading:
 
     @property
     def most_words(self) -> int:
-        is_text = self.like is not None and self.like.kind == "text"
-        steps = (
-            self.like.shape[0] if self.like and is_text else (self.sides(1) or [DEFAULT_STEPS])[0]
-        )
+        if self.like and self.like.kind == "text":
+            return self.like.shape[0]
+        [steps] = self.sides(1) or [DEFAULT_STEPS]
         limits.require_few_steps(option("size"), steps)
         return steps
 
@@ -210,17 +203,24 @@ class Reading:
 
     def settle(self) -> None:
         """Lists what was unreadable, and stops unless that may be skipped."""
-        faults, self.faults[:] = list(self.faults), []
-        for fault in faults[: _MOST_LISTED * (self.asked.skip_bad or len(faults) > 1)]:
-            log.warning("%s", fault)
+        if not (faults := list(self.faults)):
+            return
+        self.faults.clear()
+        if self.asked.skip_bad or len(faults) > 1:
+            for fault in faults[:_MOST_LISTED]:
+                log.warning("%s", fault)
         count = f"{len(faults):,} unreadable example{'s' * (len(faults) != 1)}"
-        if faults and not self.asked.skip_bad:
+        if not self.asked.skip_bad:
             raise CapskitError(
                 f"The data has {count}: {first_few([each.rstrip('.') for each in faults], 3)}. "
                 f"Put that right, or add {option('skip_bad', True)}."
             )
-        if faults:
-            log.warning("Skipped %s.", count)
+        log.warning("Skipped %s.", count)
+
+
+def _ways_to_name(file: str) -> list[str]:
+    """By its path, its name, or a folder above it."""
+    return [*endings(file), *file.split("/"), *map(str, PurePosixPath(file).parents[:-1])]
 
 
 def _listed(names: object) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from capskit.core.errors import CapskitError, option
 from capskit.data import limits, text
 from capskit.data.examples import Examples
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tree import DAMAGE, UNPACKERS, Tree
+from capskit.data.readers.tree import DAMAGE, Tree, unpacked
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,18 @@ _PIECE, _COPIES_WHILE_PARSING = 2**16, 6
 def format_of(name: str) -> str:
     """The suffix in lower case, apart from any for compression: ".csv" for "a.CSV.gz"."""
     stem, suffix = posixpath.splitext(name.lower())
-    return posixpath.splitext(stem)[1] if suffix in UNPACKERS else suffix
+    return posixpath.splitext(stem)[1] if suffix in (".gz", ".bz2", ".xz") else suffix
+
+
+def is_text_name(name: str) -> bool:
+    return format_of(name) == ".txt"
 
 
 def read_bytes(tree: Tree, name: str) -> bytearray:
     """A piece at a time, so that a small archive cannot fill the memory."""
     content, line = bytearray(), 0
     try:
-        with tree.open(name) as packed, tree.unpacked(name, packed) as file:
+        with tree.open(name) as packed, unpacked(packed) as file:
             while piece := file.read(_PIECE):
                 content += piece
                 line = 0 if b"\n" in piece or b"\r" in piece else line + len(piece)
@@ -70,17 +74,19 @@ def decode(content: bytearray, shown: str, reading: Reading) -> tuple[str, str]:
     if "\0" in decoded:
         raise CapskitError(problem)
     if is_guess and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", decoded)):
-        log.warning(
-            "%s is not Unicode, and its encoding was guessed as %s, which gives %r. If that is "
-            "wrong, give %s.",
-            *(shown, encoding, word[0], option("encoding")),
-        )
+        guess = f"its encoding was guessed as {encoding}, which gives {word[0]!r}"
+        log.warning("%s is not Unicode: %s. If wrong, give %s.", shown, guess, option("encoding"))
     decoded = decoded.replace("\r\n", "\n").replace("\r", "\n") if "\r" in decoded else decoded
     return decoded, "" if _is_unicode(encoding) else encoding
 
 
 def read_text(tree: Tree, name: str, reading: Reading) -> str:
     return decode(read_bytes(tree, name), tree.shown(name), reading)[0]
+
+
+def read_lines(tree: Tree, name: str, reading: Reading) -> list[str]:
+    """Those that are not blank, without surrounding spaces."""
+    return list(filter(None, map(str.strip, read_text(tree, name, reading).split("\n"))))
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capskit.data.readers.annotations.marks import Mark
 from capskit.data.readers.names import name_key
 
-_PREFIX = re.compile("^(b?box|bb|bndbox|boundingbox|rect)(?=.)")
+_PREFIX = re.compile("^(?!bbox$)(b?box|bb|bndbox|boundingbox|rect)(?=.)")
 _UNIT = re.compile(r"(?<=.)[(\[]?(px|pixels?)[)\]]?$")
 _NEAR_CORNERS = "xmin ymin", "minx miny", "left top", "xtl ytl", "startx starty", "x0 y0", "x1 y1"
 _FAR_CORNERS = "xmax ymax", "maxx maxy", "right bottom", "xbr ybr", "endx endy", "x1 y1", "x2 y2"
@@ -40,9 +40,7 @@ class Coordinates(NamedTuple):
 def find(names: Sequence[str]) -> Coordinates | None:
     keys = {_UNIT.sub("", name_key(name)): at for at, name in enumerate(names)}
     # Of "width" and "box_width", the second is the box's.
-    places = keys | {
-        _PREFIX.sub("", key): at for key, at in keys.items() if key != "bbox" and _PREFIX.match(key)
-    }
+    places = keys | {_PREFIX.sub("", key): at for key, at in keys.items() if _PREFIX.match(key)}
     if {"x3", "y3"} <= places.keys() or {"x0", "x1", "x2"} <= places.keys():  # landmarks
         places = {key: at for key, at in places.items() if not re.fullmatch(r"[xy]\d", key)}
     for form, make_mark in _FORMS.items():

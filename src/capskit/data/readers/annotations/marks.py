@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from capskit.core.errors import CapskitError
 
-LARGEST_SHARE = 1.25  # of an image's side; a box may reach a little beyond the edge
+MAX_SHARE = 1.25  # of an image's side; a box may reach a little beyond the edge
 
 
 class Mark(NamedTuple):
@@ -33,6 +33,10 @@ class Mark(NamedTuple):
         xs, ys = polygon[::2], polygon[1::2]
         return cls.between(label, min(xs), min(ys), max(xs), max(ys))
 
+    @property
+    def is_flat(self) -> bool:
+        return self.width <= 0 or self.height <= 0
+
     def turned(self, degrees: object) -> Self:
         """CVAT writes a turned box as an upright one with a rotation. This is the box around it."""
         angle = math.radians(number(degrees or 0, "a rotation"))
@@ -46,8 +50,26 @@ class MarkedImage:
     source: str  # the file of its marks, as messages show it
     marks: list[Mark] = field(default_factory=list)
     split: str | None = None
-    stated_size: tuple[float, float] | None = None  # the width and height that the source gives
+    stated_size: tuple[float, float] = (0, 0)  # the width and height, if the source gives them
     crowds: list[Mark] = field(default_factory=list)  # regions whose objects are not marked
+
+    def marks_within(self, width: int, height: int, relative: bool) -> list[Mark]:
+        """In pixels, for an image that turned out to have this size."""
+        if min(stated := self.stated_size) > 0 and stated != (width, height):
+            cause = "turned, perhaps by its EXIF tag," if stated == (height, width) else "resized"
+            raise CapskitError(
+                f"it gives {self.name} a size of {stated[0]:g}x{stated[1]:g}, but the image is "
+                f"{width}x{height}, and may have been {cause} since it was marked"
+            )
+        sx, sy = (width, height) if relative else (1, 1)
+        marks = [Mark(label, x * sx, y * sy, w * sx, h * sy) for label, x, y, w, h in self.marks]
+        for label, x, y, *_ in marks:
+            if not (0 <= x <= width and 0 <= y <= height):
+                raise CapskitError(
+                    f"the centre of a {label!r}, at x={x:g} and y={y:g}, lies outside {self.name}, "
+                    f"which is {width}x{height}"
+                )
+        return marks
 
 
 class Annotations(NamedTuple):
@@ -68,8 +90,3 @@ def number(value: object, what: str) -> float:
         problem = "missing" if value in (None, "") else f"{str(value)[:40]!r}, which is no number"
         raise CapskitError(f"{what} is {problem}")
     return parsed
-
-
-def spread(names: Sequence[str]) -> Sequence[str]:
-    """A few of `names`, from first to last, which show the format of all."""
-    return names[:: len(names) // 20 + 1]
