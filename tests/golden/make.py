@@ -20,6 +20,7 @@ from samples import (
     TINY_SCAE,
     TINY_SEQUENCE,
     draw_waves,
+    passengers,
     ramp,
     reviews,
     shape_crops,
@@ -46,11 +47,12 @@ SETTINGS = {
     "pretrained-text": {"channels": "8", "class_dim": 4},
     "scae": TINY_SCAE,
     "sequence": TINY_SEQUENCE,
+    "table": {"channels": "8", "class_dim": 4},
     "matrix": {"channels": 4, "primary_types": 2, "conv_types": "2,3", "batch_size": 16},
     "matrix-small": {"channels": 4, "primary_types": 2, "conv_types": "3", "batch_size": 16},
 }
 DATA = {"constellation": {"train": generate(150, 0)}, "sequence": draw_waves(60, 0)}
-DATA["pretrained-text"] = reviews(40)
+DATA |= {"pretrained-text": reviews(40), "table": passengers(60)}
 BACKBONES = {"pretrained": write_backbone, "pretrained-text": write_text_backbone}
 DATA |= dict.fromkeys(["cnn-detector", "geometric"], shape_crops(30))
 RESUMABLE = {"compact"}
@@ -59,7 +61,7 @@ listing = HERE / "scores.json"
 scores = json.loads(listing.read_text()) if listing.exists() else {}
 for name in sorted(MODELS.keys() - scores.keys()):
     with tempfile.TemporaryDirectory() as folder:
-        data = DATA.get(name) or write_bars(Path(folder))
+        data = DATA[name] if name in DATA else write_bars(Path(folder))
         with contextlib.chdir(folder):  # so that no path of this machine gets into the file
             backbone = BACKBONES[name](Path("tiny")) if name in BACKBONES else None
             capskit.train(

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from capskit import CapskitError
 from capskit.sklearn import CapsuleClassifier, CapsuleRegressor
@@ -50,7 +51,7 @@ def test_a_regressor_answers_in_the_shape_of_its_targets(shape):
 
 def test_other_columns_and_continuous_classes_are_refused():
     x, y = load_iris(return_X_y=True)
-    with pytest.raises(CapskitError, match="fitted on 4 columns, but got 3"):
+    with pytest.raises(ValueError, match=r"X has 3 features.* expecting 4"):
         CapsuleClassifier(epochs=1).fit(x, y).predict(x[:, :3])
     with pytest.raises(ValueError, match="continuous"):
         CapsuleClassifier(epochs=1).fit(x, x[:, 0])
@@ -64,3 +65,22 @@ def test_a_column_of_groups_is_no_input():
     x = x.assign(plot=np.arange(150) % 30)
     assert len(estimator.fit(x, y).predict(x)) == 150
     assert "plot" not in estimator.model_.input.schema.table.columns
+
+
+def expected_failures(estimator):
+    reason = "float32 sums round otherwise in a batch of another size, by more than 1e-7"
+    return {"check_methods_subset_invariance": reason}
+
+
+@parametrize_with_checks(
+    [CapsuleClassifier(epochs=10), CapsuleRegressor(epochs=10)],
+    expected_failed_checks=expected_failures,
+)
+def test_the_checks_of_scikit_learn(estimator, check):
+    check(estimator)
+
+
+def test_a_matrix_is_always_features():
+    walks = np.random.default_rng(0).normal(size=(40, 30)).cumsum(1)
+    for x in (walks, walks.astype(object), pd.DataFrame(walks).add_prefix("t")):
+        assert CapsuleClassifier(epochs=1).fit(x, [0, 1] * 20).model_.task.input_shape == (1, 30)

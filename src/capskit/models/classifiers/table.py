@@ -24,7 +24,7 @@ _LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their lo
 # A small table is best explained nearly linearly. So the weights start small and decay strongly,
 # in inverse proportion to the number of rows, and what the columns say together is learned slowly.
 _FIRST_SPREAD, _MOST_DECAY, _DECAY_OF_ONE_ROW = 0.03, 4.0, 2000
-_CONTEXT_GAIN, _CONTEXT_SHARE = 3.0, 0.3
+_CONTEXT_GAIN, _CONTEXT_SHARE = 8.0, 0.3
 _MANY_ROWS = 2000  # from which a wider network pays
 
 
@@ -35,7 +35,7 @@ class TableModel(SequenceModel):
     number or a category also hears of the rest of them, so that columns can act together.
     """
 
-    default_config = SequenceConfig(channels=(32,), dropout=0.3)
+    default_config = SequenceConfig(channels=(32,), dropout=0.4)
     recipe = Recipe(lr=0.005, batch_size=64, weight_decay=_MOST_DECAY)
     takes: ClassVar[tuple[InputKind, ...]] = ("table", "signal")
     framed = False
