@@ -6,7 +6,6 @@ import torch
 from samples import draw_bars
 from torch.testing import assert_close
 
-from capskit import CapskitError
 from capskit.core.task import Augmentation
 from capskit.data import order
 from capskit.data.examples import Examples
@@ -33,8 +32,7 @@ def test_holding_out_is_stratified_seeded_and_loses_nothing():
 
 def test_every_class_stays_in_training():
     assert hold_out(numbered(2, 2, 1), 0.9, 1000, seed=0)[0].labels.tolist() == [0, 1, 2]
-    with pytest.raises(CapskitError, match="none to validate"):
-        hold_out(numbered(1, 1), 0.1, 1000, seed=0)
+    assert list(map(len, hold_out(numbered(1, 1), 0.1, 1000, seed=0))) == [2, 0]
 
 
 def test_order_and_draws_depend_on_the_seed_and_the_epoch_alone():

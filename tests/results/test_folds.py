@@ -42,9 +42,9 @@ def test_every_example_is_tested_once_by_a_run_that_never_saw_its_group(caplog):
     assert json.loads(Path("run/folds.json").read_text()) == result
 
 
-def test_a_column_of_patients_is_pointed_out(command):
+def test_a_column_of_patients_gives_the_groups(command):
     _, _, err = command("train", write_patients(), "--epochs", 1)
-    assert "--group-column Patient" in " ".join(err.split())
+    assert "groups are never split: 'Patient'" in " ".join(err.split())
 
 
 def test_folds_are_stratified_and_a_pattern_finds_groups():

@@ -51,7 +51,7 @@ def test_a_table_with_two_targets_goes_through_every_command(command):
     assert all(f'id="{name}"' in page for name in ("learning", "predictions", "evidence"))
     capskit.export("run", out="model.onnx")
     x = test[["area", "age"]].to_numpy(np.float32)[:, None]
-    exported = onnxruntime.InferenceSession("model.onnx").run(None, {"x": x, "mask": x[..., 0] > 0})
+    exported = onnxruntime.InferenceSession("model.onnx").run(None, {"x": x})
     assert exported[0] == pytest.approx(values, 1e-3)
 
 
@@ -97,7 +97,7 @@ def test_mistakes_are_named():
     table = houses(40, 0)
     for data, options, cause in [
         (table, {"task": None, "label_column": "price"}, "task='regression'"),
-        (table, {}, "is to be predicted"),
+        (table, {}, "which column"),
         (table.assign(price="high"), {"label_column": "price"}, "needs numbers"),
         (table.assign(price=1.0), {"label_column": "price"}, "same value of 'price'"),
         (table.replace(table["price"][3], np.nan), {"label_column": "price"}, "no label"),
@@ -109,7 +109,7 @@ def test_mistakes_are_named():
             capskit.train(data, **QUICK | options)
 
 
-def test_a_row_of_totals_is_pointed_out_and_targets_are_not_rounded_away(caplog):
+def test_a_row_of_totals_is_left_out_and_targets_are_not_rounded_away():
     def read(rows):
         Path("a.csv").write_text("\n".join(["plot,mass,price", *rows]))
         reading = reading_of(
@@ -117,7 +117,7 @@ def test_a_row_of_totals_is_pointed_out_and_targets_are_not_rounded_away(caplog)
         )
         return read_training_data("a.csv", reading)
 
-    read([*(f"p{n},{n / 7},{n * 1.5}" for n in range(9)), "Total,5.1,54"])
-    assert "says 'Total'" in caplog.text
+    summed = read([*(f"p{n},{n / 7},{n * 1.5}" for n in range(9)), "Total,5.1,54"])
+    assert summed["train"].labels.flatten().tolist() == [n * 1.5 for n in range(9)]
     with pytest.raises(capskit.CapskitError, match="Subtract a constant"):
         read(f"p{n},{n / 7},{1700000000 + n}" for n in range(9))

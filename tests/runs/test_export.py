@@ -32,7 +32,8 @@ def test_every_model_answers_alike_in_onnx_runtime(name, command):
     inputs = {"x": ramp(model.task.input_shape)}
     if name == "geometric":  # on a ramp all edges tie, and rounding would choose among them
         inputs["x"] = torch.rand_like(inputs["x"])
-    inputs |= {} if model.framed else {"mask": torch.ones(inputs["x"].shape[:2], dtype=torch.bool)}
+    if "mask" in model.example_inputs(1, 1):
+        inputs["mask"] = torch.ones(inputs["x"].shape[:2], dtype=torch.bool)
     if name == "constellation":
         model.config = dataclasses.replace(model.config, refinements=0)
     output = model(**inputs)

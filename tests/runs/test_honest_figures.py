@@ -60,6 +60,11 @@ def test_too_few_crops_give_no_validation_figure():
     assert (result["split"], result["examples"]) == ("training", 6)
 
 
+def test_one_example_of_each_class_gives_no_validation_figure():
+    result = capskit.train(draw_bars(3, 0), epochs=1, set=TINY)
+    assert (result["split"], result["examples"]) == ("training", 3)
+
+
 def test_the_default_budget_ignores_the_clock(monkeypatch):
     monkeypatch.setattr(Compact, "default_budget", DefaultBudget(2))
     capskit.train(draw_bars(40, 0), out="quick", set=TINY)

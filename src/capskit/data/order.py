@@ -16,7 +16,8 @@ _DUE = 3  # a class whose share would be so many examples gets at least one grou
 def hold_out(
     examples: Examples, share: float, most: int, seed: int, stratified: bool = True
 ) -> tuple[Examples, Examples]:
-    """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest.
+    """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest,
+    even if that leaves none to hold out.
 
     A group goes to one side as a whole, and counts for the class of its first example.
     """
@@ -37,10 +38,8 @@ def hold_out(
     wanted, by_rank = min(max(1, round(share * len(examples))), most), ranks.argsort(kind="stable")
     free = by_rank[: np.isfinite(ranks).sum()]
     chosen = free[: np.searchsorted(sizes[by_rank].cumsum(), wanted) + 1]
-    if not len(chosen):
-        cause = "Every class has" if stratified and examples.groups is None else "There is"
-        unit = "example" if examples.groups is None else "group"
-        raise CapskitError(f"{cause} just one {unit}, which leaves none to validate on.")
+    if not len(chosen) and examples.groups is not None:
+        raise CapskitError("There is just one group, which leaves none to validate on.")
     if examples.groups is not None:  # a large class of few groups may have been passed over
         waiting = free[len(chosen) :]
         stratum = np.unique(labels, return_inverse=True)[1]  # labels may be negative

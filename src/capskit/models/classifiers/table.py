@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError
+from capskit.core.settings import NonNegative, checked
 from capskit.core.task import Batch, InputKind
 from capskit.data.examples import Examples
 from capskit.data.text import UNKNOWN_WORD
@@ -24,8 +25,13 @@ _LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their lo
 # A small table is best explained nearly linearly. So the weights start small and decay strongly,
 # in inverse proportion to the number of rows, and what the columns say together is learned slowly.
 _FIRST_SPREAD, _MOST_DECAY, _DECAY_OF_ONE_ROW = 0.03, 4.0, 2000
-_CONTEXT_GAIN, _CONTEXT_SHARE = 8.0, 0.3
+_CONTEXT_SHARE = 0.3
 _MANY_ROWS = 2000  # from which a wider network pays
+
+
+@checked
+class TableConfig(SequenceConfig):
+    interaction: NonNegative = 8.0  # how readily columns learn to act together; 0 for not at all
 
 
 class TableModel(SequenceModel):
@@ -35,7 +41,7 @@ class TableModel(SequenceModel):
     number or a category also hears of the rest of them, so that columns can act together.
     """
 
-    default_config = SequenceConfig(channels=(32,), dropout=0.4)
+    default_config = TableConfig(channels=(32,), dropout=0.4)
     recipe = Recipe(lr=0.005, batch_size=64, weight_decay=_MOST_DECAY)
     takes: ClassVar[tuple[InputKind, ...]] = ("table", "signal")
     framed = False
@@ -47,6 +53,8 @@ class TableModel(SequenceModel):
         settings: dict[str, object] = {
             "weight_decay": min(_MOST_DECAY, _DECAY_OF_ONE_ROW / len(training))
         }
+        if training.numeric:  # dropout would shrink the answers towards their mean
+            settings |= {"dropout": 0.1, "interaction": 1}
         if len(training) >= _MANY_ROWS:
             settings["channels"] = (128, 128) if training.schema.column_tokens else (64,)
         return settings
@@ -105,7 +113,9 @@ class TableModel(SequenceModel):
         numbers = _LINEAR_RANGE * scaled.asinh()[..., None] * self.slopes
         categories = self.embed(x[:, 0, self.numbers : columns].long())
         own = self.drop(torch.cat([numbers, categories], 1))
-        context = _CONTEXT_SHARE * self.context(_CONTEXT_GAIN * own.sum(1) / max(1, columns) ** 0.5)
+        context = _CONTEXT_SHARE * self.context(
+            self.config.interaction * own.sum(1) / max(1, columns) ** 0.5
+        )
         children = own + self.offsets[:columns] + context[:, None]
         real = torch.ones_like(children[..., 0], dtype=torch.bool)
         if not self.texts:
