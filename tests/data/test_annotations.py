@@ -365,6 +365,29 @@ def test_a_coco_file_alone_finds_its_images_and_leaves_crowds_unmarked():
     assert not len(read(name)["train"].marks(0))
 
 
+def test_cvat_marks_painted_objects_as_crowds_and_may_turn_them():
+    picture("d/a.png")
+    write("d/a.json", coco([("a.png", (40, 20), [BOX])], iscrowd=1, attributes={"rotation": 90}))
+    assert read("d")["train"].marks(0).tolist() == [pytest.approx([0, 7, 7, 6, 10])]
+
+
+def test_a_listed_path_may_have_folders_of_another_computer():
+    picture("d/images/a.png")
+    for path in ("..\\..\\upload\\7\\a.png", "images/7/a.png"):
+        write("d/result.json", coco([(path, (40, 20), [BOX])]))
+        assert read("d")["train"].names.tolist() == ["images/a.png"]
+
+
+def test_yolo_needs_no_names_and_counts_a_repeated_line_once():
+    for part in ("june", "july"):
+        picture(f"d/images/{part}/a.png")
+        write(
+            f"d/labels/{part}/a.txt", "0 .175 .35 .25 .3\n" * 2 + "0 .1 0 .2 .1 .15 .3 0 .3 0 0\n"
+        )
+    write("d/data.yaml", "train: images/june\ntest: images/july\nnc: 1\n")
+    assert {name: len(each.marks(0)) for name, each in read("d").items()} == {"train": 2, "test": 2}
+
+
 def test_trainval_is_for_training_only_where_there_is_no_train():
     for stem in "abc":
         picture(f"d/JPEGImages/{stem}.png")

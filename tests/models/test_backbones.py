@@ -84,3 +84,25 @@ def test_a_network_whose_features_do_not_repeat_is_refused(monkeypatch):
     monkeypatch.setattr(vision.Backbone, "forward", lambda *given: forward(*given) + torch.rand(()))
     with pytest.raises(capskit.CapskitError, match="differ from pass to pass"):
         capskit.train(draw_bars(20, 0), backbone=write_backbone(Path("tiny")), epochs=1)
+
+
+def test_registers_are_not_taken_for_patches():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 16}
+    # With that scale, no token sees another.
+    config = transformers.Dinov2WithRegistersConfig(
+        num_register_tokens=4, layerscale_value=0.0, **sizes
+    )
+    transformers.AutoModel.from_config(config).save_pretrained("dino")
+    images = torch.zeros(2, 3, 32, 32)
+    images[1, :, :16, :16] = 1
+    plain, changed = backbone_in(Path("dino"))(images, 32, grid=2)
+    assert ((plain - changed).norm(dim=0) > 1e-4).tolist() == [[True, False], [False, False]]
+
+
+def test_feature_maps_may_have_their_channels_last():
+    backbone = backbone_in(write_backbone(Path("vit"), "vit"))
+    maps = torch.rand(1, 16, 4, 4)
+    for given in (maps, maps.movedim(1, -1)):
+        output = transformers.modeling_outputs.BaseModelOutput(last_hidden_state=given)
+        backbone.network.forward = lambda output=output, **_: output
+        torch.testing.assert_close(backbone(torch.zeros(1, 3, 8, 8), 32, grid=4), maps)

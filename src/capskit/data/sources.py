@@ -153,7 +153,7 @@ def read_training_data(data: Data, reading: Reading | None = None) -> Splits:
     if "train" not in splits:
         raise CapskitError(f"The data has no training split, only: {', '.join(splits)}.")
     reading.account.require_matched(reading.asked.ignore)
-    reading.account.announce()
+    reading.account.announce(splits["train"].schema.features)
     for name, each in splits.items():
         schema = dataclasses.replace(
             each.schema, ignored=each.schema.ignored or tuple(reading.asked.ignore)

@@ -22,7 +22,6 @@ _HEADINGS = {
     "copy of the label": "Copy of the label, not used",
     "note": "Notes, not used",
 }
-_MOST_NAMES = 250  # more columns of one role are pixels, steps or the like
 _GLANCE, _MOST_GLANCES = 2**16, 20
 _NAMING_SHARE = 0.5  # of the examples, or of the file's lines
 _FOREIGN_FORMATS = {
@@ -60,12 +59,12 @@ class Account:
         if idle := next((part for part in parts if part not in self.matched), None):
             raise CapskitError(f"{option('ignore', idle)} matches no column, array or file.")
 
-    def announce(self) -> None:
+    def announce(self, are_features: bool) -> None:
         """In Python too, where messages of a lower level than warnings are not shown."""
         level = logging.INFO if on_command_line() else logging.WARNING
         for role in dict.fromkeys(self.columns.values()):
             names = [repr(name) for name, each in self.columns.items() if each == role]
-            if len(names) > _MOST_NAMES:
+            if role == "number" and not are_features:  # but steps or pixels
                 names = [f"{names[0]} to {names[-1]} ({len(names):,})"]
             log.log(level, "%s: %s", _HEADINGS.get(role, role.capitalize()), ", ".join(names))
 
