@@ -16,13 +16,15 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from capskit.core.errors import CapskitError
 from capskit.data.readers.in_memory import is_frame
-from capskit.data.readers.reading import Kind, Size, TaskName
+from capskit.data.readers.reading import Kind, Names, Size, TaskName
 from capskit.routing import Routing
 from capskit.runs.predict import predict
 from capskit.runs.storage.checkpoint import Run, load
 from capskit.runs.train import train
 
 __all__ = ["CapsuleClassifier", "CapsuleRegressor"]
+
+_NO_NUMBERS = (str, os.PathLike, np.ndarray)  # texts, paths, and signals of several lengths
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -40,6 +42,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         shots: int | None = None,
         group_column: str | None = None,
         group_pattern: str | None = None,
+        ignore: Names = (),
         kind: Kind | None = None,
         size: Size | None = None,
         set: Mapping[str, object] | None = None,
@@ -52,7 +55,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.routing, self.backbone, self.init = model, routing, backbone, init
         self.epochs, self.minutes, self.batch_size, self.lr = epochs, minutes, batch_size, lr
         self.balance, self.shots, self.kind, self.size = balance, shots, kind, size
-        self.group_column, self.group_pattern = group_column, group_pattern
+        self.group_column, self.group_pattern, self.ignore = group_column, group_pattern, ignore
         self.set, self.seed = set, seed
         self.device, self.precision, self.backend = device, precision, backend
 
@@ -81,29 +84,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _readable(self, X: Any, reset: bool) -> Any:
         """A matrix or a frame is checked as scikit-learn does. Other inputs are left to capskit."""
         if is_frame(X):
-            return validate_data(self, X, reset=reset, skip_check_array=True) if reset else X
+            X = validate_data(self, X, skip_check_array=True) if reset else X
+            return X.reset_index(drop=True)
         if torch.is_tensor(X) or not (hasattr(X, "__array__") or issparse(X) or _is_matrix(X)):
             return X
-        if not issparse(X) and (X := np.asarray(X)).ndim > 2:
-            return X
-        if (
-            not issparse(X)
-            and X.dtype.kind in "OU"
-            and any(isinstance(it, str | os.PathLike | np.ndarray) for it in X.flat)
-        ):
-            return (
-                X.tolist()
-                if X.ndim == 1
-                else self._readable(pandas.DataFrame(X).infer_objects(), reset)
-            )
-        checks = {
-            "accept_sparse": "csr",
-            "ensure_all_finite": "allow-nan",
-            "ensure_min_samples": 1 + reset,
-        }
+        X = X.toarray() if issparse(X) else np.asarray(X)
+        has_words = X.dtype.kind in "OU" and any(isinstance(it, _NO_NUMBERS) for it in X.flat)
+        if X.ndim == 2 and has_words:
+            return self._readable(pandas.DataFrame(X).infer_objects(), reset)
+        if X.ndim > 2 or has_words:
+            return X.tolist() if X.ndim == 1 else X
+        checks = {"ensure_all_finite": "allow-nan", "ensure_min_samples": 2 if reset else 1}
         is_free = self.kind == "signal" and not reset  # signals may have any length
-        X = check_array(X, **checks) if is_free else validate_data(self, X, reset=reset, **checks)
-        return X.toarray() if issparse(X) else X
+        return (
+            check_array(X, **checks) if is_free else validate_data(self, X, reset=reset, **checks)
+        )
 
     def _targets(self, y: Any) -> NDArray[Any]:
         if y is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import tifffile
 from samples import draw_bars, reading_of, write_pictures
@@ -28,7 +29,7 @@ def write(path, lines):
 
 def test_a_readme_is_harmless_and_every_kind_of_file_is_listed():
     paths = write_pictures("d")
-    write("d/README.md", ["Twelve bars, such as", paths[0].name, *["and so on"] * 9])
+    write("d/README.md", ["Twelve bars, such as", *(each.name for each in paths)])
     files = capskit.train("d", dry_run=True)["files"]
     assert files == {"12 .png files (=slanted/0-002.png, ...)": "read", "README.md": "not read"}
 
@@ -68,6 +69,44 @@ def test_annotations_that_are_not_read_are_named(suffix, content, named):
         read("d")
 
 
+def test_a_workbook_or_masks_beside_the_examples_stop_the_run():
+    paths = write_pictures("d")
+    pandas.DataFrame({"patient": [1, 2]}).to_excel("d/meta.xlsx")
+    with pytest.raises(CapskitError, match=r"meta\.xlsx may describe"):
+        read("d")
+    for path in paths:
+        path.with_stem(f"{path.stem}_mask").write_bytes(path.read_bytes())
+    with pytest.raises(CapskitError, match=r"_mask\.png shares its name.*ignore='\*mask\*'"):
+        read("d", ignore="*.xlsx")
+    assert len(read("d", ignore="*.xlsx,*mask*")["train"]) == 12
+
+
+def test_a_second_table_on_the_same_identifiers_stops_the_run():
+    write("d/train.csv", ["id,a,label", *(f"{n},{n * n % 7},{n % 2}" for n in range(12))])
+    write("d/more.csv", ["id,b", "0,1"])
+    with pytest.raises(CapskitError, match=r"more\.csv names the examples"):
+        read("d")
+
+
+def test_lists_that_overlap_are_refused():
+    paths = [f"{each.relative_to('d')} 0" for each in write_pictures("d")]
+    for number, cut in enumerate((slice(6), slice(6, 12))):
+        write(f"d/train{number}.txt", set(paths) - set(paths[cut]))
+        write(f"d/test{number}.txt", paths[cut])
+    with pytest.raises(CapskitError, match="also listed for another split"):
+        read("d")
+    assert len(read("d", ignore="*1.txt")["test"]) == 6
+
+
+def test_structs_within_structs_give_their_splits():
+    parts = {
+        "train": {"images": X[:8], "labels": Y[:8]},
+        "test": {"images": X[8:], "labels": Y[8:]},
+    }
+    savemat("a.mat", {"dataset": parts})
+    assert {name: len(each) for name, each in read("a.mat").items()} == {"train": 8, "test": 4}
+
+
 def test_lists_give_the_splits_of_class_folders():
     paths = [each.relative_to("d") for each in write_pictures("d")]
     write("d/testing_list.txt", map(str, paths[:3]))
@@ -102,7 +141,7 @@ def test_an_array_for_each_example_is_used_or_named():
     with pytest.raises(CapskitError, match=r"'site'.*group_column.*ignore='site'"):
         read("a.npz")
     assert read("a.npz", ignore="site")["train"].groups is None
-    np.savez("a.npz", x=X, y=Y, subject=np.arange(12) // 3)
+    np.savez("a.npz", x=X, y=Y, id=np.arange(12), subject=np.arange(12) // 3)
     assert read("a.npz")["train"].groups.tolist() == list("000111222333")
 
 
@@ -167,6 +206,18 @@ def tiff_as_read(values, **options):
             {"imagej": True, "metadata": {"axes": "ZCYX"}},
             "volume",
             BANDS[:6].reshape(3, 2, 10, 12).swapaxes(0, 1),
+        ),
+        (
+            BANDS[:4].transpose(1, 2, 0),
+            {"photometric": "rgb", "extrasamples": [0]},
+            "image",
+            BANDS[:4],
+        ),
+        (
+            BANDS[:4].transpose(1, 2, 0).astype("u2") * 257,
+            {"photometric": "rgb"},
+            "image",
+            BANDS[:4],
         ),
         (255 - BANDS[0], {"photometric": "miniswhite"}, "image", BANDS[:1]),
         (COLOUR.astype(">u2") * 257, {"compression": "lzw", "byteorder": ">"}, "image", BANDS[:3]),

@@ -155,6 +155,59 @@ def test_a_last_row_of_totals_is_left_out(word):
     assert numbers_in("".join([header, *lines, total])) == [row[1:3] for row in rows]
 
 
+def test_subtotals_and_a_footer_are_left_out_but_no_example_is():
+    rows = [[side, n + 1, n * n + 2, "xy"[n % 2]] for side in "NE" for n in range(6)]
+    lines = [",".join(map(str, row)) for row in rows]
+    summed = [
+        *lines[:6],
+        "N Total,21,67,",
+        *lines[6:],
+        "E Total,21,67,",
+        "Total,42,134,",
+        "Source: us,,,",
+    ]
+    for table in (summed, [*lines, "Mean,3.5,11.17,", "SD,1.8,9.3,"]):
+        assert len(numbers_in("\n".join(["side,a,b,label", *table]))) == 12
+    for last in ("Average,4,9,x", "N,42,9,x"):
+        assert len(numbers_in("\n".join(["side,a,b,label", *lines, last]))) == 13
+    assert len(read(pandas.DataFrame([*rows, ["Total", 42, 134, "x"]]), label_column=-1)) == 13
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_a_frame_may_have_any_dtypes(backend):
+    frame = passengers(40).assign(
+        port=lambda it: it["port"].mask(it.index % 7 == 0), site_id=np.arange(40) // 4
+    )
+    plain, converted = read(frame), read(frame.convert_dtypes(dtype_backend=backend))
+    assert (converted.inputs.tolist(), converted.words) == (plain.inputs.tolist(), plain.words)
+    assert len(read(frame.assign(notes=[[n, "a"] for n in range(40)]), input_column="age")) == 40
+
+
+@pytest.mark.parametrize("codes", [("+", "-"), ("yes", ""), (1, None)])
+def test_a_copy_of_the_label_may_have_empty_cells_for_one_class(codes):
+    frame = passengers(40)
+    frame["outcome"] = [codes[each == "lost"] for each in frame["label"]]
+    assert roles_of(frame)["outcome"] == "copy of the label"
+
+
+def test_labels_that_are_given_beside_a_frame_are_no_input_in_it():
+    frame = passengers(40)
+    assert read((frame, frame["label"])).schema.table.columns == ("name", "sex", "age", "port")
+
+
+def test_few_levels_with_a_word_are_categories_and_a_dot_is_missing():
+    frame = passengers(60).assign(children=(["0", "1", "2"] * 6 + ["0", "3+"]) * 3)
+    roles = roles_of(frame.assign(age=frame["age"].astype(object).mask(frame.index % 3 == 0, ".")))
+    assert (roles["children"], roles["age"]) == ("category", "number")
+
+
+def test_a_later_table_without_a_header_must_have_labels_where_they_were():
+    Path("t.csv").write_text("a,b,label\n1.5,2,x\n2.5,3,y\n")
+    Path("later.csv").write_text("101,0.5,0.2\n102,0.7,0.4\n")
+    with pytest.raises(CapskitError, match="should hold labels"):
+        read_data("later.csv", reading_of().after(read("t.csv")))
+
+
 def write_workbook(sheets, merged=()):
     book = openpyxl.Workbook()
     book.remove(book.active)
@@ -179,11 +232,11 @@ def test_merged_cells_fill_their_places():
 
 
 def test_a_second_sheet_of_examples_is_not_dropped():
-    rows = [["a", "label"], [1.5, "x"], [2.5, "y"], [4, "y"]]
-    name = write_workbook({"june": rows, "july": rows[:3], "notes": [["by Ann"]]})
+    rows = [["a", "label"], [1.5, "x"], [2.5, "y"], [4, "y"], [5, "x"]]
+    name = write_workbook({"june": rows, "july": [["July"], *rows[:2]], "notes": [["by Ann"]]})
     with pytest.raises(CapskitError, match=r"'june' and 'july'.*ignore='july'"):
         read(name)
-    assert len(read(name, ignore="july")) == 3
+    assert len(read(name, ignore="july")) == 4
 
 
 def test_a_named_index_is_a_column():
@@ -193,7 +246,7 @@ def test_a_named_index_is_a_column():
 
 
 def test_arff_as_weka_writes_it():
-    header = "@relation r\n@attribute a numeric\n@attribute smokes {0,1}\n"
+    header = "@relation r\n@attribute 'a date code' integer\n@attribute smokes {0,1}\n"
     header += "@attribute outcome {well,'very ill'}\n@data\n"
     Path("t.arff").write_text(header + "1.5,1,'very ill'\n{0 2.5, 2 well}\n{1 1}\n4,0,?\n")
     found = read("t.arff", skip_bad=True)

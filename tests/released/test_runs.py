@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from released import contract
@@ -100,7 +101,8 @@ def test_init(expected):
 def test_resume(expected):
     """Another processor rounds otherwise in the remaining steps, so the loss is only near."""
     data, old = contract.data_named(expected["data"]), expected["resumed"]
-    if data == "sounds" and "seen" not in capskit.evaluate("run", data)["metrics"]:
+    recognised = data == "sounds" and capskit.evaluate("run", data)["metrics"].get("seen", 0)
+    if data == "sounds" and recognised < expected["evaluation"]["metrics"]["seen"]:
         pytest.skip("this processor rounds the spectra otherwise, so the release refuses them too")
     result = capskit.train(data, out="run", resume=True)
     *_, held_out = validations = metrics_of(Path("run"), "validation")
@@ -117,6 +119,13 @@ def test_other_data_is_still_refused():
     shutil.copytree(LATEST / "unfinished", "run")
     with pytest.raises(capskit.CapskitError, match="other training data"):
         capskit.train(draw_bars(60, 1, noise=20), out="run", resume=True)
+    contract.write_data()
+    with np.load("bars.npz") as bars, pytest.raises(capskit.CapskitError, match="other training"):
+        capskit.train((bars["x"], np.roll(bars["y"], 1)), out="run", resume=True)
+
+
+def test_a_model_of_features_still_exports():
+    assert capskit.export(LATEST / "features", out="a.onnx")["inputs"] == ["x", "mask"]
 
 
 def test_a_cross_validation_resumes_to_the_releases_result():

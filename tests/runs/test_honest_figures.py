@@ -9,7 +9,16 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from samples import TINY, TINY_DETECTOR, TINY_SEQUENCE, assert_same_run, draw_bars, write_pictures
+from samples import (
+    TINY,
+    TINY_DETECTOR,
+    TINY_SEQUENCE,
+    assert_same_run,
+    draw_bars,
+    metrics_of,
+    reviews,
+    write_pictures,
+)
 
 import capskit
 from capskit.data.copies import Sketches, copies_within
@@ -41,6 +50,27 @@ def test_equal_rows_of_coarse_features_are_different_examples():
     result = capskit.train({"train": passengers(0), "test": passengers(1)}, epochs=1)
     assert (result["split"], result["examples"]) == ("test", 200)
     assert "seen" not in result["metrics"]
+
+
+@pytest.mark.parametrize("columns", [2, 7])
+def test_coarse_rows_are_recognised_in_another_order(columns):
+    values = np.random.default_rng(0).integers(4, size=(200, columns + 1))
+    frame = pandas.DataFrame(values).add_prefix("q").rename(columns={"q0": "label"})
+    capskit.train(frame, out="run", epochs=1)
+    assert capskit.evaluate("run", frame.sort_values("label")[1:])["metrics"]["seen"] == 199
+
+
+def test_a_run_validates_on_nothing_that_its_first_weights_were_trained_on():
+    capskit.train(patients(200), out="parent", epochs=1)
+    result = capskit.train(patients(200), init="parent", out="child", epochs=1, seed=5)
+    validated = metrics_of(Path("child"), "validation")[-1]["examples"]
+    assert (result["split"], result["examples"], validated) == ("validation", 18, 18)
+
+
+def test_a_model_holds_no_word_of_a_single_text():
+    texts, labels = reviews(40)
+    capskit.train(([*texts, "Zebulon zebulon has a film"], [*labels, "bad"]), out="run", epochs=1)
+    assert set(capskit.load("run").input.vocabulary[2:]) == {"a", "good", "bad", "film", "no"}
 
 
 def test_a_held_out_value_does_not_change_the_model():

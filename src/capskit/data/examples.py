@@ -2,9 +2,10 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -173,11 +174,12 @@ class Examples:
         """`(count,)` 64-bit hashes of the inputs, which recognise one in another file."""
         return _hashes(self._content(row) for piece in self.originals() for row in piece.numpy())
 
-    def places_in_their_file(self) -> Tensor:
-        """`(count,)` hashes that are equal only for the same row of the same data."""
-        whole = hashlib.blake2b(self.store.contiguous().numpy().data).digest()
-        rows = range(len(self)) if self.rows is None else self.rows.tolist()
-        return _hashes(whole + row.to_bytes(8) for row in rows)
+    def add_to(self, digest: Any) -> None:
+        """Updates a hash with the inputs and the labels."""
+        digest.update(repr((self.classes, (len(self), *self.shape))).encode())
+        digest.update("\n".join(self.words).encode(errors="replace"))
+        for piece in itertools.chain(self.pieces(), [self.labels]):
+            digest.update(piece.contiguous().numpy().data)
 
     def _read(self, indices: Tensor | slice) -> Tensor:
         return self.store[indices if self.rows is None else self.rows[indices]]

@@ -16,7 +16,6 @@ from capskit.data import store, text
 from capskit.data.examples import Examples, unlabelled
 from capskit.data.readers.labels import likeness
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.signals import are_coarse
 from capskit.data.schema import Schema
 
 
@@ -46,7 +45,6 @@ def as_examples(
     for at, each in enumerate(read):
         table = np.array([index.setdefault(word, len(index)) for word in each.words])
         rows[:, first_word + at :: len(texts)][:, : each.shape[0]] = table[each.store.numpy()]
-    coarse = reading.schema is None and are_coarse(rows)
-    schema = reading.decided(features=True, coarse=coarse, column_tokens=tokens)
+    schema = reading.decided(features=True, column_tokens=tokens)
     examples = unlabelled(torch.from_numpy(rows)[:, None], "table")
     return dataclasses.replace(examples, words=tuple(index), schema=schema)

@@ -45,7 +45,6 @@ class Schema:
     pages: int = 0  # of each TIFF file, where they are channels
     channel_axis: Literal["first", "last"] | None = None  # of signals and of flattened images
     features: bool = False  # a row's numbers are separate measurements, and not steps in time
-    coarse: bool = False  # features so few and so rough that different examples may be equal
     sample_rate: int = 0  # of audio, which becomes log-mel frames
 
     def __post_init__(self) -> None:

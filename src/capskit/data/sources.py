@@ -127,7 +127,7 @@ def _account_for(tree: Tree, reading: Reading) -> None:
     """Without labels to learn or to score, nothing that describes the examples is missed."""
     excused = () if reading.reads_marks else _MARKS  # the user has chosen the folders or the table
     if reading.labels in ("needed", "optional"):
-        require_harmless_leftovers(tree, excused)
+        require_harmless_leftovers(tree, excused, reading.account)
     reading.account.settle_files(tree)
 
 

@@ -5,11 +5,12 @@ import functools
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from capskit.core.errors import option, require_extra
 from capskit.data import store
@@ -96,8 +97,19 @@ def vocabulary_of(texts: Examples) -> tuple[str, ...]:
         tokeniser = subword_tokeniser(texts.schema.tokeniser)
         count = max(tokeniser.get_vocab().values()) + 1
         return *RESERVED, *(tokeniser.id_to_token(number) or "" for number in range(count))
-    counts = torch.zeros(len(texts.words), dtype=torch.long)
-    for piece in texts.pieces():
-        counts += piece.flatten().bincount(minlength=len(counts))
-    found = list(zip((-counts).tolist(), texts.words, strict=True))[len(RESERVED) :]
-    return *RESERVED, *(word for count, word in sorted(found)[:_MOST_WORDS] if count)
+    # The word of a single text may be private, and teaches more as an unknown one.
+    return common_words(texts.pieces(), texts.words, 2)
+
+
+def common_words(pieces: Iterable[Tensor], words: Sequence[str], fewest: int) -> tuple[str, ...]:
+    """The reserved words, and then the commonest of those that are in at least `fewest` examples.
+
+    Each piece is `(examples, steps)` indices into `words`.
+    """
+    counts = torch.zeros(len(words), dtype=torch.long)
+    for piece in pieces:
+        ordered = piece.sort(1).values
+        firsts = ordered[ordered.diff(dim=1, prepend=ordered[:, :1] - 1) > 0]
+        counts += firsts.bincount(minlength=len(words))
+    found = sorted(list(zip((-counts).tolist(), words, strict=True))[len(RESERVED) :])
+    return *RESERVED, *(word for count, word in found[:_MOST_WORDS] if -count >= fewest)

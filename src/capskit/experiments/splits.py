@@ -6,6 +6,7 @@ from capskit.data.order import hold_out
 from capskit.experiments.trial import Trial
 from capskit.models.recipe import Recipe
 from capskit.objectives.classes import Classes
+from capskit.runs.storage.seen import Seen
 from capskit.runs.training.splits import choose_rows, splits_of
 
 _TEST_SHARE, _MOST_TESTS = 0.2, 10_000
@@ -31,7 +32,7 @@ def digit_splits(trial: Trial) -> Splits:
     for name, examples in splits.items():
         if examples.shape != first.shape or set(examples.classes) - set(first.classes):
             raise CapskitError(f"The {name} images need the size and classes of the training ones.")
-    rows = choose_rows(Classes, splits, Recipe(), trial.seed)
+    rows = choose_rows(Classes, splits, Recipe(), trial.seed, Seen.beside(None))
     splits |= splits_of(Classes, splits, rows, Recipe(), trial.seed)
     return {name: each.relabelled(first.classes) for name, each in splits.items()}
 

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from capskit.core import settings
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import Augmentation, Batch, InputKind
-from capskit.data import streams
+from capskit.data import copies, streams
 from capskit.data.copies import Sketches
 from capskit.data.examples import Examples
 from capskit.data.readers.reading import Expected, Reading
@@ -131,6 +131,14 @@ class Input:
     def sketches(self, examples: Examples, like: Sketches | None = None) -> Sketches:
         """What their copies are known by, in a form that can be compared with `like`."""
         return Sketches.of_keys(examples.fingerprints())
+
+    def originals(self, examples: Examples, known: Sketches) -> Tensor:
+        """`(count,)`: for each example, the index of a copy among the `known`, or -1."""
+        return copies.originals(self.sketches(examples, known), known)
+
+    def copies_within(self, examples: Examples) -> list[list[int]]:
+        """Pairs of indices that link each example to its copies."""
+        return copies.copies_within(self.sketches(examples))
 
     def describe(self, shape: tuple[int, ...]) -> str:
         """The shape of an example as it was read, in words."""

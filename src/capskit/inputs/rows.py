@@ -13,8 +13,8 @@ from capskit.core.errors import CapskitError
 from capskit.data.copies import Sketches
 from capskit.data.examples import Examples
 from capskit.data.readers.reading import Reading
-from capskit.data.text import RESERVED, UNKNOWN_WORD
-from capskit.inputs import evidence_drawing
+from capskit.data.text import UNKNOWN_WORD, common_words
+from capskit.inputs import coarse_rows, evidence_drawing
 from capskit.inputs.base import Framing, GraphFront, Input, single_spans
 from capskit.inputs.signals import Signal, channel_means
 from capskit.inputs.tiles import MOST_WORDS, Tile
@@ -22,8 +22,7 @@ from capskit.inputs.tiles import MOST_WORDS, Tile
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FEWEST_USES = 3  # a rarer word would only let the model learn single rows by heart
-_MOST_WORDS = 50_000
+_FEWEST_ROWS = 3  # a rarer word or category would only let the model learn single rows by heart
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,21 @@ class Features(Signal):
 
     def describe(self, shape: tuple[int, ...]) -> str:
         return f"{len(self.schema.table.roles) or shape[1]:,} features"
+
+    def originals(self, examples: Examples, known: Sketches) -> Tensor:
+        """Equal rows of a few coarse features are different examples, unless too many are equal."""
+        found = super().originals(examples, known)
+        if (found < 0).all() or not coarse_rows.are_coarse(examples, len(known.keys)):
+            return found
+        by_chance = coarse_rows.match_by_chance(self.sketches(examples).keys, known.keys)
+        return torch.full_like(found, -1) if by_chance else found
+
+    def copies_within(self, examples: Examples) -> list[list[int]]:
+        is_coarse = coarse_rows.are_coarse(examples, len(examples) // 2)
+        return [] if is_coarse else super().copies_within(examples)
+
+    def random_batch(self, batch: int, steps: int, words: int) -> Tensor:
+        return torch.rand(batch, *self.shape)
 
     def graph_front(self, preprocess: bool) -> GraphFront:
         front = super().graph_front(preprocess)
@@ -86,16 +100,14 @@ class Row(Features):
 
     @classmethod
     def fitted_to(cls, training: Examples, framing: Framing) -> Self:
-        numbers, categories, _ = cls(training.shape, schema=training.schema).columns
-        counts = torch.zeros(len(training.words), dtype=torch.long)
-        for piece in training.pieces():
-            counts += piece[..., numbers:].flatten().long().bincount(minlength=len(counts))
-            known = piece[..., numbers : numbers + categories].flatten().long()
-            counts[known] += _FEWEST_USES  # every category counts, however rare
-        found = list(zip((-counts).tolist(), training.words, strict=True))[len(RESERVED) :]
-        words = [word for count, word in sorted(found)[:_MOST_WORDS] if -count >= _FEWEST_USES]
+        numbers = training.schema.table.roles.count("number")
+        words = common_words(
+            (each[:, 0, numbers:].long() for each in training.pieces()),
+            training.words,
+            _FEWEST_ROWS,
+        )
         means = channel_means(training)[:numbers]
-        return cls(training.shape, (), training.schema, means, (*RESERVED, *words))
+        return cls(training.shape, (), training.schema, means, words)
 
     @property
     def words(self) -> int:
@@ -130,10 +142,7 @@ class Row(Features):
         return pad_sequence(rows, batch_first=True)[:, None]
 
     def sketches(self, examples: Examples, like: Sketches | None = None) -> Sketches:
-        coarse = self.schema.coarse  # equal rows are then different examples
-        return Sketches.of_keys(
-            examples.places_in_their_file() if coarse else examples.fingerprints()
-        )
+        return Sketches.of_keys(examples.fingerprints())
 
     def completed(self, x: Tensor) -> Tensor:
         numbers, words = x[..., : self.columns[0]], x[..., self.columns[0] :]

@@ -43,8 +43,6 @@ class _Channels(Input):
         return signals.mapped(lambda piece: piece.where(~_gaps(piece), values))
 
     def sketches(self, examples: Examples, like: Sketches | None = None) -> Sketches:
-        if self.schema.coarse:  # equal rows are then different examples, unless they are one row
-            return Sketches.of_keys(examples.places_in_their_file())
         return super().sketches(self.filled(examples))
 
     def describe(self, shape: tuple[int, ...]) -> str:

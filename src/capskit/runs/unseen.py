@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import torch
 
-from capskit.data.copies import originals
 from capskit.data.examples import Examples
 from capskit.models.base import Model
 from capskit.objectives.base import Warn
@@ -40,7 +39,7 @@ class Unseen(NamedTuple):
         names = examples.shown_names(split)
         if split == "validation":
             seen = seen.take(seen.trained.nonzero()[:, 0])
-        found = originals(model.input.sketches(examples, seen.sketches), seen.sketches)
+        found = model.input.originals(examples, seen.sketches)
         if not (count := int((found >= 0).sum())):
             return cls(split, prepared, {})
         pairs = [

@@ -2,14 +2,16 @@
 
 import collections
 import fnmatch
+import functools
 import logging
+import math
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from capskit.core.errors import CapskitError, first_few, on_command_line, option
-from capskit.data.readers.names import is_media_name, named_split, stem_of
+from capskit.data.readers.names import MASK, is_media_name, named_split, stem_of
 from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,10 @@ _HEADINGS = {
     "copy of the label": "Copy of the label, not used",
     "note": "Notes, not used",
 }
+_HARMLESS = re.compile(
+    r"(?i)^(readme|licen[cs]e|copying|credits|(md5|sha\d*|check)sums?)|submission"
+)
+_BINARY_DATA = (".xlsx", ".xls", ".parquet", ".mat", ".npz")
 _GLANCE, _MOST_GLANCES = 2**16, 20
 _NAMING_SHARE = 0.5  # of the examples, or of the file's lines
 _FOREIGN_FORMATS = {
@@ -49,7 +55,9 @@ class Account:
 
     def ignores(self, patterns: Sequence[str], names: Sequence[str]) -> bool:
         """Whether any pattern, or any in a list of them, matches one of the names."""
-        found = {it for each in patterns for it in {each, *_members(each)} if matching(it, names)}
+        exact, wild = _sorted_patterns(tuple(patterns))
+        found = {exact[name.casefold()] for name in names if name.casefold() in exact}
+        found |= {pattern for pattern in wild if matching(pattern, names)}
         self.matched |= found
         return bool(found)
 
@@ -79,29 +87,47 @@ class Account:
         if others:
             log.warning("Not read from %s (%d): %s.", tree.root, len(others), first_few(others, 6))
 
-    def settle_arrays(self, unread: Mapping[str, tuple[int, ...]], count: int, source: str) -> None:
-        """`unread` has the shapes of the arrays that were not used, beside `count` examples."""
-        for name in (name for name, shape in unread.items() if count > 1 and count in shape[:1]):
+    def settle_arrays(
+        self,
+        unread: Mapping[str, tuple[int, ...]],
+        inputs: tuple[int, ...],
+        count: int,
+        source: str,
+    ) -> None:
+        """`unread` has the shapes of the arrays that were not used, beside `count` `inputs`."""
+        for name, shape in unread.items():
+            is_alike = len(shape) > 1 and shape[1:] == inputs[1:]
+            if math.prod(shape) < 2 or not (count in shape or is_alike or named_split(name)):
+                continue
             raise CapskitError(
-                f"The array {name!r} in {source} has an entry for each example, and would not be "
-                f"used. Name it with {option('group_column')}, {option('label_column')} or "
-                f"{option('input_column')}, or leave it out with {option('ignore', name)}."
+                f"The array {name!r} in {source} seems to hold or describe examples, and would not "
+                f"be used. Give it as {option('group_column')} or {option('label_column')}, call "
+                f"it x_test or the like, or leave it out with {option('ignore', name)}."
             )
 
 
-def require_harmless_leftovers(tree: Tree, excused: Sequence[str]) -> None:
+def require_harmless_leftovers(tree: Tree, excused: Sequence[str], account: Account) -> None:
     """No file that was not read may describe the examples, unless its suffix is `excused`."""
     examples = list(filter(is_media_name, tree.used))
     stems = {_stems(name)[0] for name in examples}
-    words = {word for name in examples for word in _words_for(name)}
-    for suffix, names in _by_suffix(tree.unused()).items():
+    plain = set(map(stem_of, examples))  # a word or a small number turns up in any prose
+    words = {it for it in plain if len(it) > 2 and not it.isalpha()}
+    words |= set(map(posixpath.basename, examples))
+    keys = {name for name, role in account.columns.items() if role in ("identifier", "group")}
+    others = [name for name in tree.unused() if not _HARMLESS.search(posixpath.basename(name))]
+    for suffix, names in _by_suffix(others).items():
         if suffix in excused:
             continue
+        if examples and suffix in _BINARY_DATA:
+            raise _unread(tree, names[:1], "may describe the examples")
         sharing = [name for name in names if stems.intersection(_stems(name))]
         if 2 * len(sharing) > len(names):
             raise _unread(tree, sharing, "shares its name with an example")
         for name in names[:: len(names) // _MOST_GLANCES + 1]:
-            if not is_media_name(name) and _lists(tree.peek(name, _GLANCE), words, len(examples)):
+            start = "" if is_media_name(name) else tree.peek(name, _GLANCE).decode(errors="replace")
+            is_table = suffix in (".csv", ".tsv")
+            shares_a_key = is_table and keys & set(re.split(r'[,;\t"\r]', start.split("\n")[0]))
+            if shares_a_key or _lists(start, words | (plain if is_table else set()), len(examples)):
                 raise _unread(tree, [name], "names the examples")
 
 
@@ -115,6 +141,13 @@ def matching(pattern: str, names: Sequence[str]) -> list[int]:
     """The places of the names that a pattern with `*` matches, in any case."""
     pattern = pattern.casefold().replace("[", "[[]")
     return [at for at, name in enumerate(names) if fnmatch.fnmatchcase(name.casefold(), pattern)]
+
+
+@functools.lru_cache(maxsize=4)
+def _sorted_patterns(patterns: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """All of them by their lower case, and those that have wildcards."""
+    parts = [part for each in patterns for part in (each, *_members(each))]
+    return {part.casefold(): part for part in parts}, [it for it in parts if set(it) & set("*?")]
 
 
 def _members(listed: str) -> Iterable[str]:
@@ -131,18 +164,11 @@ def _by_suffix(names: Iterable[str]) -> dict[str, list[str]]:
 def _stems(name: str) -> list[tuple[str, str | None]]:
     """With the split, as each may number its files anew. The second is for a.jpg.json."""
     split = named_split(posixpath.dirname(name))
-    return [(stem_of(name), split), (stem_of(stem_of(name)), split)]
+    mask = MASK.fullmatch(posixpath.basename(name))
+    return [(stem_of(name), split), (mask[1] if mask else stem_of(stem_of(name)), split)]
 
 
-def _words_for(name: str) -> list[str]:
-    """How a file may call this example. Plain words and small numbers turn up in any text."""
-    stem = stem_of(name)
-    distinctive = len(stem) > 2 and not stem.isalpha()
-    return [posixpath.basename(name), *[stem] * distinctive]
-
-
-def _lists(start: bytes, words: set[str], examples: int) -> bool:
-    text = start.decode(errors="replace")
+def _lists(text: str, words: set[str], examples: int) -> bool:
     pieces = {*re.split(r"[\s,;|\"'<>/\\]+", text), *re.split(r"[\r\n\t,;|\"<>/\\]+", text)}
     enough = _NAMING_SHARE * min(examples, max(text.count("\n"), len(text) // 1000))
     return len(words & pieces) >= max(3, enough)
@@ -152,6 +178,8 @@ def _unread(tree: Tree, names: list[str], reason: str) -> CapskitError:
     suffix = posixpath.splitext(names[0])[1]
     folders = {posixpath.dirname(name) for name in names}
     pattern = f"{folders.pop()}/*{suffix}".lstrip("/") if len(folders) == 1 else f"*{suffix}"
+    if mask := MASK.fullmatch(names[0]):
+        pattern = f"*{mask[2]}*"
     advice = f"If it is a table of their labels, name that column with {option('label_column')}."
     if known := foreign_format(tree.peek(names[0], _GLANCE)):
         advice = f"It looks like {known}, which capskit does not read. {HOW_TO_CONVERT}"

@@ -73,9 +73,10 @@ def _matlab_arrays(tree: Tree, name: str) -> dict[str, NDArray[Any]]:
         content = {key: each for key, each in read_mat(copy.name).items() if key[:2] != "__"}
         if digits := content.get("affNISTdata"):  # Tijmen Tieleman's digits under affine maps
             return {"x": digits["image"].T.reshape(-1, 40, 40), "y": np.ravel(digits["label_int"])}
-    for struct in [key for key, each in content.items() if isinstance(each, dict)]:
-        for field, each in content.pop(struct).items():
-            content[f"{struct}.{field}" if field in content else field] = each
+    while structs := [key for key, each in content.items() if isinstance(each, dict)]:
+        for field, each in content.pop(structs[0]).items():
+            needs_prefix = field in content or named_split(structs[0])
+            content[f"{structs[0]}_{field}" if needs_prefix else field] = each
     arrays = {}
     for key, each in content.items():
         array = as_array(each.toarray() if hasattr(each, "toarray") else each)

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
 from capskit.data.readers import data_files, labels, split_lists
 from capskit.data.readers.file_kinds import DOCUMENTS, FileKind, commonest_kind
-from capskit.data.readers.names import SPLIT_WORDS, is_unread_photo, named_split
+from capskit.data.readers.names import MASK, SPLIT_WORDS, is_unread_photo, named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -23,7 +24,14 @@ Role = tuple[str, str | None]  # a split, and a class
 
 def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     kind, listings = commonest_kind(tree.names, reading), data_files.among(tree.names)
-    roles = _roles(filter(kind.has, tree.names), set(reading.classes), tree.root)
+    stems = {posixpath.splitext(name)[0] for name in tree.names}
+    # Masks are no examples. They are left over, for the account to find.
+    masks = {name for name in tree.names if (mask := MASK.fullmatch(name)) and mask[1] in stems}
+    roles = _roles(
+        (it for it in tree.names if kind.has(it) and it not in masks),
+        set(reading.classes),
+        tree.root,
+    )
     has_classes = any(label is not None for _, label in roles.values())
     only_describe = not has_classes or len(roles) < 5 * len(listings)
     if kind is DOCUMENTS and not reading.classes and only_describe:

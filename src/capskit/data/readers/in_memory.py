@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
@@ -21,6 +22,8 @@ from capskit.data.readers.names import SPLIT_WORDS, is_media_name, split_of
 from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats
+from capskit.data.readers.tables.roles import pairs_with
+from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.readers.tables.tables import Table
 from capskit.data.readers.tree import Tree
 
@@ -67,8 +70,21 @@ def _read_one(data: object, reading: Reading) -> Examples | None:
     if is_pairs or isinstance(data, Dataset):
         return _read_dataset(data, reading)
     if isinstance(data, tuple) and len(data) == 2:
+        reading = _without_copies(*data, reading) if is_frame(data[0]) else reading
         return _with_labels(_read_inputs(data[0], reading), data[1], reading)
     return _read_inputs(data, reading) if _is_listing(data) else None
+
+
+def _without_copies(frame: Any, given: Any, reading: Reading) -> Reading:
+    """The labels are often still a column of the frame that they were taken from."""
+    if reading.schema or reading.asked.input_column or np.shape(given) != (len(frame),):
+        return reading
+    width = frame.shape[1]
+    sheet = Sheet(
+        "the frame", frame.set_axis(range(width), axis=1).assign(y=np.asarray(given)), None
+    )
+    copies = [str(frame.columns[at]) for at in range(width) if pairs_with(sheet, at, width)]
+    return reading.told(ignore=(*reading.asked.ignore, *copies))
 
 
 def _is_listing(data: object) -> bool:

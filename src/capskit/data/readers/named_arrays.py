@@ -43,7 +43,9 @@ def read(given: Arrays, source: object, reading: Reading) -> Splits:
     for split, keys in _by_split(roles, used, source).items():
         examples = splits[split] = _read_split(keys, used, source, reading)
         if reading.labels in ("needed", "optional"):
-            reading.account.settle_arrays(unread, len(examples.store), str(source))
+            reading.account.settle_arrays(
+                unread, used[keys["inputs"]].shape, len(examples.store), str(source)
+            )
         reading = dataclasses.replace(reading.told(kind=examples.kind), schema=examples.schema)
     if any(each.multi_label for each in splits.values()):  # a small split may have one label apiece
         labelled = {split: each for split, each in splits.items() if each.classes}
@@ -116,6 +118,8 @@ def _roles(given: Arrays, source: object, reading: Reading) -> dict[str, str]:
     asked, keys = reading.asked, list(given)
     told = {"inputs": asked.input_column, "labels": asked.label_column, "group": asked.group_column}
     roles = {key: role for key in keys if (role := role_by_name(key))}
+    for key in (key for key in roles if roles[key] == "group"):
+        roles[key] = "group" if len(np.unique(given[key])) < given[key].size else "identifier"
     saved = zip(reading.schema.arrays if reading.schema else (), ("inputs", "labels"), strict=False)
     roles |= {key: role for key, role in saved if key in given}
     roles = {key: role for key, role in roles.items() if not told.get(role)}
@@ -139,7 +143,7 @@ def _roles(given: Arrays, source: object, reading: Reading) -> dict[str, str]:
 def _by_split(roles: dict[str, str], given: Arrays, source: object) -> dict[str, Keys]:
     """The training split comes first. A split's name may stand before or after the role's."""
     found: dict[str, Keys] = {} if roles else {"train": {}}
-    for key, role in roles.items():
+    for key, role in (each for each in roles.items() if each[1] != "identifier"):
         named = re.search(_SPLIT, key.lower())
         keys = found.setdefault(split_of(named[0] if named else ""), {})
         if keys.setdefault(role, key) != key:

@@ -9,6 +9,7 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif")
 _LOSSLESS_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm")
 _UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
+MASK = re.compile(r"(?i)(.*)[-_](masks?|seg|segmentation|gt)(_\d+)?\.\w+")  # and its image's stem
 SPLIT_WORDS = {
     "train": {"train", "training", "trainset"},
     "test": {"test", "testing", "testset", "t10k"},

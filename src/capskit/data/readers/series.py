@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from capskit.core.errors import CapskitError
 from capskit.data.examples import Splits
-from capskit.data.readers import named_arrays, signals, text_files
+from capskit.data.readers import named_arrays, signals, targets, text_files
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats, numbers
 from capskit.data.readers.tables.tables import Table
@@ -26,7 +26,7 @@ def read_ts(tree: Tree, name: str, reading: Reading) -> Splits:
             f"{shown} does not say whether its rows end in labels. Add the line "
             "'@classLabel true' or '@classLabel false' above @data."
         )
-    if tags.get("targetlabel") == "true" and not (reading.asked.task or reading.like):
+    if tags.get("targetlabel") == "true" and not (reading.asked.task or reading.schema):
         reading = reading.told(task="regression")
     labelled = "true" in (tags.get("classlabel"), tags.get("targetlabel"))
     rows = _rows_of(text, shown, stamped=tags.get("timestamps") == "true")
@@ -98,4 +98,5 @@ def _as_splits(values: NDArray[Any], names: object, shown: str, reading: Reading
     features = reading.schema.features if reading.schema else reading.asked.kind == "table"
     values = values.reshape(len(values), 1, -1) if features else values
     examples = signals.of_steps(values, shown, reading, features)
-    return {"train": named_arrays.with_labels(examples, names, shown, shown, reading)}
+    examples = named_arrays.with_labels(examples, names, shown, shown, reading)
+    return {"train": targets.for_regression(examples) if reading.regression else examples}

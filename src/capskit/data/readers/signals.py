@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,6 @@ log = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _FEWEST_STEPS = 16, 8  # to judge the columns by, and of a signal
 _JUDGED_VALUES = 2**21
-_JUDGED_ROWS = 10_000
-_CHANCE_PAIRS = 1e-4  # of equal rows in a table. So few, since real features are not independent
 _OTHER_UNIT, _SHARE_OF_JUMPS = 4, 0.1
 
 
@@ -51,7 +48,6 @@ def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = 
     limits.require_few_steps(name, array.shape[1])
     with np.errstate(over="ignore"):
         values = array.astype(np.float32, order="C")
-    coarse = features and reading.schema is None and are_coarse(values[:, 0])
     missing = np.isnan(values)
     unusable = missing.all((1, 2)) | np.isinf(values).any((1, 2))
     for index in np.flatnonzero(unusable):
@@ -60,7 +56,7 @@ def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = 
     if filled := sum(_bridge_gaps(values[index]) for index in incomplete):
         how = "the training data's mean" if features else "interpolation"
         log.warning("Filled missing values in %d examples of %s by %s.", filled, name, how)
-    schema = reading.decided(features=features, coarse=coarse)
+    schema = reading.decided(features=features)
     examples = dataclasses.replace(unlabelled(torch.from_numpy(values), "signal"), schema=schema)
     return examples.take(torch.from_numpy(np.flatnonzero(~unusable)))
 
@@ -84,19 +80,6 @@ def _are_features(array: NDArray[Any], lengths: NDArray[Any] | None, reading: Re
     if reading.asked.kind:
         return reading.asked.kind == "table"
     return array.ndim == 2 and lengths is None and not are_steps(array)
-
-
-def are_coarse(rows: NDArray[np.float32]) -> bool:
-    """Whether two different examples may well be equal, if their features are independent."""
-    sample = rows[:: len(rows) // _JUDGED_ROWS + 1]
-    distinct = np.array(list({row.tobytes(): row for row in sample}.values()))
-    pairs, equal_pairs = max(1, math.comb(len(distinct), 2)), float(math.comb(len(rows), 2))
-    for column in distinct.T:
-        counts = np.unique(column, return_counts=True)[1]
-        equal_pairs *= (1 + (counts * (counts - 1) / 2).sum()) / (1 + pairs)
-        if equal_pairs < _CHANCE_PAIRS:
-            return False
-    return True
 
 
 def are_steps(rows: NDArray[Any]) -> bool:

@@ -1,8 +1,10 @@
 """Text files, such as train.txt or testing_list.txt, that list the examples of a split."""
 
 import posixpath
+import re
 from collections.abc import Iterable
 
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers import text_files
 from capskit.data.readers.file_index import FileIndex, only
 from capskit.data.readers.names import SPLIT_WORDS, named_split, words_of
@@ -30,6 +32,13 @@ def splits_of(tree: Tree, examples: Iterable[str], reading: Reading) -> dict[str
         found = dict.fromkeys(members["trainval"] or examples, "train")
     for split in reversed(SPLIT_WORDS):
         found |= dict.fromkeys(members[split], split)
+    for split in ("test", "validation"):
+        if 2 * sum(found[name] == split for name in members[split]) < len(members[split]):
+            raise CapskitError(
+                f"In {tree.root}, most {split} examples are also listed for another split. Keep "
+                f"one list for each split, and leave out the rest with {option('ignore')}: "
+                f"{first_few(sorted(lists))}."
+            )
     return found
 
 
@@ -40,7 +49,9 @@ def _split_of(name: str) -> str | None:
 
 def _listed_in(tree: Tree, name: str, index: FileIndex, reading: Reading) -> list[str]:
     """None of them, if most of its lines name no example: it is then no such list."""
-    paths = list(map(index.shortened, text_files.read_lines(tree, name, reading)))
+    lines = text_files.read_lines(tree, name, reading)
+    # A number after a file's suffix is its class, which its folder gives too.
+    paths = [index.shortened(re.sub(r"(\.[a-zA-Z]\w{2,3})\s+\d+$", r"\1", line)) for line in lines]
     if 2 * sum(map(index.has, paths)) < len(paths):
         tree.used.discard(name)
         return []

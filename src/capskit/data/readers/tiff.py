@@ -31,12 +31,15 @@ class Tiff(Picture):
         self.series = [each for each in everything if each.shape == first.shape]
         self.page, sides = first.keyframe, dict(zip(first.axes, first.shape, strict=True))
         self.orientation = int(self.page.tags.valueof(_ORIENTATION, 1))
-        self.has_alpha = any(each in _ALPHAS for each in self.page.extrasamples[-1:])
+        # Writers call any fourth sample alpha. Only in a photo of bytes is that likely to be true.
+        extras = self.page.extrasamples
+        self.has_alpha = first.dtype == np.uint8 and len(extras) == 1 and extras[0] in _ALPHAS
         self.channels = sides.get("C", 1) * sides.get("S", 1)
         size = (sides["Y"], sides["X"])[:: -1 if self.orientation > 4 else 1]
         depth = len(self.series) * first.size // math.prod(size) // self.channels
         in_colour = self.page.photometric not in (_INVERTED_GREY, _GREY)
-        self.is_photo = "C" not in sides and (in_colour or self.channels <= 1 + self.has_alpha)
+        is_plain = len(extras) == self.has_alpha and (in_colour or self.channels <= 1 + len(extras))
+        self.is_photo = "C" not in sides and is_plain
         has_slices = not self.is_photo or "Z" in sides or "T" in sides
         is_volume = depth > (1 if has_slices else _MOST_CHANNELS)
         as_bytes = first.dtype == bool or self.page.photometric == _PALETTE
@@ -74,7 +77,5 @@ class Tiff(Picture):
             mode = plain if is_converted else _MODES.get(meaning, plain)
             samples = values[..., : Image.getmodebands(mode)].tobytes()
             return [flattened(Image.frombytes(mode, values.shape[1::-1], samples), background)]
-        if self.is_photo and self.has_alpha:
-            values = values[..., :-1]
         values = values if values.dtype == np.uint8 else values.astype(np.float32)
         return [flattened(Image.fromarray(each), None) for each in values.transpose(2, 0, 1)]

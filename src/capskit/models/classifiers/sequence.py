@@ -172,7 +172,7 @@ class SequenceModel(Model):
 
     def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
         x = super().example_inputs(batch, steps)["x"]
-        mask = torch.arange(steps) <= torch.linspace(steps, 0, batch)[:, None]
+        mask = torch.arange(x.shape[1]) <= torch.linspace(steps, 0, batch)[:, None]
         if not self.is_text:
             x = (torch.randn_like(x) * self.spread + self.mean).where(mask[..., None], torch.nan)
         return {"x": x, "mask": mask}

@@ -53,6 +53,7 @@ class TableModel(SequenceModel):
         settings: dict[str, object] = {
             "weight_decay": min(_MOST_DECAY, _DECAY_OF_ONE_ROW / len(training))
         }
+        settings["batch_size"] = min(cls.recipe.batch_size, max(16, len(training) // 5))
         if training.numeric:  # dropout would shrink the answers towards their mean
             settings |= {"dropout": 0.1, "interaction": 1}
         if len(training) >= _MANY_ROWS:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError
-from capskit.data.copies import copies_within
 from capskit.data.examples import Examples
 from capskit.inputs.registry import unfitted
 from capskit.runs.budget import Budget
@@ -57,7 +56,7 @@ class Agenda:
 
     def with_copies_in(self, training: Examples) -> "Agenda":
         if self.copies is None:
-            copies = copies_within(unfitted(training).sketches(training))
+            copies = unfitted(training).copies_within(training)
         else:
             copies = migrate.copies_of(self.copies, training)
         if any(at >= len(training) for pair in copies for at in pair):

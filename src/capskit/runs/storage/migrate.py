@@ -3,7 +3,9 @@
 Early files of that format lack the keys that were added to it later.
 """
 
+import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from torch import Tensor
 
 from capskit.data.copies import copies_within, grouped_with_copies
 from capskit.data.examples import Examples, Splits
-from capskit.data.order import epoch_order
+from capskit.data.order import epoch_order, shuffled
 from capskit.data.schema import Schema, TableLayout
 from capskit.inputs.registry import unfitted
 from capskit.models.registry import MODELS
@@ -30,6 +32,7 @@ _EARLY_SETTINGS: dict[str, Header] = {
     "constellation": {"views": 1},
     "sequence": {"differences": False},
 }
+_REFIT_SAMPLE = 500  # training examples that stood in for the validation split of a refit
 _SEARCHED_FOR_COPIES = 20_000  # in larger training sets, no near-copies were kept together
 
 
@@ -88,32 +91,35 @@ def trained_on(path: Path) -> Tensor:
     return torch.empty(0, dtype=torch.long)
 
 
-def rows_of(spec: RunSpec, path: Path, data: Splits) -> Tensors:
-    """Format 1 saved no split, but its hashes tell it. Empty, if this is other data."""
-    examples, hashes, recipe = data["train"], trained_on(path), spec.recipe
-    if hasattr(spec.blueprint.input, "filled"):  # gaps were filled before the hashes were made
-        examples = spec.blueprint.input.filled(examples)
-    plain = Examples(examples.store, examples.labels, (), examples.kind, examples.rows)
-    found = (examples if examples.words else plain).fingerprints()
-    known = torch.isin(found, hashes)
-    # The hashes of a run that began from another's weights are also those of that run's data.
-    mostly_known = known.float().mean() >= (1 - recipe.validation) ** 2
-    if not (torch.isin(hashes, found).all() or mostly_known):
-        return {}
-    if "validation" in data:
-        validation = epoch_order(len(data["validation"]), spec.seed, 0)
-        return {"train": known.nonzero()[:, 0], "validation": validation}
-    # Equal examples on both sides hide the split, so it is first drawn again, as it was then.
-    grouped = grouped_with_copies(examples, copies_of("searched", examples))
-    objective = OBJECTIVES[spec.blueprint.task.objective]
-    for candidate in (grouped, examples):
-        parts = objective.hold_out(candidate, recipe.validation, recipe.max_validation, spec.seed)
-        rows = {name: examples.places_of(each) for name, each in parts.items()}
-        if "validation" in rows and torch.isin(found[known], found[rows["train"]]).all():
-            return rows
-    others = (~known).nonzero()[:, 0]
-    validation = others[epoch_order(len(others), spec.seed, 0)][: recipe.max_validation]
-    return {"train": known.nonzero()[:, 0], "validation": validation}
+def rows_of(spec: RunSpec, data: Splits) -> Tensors:
+    """Format 1 saved no split, so it is drawn again. Empty, if the digest is that of other data."""
+    objective, recipe, seed = OBJECTIVES[spec.blueprint.task.objective], spec.recipe, spec.seed
+    fill = getattr(spec.blueprint.input, "filled", lambda same: same)  # the readers did that
+    whole, *given = (fill(data[name]) for name in ("train", "validation") if name in data)
+    rows = {"train": torch.arange(len(whole)), "validation": torch.arange(0)}
+    if (
+        _digest(map(objective.targets_of, (whole, shuffled(whole, 0, _REFIT_SAMPLE))))
+        == spec.data_digest
+    ):
+        return rows
+    # Early runs kept no copies together. The digest tells, as it includes the groups.
+    for examples in (whole, grouped_with_copies(whole, copies_of("searched", whole))):
+        if _digest(map(objective.targets_of, (examples, *given))) != spec.data_digest:
+            continue
+        if given:
+            return rows | {"validation": epoch_order(len(given[0]), seed, 0)}
+        parts = objective.hold_out(examples, recipe.validation, recipe.max_validation, seed)
+        return rows | {name: examples.places_of(each) for name, each in parts.items()}
+    return {}
+
+
+def _digest(splits: Iterable[Examples]) -> str:
+    digest = hashlib.sha256()
+    for examples in splits:
+        examples.add_to(digest)
+        if examples.groups is not None:
+            digest.update("\n".join(examples.groups).encode(errors="replace"))
+    return digest.hexdigest()
 
 
 def upgraded_agenda(saved: Header) -> Header:

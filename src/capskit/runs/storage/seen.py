@@ -46,10 +46,13 @@ class Seen(NamedTuple):
         return Seen(self.sketches.take(chosen), names, self.trained[chosen])
 
     def including(self, other: "Seen") -> "Seen":
-        """With those of the other's examples that it lacks. The training examples come first."""
+        """With those of the other's examples that it lacks."""
         keys, theirs = self.sketches.keys, other.sketches.keys
         had = torch.isin(theirs, keys[self.trained]) | (torch.isin(theirs, keys) & ~other.trained)
-        other = other.take((~had).nonzero()[:, 0])
+        return self.joined(other.take((~had).nonzero()[:, 0]))
+
+    def joined(self, other: "Seen") -> "Seen":
+        """The training examples come first."""
         sketches = Sketches.joined([self.sketches, other.sketches])
         both = Seen(sketches, self.names + other.names, torch.cat([self.trained, other.trained]))
         return both.take((~both.trained).argsort(stable=True))

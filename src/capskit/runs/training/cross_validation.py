@@ -101,6 +101,7 @@ def _agenda(options: Options, count: int, out: Path, resume: bool) -> Agenda:
         **options.reading.given(),
         **options.settings,
     }
+    chosen.pop("ignore", None)  # each fold checks the data that this leaves
     given = {name: str(value) for name, value in chosen.items() if value is not None}
     if not resume:
         return Agenda("cross-validation", Budget(), given)

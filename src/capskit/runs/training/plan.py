@@ -26,7 +26,7 @@ from capskit.objectives.base import Objective, Wishes
 from capskit.runs import processes
 from capskit.runs.budget import Budget
 from capskit.runs.spec import RunSpec, require_unchanged
-from capskit.runs.storage import folder, migrate
+from capskit.runs.storage import migrate
 from capskit.runs.storage.seen import Seen
 from capskit.runs.storage.state import read_spec
 from capskit.runs.training import costs, inheriting
@@ -59,10 +59,13 @@ def plan(options: Options, data: Splits, run: Path, resume: bool, hold_out: bool
     name = began.blueprint.name if began else str(options.model)
     objective = objective_for_data(MODELS.named(name), data["train"])
     data = objective.usable(data)
+    inherited = Seen.beside(options.parent.origin if options.parent else None)
     if began:
         spec = processes.from_first(lambda: _resumed_spec(began, options, objective, data, run))
     else:
-        spec = processes.from_first(lambda: _new_spec(name, options, objective, data, hold_out))
+        spec = processes.from_first(
+            lambda: _new_spec(options, objective, data, inherited, hold_out)
+        )
     splits = splits_of(objective, data, spec.rows, spec.recipe, spec.seed)
     with torch.random.fork_rng(devices=[]):
         model = spec.blueprint.build()
@@ -75,7 +78,6 @@ def plan(options: Options, data: Splits, run: Path, resume: bool, hold_out: bool
         model.input.require_kind(data[split], split)
         model.objective_for(data[split]).encode(data[split], split, log.debug)
         model.input.prepare(data[split].take(slice(1)), quiet=True)
-    inherited = Seen.beside(options.parent.origin if options.parent else None)
     return Plan(spec, options, run, resume, data, splits, inherited)
 
 
@@ -88,13 +90,14 @@ def refuse(reasons: Mapping[str, str], asked: Mapping[str, object]) -> None:
 
 
 def _new_spec(
-    name: str, options: Options, objective: type[Objective], data: Splits, hold_out: bool
+    options: Options, objective: type[Objective], data: Splits, inherited: Seen, hold_out: bool
 ) -> RunSpec:
+    name = str(options.model)
     model_class, parent, seed = MODELS.named(name), options.parent, options.seed or 0
     input_class = input_for(data["train"], model_class.framed)
     refused = {**objective.refuses, **input_class.refuses}
     config, recipe = _settings(name, options, data["train"], refused)
-    rows = choose_rows(objective, data, recipe, seed, hold_out)
+    rows = choose_rows(objective, data, recipe, seed, inherited, hold_out)
     splits = splits_of(objective, data, rows, recipe, seed)
 
     size, clusters = options.reading.size, options.clusters
@@ -175,7 +178,7 @@ def _resumed_spec(
         budget=began.budget if options.budget == Budget() else options.budget,
         reading=began.reading if began.rows else options.reading,
         data_digest=digest_of(objective, data),
-        rows=began.rows or migrate.rows_of(began, run / folder.RESUME, data),
+        rows=began.rows or migrate.rows_of(began, data),
     )
     if not spec.rows or (began.rows and spec.data_digest != began.data_digest):
         raise CapskitError(f"{run} began on other training data. Give that data, or {anew}")

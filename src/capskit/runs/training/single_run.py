@@ -121,7 +121,7 @@ def _seen_by(plan: Plan) -> Seen:
     if held_out := plan.splits.get("validation"):
         names = held_out.shown_names("validation" if "validation" in plan.data else "train")
         sketches = fitted.sketches(held_out, like=seen.sketches)
-        seen = seen.including(Seen.of(sketches, names, trained=False))
+        seen = seen.joined(Seen.of(sketches, names, trained=False))
     earlier = Seen.beside(plan.folder / folder.MODEL) if plan.resume else plan.inherited
     return seen.including(earlier)
 

@@ -1,45 +1,71 @@
 """Which examples a run trains on, and which it validates on."""
 
+import contextlib
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from capskit.data.copies import copies_within, grouped_with_copies, originals
+from capskit.core.errors import CapskitError
+from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import epoch_order
 from capskit.inputs.registry import unfitted
 from capskit.models.recipe import Recipe
 from capskit.objectives.base import Objective
+from capskit.runs.storage.seen import Seen
+
+_MOST_HELD_OUT = 0.9
 
 
 def choose_rows(
-    objective: type[Objective], data: Splits, recipe: Recipe, seed: int, hold_out: bool = True
+    objective: type[Objective],
+    data: Splits,
+    recipe: Recipe,
+    seed: int,
+    inherited: Seen,
+    hold_out: bool = True,
 ) -> dict[str, Tensor]:
-    """By split, places in the data. No validation example has a copy among the training ones."""
-    examples, sketches_of = data["train"], unfitted(data["train"]).sketches
-    rows = {"train": torch.arange(len(examples)), "validation": torch.arange(0)}
+    """By split, places in the data. No validation example is a copy of one that is trained on.
+
+    That includes those that the `inherited` weights were trained on.
+    """
+    examples, fitted = data["train"], unfitted(data["train"])
+    source = data.get("validation", examples)
+    everything = torch.arange(len(examples))
+    fitted.require_kind(source, "validation")
+    known = inherited.sketches.take(inherited.trained)
+    fresh = (
+        fitted.originals(source, known) < 0 if len(known.keys) else torch.ones(len(source)).bool()
+    )
     if "validation" in data:  # shuffled, as a short run scores only the first examples
-        order = epoch_order(len(data["validation"]), seed, 0)
-        return rows | {"validation": order[are_new(data["validation"], examples)[order]]}
-    if not hold_out:
-        return rows
+        order = epoch_order(len(source), seed, 0)
+        return {
+            "train": everything,
+            "validation": order[(fresh & are_new(source, examples))[order]],
+        }
     if examples.groups is None and examples.folds is not None and len(set(examples.folds)) > 1:
         examples = dataclasses.replace(examples, groups=examples.folds)
-    grouped = grouped_with_copies(examples, copies_within(sketches_of(examples)))
-    parts = objective.hold_out(grouped, recipe.validation, recipe.max_validation, seed)
-    return rows | {name: examples.places_of(each) for name, each in parts.items()}
+    held_out = torch.arange(0)
+    if hold_out and fresh.any():
+        candidates = grouped_with_copies(examples, fitted.copies_within(examples)).take(
+            everything[fresh]
+        )
+        share = min(_MOST_HELD_OUT, recipe.validation * (len(examples) / len(candidates)))
+        # The few examples that inherited weights have not seen may make too few groups.
+        with contextlib.suppress(*[] if fresh.all() else [CapskitError]):
+            parts = objective.hold_out(candidates, share, recipe.max_validation, seed)
+            held_out = examples.places_of(parts.get("validation", examples.take(held_out)))
+    return {"train": everything[~torch.isin(everything, held_out)], "validation": held_out}
 
 
 def are_new(examples: Examples, training: Examples) -> Tensor:
     """Bool `(examples,)`: whether each has no copy among the `training` examples."""
     fitted = unfitted(training)
     fitted.require_kind(examples, "held out")
-    known = fitted.sketches(training)
-    return originals(fitted.sketches(examples, known), known) < 0
+    return fitted.originals(examples, fitted.sketches(training)) < 0
 
 
 def splits_of(
@@ -56,9 +82,5 @@ def splits_of(
 def digest_of(objective: type[Objective], data: Splits) -> str:
     digest = hashlib.sha256()
     for name in (name for name in ("train", "validation") if name in data):
-        examples = objective.targets_of(data[name])
-        digest.update(repr((examples.classes, (len(examples), *examples.shape))).encode())
-        digest.update("\n".join(examples.words).encode(errors="replace"))
-        for piece in itertools.chain(examples.pieces(), [examples.labels]):
-            digest.update(piece.contiguous().numpy().data)
+        objective.targets_of(data[name]).add_to(digest)
     return digest.hexdigest()

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, first_few
 from capskit.data import limits
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import numbers
 from capskit.data.readers.tables.headers import find_header
 from capskit.data.readers.tables.sheets import Sheet
+from capskit.data.readers.tables.totals import summary_rows
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,10 @@ class DelimitedSheet(Sheet):
         # R writes no name for its column of row names.
         if header and self.width > len(header) and frame[len(header)].notna().mean() > 0.9:
             header = ["", *header]
+        if len(frame) > 3 and (totals := frame.index[summary_rows(frame)].tolist()):
+            lines_left = first_few(map(str, totals))
+            log.warning("Left out of %s, as they sum up other rows: lines %s.", shown, lines_left)
+            frame = frame.drop(totals)
         super().__init__(shown, frame, header)
 
     def cells(self, at: int) -> list[str]:

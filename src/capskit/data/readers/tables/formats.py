@@ -21,6 +21,8 @@ from capskit.data.readers.tree import Tree
 
 log = logging.getLogger(__name__)
 
+_ATTRIBUTE = r"""@attribute\s+(?:'[^']*'|"[^"]*"|[^\s'"]+)\s+"""
+
 
 def of_frame(frame: Any, shown: str) -> Sheet:
     """A pandas frame. Its rows are numbered from 1, and an index that has a name is a column."""
@@ -76,7 +78,15 @@ def _workbook(tree: Tree, name: str, reading: Reading) -> Sheet:
     for title in filled:
         if title == largest or len(filled[title]) < 2:
             continue
-        if filled[title][0] == filled[largest][0] or len(filled[title]) == len(filled[largest]):
+        names = [
+            {cell for cell in row if cell and not is_number(cell)} for row in filled[largest][:5]
+        ]
+        is_alike = any(
+            len(each & set(row)) > max(1, len(each) / 2)
+            for each in names
+            for row in filled[title][:5]
+        )
+        if is_alike or len(filled[title]) == len(filled[largest]):
             raise CapskitError(
                 f"The sheets {largest!r} and {title!r} of {shown} both seem to hold examples, and "
                 f"only one is read. Join them, or give {option('ignore', title)}."
@@ -132,7 +142,10 @@ def _arff(tree: Tree, name: str, reading: Reading) -> Sheet:
 
     text = text_files.read_text(tree, name, reading)
     with explained(tree.shown(name), "ARFF file"):
-        content = arff.loads(re.sub(r"(?im)^(@attribute\s.*?\s)date\b.*$", r"\1string", text))
+        # The library has no dates, and cuts off the fractions that Weka allows an integer.
+        for given, taken in ("date", "string"), ("integer", "numeric"):
+            text = re.sub(rf"(?im)^({_ATTRIBUTE}){given}\b.*$", rf"\1{taken}", text)
+        content = arff.loads(text)
     kinds = dict(content["attributes"])
     types = {column: "category" for column, kind in kinds.items() if isinstance(kind, list)}
     types |= {column: "float" for column in kinds.keys() - types if kinds[column] != "STRING"}

@@ -80,7 +80,11 @@ def _told_and_named(sheet: Sheet, reading: Reading, has_labels: bool) -> rules.R
         roles[split] = "split"
     if has_labels and (before.has_folds or not before.width):
         roles |= dict.fromkeys(sheet.named("fold")[:1], "fold")
-    roles |= {at: "ignored" for at, name in enumerate(sheet.names) if reading.ignores(name)}
+    roles |= {
+        at: "ignored"
+        for at, name in enumerate(sheet.names)
+        if reading.ignores(name, name.replace(" ", "_"), str(at + 1))
+    }
     if group := before.group_column or reading.asked.group_column:
         found = _places(sheet, [group])[0] if before.width else sheet.find(group)
         roles |= dict.fromkeys(found[:1], "group")
@@ -90,7 +94,10 @@ def _told_and_named(sheet: Sheet, reading: Reading, has_labels: bool) -> rules.R
 def _roles_of_inputs(sheet: Sheet, inputs: list[int], reading: Reading) -> list[str]:
     before, kind = reading.table, reading.expected_kind
     if before.content == "mixed" and len(inputs) != len(before.roles):
-        raise _lacking(sheet, before.columns)
+        raise CapskitError(
+            f"{option('input_column')} must name {len(before.roles)} columns, in the order of the "
+            f"model's: {first_few(map(repr, before.columns), 30)}."
+        )
     if before.content == "mixed":
         return list(before.roles)
     if before.content or kind == "text":
@@ -163,7 +170,14 @@ def _by_position(
                 f"The rows of {sheet.shown} may be texts with commas, or several columns. Put the "
                 f"texts in quotation marks or in a .txt file, or give {option('input_column')}."
             )
-        return inputs, labels
+        has_fractions = any(sheet.parsed[at] and (sheet.column(at) % 1 > 0).any() for at in labels)
+        is_odd = has_fractions and reading.classes and not (asked or reading.regression)
+        if not is_odd or rules.holds_classes(sheet, labels[0], reading.classes):
+            return inputs, labels
+        raise CapskitError(
+            f"The column {sheet.listed(labels)} of {sheet.shown} should hold labels, as in the "
+            f"training table. If it is an input, name them all with {option('input_column')}."
+        )
     # Signals may have any length, if nothing stands after them.
     if steps and labels == [0]:
         may_be_labels = before.ragged or width != len(inputs)

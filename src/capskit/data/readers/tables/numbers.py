@@ -13,7 +13,7 @@ from capskit.core.errors import CapskitError
 from capskit.data import store
 
 _MANY = 8
-MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-"}
+MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "."}
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 _CURRENCIES = "$\u00a2\u00a3\u00a5" + "".join(map(chr, range(0x20A0, 0x20C1)))

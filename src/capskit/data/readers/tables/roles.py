@@ -1,5 +1,6 @@
 """The role of each column of a training table. A column gets the first that fits."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -90,7 +91,7 @@ def role_of(sheet: Sheet, at: int, labels: list[int]) -> str:
     """`labels` is the column of the classes, if there is one."""
     if not sheet.filled[at]:
         return "empty"
-    if len(labels) == 1 and _pairs_with(sheet, at, labels[0]):
+    if len(labels) == 1 and pairs_with(sheet, at, labels[0]):
         return "copy of the label"
     role = role_of_cells(sheet, at)
     has_codes = is_identifier_name(sheet.names[at]) and _holds_codes(sheet, at)
@@ -100,7 +101,7 @@ def role_of(sheet: Sheet, at: int, labels: list[int]) -> str:
 def role_of_cells(sheet: Sheet, at: int) -> str:
     if not sheet.categorical[at] and (sheet.numeric(at) or sheet.packed(at)):
         return "number"
-    if sheet.mostly(at, is_media_name):
+    if sheet.mostly(at, lambda cell: is_media_name(cell) and "://" not in cell):
         return "file"
     counts = sheet.counts(at)
     few = len(counts) <= min(_MOST_CATEGORIES, counts.total() / 2)
@@ -114,20 +115,26 @@ def _has_few_words(sheet: Sheet, at: int, most: int) -> bool:
 
 def _holds_codes(sheet: Sheet, at: int) -> bool:
     if sheet.parsed[at]:
-        return not (sheet.frame.iloc[:, at] % 1).any()
+        return not (sheet.column(at) % 1 > 0).any()
     return _has_few_words(sheet, at, _LONGEST_CODE)
 
 
-def _pairs_with(sheet: Sheet, at: int, label: int) -> bool:
-    """Whether their values pair one to one."""
+def pairs_with(sheet: Sheet, at: int, label: int) -> bool:
+    """Whether their values pair one to one. Empty cells may be a value, or gaps in the copy."""
     if len(sheet.frame) < _FEWEST_ROWS or not sheet.repeats(label):
         return False
-    for rows in (slice(2 * _FEWEST_ROWS), slice(None)):  # a few rows rule out most columns
-        own, classes = sheet.column(at)[rows].tolist(), sheet.column(label)[rows].tolist()
-        pairs = {(a, b) for a, b in zip(own, classes, strict=True) if a == a and b == b}
-        if not len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs}):
+    if sheet.parsed[at]:  # a few rows rule out nearly all columns of numbers
+        top = set(zip(sheet.column(at)[:100].tolist(), sheet.words(label), strict=False))
+        top = {(value, name) for value, name in top if name and not math.isnan(value)}
+        if not len(top) == len(dict(top)) == len(set(dict(top).values())):
             return False
-    return len(pairs) > 1 and 2 * sheet.filled[at] > sheet.filled[label]
+    pairs = {pair for pair in zip(sheet.words(at), sheet.words(label), strict=True) if pair[1]}
+    choices = [pairs]
+    if 2 * sheet.filled[at] > sheet.filled[label]:
+        choices.append({pair for pair in pairs if pair[0]})
+    return any(
+        1 < len(each) == len(dict(each)) == len(set(dict(each).values())) for each in choices
+    )
 
 
 def _counts_the_rows(sheet: Sheet, at: int) -> bool:
@@ -191,5 +198,6 @@ def find_group(sheet: Sheet, roles: Roles) -> list[int]:
     raise CapskitError(
         f"In {sheet.shown}, the {count:,} values of {name!r} make groups that {why}. Give "
         f"{option('group_column', name)} to hold out whole groups anyway, {option('ignore', name)} "
-        f"to split the rows at random, or list it in {option('input_column')} to learn from it."
+        f"to split the rows at random, or name it with the other inputs in "
+        f"{option('input_column')}."
     )

@@ -1,7 +1,6 @@
 """A table's cells, whatever its format, and what each column is like."""
 
 import collections
-import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,11 +16,9 @@ from capskit.data.readers.names import name_key, named_split
 from capskit.data.readers.tables import numbers
 from capskit.data.schema import TableLayout
 
-log = logging.getLogger(__name__)
-
 _NEARLY_ALL = 0.7  # a few bad cells must not change what a column is
+_MOST_LEVELS = 12
 _STRAY_SHARE = 0.1  # of the cells or of the values in a column of numbers, that may be no numbers
-_TOTALS = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 class Sheet:
@@ -36,15 +33,13 @@ class Sheet:
             raise CapskitError(f"{shown} has no rows.")
         self.parsed = [each.kind in "iuf" for each in frame.dtypes]  # already as numbers
         self.categorical = [each == "category" for each in frame.dtypes]  # as the file declares
-        while len(frame) > 3 and _ends_in_totals(frame, self.parsed):
-            log.info("Left out line %s of %s, which sums up the others.", frame.index[-1], shown)
-            frame = frame.iloc[:-1]
         self.shown, self.frame, self.has_header = shown, frame, header is not None
         self.names = tuple(header or map(str, range(1, frame.shape[1] + 1)))
         self.keys = tuple(map(name_key, self.names))
         present = frame.notna().to_numpy()
         self.filled = present.sum(0)
         self.problems: dict[int, str] = {}  # by row
+        self._words: dict[int, list[str]] = {}
         self._counts: dict[int, collections.Counter[str]] = {}
         too_long = np.flatnonzero(present[:, len(self.names) :].any(1))
         self.refuse(too_long, f"it has over {len(self.names)} cells")
@@ -58,11 +53,17 @@ class Sheet:
         return ~np.isin(np.arange(len(self.frame)), list(self.problems))
 
     def column(self, at: int) -> NDArray[Any]:
-        return self.frame.iloc[:, at].to_numpy()
+        """Floats, or else `words`."""
+        if self.parsed[at]:
+            return self.frame.iloc[:, at].to_numpy(float, na_value=np.nan)
+        return np.array(self.words(at), object)
 
     def words(self, at: int) -> list[str]:
         """The cells as text, without surrounding spaces. Those that are missing are empty."""
-        return [spelling(cell).strip() for cell in self.frame.iloc[:, at].astype(object).fillna("")]
+        if at not in self._words:
+            cells = self.frame.iloc[:, at].astype(object).fillna("")
+            self._words[at] = [spelling(cell).strip() for cell in cells]
+        return self._words[at]
 
     def cells(self, at: int) -> list[str]:
         """As they were written, even where that looks like a number or like a missing value."""
@@ -88,6 +89,8 @@ class Sheet:
             return self.parsed[at]
         counts = self.counts(at)
         strays = [count for cell, count in counts.items() if not numbers.is_value(cell)]
+        if strays and len(counts) <= _MOST_LEVELS and min(strays) > 2:  # as in 0, 1, 2 and 3+
+            return False
         few_cells = sum(strays) <= max(1, _STRAY_SHARE * counts.total())
         return few_cells or len(strays) <= _STRAY_SHARE * len(counts)
 
@@ -165,23 +168,7 @@ class Sheet:
         """As many of a column's cells as are still known as text."""
         if self.parsed[at]:
             return [row[at] for row in self.top if at < len(row)]
-        return list({cell for cell in self.column(at) if isinstance(cell, str)})
+        return list({cell for cell in self.frame.iloc[:, at] if isinstance(cell, str)})
 
     def _parsed_with(self, mark: str) -> Any:
         return self.frame
-
-
-def _ends_in_totals(frame: Any, parsed: list[bool]) -> bool:
-    """By a word such as Total beside its numbers, or by their being the sums of the columns."""
-    last = frame.iloc[-1].tolist()
-    values = np.array([numbers.parse(cell, ".") for cell in last], float)
-    for at, cell in enumerate(last):
-        fewest = 1 if at == 0 and len(last) > 2 else 2  # beside one number, it may be a label
-        is_word = _TOTALS.fullmatch(str(cell).strip()) and (frame.iloc[:, at] == cell).sum() == 1
-        if is_word and np.isfinite(values).sum() >= fewest:
-            return True
-    places = np.flatnonzero(np.isfinite(values) & parsed)[:50]
-    above = frame.iloc[:-1, places].to_numpy(float, na_value=0)
-    add_up = np.isclose(values[places], above.sum(0), 1e-3) & (np.count_nonzero(above, 0) > 4)
-    stand_out = np.abs(values[places]) > np.abs(above).max(0)
-    return len(places) > 0 and (add_up & stand_out).mean() >= 0.5

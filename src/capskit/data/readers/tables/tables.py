@@ -61,7 +61,9 @@ class Table:
         sheet, reading = self.sheet, self.reading
         if not (reading.account.columns or reading.table.width):
             for at, role in self.columns.roles.items():
-                reading.account.columns[sheet.names[at] or f"(column {at + 1})"] = role
+                name = sheet.names[at]
+                is_clear = name and name not in reading.account.columns
+                reading.account.columns[name if is_clear else f"{name} (column {at + 1})"] = role
         splits = sheet.splits(self._place_of("split"))
         cells = self._label_cells()
         separator = "" if reading.regression else self._separator(set(cells))
