@@ -253,7 +253,7 @@ def test_arff_as_weka_writes_it():
     assert found.schema.table.roles == ("number", "category")
     assert [found.classes[each] for each in found.labels] == ["very ill", "well", "well"]
     assert found.inputs[:, 0, 0].tolist() == [1.5, 2.5, 0]
-    assert [found.words[int(each)] for each in found.inputs[:, 0, 1]] == ["0=1.0", "0=0.0", "0=1.0"]
+    assert [found.words[int(each)] for each in found.inputs[:, 0, 1]] == ["0=1", "0=0", "0=1"]
 
 
 def test_a_ts_file_may_have_even_stamps_and_declare_a_target():

@@ -39,7 +39,11 @@ def as_examples(
     index = {word: position for position, word in enumerate(text.RESERVED)}
     for at, column in enumerate(categories):
         # No word of a text has an equals sign beside other letters.
-        words = {cell: f"{at}={likeness(cell)}" for cell in dict.fromkeys(column) if cell}
+        words = {
+            cell: f"{at}={likeness(cell)}".removesuffix(".0")
+            for cell in dict.fromkeys(column)
+            if cell
+        }
         codes = {cell: index.setdefault(word, len(index)) for cell, word in words.items()}
         rows[:, numbers.shape[1] + at] = [codes.get(cell, 0) for cell in column]
     for at, each in enumerate(read):

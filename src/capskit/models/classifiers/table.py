@@ -51,9 +51,9 @@ class TableModel(SequenceModel):
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
         settings: dict[str, object] = {
-            "weight_decay": min(_MOST_DECAY, _DECAY_OF_ONE_ROW / len(training))
+            "weight_decay": min(_MOST_DECAY, _DECAY_OF_ONE_ROW / len(training)),
+            "batch_size": min(cls.recipe.batch_size, max(16, len(training) // 5)),
         }
-        settings["batch_size"] = min(cls.recipe.batch_size, max(16, len(training) // 5))
         if training.numeric:  # dropout would shrink the answers towards their mean
             settings |= {"dropout": 0.1, "interaction": 1}
         if len(training) >= _MANY_ROWS:
@@ -65,9 +65,8 @@ class TableModel(SequenceModel):
 
     def example_inputs(self, batch: int, steps: int) -> dict[str, Tensor]:
         numbers = torch.randn(batch, self.numbers) * self.spread + self.mean
-        words = torch.randint(
-            max(1, self.task.words), (batch, self.categories + steps * self.texts)
-        )
+        places = self.categories + steps * self.texts
+        words = torch.randint(max(1, self.task.words), (batch, places))
         return {"x": torch.cat([numbers, words.float()], 1)[:, None]}
 
     def initialise(self, batches: Iterable[Batch]) -> None:
@@ -103,21 +102,16 @@ class TableModel(SequenceModel):
     def _children(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """One for each place of the rows."""
         columns = self.numbers + self.categories
-        if (
-            x.ndim != 3
-            or x.shape[1] != 1
-            or not (x.shape[2] > columns if self.texts else x.shape[2] == columns)
-        ):
+        fits = x.shape[-1] > columns if self.texts else x.shape[-1] == columns
+        if x.shape[1:-1] != (1,) or not fits:
             expected = "width" if self.texts else columns
             raise CapskitError(f"Expected floats (batch, 1, {expected}), but got {tuple(x.shape)}.")
         scaled = (x[:, 0, : self.numbers] - self.mean) / self.spread / _LINEAR_RANGE
         numbers = _LINEAR_RANGE * scaled.asinh()[..., None] * self.slopes
         categories = self.embed(x[:, 0, self.numbers : columns].long())
         own = self.drop(torch.cat([numbers, categories], 1))
-        context = _CONTEXT_SHARE * self.context(
-            self.config.interaction * own.sum(1) / max(1, columns) ** 0.5
-        )
-        children = own + self.offsets[:columns] + context[:, None]
+        together = self.config.interaction * own.sum(1) / max(1, columns) ** 0.5
+        children = own + self.offsets[:columns] + _CONTEXT_SHARE * self.context(together)[:, None]
         real = torch.ones_like(children[..., 0], dtype=torch.bool)
         if not self.texts:
             return children, real
@@ -132,14 +126,11 @@ class TableModel(SequenceModel):
         by_text = torch.stack([padded[:, places + at] for at in range(self.texts)], 1).flatten(0, 1)
         mask = by_text > 0
         if self.training:
-            by_text = by_text.where(
-                torch.rand_like(by_text, dtype=torch.float) >= self.config.word_dropout,
-                UNKNOWN_WORD,
-            )
+            kept = torch.rand_like(by_text, dtype=torch.float) >= self.config.word_dropout
+            by_text = by_text.where(kept, UNKNOWN_WORD)
         offsets = self.offsets[-self.texts :].repeat(words.shape[0], 1)[:, None]
         steps = (self.drop(self.embed(by_text)) + offsets) * mask[..., None]
         for layer in self.encoder:
             steps, mask = layer(steps, mask)
-        return steps.unflatten(0, (-1, self.texts)).transpose(1, 2).flatten(1, 2)[
-            :, :count
-        ], words > 0
+        in_turn = steps.unflatten(0, (-1, self.texts)).transpose(1, 2).flatten(1, 2)
+        return in_turn[:, :count], words > 0
