@@ -61,7 +61,7 @@ class Sheet:
     def words(self, at: int) -> list[str]:
         """The cells as text, without surrounding spaces. Those that are missing are empty."""
         if at not in self._words:
-            cells = self.frame.iloc[:, at].astype(object).fillna("")
+            cells = self.frame.iloc[:, at].astype(object).fillna("").tolist()
             self._words[at] = [spelling(cell).strip() for cell in cells]
         return self._words[at]
 
