@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import capskit
 from capskit import CapskitError, Capsules
 from capskit.kernels.dynamic_routing import reference
-from capskit.nn import CapsuleLinear
+from capskit.nn import CapsuleLinear, margin_loss, squash
 from capskit.routing import DynamicRouting, UniformRouting
 
 LENGTHS = {
@@ -35,6 +35,7 @@ def random_routing(seed):
         "reduce": ["sum", "mean"],
         "bias": [False, True],
         "temperature": [1, 0.4],
+        "vote_scale": [1, 0.5],
     }
     return DynamicRouting(**{key: each[rng.integers(len(each))] for key, each in choices.items()})
 
@@ -54,7 +55,8 @@ def route_in_loops(poses, weight, bias, options):
         return vector / np.linalg.norm(vector) * LENGTHS[kind](np.linalg.norm(vector))
 
     children, parents = range(len(poses)), range(weight.shape[1])
-    votes = [[weight[i, j] @ poses[i] for j in parents] for i in children]
+    scale = 1 if options.vote_scale == "auto" else options.vote_scale
+    votes = [[scale * weight[i, j] @ poses[i] for j in parents] for i in children]
     logits = np.zeros(weight.shape[:2])
     for _ in range(options.iterations):
         weights = np.exp(logits / options.temperature)
@@ -70,6 +72,16 @@ def route_in_loops(poses, weight, bias, options):
                 size = np.linalg.norm(votes[i][j]) if options.agreement == "cosine" else 1
                 logits[i, j] = earlier + votes[i][j] @ against / size
     return np.array(outputs)
+
+
+def test_a_step_of_adam_does_not_saturate_parents_under_the_temperature():
+    layer = CapsuleLinear(1152, 8, 10, 16, routing=DynamicRouting(temperature="auto"))
+    poses, optimiser = squash(torch.randn(8, 1152, 8)), torch.optim.Adam(layer.parameters(), 0.006)
+    before = layer(poses).activation
+    margin_loss(before, torch.arange(8)).backward()
+    optimiser.step()
+    assert before.mean() > 0.01
+    assert layer(squash(torch.randn(8, 1152, 8))).activation.mean() < 0.5
 
 
 @pytest.mark.parametrize("children", [7, None])

@@ -138,7 +138,10 @@ def test_with_equal_votes_it_is_a_gaussian_mixture(variance, theirs, blobs, monk
 
 @pytest.mark.parametrize(
     "routing",
-    [KMeansRouting(4), EMRouting(4, "fixed", fixed_variance=1e-9, activation="proportion")],
+    [
+        KMeansRouting(4),
+        EMRouting(4, "fixed", fixed_variance=1e-9, activation="proportion", batch_norm=False),
+    ],
     ids=["k-means", "its limit"],
 )
 def test_with_equal_votes_hard_routing_is_k_means(routing, blobs, monkeypatch):
@@ -155,6 +158,13 @@ def test_cosine_routing_ignores_how_long_a_vote_is():
         1
     ]
     assert_close(couplings[1, 0], torch.cosine_similarity(votes, votes.sum(0), dim=2).softmax(1))
+
+
+def test_k_means_is_more_active_the_closer_all_votes_lie_to_its_centre():
+    layer, active = with_votes(votes := torch.randn(7, 3, 5), KMeansRouting()).eval(), torch.rand(7)
+    out = route(layer, active)
+    squares = active @ (votes - out.pose).square().mean(2) / active.sum()
+    assert_close(out.activation, layer.router.logit_norm(-(squares[None] + 0.01).log()).sigmoid())
 
 
 def test_an_empty_cluster_keeps_its_centre():
@@ -229,7 +239,7 @@ def test_batch_norm_leaves_out_parents_that_see_only_padding():
 
 
 def test_logits_of_minus_200_and_distant_votes_still_share_out_each_child(either_backend):
-    layer = with_votes(1000 * torch.randn(6, 3, 5), EMRouting())
+    layer = with_votes(1000 * torch.randn(6, 3, 5), EMRouting(batch_norm=False))
     layer.router.beta_a.data.fill_(-200)
     out = route(layer, torch.ones(6))
     gradients = torch.autograd.grad(out.pose.sum(), list(layer.parameters()))
@@ -244,7 +254,7 @@ def test_a_childs_activation_gets_a_real_gradient(either_backend):
 
 
 def test_one_active_child_is_copied_and_none_leaves_the_bias(either_backend):
-    layer = with_votes(votes := torch.randn(4, 3, 5), EMRouting())
+    layer = with_votes(votes := torch.randn(4, 3, 5), EMRouting(batch_norm=False))
     assert_close(route(layer, [0, 1, 0, 0]).pose[0], votes[1])
     torch.nn.init.normal_(layer.router.beta_a)
     assert_close(route(layer, [0, 0, 0, 0]).activation[0], layer.router.beta_a.sigmoid())

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch.testing import assert_close
 
 import capskit
@@ -11,6 +12,7 @@ from capskit import Capsules
 from capskit.nn import CapsuleConv2d, CapsuleLinear, squash
 from capskit.routing import (
     AttentionRouting,
+    InterestRouting,
     InvertedAttentionRouting,
     SelfRouting,
     SinkhornRouting,
@@ -24,15 +26,18 @@ def randomised(layer):
     return layer
 
 
-def test_self_routing_by_its_definition():
-    layer = randomised(CapsuleLinear(7, 4, 3, 5, routing=SelfRouting()))
+@pytest.mark.parametrize(("sharpness", "leak"), [(1, False), (8, True)])
+def test_self_routing_by_its_definition(sharpness, leak):
+    layer = randomised(CapsuleLinear(7, 4, 3, 5, routing=SelfRouting(sharpness, leak)))
     poses, active = torch.randn(7, 4).double(), torch.rand(7).double()
     out, router = layer(Capsules(poses[None], active[None])), layer.router
-    choices = [(router.weight[i] @ poses[i] + router.bias[i]).softmax(0) for i in range(7)]
+    odds = [(sharpness * (router.weight[i] @ poses[i] + router.bias[i])).exp() for i in range(7)]
+    choices = [each / (each.sum() + leak) for each in odds]
+    total = sum(choices[i].sum() * active[i] for i in range(7))
     for j in range(3):
         mass = sum(choices[i][j] * active[i] for i in range(7))
         votes = sum(choices[i][j] * active[i] * layer.weight[i, j] @ poses[i] for i in range(7))
-        assert_close(out.activation[0, j], mass / active.sum())
+        assert_close(out.activation[0, j], mass / total)
         assert_close(out.pose[0, j], votes / mass)
 
 
@@ -68,8 +73,9 @@ def test_inverted_attention_by_its_definition():
     assert_close(out.activation[0], router.presence(parents)[:, 0].sigmoid())
 
 
-def test_variational_bayes_by_its_definition():
-    layer, out, votes, active = one_example(VariationalRouting())
+@pytest.mark.parametrize(("entries", "divisor"), [("sum", 1), ("mean", 5)])
+def test_variational_bayes_by_its_definition(entries, divisor):
+    layer, out, votes, active = one_example(VariationalRouting(entries=entries))
     couplings = torch.full((7, 3), 1 / 3).double()
     for _ in range(3):
         weights, logits, means, entropies = couplings * active[:, None], [], [], []
@@ -82,7 +88,7 @@ def test_variational_bayes_by_its_definition():
             log_det = sum(((nu - k) / 2).digamma() + math.log(2) for k in range(5))
             log_det = log_det - scatter.log().sum()
             distances = 5 / kappa + nu * ((own - mean).square() / scatter).sum(1)
-            logits.append(log_share + log_det / 2 - distances / 2)
+            logits.append(log_share + (log_det - distances) / 2 / divisor)
             means.append(mean)
             entropies.append(log_share.exp() * (2.5 * math.log(math.tau * math.e) - log_det / 2))
         couplings = torch.stack(logits, 1).softmax(1)
@@ -142,3 +148,17 @@ def test_variational_routing_exports_without_digamma():
     exported = torch.export.export(layer, (poses,))
     assert not [node for node in exported.graph.nodes if "digamma" in str(node.target)]
     assert_close(exported.module()(poses).activation, layer(poses).activation)
+
+
+@pytest.mark.parametrize("name", ["em", "interest", "kmeans", "self", "variational"])
+def test_each_routing_learns_under_its_defaults(name):
+    digits = load_digits()
+    images, labels = digits.images[:700].astype("float32") / 16, digits.target[:700]
+    data, test = (images[:500], labels[:500]), (images[500:], labels[500:])
+    settings = {"routing": name, "decoder": False, "channels": "16,16", "strides": "1,1"}
+    assert capskit.train(data, test=test, epochs=8, set=settings, out="run")["accuracy"] > 0.8
+
+
+def test_interests_do_not_start_saturated_under_many_children():
+    layer = CapsuleLinear(1152, 8, 10, 16, routing=InterestRouting())
+    assert layer(squash(torch.randn(8, 1152, 8))).activation.max() < 0.9

@@ -10,6 +10,8 @@ import capskit
 
 RELEASES = sorted((Path(__file__).parents[1] / "golden").glob("release-*"))
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL")
+# The changelog gives the upgrade step for each.
+CHANGED_DEFAULTS = {("capskit.routing.EMRouting", "batch_norm"): "True"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -42,6 +44,11 @@ def test_python_names_and_signatures():
     documented = json.loads((RELEASES[-1] / "interface.json").read_text())["python"]
     today = contract.python_names()
     assert not documented.keys() - today.keys()
+    for (name, key), default in CHANGED_DEFAULTS.items():
+        [parameter] = [each for each in documented[name] if each[0] == key]
+        step = f"{name.rpartition('.')[2]}({key}={parameter[2]})"
+        assert step in (contract.ROOT / "CHANGELOG.md").read_text()
+        parameter[2] = default
     for name, old in documented.items():
         assert old is None or accepts_every_old_call(old, today[name]), name
 

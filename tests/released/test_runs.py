@@ -150,3 +150,11 @@ def test_a_comparison_resumes(release):
     new = capskit.compare("bars.npz", out="comparison", routing="dynamic", resume=True)
     for name, figures in old["models"].items():
         assert new["models"][name]["by_seed"] == figures["by_seed"]
+
+
+@pytest.mark.parametrize("routing", ["dynamic", "em", "kmeans", "self", "variational"])
+def test_a_routing_whose_defaults_have_changed_gives_the_releases_scores(routing):
+    folder = LATEST.with_name("routings-70e2122")
+    model = capskit.load(folder / f"{routing}.safetensors")
+    old = torch.tensor(json.loads((folder / "scores.json").read_text())[routing])
+    torch.testing.assert_close(model(ramp(model.task.input_shape)).scores, old)

@@ -34,6 +34,7 @@ class DynamicRouting(Routing):
         bias: adds a learned `(parent, out_dim)` bias before every squash.
         temperature: divides the logits. With many children, the paper's 1 leaves the couplings all
             but uniform. "auto" works it out from the layer's sizes, so that routing acts.
+        vote_scale: multiplies the votes. "auto" is 1, unless the temperature is "auto" too.
     """
 
     iterations: Iterations = 3
@@ -45,6 +46,7 @@ class DynamicRouting(Routing):
     reduce: Literal["sum", "mean"] = "sum"
     bias: bool = False
     temperature: Positive | Literal["auto"] = 1.0
+    vote_scale: Positive | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         check_squash(self.squash)
@@ -58,7 +60,7 @@ class DynamicRouting(Routing):
         if self.agreement == "cosine":
             softness = shape.parents * shape.overlap / children
         else:
-            softness = float(_temperature(self, shape, children))
+            softness = 1 if self.temperature == "auto" else self.temperature  # see _vote_scale
         return initial_std(shape, averaged=self.reduce == "mean") * math.sqrt(min(1, softness))
 
 
@@ -76,15 +78,27 @@ def _temperature(
     return ratio.clamp(max=1) if isinstance(ratio, Tensor) else min(ratio, 1)
 
 
+def _vote_scale(options: DynamicRouting, shape: LayerShape) -> float:
+    """Sharp couplings need short votes. Weights that small would be swamped by their first updates,
+    so the weights keep their usual size, and the votes are scaled. The power was found by trial.
+    """
+    if options.vote_scale != "auto":
+        return options.vote_scale
+    if options.temperature != "auto" or options.agreement == "cosine":
+        return 1
+    return float(_temperature(options, shape, usual_children(shape))) ** (1 / 3)
+
+
 class DynamicRouter(nn.Module):
     def __init__(self, options: DynamicRouting, shape: LayerShape) -> None:
         super().__init__()
         self.options, self.shape = options, shape
-        self.squash = own_copy(options.squash)
+        self.squash, self.vote_scale = own_copy(options.squash), _vote_scale(options, shape)
         each_parent = shape.parents, shape.out_dim
         self.bias = nn.Parameter(torch.zeros(each_parent)) if options.bias else None
-        papers = vars(DynamicRouting(options.iterations))
-        self.is_the_papers = all(getattr(options, name) == papers[name] for name in papers)
+        papers = vars(DynamicRouting(options.iterations, vote_scale=1))
+        own = vars(options) | {"vote_scale": self.vote_scale}
+        self.is_the_papers = all(own[name] == papers[name] for name in papers)
 
     def forward(self, votes: Votes) -> Capsules:
         iterations = self.options.iterations
@@ -100,6 +114,8 @@ class DynamicRouter(nn.Module):
         counted = options.temperature == "auto"
         children = votes.count().clamp_min(1)[:, None, None] if counted else 1
         temperature = _temperature(options, self.shape, children)
+        if options.agreement != "cosine":
+            temperature = temperature / self.vote_scale
         # A logit is `vote . query`, so accumulating the outputs accumulates the logits.
         query: Tensor | None = None
         sums = self._finish(step(0, None), votes)
@@ -110,6 +126,8 @@ class DynamicRouter(nn.Module):
         return squash(sums, self.squash)
 
     def _finish(self, sums: Tensor, votes: Votes) -> Tensor:
+        if self.vote_scale != 1:
+            sums = sums * self.vote_scale
         if self.options.reduce == "mean":
             sums = sums / votes.count().clamp_min(1)[:, None, None]
         return sums if self.bias is None else sums + self.bias

@@ -3,7 +3,6 @@
 The choices of variance and activation follow Su Jianlin's reading (kexue.fm/archives/5155).
 """
 
-import dataclasses
 import math
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -40,7 +39,8 @@ class EMRouting(Routing):
         mass: in the description length, "relative" to the mean over parent types, or "absolute".
         inverse_temperature: multiplies the activation's logit.
         annealing: it is "constant", rises over "iterations" as 1 - 0.95^t, or over "training".
-        batch_norm: normalises the output poses and logits, per parent type.
+        batch_norm: normalises the output poses and logits, per parent type. Without it, the logits
+            mostly reflect the size of each parent's weights, and learning is slow.
     """
 
     iterations: Iterations = 3
@@ -54,13 +54,20 @@ class EMRouting(Routing):
     mass: Literal["relative", "absolute"] = "relative"
     inverse_temperature: NonNegative = 1.0
     annealing: Literal["constant", "iterations", "training"] = "constant"
-    batch_norm: bool = False
+    batch_norm: bool = True
 
     @classmethod
     def as_printed(cls, iterations: int = 3) -> Self:
         """With the temperature and the variance floor of the authors' code."""
-        paper = cls(iterations, variance_floor=5e-4, entries="sum", mass="absolute")
-        return dataclasses.replace(paper, inverse_temperature=0.01, annealing="iterations")
+        return cls(
+            iterations,
+            variance_floor=5e-4,
+            entries="sum",
+            mass="absolute",
+            inverse_temperature=0.01,
+            annealing="iterations",
+            batch_norm=False,
+        )
 
     def build(self, shape: LayerShape) -> nn.Module:
         return EMRouter(self, shape)

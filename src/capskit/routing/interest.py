@@ -31,7 +31,8 @@ class InterestRouting(Routing):
         return InterestRouter(self, shape)
 
     def weight_std(self, shape: LayerShape) -> float:
-        return length_keeping_std(shape)
+        # The sum over a known, large number of children would saturate every parent.
+        return super().weight_std(shape) if shape.children else length_keeping_std(shape)
 
 
 class InterestRouter(nn.Module):

@@ -18,8 +18,11 @@ class InvertedAttentionRouting(Routing):
     """Parents compete for a child by scaled dot products, and layer norm replaces the squash.
 
     Incoming activations are ignored. A parent's activation is the sigmoid of one linear map of its
-    pose, which all types share. Unlike in the paper, the layers of a stack route one after the
-    other. One of the `iterations` is no routing at all.
+    pose, which all types share. One of the `iterations` is no routing at all.
+
+    Unlike in the paper, the layers of a stack route one after the other. In a convolution, a
+    child's softmax runs over all the parents that see it, as in the paper's equation 3. The
+    authors' code takes a separate softmax over the parent types at each position.
     """
 
     iterations: Iterations = 2

@@ -1,6 +1,7 @@
 """Ribeiro, Leontidis and Kollias 2020, "Capsule Routing via Variational Bayes"."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -20,22 +21,29 @@ class VariationalRouting(Routing):
     """As `EMRouting`, but priors on the mixture keep a parent with few children from collapsing.
 
     The priors are the paper's. Poses and logits go through batch norm, whose scale and shift of
-    the logits stand for the paper's two biases. One of the `iterations` is no routing at all.
+    the logits stand for the paper's two biases.
+
+    Attributes:
+        iterations: updates of the parents. One is no routing at all.
+        entries: a vote's log density is the "mean" or, as in the paper, the "sum" over its entries.
+            With the sum, assignments turn hard at once, and learning is slow.
     """
 
     iterations: Iterations = 3
+    entries: Literal["mean", "sum"] = "mean"
 
     def build(self, shape: LayerShape) -> nn.Module:
-        return VariationalRouter(self.iterations, shape.parents)
+        return VariationalRouter(self, shape)
 
     def weight_std(self, shape: LayerShape) -> float:
         return 0.4 * length_keeping_std(shape)  # batch norm undoes the scale
 
 
 class VariationalRouter(nn.Module):
-    def __init__(self, iterations: int, parents: int) -> None:
+    def __init__(self, options: VariationalRouting, shape: LayerShape) -> None:
         super().__init__()
-        self.iterations = iterations
+        self.iterations, parents = options.iterations, shape.parents
+        self.per_entry = 1 / shape.out_dim if options.entries == "mean" else 1.0
         self.pose_norm, self.logit_norm = TypeNorm(parents, affine=False), TypeNorm(parents)
 
     def forward(self, votes: Votes) -> Capsules:
@@ -51,8 +59,8 @@ class VariationalRouter(nn.Module):
             entry = torch.arange(dim, device=mass.device)
             log_precisions = _digamma((freedom - entry) / 2) + math.log(2) - scatter.log()
             log_determinant = log_precisions.sum(2, keepdim=True)
-            bias = log_share + 0.5 * (log_determinant - dim / count)
-            clusters = bias[..., 0], mean, freedom / scatter
+            bias = log_share + 0.5 * self.per_entry * (log_determinant - dim / count)
+            clusters = bias[..., 0], mean, self.per_entry * freedom / scatter
         entropy = 0.5 * (dim * math.log(math.tau * math.e) - log_determinant)
         real = real_rows(votes) if self.training else None
         logit = on_rows(self.logit_norm, -(log_share.exp() * entropy)[..., 0], real)

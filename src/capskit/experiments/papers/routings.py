@@ -27,7 +27,6 @@ _FIRST_ROWS: dict[str, dict[str, object]] = {
     "dynamic": {"routing": "dynamic"},
     "dynamic-temperature": {"routing": "dynamic", "temperature": "auto"},
     "dynamic-cosine": {"routing": "dynamic", "temperature": "auto", "agreement": "cosine"},
-    "em": {"routing": "em", "routing.batch_norm": True},  # as in the matrix models
 }
 
 
@@ -77,7 +76,7 @@ ROUTINGS_COMPARED = Experiment(
     "digits",
     Budget(epochs=10),
     published={"source": "we know of no such table; the manual credits each routing's paper"},
-    departures="no routing is tuned, and only em departs from its defaults, by batch norm; "
-    "several also differ from uniform routing in their activations, and `capskit compare --routing "
-    "NAME` sets each against its own form without routing",
+    departures="every routing has its default settings; several also differ from uniform routing "
+    "in their activations, and `capskit compare --routing NAME` sets each against its own form "
+    "without routing",
 )

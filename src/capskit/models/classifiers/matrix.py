@@ -20,7 +20,7 @@ class MatrixConfig:
     channels: Count = 32
     primary_types: Count = 32
     conv_types: Counts = (32, 32)  # 3x3 capsule layers; the first has stride 2
-    routing: Routing = field(default_factory=lambda: EMRouting(sharpness=2, batch_norm=True))
+    routing: Routing = field(default_factory=lambda: EMRouting(sharpness=2))
     coordinates: bool = True
     # The spread loss's margin rises between these over the first half of a run.
     first_margin: Share = 0.2

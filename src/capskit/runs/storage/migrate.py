@@ -13,13 +13,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from capskit.core import settings
 from capskit.data.copies import copies_within, grouped_with_copies
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import epoch_order, shuffled
 from capskit.data.schema import Schema, TableLayout
 from capskit.inputs.registry import unfitted
+from capskit.models.configs import keys_by_path
 from capskit.models.registry import MODELS
 from capskit.objectives.registry import OBJECTIVES, objective_of
+from capskit.routing import Routing
 from capskit.runs.spec import RunSpec
 
 Tensors = dict[str, Tensor]
@@ -28,9 +31,15 @@ Header = dict[str, Any]
 _TRAINED_ON = "capskit.trained_on"
 # What a config that lacks a setting behaved as, where today's default differs.
 _EARLY_SETTINGS: dict[str, Header] = {
-    "scae": {"graph_share": 0, "claims": "whole", "first_stiffness": 40},
+    "scae": {"graph_share": 0, "claims": "whole", "first_stiffness": 40, "rounds": 1},
     "constellation": {"views": 1},
     "sequence": {"differences": False},
+}
+_ROUTING_SETTINGS: dict[str, Header] = {
+    "dynamic": {"vote_scale": 1},
+    "kmeans": {"activation": "members"},
+    "self": {"sharpness": 1, "leak": False},
+    "variational": {"entries": "sum"},
 }
 _REFIT_SAMPLE = 500  # training examples that stood in for the validation split of a refit
 _SEARCHED_FOR_COPIES = 20_000  # in larger training sets, no near-copies were kept together
@@ -76,10 +85,21 @@ def _blueprint(header: Header) -> Header:
         table["roles"] = [role] * len(flat["input_positions"])
     schema = {key: flat[key] for key in vars(Schema()) if key in flat} | {"table": table}
     return {
-        "config": _EARLY_SETTINGS.get(model, {}) | header["config"],
+        "config": _config(model, header["config"]),
         "task": task,
         "input": flat | {"name": name, "schema": schema},
     }
+
+
+def _config(model: str, saved: Header) -> Header:
+    config = _EARLY_SETTINGS.get(model, {}) | saved
+    default = MODELS.named(model).default_config
+    values = settings.by_path(default)
+    for path, key in keys_by_path(default).items():
+        if isinstance(values[path], Routing):
+            for name, value in _ROUTING_SETTINGS.get(saved.get(key, ""), {}).items():
+                config[f"{path}.{name}"] = value
+    return config
 
 
 def trained_on(path: Path) -> Tensor:
