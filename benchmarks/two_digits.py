@@ -42,7 +42,7 @@ def train(stage: capskit.Stage, inputs: Tensor, flags: Tensor, steps: int) -> No
 torch.manual_seed(0)
 single = capskit.load(sys.argv[1]).requires_grad_(False)
 data = read_data(sys.argv[2] if sys.argv[2:] else "mnist")
-settings = {"parts": 32, "claims": "each", "graph_share": 1, "first_stiffness": 1}
+settings = {"parts": 32, "graph_share": 1, "part_share": 0.5, "object_share": 0.5}
 model = capskit.create_model("scae", input_shape=(1, 28, 28 + APART), **settings)
 of_parts, of_objects = model.stages(model.recipe)
 

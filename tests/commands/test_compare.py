@@ -8,6 +8,7 @@ from PIL import Image
 from samples import (
     TINY,
     TINY_FLAGS,
+    TINY_SCAE,
     TINY_SEQUENCE,
     draw_bars,
     draw_waves,
@@ -130,7 +131,7 @@ def test_the_controls_of_matrix_capsules():
         (["--seeds", 1], "2 or more"),
         (["--fractions", "50"], "between 0 and 1"),
         (["--routing", "dynamic,atention"], "Did you mean 'attention'"),
-        (["--model", "cnn"], "needs a capsule classifier"),
+        (["--model", "cnn"], "needs a capsule model that has a control"),
         (["--model", "sequence"], "is image data"),
         (["--set", "iteration=2"], "Did you mean 'iterations'"),
         (["--routing", "dynamic,em", "--set", "variance=huge"], "no variance 'huge'"),
@@ -141,3 +142,19 @@ def test_mistakes_are_refused_before_any_run(options, message, bars, command):
     write_pictures("pictures")
     status, _, err = command("compare", bars, "--out", "out", *options)
     assert (status, message in err, Path("out").exists()) == (2, True, False)
+
+
+def test_a_clustering_meets_a_cnn_and_fixed_histograms(bars, command):
+    options = {"model": "scae", "epochs": 2, "seeds": 2, "clusters": 3, "set": TINY_SCAE}
+    result = capskit.compare(bars, out="out", **options)
+    assert list(result["models"]) == ["scae", "cnn", "histograms"]
+    assert result["models"]["histograms"]["accuracy"] == 1
+    scored = capskit.evaluate("out/cnn-seed1", bars)
+    assert result["models"]["cnn"]["by_seed"][1] == pytest.approx(scored["accuracy"])
+    assert "fixed gradient histograms" in result["verdict"]
+
+
+def test_a_clustering_without_labels_is_refused_before_any_run():
+    with pytest.raises(capskit.CapskitError, match="each test image needs one label"):
+        capskit.compare(draw_bars(60, 0)[0], model="scae", out="out")
+    assert not list(Path().glob("out/*seed*"))

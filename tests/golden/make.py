@@ -37,6 +37,7 @@ SETTINGS = {
     "capsnet": {"channels": 2, "primary_types": 1, "primary_dim": 4, "class_dim": 4}
     | {"decoder_hidden": 4, "decoder_side": 6, "batch_size": 16, "lr": 0.02, "primary_rate": 1},
     "cnn": {"channels": "4,4", "strides": "2,1", "hidden": 8, "batch_size": 16},
+    "cnn-clusterer": {"channels": "4,4", "strides": "2,2", "batch_size": 16},
     "cnn-detector": TINY_DETECTOR,
     "compact": TINY,
     "constellation": TINY_CONSTELLATION,

@@ -123,7 +123,7 @@ def test_clusters_come_from_the_posterior_mass():
 def test_the_stages_and_their_shares():
     model = create(**TINY_MODEL, part_share=0.5, object_share=0.2)
     stages = model.stages(model.recipe)
-    assert [stage.share for stage in stages] == pytest.approx([0.5, 0.2, 0.3])
+    assert [stage.share for stage in stages] == pytest.approx([0.5, 0.2, 0.15, 0.15])
     trained = [{p for group in s.optimiser().param_groups for p in group["params"]} for s in stages]
     assert trained[0] == set(model.parts.parameters()) == trained[2] - trained[1]
     with pytest.raises(capskit.CapskitError, match="object_share"):
@@ -150,8 +150,8 @@ def test_objects_start_stiff_and_soft_and_score_as_they_end():
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, (1, "each", 0.25)),
-        ({"part_share": 0.8}, (1, "each", 0.2)),
+        ({}, (1, "each", 0)),
+        ({"graph_share": 0, "part_share": 0.8}, (0, "whole", 0.2)),
         ({"graph_share": "0"}, (0, "whole", 0.25)),
     ],
     ids=str,

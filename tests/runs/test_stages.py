@@ -11,7 +11,7 @@ from torch import nn
 
 import capskit
 from capskit.models import registry
-from capskit.models.autoencoders.scae import Scae
+from capskit.models.autoencoders import pseudo_labels
 from capskit.models.base import Model, Output, Stage
 from capskit.models.recipe import Recipe
 from capskit.runs.storage.state import RunState
@@ -90,7 +90,7 @@ def test_any_stage_resumes(step, bars, events, monkeypatch):
 
 def test_a_stages_own_targets_are_saved_and_not_made_again(bars, monkeypatch):
     def crash(progress):
-        if progress.done > 0.85:  # the parts have moved on since the graph was made
+        if progress.done > 0.9:  # the parts have moved on since the graph was made
             raise InterruptedError
 
     options = {"model": "scae", "epochs": 3, "clusters": 3}
@@ -100,9 +100,29 @@ def test_a_stages_own_targets_are_saved_and_not_made_again(bars, monkeypatch):
     with pytest.raises(InterruptedError):
         capskit.train(bars, out="run", progress=crash, **options)
     assert len(RunState.read(Path("run")).targets.unique()) == 3
-    monkeypatch.setattr(Scae, "_groups_of", lambda *_: pytest.fail("the graph was made again"))
+    for name in ("find_groups", "improve_groups"):
+        monkeypatch.setattr(pseudo_labels, name, lambda *_: pytest.fail("the graph was made again"))
     capskit.train(bars, out="run", resume=True)
     assert_same_run(Path("run"), Path("unbroken"))
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [("scae", TINY_SCAE | {"object_share": 0.2}), ("cnn-clusterer", {"batch_size": 16})],
+)
+def test_the_groups_are_found_once_and_renewed_for_each_later_round(
+    model, settings, bars, monkeypatch
+):
+    calls = []
+
+    def noting(name):
+        make = getattr(pseudo_labels, name)
+        return lambda *arguments: calls.append(name) or make(*arguments)
+
+    for name in ("find_groups", "improve_groups"):
+        monkeypatch.setattr(pseudo_labels, name, noting(name))
+    capskit.train(bars, model=model, clusters=3, epochs=2, set=settings | {"rounds": 3}, out="run")
+    assert calls == ["find_groups", "improve_groups", "improve_groups"]
 
 
 def test_a_longer_budget_reopens_the_first_stage(bars, events):

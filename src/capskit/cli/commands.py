@@ -110,8 +110,8 @@ def export(as_json: bool, **options: Any) -> None:
 
 @app.command()
 @taking(
-    f"data model routing out test seeds fractions epochs minutes {_TRAINING_DATA} set seed device "
-    "backend resume",
+    f"data model routing out test seeds fractions epochs minutes clusters {_TRAINING_DATA} set "
+    "seed device backend resume",
     routing=value(str, "Routings; the verdict is on the first.", "A,B,C"),
 )
 def compare(as_json: bool, **options: Any) -> None:

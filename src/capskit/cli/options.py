@@ -49,7 +49,7 @@ DECLARED: dict[str, Declared] = {
     "minutes": value(float, "Time to train and validate, across resumptions."),
     "batch_size": value(int, "The most examples in a step."),
     "lr": value(float, "The peak learning rate."),
-    "clusters": value(int, "How many scae finds. [10]"),
+    "clusters": value(int, "How many to find, for a model that clusters. [10]"),
     "backbone": value(str, "A pretrained network: a name or a folder."),
     "balance": flag("--balance", "Show all classes equally often."),
     "shots": value(int, "Train on so many of each class."),

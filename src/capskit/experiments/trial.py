@@ -36,6 +36,7 @@ class Trial:
     progress: Callable[[Progress], None] | None
     tiny: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # settings, by model
     size: tuple[int, ...] | None = None
+    clusters: int | None = None
     test: Examples | None = None  # the user's, for a recipe that takes it
 
     def on(self, splits: Splits) -> Self:
@@ -52,6 +53,7 @@ class Trial:
         options = Options(
             model, settings, self.budget, self.seed, device, reading, progress=self.progress
         )
+        options = replace(options, clusters=self.clusters)
         begun = (self.out / run / folder.RESUME).is_file()
         return plan(options, self.splits, self.out / run, begun)
 

@@ -71,7 +71,8 @@ class Stage:
             keep its features too.
         targets: if given, maps all training examples, in order and without augmentation, to a
             target for each, which `loss` gets in place of the labels. It runs in eval mode as the
-            stage begins. The next stage keeps the result, if it too has `targets`.
+            stage begins. The next stage keeps the result if its `targets` is the same function.
+            Another function gets that result in place of the labels.
         name: if given, the metrics and the report name the stage. Validation then also records
             `stage_loss`, which is `loss` in eval mode on one batch with its labels as targets.
     """

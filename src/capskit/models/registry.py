@@ -14,6 +14,7 @@ from capskit.core.task import InputKind, Task
 from capskit.data.examples import Examples
 from capskit.data.readers.reading import Reading, ReadOptions
 from capskit.models import configs
+from capskit.models.autoencoders.cnn_clusterer import CnnClusterer
 from capskit.models.autoencoders.constellation import Constellation
 from capskit.models.autoencoders.parts import Parts
 from capskit.models.autoencoders.scae import Scae
@@ -42,6 +43,7 @@ Settings = Mapping[str, object]  # flat, by name
 _BUILT_IN: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "cnn": Cnn,
+    "cnn-clusterer": CnnClusterer,
     "cnn-detector": CnnDetector,
     "compact": Compact,
     "constellation": Constellation,

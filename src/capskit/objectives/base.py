@@ -227,6 +227,10 @@ class Objective:
         """Headings, and then the truth and the answer for each example."""
         raise NotImplementedError
 
+    @classmethod
+    def require_fit_for_contest(cls, test: Examples) -> None:
+        """Refuses test examples that `contest` could not score."""
+
     def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
         """For `compare`: how right each answer is, at most 1, and further figures."""
         raise NotImplementedError

@@ -4,15 +4,16 @@ import warnings
 from collections.abc import Mapping
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import Task
-from capskit.data.examples import UNKNOWN, Splits
+from capskit.data.examples import UNKNOWN, Examples, Splits
 from capskit.data.order import epoch_order
 from capskit.inputs.base import Input
 from capskit.objectives.base import Objective, Wishes
-from capskit.objectives.scored import Evaluation, Sample, Scored
+from capskit.objectives.scored import Evaluation, Sample, Score, Scored
 
 DEFAULT_CLUSTERS = 10
 _FOLDS = 5
@@ -44,14 +45,33 @@ class Clusters(Objective):
         figures = {"matched_cluster_accuracy": accuracy, "linear_probe_accuracy": probe}
         return accuracy, {**figures, **used}
 
+    @classmethod
+    def require_fit_for_contest(cls, test: Examples) -> None:
+        if test.labels.ndim > 1 or (test.labels == UNKNOWN).any():
+            raise CapskitError(
+                "To compare clusterings, each test image needs one label. Labels are only used to "
+                f"score, so a small labelled set will do, given as {option('test')}."
+            )
+
+    def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
+        return right_when_matched(score(prepared).guesses, prepared.labels), {}
+
 
 def matched(groups: Tensor, labels: Tensor) -> int:
     """How many are right under the best one-to-one matching of groups to labels."""
+    return int(right_when_matched(groups, labels).sum())
+
+
+def right_when_matched(groups: Tensor, labels: Tensor) -> Tensor:
+    """Bool `(examples,)`: which are right under that matching."""
     from scipy.optimize import linear_sum_assignment
     from sklearn.metrics.cluster import contingency_matrix
 
-    table = contingency_matrix(labels.numpy(), groups.numpy())
-    return int(table[linear_sum_assignment(table, maximize=True)].sum())
+    rows, columns = (each.unique(return_inverse=True)[1] for each in (labels, groups))
+    table = contingency_matrix(rows.numpy(), columns.numpy())
+    chosen = torch.zeros(table.shape, dtype=torch.bool)
+    chosen[linear_sum_assignment(table, maximize=True)] = True
+    return chosen[rows, columns]
 
 
 def _probe(scored: Scored, training: Sample | None) -> float | None:

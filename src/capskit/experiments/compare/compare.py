@@ -46,6 +46,7 @@ def compare(
     fractions: str | Sequence[float] | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
+    clusters: int | None = None,
     task: TaskName | None = None,
     folds: int | None = None,
     group_column: str | None = None,
@@ -71,6 +72,7 @@ def compare(
     All get the same splits, seeds, augmentation and budget. Options that are not listed here are
     those of `train`; the budget is that of each run. "geometric" meets its own form without routing
     and "cnn-detector", and its accuracy is the share of the objects in test scenes that it finds.
+    "scae" meets "cnn-clusterer" and fixed gradient histograms, and labels only score the clusters.
 
     Args:
         routing: the routings to compare, or their names. The verdict is on the first.
@@ -95,6 +97,7 @@ def compare(
         "set": {key: as_json(value) for key, value in set.items()} if set else None,
         "test": str(test) if named else None if test is None else _AN_OBJECT,
         "reading": asked_reading.given() or None,
+        "clusters": convert_option("clusters", clusters, int | None),
         "folds": convert_option("folds", folds, Folds | None),
     }
     if options["seeds"] is not None and options["seeds"] < 2:
@@ -121,6 +124,7 @@ def compare(
         trial = Trial(
             "", rounds[0], root, agenda.budget, chosen["seed"], device, progress, size=reading.size
         )
+        trial = dataclasses.replace(trial, clusters=chosen.get("clusters"))
         if trial.budget == Budget():
             trial = dataclasses.replace(trial, budget=default_budget(trial, rivals[0]))
         entries = plan_contest(trial, rounds, rivals, chosen["seeds"], chosen["fractions"] or ())

@@ -17,6 +17,7 @@ from capskit.core import settings
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.experiments.compare import verdict
+from capskit.experiments.compare.baselines import BASELINES
 from capskit.experiments.compare.contestants import Contestant
 from capskit.experiments.trial import Trial
 from capskit.models.registry import MODELS, objective_for_data
@@ -54,6 +55,8 @@ def plan_contest(
     fractions: Sequence[float],
 ) -> list[Entry]:
     """`rounds` has the splits of each fold."""
+    objective = objective_for_data(MODELS.named(rivals[0].model), rounds[0]["train"])
+    objective.require_fit_for_contest(rounds[0]["test"])
     entries, augmentation, shares = [], dict[str, object](), [1, *sorted({*fractions})]
     for share, seed, (fold, splits) in itertools.product(
         shares, trial.seeds(seeds), enumerate(rounds, 1)
@@ -78,6 +81,7 @@ def plan_contest(
 def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) -> dict[str, Any]:
     """A seed's answers on all the folds count as one test."""
     log.info("%d runs follow in %s, each of %s.", len(entries), trial.out, trial.budget)
+    baselines = BASELINES.get(entries[0].plan.spec.blueprint.task.objective, ())
     answers: dict[tuple[str, float], list[Tensor]] = {}
     figures: dict[str, list[dict[str, float]]] = {}  # of each run on all the training data
     for number, (name, share, planned, test) in enumerate(entries, 1):
@@ -86,9 +90,13 @@ def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) ->
             model = carry_out_below(planned)[0]
             prepared = prepare_for_scoring(model, test, "test")
         given, found = model.objective.contest(prepared, functools.partial(score, model))
-        answers.setdefault((name, share), []).append(given)
-        if share == 1:
-            figures.setdefault(name, []).append(trial.cost(planned.folder.name) | found)
+        results = {name: (given, trial.cost(planned.folder.name) | found)}
+        for each in baselines if name == rivals[-1].name else ():
+            results[each.name] = each.contest(model, planned.splits["train"], prepared)
+        for contestant, (given, found) in results.items():
+            answers.setdefault((contestant, share), []).append(given)
+            if share == 1:
+                figures.setdefault(contestant, []).append(found)
     seeds = list(dict.fromkeys(each.plan.spec.seed for each in entries))
     sizes = {each.share: len(each.plan.splits["train"]) for each in entries}
     right = {key: torch.cat(each).view(len(seeds), -1) for key, each in answers.items()}
@@ -103,6 +111,7 @@ def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) ->
         subject = f"{rivals[0].model} with {subject}"
     gaps = verdict.differences({name: right[name, 1] for name in models})
     words = {rival.title: gaps[rival.name].word for rival in rivals[1:]}
+    words |= {each.title: gaps[each.name].word for each in baselines}
     return {
         "seeds": seeds,
         "examples": right[rivals[0].name, 1].shape[1],

@@ -9,7 +9,6 @@ from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.models import configs
 from capskit.models.base import Control
 from capskit.models.registry import MODELS, apply_settings, with_preset
-from capskit.objectives.registry import OBJECTIVES
 from capskit.routing import Routing, UniformRouting
 from capskit.routing.registry import ROUTINGS, routing_named
 
@@ -50,11 +49,12 @@ def contestants(model: str, asked: Sequence[Any], given: Mapping[str, object]) -
     fitting = [
         name
         for name, each in MODELS.items()
-        if each.controls and OBJECTIVES[each.learns].labels == "needed"
+        if {MODELS.named(control.model).learns for control in each.controls} == {each.learns}
     ]
     if model not in fitting:
         raise CapskitError(
-            f"compare needs a capsule classifier, which {model} is not: {', '.join(fitting)}."
+            f"compare needs a capsule model that has a control, which {model} is not: "
+            f"{', '.join(fitting)}."
         )
     if asked and "routing" in given:
         raise CapskitError(f"routing is given twice, as its own option and with {option('set')}.")

@@ -1,12 +1,13 @@
 """The papers' models on MNIST: for two cores, and at full length for a GPU."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from capskit.data.examples import Splits
+from capskit.experiments.compare.baselines import HISTOGRAMS
 from capskit.experiments.trial import Experiment, Trial
 from capskit.reporting.findings.couplings import coupling_entropy
 from capskit.runs.budget import Budget
@@ -45,10 +46,23 @@ def _with_control(trial: Trial) -> dict[str, Any]:
     return {**result, "control": {"name": "one iteration", **control}}
 
 
+def _with_histograms(model: str, settings: Settings, trial: Trial) -> dict[str, Any]:
+    result = _train(model, settings, trial)
+    trained, test = trial.held_out(model)
+    right, cost = HISTOGRAMS.contest(trained, trial.plan(model, model, {}).splits["train"], test)
+    control = {"name": HISTOGRAMS.title, "accuracy": float(right.double().mean()), "cost": cost}
+    return {**result, "control": control}
+
+
 def _form(
-    model: str, settings: Settings, budget: Budget, published: Settings, departures: str
+    model: str,
+    settings: Settings,
+    budget: Budget,
+    published: Settings,
+    departures: str,
+    train: Callable[[str, Settings, Trial], dict[str, Any]] = _train,
 ) -> Experiment:
-    run = partial(_train, model, {**settings, **_ALL_DATA})
+    run = partial(train, model, {**settings, **_ALL_DATA})
     held_out = f"up to {_ALL_DATA['max_validation']} training images held out"
     return Experiment(run, "mnist", budget, published, f"{departures}; {held_out}")
 
@@ -143,10 +157,13 @@ SCAE = replace(
         {},
         Budget(minutes=10),
         _KOSIOREK,
-        "a far shorter run, with parts first and objects after; a smaller network on 28x28, with "
-        "an MLP for the set transformer; one object for each cluster, which learns from the groups "
-        "in a neighbour graph of the parts, in place of the sparsity terms; AdamW at a higher rate "
-        f"that rises and falls; zoom and rotation; {_AS_BUILT}",
+        "a far shorter run; a smaller network on 28x28, with an MLP for the set transformer; one "
+        "object for each cluster, which learns from the groups in a neighbour graph of gradient "
+        "histograms, in place of the sparsity terms; AdamW at a higher rate that rises and falls; "
+        f"zoom, rotation and warps; {_AS_BUILT}",
+        _with_histograms,
     ),
-    full=_form("scae", {"preset": "paper"}, Budget(epochs=640), _KOSIOREK, _AS_BUILT),
+    full=_form(
+        "scae", {"preset": "paper"}, Budget(epochs=640), _KOSIOREK, _AS_BUILT, _with_histograms
+    ),
 )

@@ -27,6 +27,7 @@ from capskit.experiments.papers import (
     multimnist,
     objects,
     routings,
+    turned_clusters,
     viewpoints,
 )
 from capskit.experiments.trial import Experiment, Trial
@@ -48,6 +49,7 @@ _TINY_MODELS: dict[str, dict[str, object]] = {
     "capsnet": {**_NARROW_CAPSULES, "channels": 8},
     "cnn": {**_NARROW_STEM, "hidden": 16},
     "compact": {**_NARROW_STEM, **_NARROW_CAPSULES},
+    "cnn-clusterer": _NARROW_STEM,
     "cnn-detector": _NARROW_DETECTOR,
     "geometric": _NARROW_DETECTOR,
     "matrix": _NARROW_MATRIX,
@@ -62,6 +64,7 @@ EXPERIMENTS = {
     "compact-mnist": mnist.COMPACT,
     "matrix-mnist": mnist.MATRIX,
     "scae-mnist": mnist.SCAE,
+    "scae-turned": turned_clusters.TURNED_CLUSTERS,
     "capsnet-ablation": ablation.ABLATION,
     "matrix-ablation": mnist.MATRIX_ABLATION,
     "multimnist": multimnist.MULTIMNIST,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capskit.kernels.rendering.reference import Background, Mixing, Scene
 from capskit.models.autoencoders.layers import rendering
-from capskit.models.base import Model
+from capskit.models.base import Control, Model
 
 Slow = Literal["auto", "always", "never"]
 
@@ -43,7 +43,7 @@ class Drawing(NamedTuple):
 
 
 class PartModel(Model):
-    controls = ()
+    controls: ClassVar[tuple[Control, ...]] = ()
     report_sections: ClassVar[tuple[str, ...]] = ("templates", "parts", "objects")
 
     def drawing(self, x: Tensor) -> Drawing:

@@ -1,6 +1,6 @@
 """Kosiorek, Sabour, Teh and Hinton 2019, "Stacked Capsule Autoencoders"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.task import Augmentation, Batch, Task
+from capskit.models.autoencoders import pseudo_labels
 from capskit.models.autoencoders.base import Drawing, PartModel
 from capskit.models.autoencoders.centroids import Centroids
 from capskit.models.autoencoders.layers import claims as mixtures
@@ -19,22 +20,19 @@ from capskit.models.autoencoders.layers.guidance import guided_loss
 from capskit.models.autoencoders.layers.object_decoder import ObjectDecoder, Objects
 from capskit.models.autoencoders.layers.part_autoencoder import PartAutoencoder, PartCapsules
 from capskit.models.autoencoders.layers.set_transformer import SetTransformer
-from capskit.models.autoencoders.neighbour_graph import group_by_parts
 from capskit.models.autoencoders.scae_settings import PAPER, ScaeConfig
-from capskit.models.base import Output, Sides, Stage
+from capskit.models.base import Control, Output, Sides, Stage
 from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn.row_norm import RowNorm
-
-_SECONDS_FOR_A_WHOLE_GRAPH = 0.0015  # of the objects' budget, for each image
 
 
 class Scae(PartModel):
     default_config = ScaeConfig()
     recipe = Recipe(
-        lr=0.003,
+        lr=0.006,
         batch_size=128,
         max_validation=500,
-        augmentation=Augmentation(shift=0.07, zoom=0.1, rotate=10.0),
+        augmentation=Augmentation(shift=0.1, zoom=0.15, rotate=15.0, warp=0.04),
     )
     presets: ClassVar = {"paper": PAPER}
     learns = "clusters"
@@ -42,13 +40,13 @@ class Scae(PartModel):
     default_budget = DefaultBudget(300, most_steps=5000)
     sides = Sides(16, 28, 32)
     fitted = ("centroids.",)
+    controls = (Control("cnn-clusterer", alike=True),)
 
     @classmethod
     def resolve(cls, config: ScaeConfig, task: Task, seconds_each: float) -> ScaeConfig:
         if config.graph_share != "auto":
             return config
-        affordable = seconds_each * max(1 - config.part_share, 0.01) / _SECONDS_FOR_A_WHOLE_GRAPH
-        return replace(config, graph_share=min(1.0, affordable))
+        return replace(config, graph_share=pseudo_labels.affordable_share(seconds_each))
 
     def __init__(self, config: Any, task: Task) -> None:
         super().__init__(config := config.completed(), task)
@@ -188,23 +186,31 @@ class Scae(PartModel):
             return self._loss_of_objects(parts, batch.target) + self.parts.loss(parts, canvas)
 
         first, second, rates = self.config.part_share, self.config.object_share, self.rates()
-        groups = self._groups_of if self.config.graph_share else None
         of_parts = partial(recipe.optimiser_for, list(self.parts.parameters()), rates)
         of_objects = partial(recipe.optimiser_for, self._of_objects(), rates)
         of_both = super().stages(recipe)[0].optimiser
+        rounds = self._targets_by_round()
         stages = [
             Stage(parts_alone, of_parts, first, name="parts"),
-            Stage(objects_alone, of_objects, second, fixed_parts, targets=groups, name="objects"),
-            Stage(both, of_both, 1 - first - second, targets=groups, name="parts and objects"),
+            Stage(objects_alone, of_objects, second, fixed_parts, None, rounds[0], "objects"),
         ]
+        for number, groups in enumerate(rounds, 1):
+            name = "parts and objects" if number == 1 else f"round {number}"
+            share = (1 - first - second) / len(rounds)
+            stages.append(Stage(both, of_both, share, targets=groups, name=name))
         return [stage for stage in stages if stage.share > 1e-6]
 
-    def _groups_of(self, batches: Iterable[Batch]) -> Tensor:
-        found = [self.parts(self.canvas(batch.x))[:2] for batch in batches]
-        pose, presence = (torch.cat(each).cpu() for each in zip(*found, strict=True))
+    def _targets_by_round(self) -> Sequence[pseudo_labels.Targets | None]:
+        config = self.config
+        if not config.graph_share:
+            return [None]
         count = min(len(self.classes), self.object_decoder.config.objects)
-        share = 1.0 if self.config.graph_share == "auto" else self.config.graph_share
-        return group_by_parts(pose, presence, count, share)
+
+        def features(x: Tensor) -> Tensor:
+            parts = self.parts(self.canvas(x))
+            return (parts.special * parts.presence[..., None]).flatten(1)
+
+        return pseudo_labels.targets(features, count, config.graph_share, config.rounds)
 
     def _loss_of_objects(self, parts: PartCapsules, groups: Tensor) -> Tensor:
         """`groups` are read only in training from a graph. Other images choose their own."""

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import CountOrZero, NonNegative, Share, checked
+from capskit.core.settings import Count, CountOrZero, NonNegative, Share, checked
 from capskit.models.autoencoders.layers.object_decoder import ObjectConfig
 from capskit.models.autoencoders.layers.part_autoencoder import PartConfig
+from capskit.models.autoencoders.layers.part_encoder import EncoderConfig
 from capskit.models.autoencoders.layers.presence import Sparsity
 from capskit.models.autoencoders.layers.set_transformer import TransformerConfig
 
@@ -56,6 +57,7 @@ PAPER: dict[str, object] = {
     "batch_size": 128,
     "schedule": "constant",
     "warmup": 0,
+    "warp": 0,
     "clip": 0,
     "shift": 0,
     "zoom": 0,
@@ -66,14 +68,15 @@ PAPER: dict[str, object] = {
 @checked
 class ScaeConfig:
     margin: CountOrZero = 0  # black pixels around the image, within which it moves in training
-    part: PartConfig = PartConfig()
+    part: PartConfig = PartConfig(EncoderConfig((32, 48, 64, 64), (2, 2, 1, 1)))
     object_encoder: Literal["mlp", "transformer"] = "mlp"
-    transformer: TransformerConfig = TransformerConfig(blocks=1, width=32, code_width=16)
+    transformer: TransformerConfig = TransformerConfig(blocks=1, width=32, code_width=64)
     decoder: ObjectConfig = ObjectConfig(0, (64,), 0.07, False, 2.0, 50.0, start_alike=True)
     sparsity: Sparsity = Sparsity(0.0, 0.0, 0.0, 100.0)
     claims: Literal["whole", "each"] | None = None  # of all parts at once, or one by one
     # Objects learn from the groups in a neighbour graph of this share of the images; 0 for none.
     graph_share: Share | Literal["auto"] = "auto"
+    rounds: Count = 2  # of training parts and objects together; each later one renews the groups
     # While objects train, whole claims sharpen, and the deformation weight falls to its own value.
     first_sharpness: Annotated[float, Field(ge=1e-4)] = 0.02
     last_sharpness: Annotated[float, Field(ge=1e-4)] = 0.5
@@ -81,24 +84,28 @@ class ScaeConfig:
     weigh_mass: bool = True  # an object's mass counts each part by its presence
     refinements: Annotated[int, Field(ge=0, le=1000)] = 0  # steps of EM after the amortised pass
     # The shares of a run for parts alone, then for objects on fixed parts. The rest trains both.
-    part_share: Share = 0.75
+    part_share: Share | None = None
     object_share: Share | None = None
-    template_rate: NonNegative = 10.0  # a factor on the learning rate of templates and background
-    object_rate: NonNegative = 3.0  # and on that of the objects
+    template_rate: NonNegative = 5.0  # a factor on the learning rate of templates and background
+    object_rate: NonNegative = 1.0  # and on that of the objects
 
     def __post_init__(self) -> None:
-        if self.part_share + (self.object_share or 0) > 1 + 1e-9:
+        if (self.part_share or 0) + (self.object_share or 0) > 1 + 1e-9:
             raise CapskitError(
-                f"part_share {self.part_share:g} and object_share {self.object_share:g} must sum "
-                "to at most 1."
+                f"part_share {self.part_share} and object_share {self.object_share} must sum to "
+                "at most 1."
             )
 
     def completed(self) -> Self:
         """Fills in what is None. Without a graph, objects must start whole and rigid to learn."""
-        rest = round(1 - self.part_share, 9)
+        of_parts = self.part_share
+        if of_parts is None:
+            of_parts = min(0.1 if self.graph_share else 0.75, 1 - (self.object_share or 0))
+        of_objects = 0 if self.graph_share else round(1 - of_parts, 9)
         return replace(
             self,
             claims=self.claims or ("each" if self.graph_share else "whole"),
             first_stiffness=self.first_stiffness or (1 if self.graph_share else 40),
-            object_share=rest if self.object_share is None else self.object_share,
+            part_share=of_parts,
+            object_share=of_objects if self.object_share is None else self.object_share,
         )

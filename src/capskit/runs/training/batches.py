@@ -1,5 +1,6 @@
 """The batches that the loop trains on."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -55,14 +56,16 @@ class Batches:
                 yield batch, processes.count() * len(own) / len(everyones)
 
     @torch.no_grad()
-    def prepare_targets(self, stage: Stage) -> None:
+    def make_targets(self, stage: Stage) -> None:
         """They are saved with the run, since they could not be made again from later weights."""
         if (make := stage.targets) is None:
             self.state.targets = None
-        elif self.state.targets is None:
-            self.model.eval()
-            batches = self._unchanged(self.training)
-            self.state.targets = processes.from_first(lambda: make(batches).cpu())
+            return
+        self.model.eval()
+        examples = self.training
+        if self.state.targets is not None:
+            examples = dataclasses.replace(examples, labels=self.state.targets)
+        self.state.targets = processes.from_first(lambda: make(self._unchanged(examples)).cpu())
 
     @torch.no_grad()
     def loss_without_training(self, stage: Stage, examples: Examples) -> float:

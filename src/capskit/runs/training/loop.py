@@ -76,7 +76,7 @@ class Loop:
     def fit(self, on_taking_over: Callable[[], None]) -> None:
         """Trains until the budget ends, and leaves the chosen weights in the model."""
         self.on_taking_over = on_taking_over
-        stages = self.model.stages(self.recipe)
+        self.stages = stages = self.model.stages(self.recipe)
         totals = list(itertools.accumulate((stage.share for stage in stages), initial=0))
         spans = list(itertools.pairwise(total / totals[-1] for total in totals))
         gpus = [self.device] if self.device.type == "cuda" else []
@@ -108,13 +108,16 @@ class Loop:
 
     def enter(self, stage: int) -> None:
         if stage != self.at.stage:
+            if self.stages[stage].targets != self.stages[self.at.stage].targets:
+                self.batches.make_targets(self.stages[stage])
             self.at.stage, self.at.stage_start = stage, self.at.step
             self.step, self.state.optimiser = None, {}
 
     def train_stage(self, stage: Stage, start: float, end: float) -> None:
         self.stage, at = stage, self.at
         self.step = step = Step(self.model, stage, self.recipe, self.state.optimiser)
-        self.batches.prepare_targets(stage)
+        if self.state.targets is None:
+            self.batches.make_targets(stage)
         batches = self.batches.of_stage(stage)
         if self.validation:
             self.validation.shortcut = self.batches.shortcut(stage, self.validation.all)

@@ -10,8 +10,10 @@ from capskit.models.autoencoders.layers.object_decoder import Objects
 from capskit.nn.losses import multi_hot
 
 # Beside a log likelihood, which sums over six entries of every part.
-_CHOICE_WEIGHT, _PRESENCE_WEIGHT = 100.0, 10.0
+_CHOICE_WEIGHT, _PRESENCE_WEIGHT = 500.0, 10.0
 _SHARPNESS, _SMOOTHING = 0.02, 0.05
+# An absent object's logit must be low enough to outweigh a vote that happens to fit a part.
+_PRESENCE_SHARPNESS = 0.2
 
 
 def guided_loss(
@@ -25,7 +27,7 @@ def guided_loss(
     """
     wanted, densities = multi_hot(groups, objects.logit), part_densities(objects, poses)
     if each_part:
-        densities, logits = densities + objects.log_presence, objects.logit
+        densities, logits = densities + objects.log_presence, _PRESENCE_SHARPNESS * objects.logit
         surprise = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
     else:
         logits = _SHARPNESS * (densities * presence[:, None]).sum(2)
