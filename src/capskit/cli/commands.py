@@ -13,9 +13,9 @@ from capskit.cli.terminal import progress_bar
 _READING = "label_column input_column ignore encoding header skip_bad"
 _TRAINING_DATA = f"task folds group_column group_pattern kind size label_separator {_READING}"
 _RECIPES = (
-    "capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, capsnet-ablation, matrix-ablation, "
-    "multimnist, affine, adversarial, viewpoints, constellations, fast-slow, scenes, cells, faces "
-    "or routings."
+    "capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, scae-turned, capsnet-ablation, "
+    "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, fast-slow, "
+    "scenes, cells, faces or routings."
 )
 _CASES = (
     "routing, em, conv1d, conv3d, transposed, primary, renderer, capsnet, compact, matrix-small, "

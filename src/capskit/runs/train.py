@@ -85,7 +85,7 @@ def train(
             the budget is a number of steps that suits the data and the model.
         batch_size: the most examples in a step.
         lr: the peak learning rate.
-        clusters: how many "scae" finds; by default 10.
+        clusters: how many a clustering model finds; by default 10.
         backbone: a pretrained vision or text model to put capsules on, by its name or its folder.
         balance: show every class equally often.
         shots: train on only so many examples, or objects in scenes, of each class.

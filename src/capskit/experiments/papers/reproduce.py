@@ -41,7 +41,7 @@ from capskit.runs.training.options import Seed
 log = logging.getLogger(__name__)
 
 _QUICK_EXAMPLES = 400
-_NARROW_STEM = {"channels": (8, 8), "strides": (2, 2)}
+_NARROW_STEM: dict[str, object] = {"channels": (8, 8), "strides": (2, 2)}
 _NARROW_CAPSULES = {"primary_types": 2, "decoder_hidden": (16,)}
 _NARROW_MATRIX: dict[str, object] = {"channels": 4, "primary_types": 2, "conv_types": (3,)}
 _NARROW_DETECTOR: dict[str, object] = {"channels": 4, "features": 16, "max_scale": 1}

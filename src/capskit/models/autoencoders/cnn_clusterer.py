@@ -1,12 +1,13 @@
 """The control for `scae`: a CNN that learns the same groups, with no parts and no objects."""
 
 from dataclasses import field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
-from capskit.core.settings import Count, Share, checked
+from capskit.core.settings import Count, checked
 from capskit.core.task import Batch, Task
 from capskit.models.autoencoders import pseudo_labels
 from capskit.models.autoencoders.scae import Scae
@@ -21,7 +22,7 @@ _HIDDEN, _SMOOTHING = 160, 0.05
 @checked
 class CnnClustererConfig:
     stem: StemConfig = field(default_factory=StemConfig)
-    graph_share: Share | Literal["auto"] = "auto"
+    graph_share: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = "auto"
     rounds: Count = Scae.default_config.rounds
 
 

@@ -21,6 +21,7 @@ Groups = NDArray[np.int64]
 _NEIGHBOURS, _ROWS_AT_ONCE = 10, 512
 _FEWEST_PER_GROUP, _LARGEST_GRAPH = 100, 60_000  # the search for neighbours is quadratic
 _SPARE_EIGENVECTORS, _PIECES_PER_GROUP, _STARTS = 20, 5, 12
+_MOST_SPARE_PIECES = 200  # joining takes their number times the square of all pieces
 _ROUNDS, _DIFFUSION_STEPS = 10, 8
 
 
@@ -105,7 +106,7 @@ def _spectral_pieces(graph: "csr_array", count: int) -> list[Groups]:
     wanted = min(count + _SPARE_EIGENVECTORS, size - 2)
     start = np.random.default_rng(0).random(size, np.float32)
     vectors = normalize(eigsh(scale @ graph @ scale, wanted, which="LA", v0=start, tol=1e-4)[1])
-    pieces = min(_PIECES_PER_GROUP * count, size)
+    pieces = min(_PIECES_PER_GROUP * count, count + _MOST_SPARE_PIECES, size)
     return [
         KMeans(pieces, n_init=1, random_state=seed).fit_predict(vectors).astype(np.int64)
         for seed in range(_STARTS)
@@ -124,13 +125,15 @@ def _joined(graph: "csr_array", pieces: Groups, count: int) -> Groups:
         between[gone] = between[:, gone] = -np.inf
         owners[owners == gone] = kept
     owners = np.unique(owners, return_inverse=True)[1]
+    ties = excess @ np.eye(count)[owners]
     while True:
-        ties = excess @ np.eye(count)[owners]
         gains = ties - np.take_along_axis(ties, owners[:, None], 1)
         gains[np.bincount(owners)[owners] == 1] = 0  # no group may be emptied
         if gains.max() < 1e-12:
             return owners[pieces]
         piece, group = np.unravel_index(gains.argmax(), gains.shape)
+        ties[:, owners[piece]] -= excess[piece]
+        ties[:, group] += excess[piece]
         owners[piece] = group
 
 

@@ -40,7 +40,7 @@ class Scae(PartModel):
     default_budget = DefaultBudget(300, most_steps=5000)
     sides = Sides(16, 28, 32)
     fitted = ("centroids.",)
-    controls = (Control("cnn-clusterer", alike=True),)
+    controls = (Control("cnn-clusterer"),)
 
     @classmethod
     def resolve(cls, config: ScaeConfig, task: Task, seconds_each: float) -> ScaeConfig:
@@ -195,7 +195,7 @@ class Scae(PartModel):
             Stage(objects_alone, of_objects, second, fixed_parts, None, rounds[0], "objects"),
         ]
         for number, groups in enumerate(rounds, 1):
-            name = "parts and objects" if number == 1 else f"round {number}"
+            name = "parts and objects" + (f", round {number}" if number > 1 else "")
             share = (1 - first - second) / len(rounds)
             stages.append(Stage(both, of_both, share, targets=groups, name=name))
         return [stage for stage in stages if stage.share > 1e-6]
