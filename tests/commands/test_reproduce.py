@@ -8,6 +8,7 @@ import torch
 from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
+from capskit.cli.commands import _RECIPES
 from capskit.data.datasets import constellations
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import unlabelled
@@ -60,6 +61,12 @@ def test_a_result_stands_beside_the_published_one(name, model, figure, bars, com
     if name == "matrix-ablation":
         assert f"{capskit.evaluate('out/one-iteration', bars)['accuracy']:.2%}" in control
         assert capskit.load("out/one-iteration").config.routing.iterations == 1
+    if name == "scae-mnist":
+        assert control.startswith("fixed gradient histograms")
+
+
+def test_the_help_names_every_recipe():
+    assert _RECIPES.removesuffix(".").replace(" or ", ", ").split(", ") == list(EXPERIMENTS)
 
 
 @pytest.mark.parametrize(

@@ -160,11 +160,15 @@ def test_cosine_routing_ignores_how_long_a_vote_is():
     assert_close(couplings[1, 0], torch.cosine_similarity(votes, votes.sum(0), dim=2).softmax(1))
 
 
-def test_k_means_is_more_active_the_closer_all_votes_lie_to_its_centre():
-    layer, active = with_votes(votes := torch.randn(7, 3, 5), KMeansRouting()).eval(), torch.rand(7)
-    out = route(layer, active)
-    squares = active @ (votes - out.pose).square().mean(2) / active.sum()
-    assert_close(out.activation, layer.router.logit_norm(-(squares[None] + 0.01).log()).sigmoid())
+def test_the_activation_of_k_means_mixes_the_spreads_of_members_and_of_all_votes():
+    layer = with_votes(votes := torch.randn(30, 3, 5), KMeansRouting()).eval()
+    out, couplings = route(layer, torch.ones(30), couplings=True)
+    spreads = []
+    for own, chosen in zip(votes.unbind(1), couplings[-1, 0].T == 1, strict=True):
+        of_all, of_members = (each.var(0, correction=0).mean() for each in (own, own[chosen]))
+        spreads.append((chosen.sum() * of_members + (~chosen).sum() * of_all) / 30)
+    logits = -(torch.stack(spreads)[None] + 0.01).log()
+    assert_close(out.activation, layer.router.logit_norm(logits).sigmoid())
 
 
 def test_an_empty_cluster_keeps_its_centre():

@@ -14,7 +14,7 @@ from capskit.routing.steps import real_rows
 from capskit.routing.type_norm import TypeNorm, on_rows
 from capskit.routing.votes import Votes
 
-_FLOOR = 0.01  # added to the mean squared distance, as to EM's variance
+_FLOOR = 0.01  # added to the spread, as to EM's variance
 
 
 @checked
@@ -27,8 +27,9 @@ class KMeansRouting(Routing):
             activation. A parent is its members' mean; an empty one keeps its centre. With "cosine",
             couplings are the softmax of the cosines, and parents are squashed sums, as long as
             they are active.
-        activation: under the euclidean metric, a parent is more active the closer "all_votes" lie
-            to its centre, under batch norm; or the more "members" it has and the closer they lie.
+        activation: under the euclidean metric, what makes a parent active. With "all_votes", it is
+            a small spread, under batch norm: that of its members for their share, and that of all
+            its votes for the rest. With "members", it is having many that lie close together.
             Hard choices pass no gradient, so with "members" a parent that has lost its children
             cannot win them back, and classifiers hardly learn.
     """
@@ -68,7 +69,8 @@ class EuclideanRouter(nn.Module):
             # EM's description length with a fixed variance, under which a tight member is a gain.
             logit = self.beta_a - share * (self.beta_u - 1 + variance.mean(2))
             return Capsules(centre, logit.sigmoid())
-        squares = (everyone.variance + (everyone.mean - centre).square()).mean(2)
+        share = mass / mass.sum(1, keepdim=True).clamp_min(LEAST_MASS)
+        spread = everyone.variance.lerp(variance, share[..., None]).mean(2)
         real = real_rows(votes) if self.training else None
-        logit = on_rows(self.logit_norm, -(squares + _FLOOR).log(), real)
+        logit = on_rows(self.logit_norm, -(spread + _FLOOR).log(), real)
         return Capsules(centre, logit.sigmoid())
