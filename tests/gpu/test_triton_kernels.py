@@ -40,8 +40,12 @@ CASES = [
 ]
 LAYERS = {
     "pairs": lambda: CapsuleLinear(12, 16, 3, 5, routing=DynamicRouting(2)),
-    "grid": lambda: CapsuleLinear(None, 16, 3, 16, types=2, coordinates=True, routing=EMRouting(2)),
-    "window": lambda: CapsuleConv2d(2, 16, 3, 16, 2, routing=EMRouting(2), transform="matrix"),
+    "grid": lambda: CapsuleLinear(
+        None, 16, 3, 16, types=2, coordinates=True, routing=EMRouting(2, batch_norm=False)
+    ),
+    "window": lambda: CapsuleConv2d(
+        2, 16, 3, 16, 2, routing=EMRouting(2, batch_norm=False), transform="matrix"
+    ),
 }
 
 

@@ -118,11 +118,11 @@ def test_the_margin_loss_of_a_grid_is_the_mean_over_its_positions():
 @pytest.mark.parametrize(("children", "temperature"), [(40, 0.025), (400, 0.0025)])
 def test_the_automatic_temperature_is_a_quarter_of_parents_over_children(children, temperature):
     layers = [
-        CapsuleLinear(children, 8, 4, 16, routing=DynamicRouting(temperature=each))
+        CapsuleLinear(children, 8, 4, 16, routing=DynamicRouting(temperature=each, vote_scale=1))
         for each in ("auto", temperature, 1)
     ]
     for layer in layers:
-        layer.load_state_dict(layers[0].state_dict())
+        layer.load_state_dict(layers[1].state_dict())
     poses = torch.randn(3, children, 8) * children**0.5 / 3
     assert_close(layers[0](poses).pose, layers[1](poses).pose)
     sharp, _, flat = (coupling_entropy(nn.Sequential(each), poses)["0"][-1] for each in layers)

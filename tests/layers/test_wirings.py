@@ -210,7 +210,9 @@ def test_a_window_of_masked_children_is_masked():
 
 
 def test_the_weight_is_on_the_right_of_the_pose():
-    layer = CapsuleConv2d(2, 16, 3, 16, (2, 3), routing=EMRouting(1), transform="matrix")
+    layer = CapsuleConv2d(
+        2, 16, 3, 16, (2, 3), routing=EMRouting(1, batch_norm=False), transform="matrix"
+    )
     poses, viewpoint = torch.randn(1, 3, 5, 2, 4, 4), torch.randn(4, 4)
     before, after = (
         layer(p.flatten(4)).pose.unflatten(4, (4, 4)) for p in (poses, viewpoint @ poses)
@@ -221,7 +223,7 @@ def test_the_weight_is_on_the_right_of_the_pose():
 @pytest.mark.parametrize(("transform", "entries"), [("matrix", [3, 7]), ("linear", [0, 1])])
 @pytest.mark.parametrize("grid", [(2, 5), (4, 4)])
 def test_coordinates_trace_any_grid(grid, transform, entries):
-    layer = WIRINGS["grid"](transform=transform, routing=EMRouting())
+    layer = WIRINGS["grid"](transform=transform, routing=EMRouting(batch_norm=False))
     active = torch.zeros(1, *grid, 2)
     active[0, 1, 3] = 1
     expected = torch.zeros(1, 3, 16)

@@ -34,7 +34,7 @@ RUNS = {
         ([f"a {['good', 'bad'][n % 2]} film no {n}" for n in range(40)], ["up", "down"] * 20),
         TINY_SEQUENCE,
     ),
-    "scae": (COLOURED, TINY_SCAE | {"claims": "each"}),
+    "scae": (COLOURED, TINY_SCAE | {"part_share": 0.75, "object_share": 0.25}),
     "scae everywhere": (BARS, TINY_SCAE | {"mixing": "everywhere", "margin": 1}),
     "parts": (BARS, TINY_PARTS | {"slow_steps": 3}),
     "geometric": (BARS, TINY_DETECTOR),

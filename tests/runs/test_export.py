@@ -36,8 +36,9 @@ def test_every_model_answers_alike_in_onnx_runtime(name, command):
         inputs["mask"] = torch.ones(inputs["x"].shape[:2], dtype=torch.bool)
     if name == "constellation":
         model.config = dataclasses.replace(model.config, refinements=0)
-    output = model(**inputs)
-    expected = [each for each in (output.scores, output.pose) if each is not None]
+    # In float64, so that only one side rounds.
+    output = model.double()(inputs["x"].double()) if name == "geometric" else model(**inputs)
+    expected = [each.float() for each in (output.scores, output.pose) if each is not None]
     torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=1e-5)
     exec(json.loads(out)["usage"], names := {})
     assert names["scores"].shape == (1, output.scores.shape[1])

@@ -56,7 +56,7 @@ def _routing(batch: int, children: int = 1, parents: int = 1) -> Pass:
 def _em(batch: int, children: int = 1, parents: int = 1) -> Pass:
     """The first routed layer of `matrix-small`, likewise."""
     types = 8 * children, 16, 16 * parents, 16
-    layer = CapsuleConv2d(*types, 3, 2, routing=EMRouting(), transform="matrix")
+    layer = CapsuleConv2d(*types, 3, 2, routing=EMRouting(batch_norm=False), transform="matrix")
     # For each entry of a vote, a step takes 8 forward and 21 backward; the first takes 7 fewer.
     count = batch * 6 * 6 * layer.weight.numel() * (3 * 29 - 7)
     return _layer_pass(layer, torch.randn(batch, 14, 14, types[0], 16), count)
