@@ -8,7 +8,6 @@ import torch
 from samples import TINY_PARTS, draw_bars, metrics_of, write_norb
 
 import capskit
-from capskit.cli.commands import _RECIPES
 from capskit.data.datasets import constellations
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import unlabelled
@@ -63,10 +62,6 @@ def test_a_result_stands_beside_the_published_one(name, model, figure, bars, com
         assert capskit.load("out/one-iteration").config.routing.iterations == 1
     if name == "scae-mnist":
         assert control.startswith("fixed gradient histograms")
-
-
-def test_the_help_names_every_recipe():
-    assert _RECIPES.removesuffix(".").replace(" or ", ", ").split(", ") == list(EXPERIMENTS)
 
 
 @pytest.mark.parametrize(

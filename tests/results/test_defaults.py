@@ -57,3 +57,21 @@ def test_the_minutes_never_choose_the_architecture(model):
     ]:
         capskit.train(data, model=model, out=name, epochs=1, **options)
         assert max(capskit.load(name).config.stem.channels) == widest
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_run_on_few_texts_learns_the_one_word_that_matters(seed):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    filler = rng.choice(["the", "a", "plot", "story", "scene", "very", "music"], (300, 15))
+    filler[np.arange(300), rng.integers(15, size=300)] = np.array(["dull", "grand"])[labels]
+    texts = [" ".join(words) for words in filler]
+    data, test = (texts[:200], labels[:200]), (texts[200:], labels[200:])
+    assert capskit.train(data, test=test, epochs=6, seed=seed, out="run")["accuracy"] > 0.9
+
+
+def test_the_network_for_a_table_of_numbers_does_not_grow_with_its_rows():
+    x, shapes = np.random.default_rng(0).normal(size=(2500, 4)), []
+    for count in (200, 2500):
+        capskit.train((x[:count], x[:count, 0] > 0), epochs=1, out=f"run{count}")
+        shapes.append([each.shape for each in capskit.load(f"run{count}").parameters()])
+    assert shapes[0] == shapes[1]

@@ -29,6 +29,8 @@ _FOR_SIGNALS = {"differences": True, "channels": (64, 64, 64), "window": 7}
 _FOR_WORDS_AND_FEATURES = {"differences": False, "channels": (128, 128), "window": 3}
 # Speech and other sounds differ over a wider span of time than most signals.
 _FOR_AUDIO = {"differences": False, "channels": (128,) * 4, "window": 5, "dropout": 0.1}
+# A short run has almost no warm-up, and at the usual rate it saturates a class capsule for good.
+_FEW_TEXTS, _FOR_FEW_TEXTS = 1000, {"lr": 0.002, "batch_size": 16}
 # Su Jianlin's general layer, as it is often copied.
 CLASSIC: dict[str, object] = {
     "encoder": "none",
@@ -115,6 +117,8 @@ class SequenceModel(Model):
         settings: dict[str, object] = dict(_FOR_AUDIO) if training.schema.sample_rate else {}
         if training.numeric and training.kind == "signal":
             settings["dropout"] = 0
+        if training.kind == "text" and not training.schema.tokeniser and len(training) < _FEW_TEXTS:
+            settings |= _FOR_FEW_TEXTS
         return settings
 
     def __init__(self, config: Any, task: Task) -> None:

@@ -26,7 +26,7 @@ _LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their lo
 # in inverse proportion to the number of rows, and what the columns say together is learned slowly.
 _FIRST_SPREAD, _MOST_DECAY, _DECAY_OF_ONE_ROW = 0.03, 4.0, 2000
 _CONTEXT_SHARE = 0.3
-_MANY_ROWS = 2000  # from which a wider network pays
+_MANY_ROWS = 2000  # from which a wider network pays for texts
 
 
 @checked
@@ -56,8 +56,8 @@ class TableModel(SequenceModel):
         }
         if training.numeric:  # dropout would shrink the answers towards their mean
             settings |= {"dropout": 0.1, "interaction": 1}
-        if len(training) >= _MANY_ROWS:
-            settings["channels"] = (128, 128) if training.schema.column_tokens else (64,)
+        if len(training) >= _MANY_ROWS and training.schema.column_tokens:
+            settings["channels"] = (128, 128)
         return settings
 
     def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
