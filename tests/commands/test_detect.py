@@ -23,6 +23,7 @@ from samples import (
 import capskit
 from capskit.data.datasets import toy_drawings
 from capskit.data.objects.found import Found
+from capskit.data.objects.sizes import ObjectSizes
 from capskit.data.sources import read_training_data
 from capskit.models.geometric.search import Search
 from capskit.objectives import matching
@@ -164,6 +165,10 @@ def test_a_model_of_crops_is_scored_on_scenes_and_classifies_crops(finder):
     assert result["accuracy"] is None
     assert result["metrics"]["count_error"] < 0.7  # of six in a scene
     assert result["metrics"]["ap"] == dict.fromkeys(SHAPES, 1)
+    assert result["metrics"]["recall"] == 1
+    assert result["metrics"]["precision"] == pytest.approx(
+        6 / (6 + result["metrics"]["count_error"])
+    )
     crops, names = shape_crops(6)
     assert [each["label"] for each in capskit.predict(finder, np.rot90(crops, 1, (1, 2)))] == [
         *names
@@ -178,6 +183,24 @@ def test_scenes_in_which_half_the_objects_have_no_mark_still_teach_them():
     assert [each["label"] for each in best] == ["hook", "ring", "tee"]
     assert [each["x"] for each in best] == pytest.approx([40, 100, 160], abs=5)
     assert Path(capskit.report("run")["path"]).read_text().count('id="scenes"') == 1
+    with pytest.raises(capskit.CapskitError, match="search over sizes"):
+        capskit.export("run", out="model.onnx")
+
+
+def test_a_few_stray_boxes_do_not_widen_the_search():
+    table = Path(write_scenes(8))
+    clean = ObjectSizes.of_scenes(
+        read_training_data(table, reading_of(marks="always"))["train"], None
+    )
+    table.write_text(table.read_text() + "\n0.png,hook,5,5,7,7\n1.png,hook,9,9,10,11")
+    scenes = read_training_data(table, reading_of(marks="always"))["train"]
+    assert ObjectSizes.of_scenes(scenes, None).scale_ranges == clean.scale_ranges
+
+
+def test_a_pixel_that_is_not_a_number_is_not_passed_over(finder):
+    x = torch.from_numpy(shape_crops(2)[0])[:, None] / 255
+    x[0, 0, 3, 3] = math.nan
+    assert capskit.load(finder)(x).scores.isnan().tolist() == [[True] * 3, [False] * 3]
 
 
 def test_points_resume_and_start_other_runs(command):
@@ -212,7 +235,8 @@ def test_average_precision_counts_a_second_hit_on_one_mark_as_wrong():
     marks = torch.tensor([[0, 10, 10, 9, 9], [0, 50, 10, 9, 9], [0, 90, 10, 9, 9.0]])
     centres, scores = torch.tensor([[11, 10], [10, 10], [50, 12.5]]), torch.tensor([0.9, 0.8, 0.7])
     zeros = torch.zeros(3).long()
-    found = Found(zeros, scores, centres, zeros, zeros + 1, torch.full((3, 2), 9.0), zeros, zeros)
+    boxes = torch.full((3, 2), 9.0)
+    found = Found(zeros, scores, centres, zeros, zeros + 1, boxes, boxes, zeros, zeros)
     matches = matching.by_centre(found, marks, [9])
     assert matches.tolist() == matching.by_overlap(found, marks).tolist() == [0, -1, 1]
     assert matching.average_precision(scores, matches >= 0, 3) == pytest.approx((1 + 2 / 3) / 3)
@@ -261,13 +285,25 @@ def test_an_object_whose_parts_agree_less_than_its_class_did_in_validation_fades
 
 def test_scores_pool_over_the_levels_of_the_pyramid_but_not_over_tiles(finder):
     def candidate(label, score, level):
-        values = label, score, [50.0, 50], 0.0, 1.0, [20.0, 20], level, 0
+        values = label, score, [50.0, 50], 0.0, 1.0, [20.0, 20], [20.0, 20], level, 0
         return Found(*(torch.tensor([each]) for each in values))
 
     pieces = [candidate(*each) for each in [(0, 0.5, 0), (0, 0.4, 0), (0, 0.3, 1), (1, 0.6, 0)]]
     found = Search(capskit.load(finder)).merged(pieces)
     assert found.label.tolist() == [0, 1]
     assert found.score.tolist() == pytest.approx([math.tanh(0.8), 0.1 * math.tanh(0.6)])
+
+
+def test_a_large_object_claims_the_small_ones_that_lie_on_it(finder):
+    def candidate(score, x, scale):
+        values = 0, score, [x, 50.0], 0.0, scale, [20 * scale] * 2, [20 * scale] * 2, 0, 0
+        return Found(*(torch.tensor([each]) for each in values))
+
+    search, part, beside = Search(capskit.load(finder)), (0.9, 80, 1.0), (0.9, 110, 1.0)
+    for whole, share in [(0.8, 0.1), (0.4, 1)]:
+        found = search.merged([candidate(*each) for each in [(whole, 50, 4.0), part, beside]])
+        by_place = found.score[found.centre[:, 0].argsort()].tolist()
+        assert by_place == pytest.approx([math.tanh(whole), share * math.tanh(0.9), math.tanh(0.9)])
 
 
 def test_the_report_shows_poses_following_a_turn_and_parts_voting(finder, visit):

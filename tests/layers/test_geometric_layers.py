@@ -170,3 +170,10 @@ def test_the_loss_of_a_vote_teaches_it_the_pose_of_its_parent():
     miss = votes.pose[0, :, 0] - parents
     assert miss[:, :2].abs().max() < 0.3
     assert miss[:, 2].cos().min() > 0.99
+
+
+def test_an_empty_batch_passes_through_all_three_layers():
+    parts, features = GeometricParts(3, 8).eval()(torch.zeros(0, 3, 24, 24))
+    with torch.no_grad():
+        objects = GeometricRouting()(GeometricVotes(8, 2)(parts, features))
+    assert (len(features), features.shape[2], len(objects.pose)) == (0, 8, 0)

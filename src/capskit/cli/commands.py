@@ -39,8 +39,8 @@ def before_any_command(plugin: Plugin = None) -> None:
 @app.command()
 @taking(
     "data model routing out test no_test epochs minutes batch_size lr clusters backbone balance "
-    f"shots refit {_TRAINING_DATA} set seed device backend precision init resume overwrite "
-    "tensorboard dry_run",
+    f"shots backgrounds refit {_TRAINING_DATA} set seed device backend precision init resume "
+    "overwrite tensorboard dry_run",
     out=value(str, "The run's folder. By default a new one under runs/.", "RUN"),
 )
 def train(as_json: bool, **options: Any) -> None:
@@ -78,7 +78,7 @@ def predict(as_json: bool, run: str, device: str, backend: str | None, **options
 
 @app.command()
 @taking(
-    "run inputs threshold parts draw skip_bad device backend",
+    "run inputs threshold scale parts draw skip_bad device backend",
     inputs=argument(list[str], "INPUT...", "Images of any size, or folders of them."),
 )
 def detect(as_json: bool, backend: str | None, **options: Any) -> None:

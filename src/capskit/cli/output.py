@@ -29,7 +29,10 @@ def evaluation(result: Result) -> None:
     if "folds" in result:
         _folds(result)
         return
-    if "wrong" in metrics:
+    if "scenes" in metrics:
+        print(f"As a classifier, it names {result['accuracy']:.2%} of {examples} rightly.")
+        _objects(f"{metrics['scenes']['examples']:,} scenes made from them", metrics["scenes"])
+    elif "wrong" in metrics:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
         _further_figures(metrics)
         _by_class(metrics)
@@ -38,7 +41,14 @@ def evaluation(result: Result) -> None:
         rows = [(printable(name), *_errors(each)) for name, each in targets.items()]
         table((f"On {examples}", *_ERRORS.values()), rows)
     elif "mean_ap" in metrics:
-        _objects(result["examples"], split, metrics)
+        _objects(f"{result['examples']:,}{split} scenes", metrics)
+    elif "threshold" in metrics:
+        print(
+            f"detect will report the objects that score {metrics['threshold']:.2f} or more. There "
+            "were too few crops to hold any out, so there are no figures. To get some, mark a few "
+            "scenes and run evaluate on them."
+        )
+        return
     else:
         _other_figures(examples, metrics)
     _copies(result)
@@ -97,14 +107,18 @@ def _folds(result: Result) -> None:
         evaluation(result["refit"])
 
 
-def _objects(count: int, split: str, metrics: Result) -> None:
+def _objects(scenes: str, metrics: Result) -> None:
     if metrics["mean_ap"] is None:
-        print(f"The {count:,}{split} scenes have no marked objects.")
+        print(f"The {scenes} have no marked objects.")
         return
     by_overlap = f", or {metrics['ap50']:.3f} by the overlap of boxes" if "ap50" in metrics else ""
     print(
-        f"Mean average precision {metrics['mean_ap']:.3f} on {count:,}{split} scenes{by_overlap}. "
+        f"Mean average precision {metrics['mean_ap']:.3f} on {scenes}{by_overlap}. "
         f"A scene's count is off by {metrics['count_error']:.2f} on average."
+    )
+    print(
+        f"At the threshold of {metrics['threshold']:.2f}, precision is "
+        f"{_share(metrics['precision'])} and recall is {_share(metrics['recall'])}."
     )
     heading, names = _classes_to_show(metrics["ap"])
     rows = [(printable(name), f"{metrics['ap'][name]:.3f}") for name in names]

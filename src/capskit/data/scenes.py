@@ -28,8 +28,8 @@ class Scenes(Examples):
     # For each of those rows, regions of unmarked objects: a class's name, and then as in a mark.
     crowds: Sequence[Sequence[tuple[str, float, float, float, float]]] = ()
 
-    # Scenes that were made from a model's inputs need no preprocessing, and have all classes at the
-    # working size. These are their objects' angles, `(rows of the store, marks)`.
+    # Scenes that were made from a model's inputs need no preprocessing, and have all classes at
+    # one size. These are their objects' angles, `(rows of the store, marks)`.
     made_angles: Tensor | None = None
 
     @property

@@ -48,6 +48,7 @@ class Recipe:
     standardise: bool = False  # give every image one mean and one spread
     augmentation: Augmentation = field(default_factory=Augmentation)
     shots: Count | None = None  # train on only so many examples or objects of each class
+    backgrounds: str | None = None  # a folder of pictures without objects, for a detector
 
     def optimiser_for(
         self,

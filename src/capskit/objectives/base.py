@@ -12,6 +12,7 @@ from capskit.core.errors import CapskitError, option
 from capskit.core.task import Augmentation, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
+from capskit.data.objects.found import Query
 from capskit.data.readers.reading import LabelUse, MarkUse, Reading
 from capskit.inputs.base import Input, Origin
 from capskit.objectives import novelty
@@ -29,6 +30,7 @@ Forward = Callable[[Tensor | None], "tuple[Output, dict[str, Tensor]]"]
 _LARGEST_BATCH, _VALUES_PER_BATCH, _VALUES_PER_CLASS = 128, 2**21, 16
 _MOST_KEPT, _FEWEST_KEPT, _KEPT_VALUES = 64, 8, 2**22  # of large inputs, fewer are kept
 NO_CLUSTERS = {"clusters": "This model finds no clusters"}
+NO_BACKGROUNDS = {"backgrounds": "This model finds no objects"}
 NO_FOLDS = {"folds": "Cross-validation is for classification and regression"}
 
 
@@ -64,11 +66,13 @@ class Objective:
     refuses: ClassVar[Mapping[str, str]] = {
         **NO_CLUSTERS,
         **NO_FOLDS,
+        **NO_BACKGROUNDS,
         **dict.fromkeys(("balance", "shots", "overlay"), "This model reads no labels"),
         **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned no labels"),
     }
     report_sections: ClassVar[tuple[str, ...]] = ()
     headline: ClassVar[str] = ""  # the name of the main figure, for `unseen_metrics`
+    scores_training: ClassVar[bool] = True  # at the end of a run that held nothing out
     most_validations: ClassVar[int] = 100  # in a run
     validation_share: ClassVar[float] = 0.15  # of a time budget, for one validation
     fewest_validated: ClassVar[int] = 200  # however short that time is
@@ -208,6 +212,10 @@ class Objective:
         """
         return None, {}
 
+    def further_metrics(self, split: str, prepared: Examples, score: Score) -> Metrics:
+        """Those that need more than the scores of the examples themselves."""
+        return {}
+
     def unseen_metrics(self, split: str, accuracy: float | None, metrics: Metrics) -> Metrics:
         """The main figure again, under a name that says that seen examples were left out."""
         figures = {} if split == "training" else {**metrics, "accuracy": accuracy}
@@ -269,7 +277,7 @@ class Objective:
         raise NotImplementedError
 
     def detections(
-        self, inputs: Iterable[object], reading: Reading, threshold: float | None, parts: bool
+        self, inputs: Iterable[object], reading: Reading, query: Query
     ) -> Iterator[tuple[str, list[dict[str, Any]], Callable[[], Any]]]:
         """For `detect`: each picture's name, its objects, and a function that draws them."""
         raise CapskitError(

@@ -15,7 +15,7 @@ from capskit.core.task import Augmentation, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
 from capskit.data.objects.drawing import drawn
-from capskit.data.objects.found import Found
+from capskit.data.objects.found import Found, Query
 from capskit.data.objects.sizes import ObjectSizes
 from capskit.data.objects.windows import cut_windows
 from capskit.data.readers.reading import Reading
@@ -24,7 +24,7 @@ from capskit.inputs.base import Input, Origin
 from capskit.objectives import matching, novelty
 from capskit.objectives.base import NO_CLUSTERS, NO_FOLDS, Forward, Names, Warn, Wishes
 from capskit.objectives.classes import Classes
-from capskit.objectives.scored import Evaluation, Sample, Score, Scored
+from capskit.objectives.scored import Evaluation, Metrics, Sample, Score, Scored
 from capskit.objectives.supervised import Supervised, few_of_each_label
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _ONE_CLASS = "object"
 _MOST_IN_COCO = 100  # objects of one class in one scene
 _FEWEST_SCENES, _FEWEST_CROPS = 5, 10  # with fewer, in all and for each class, none are held out
+_MOST_SCORED, _MOST_CONTESTED = 240, 1200  # crops that are pasted into scenes to be found
 _KEPT_SCENES, _KEPT_VALUES = 3, 2**22
 _USE_DETECT = "The objects in an image, with their poses and parts, are for detect"
 Pairs = list[tuple[Found, Tensor]]  # for each scene, what was found and its marks
@@ -68,11 +69,11 @@ class _Objects(Supervised):
         self.model.calibrate(prepared)
 
     def detections(
-        self, inputs: Iterable[object], reading: Reading, threshold: float | None, parts: bool
+        self, inputs: Iterable[object], reading: Reading, query: Query
     ) -> Iterator[tuple[str, list[dict[str, Any]], Callable[[], Any]]]:
         fitted, classes = self.model.input, self.task.classes
         for name, picture in fitted.pictures(inputs, reading):
-            objects = self.model.objects_in(picture, threshold, parts)
+            objects = self.model.objects_in(picture, query)
             draw = functools.partial(drawn, picture, objects, classes, fitted.value_range)
             yield name, objects, draw
 
@@ -82,6 +83,7 @@ class ObjectsInCrops(_Objects, Classes):
 
     name = "objects"
     report_sections = ("scenes", "classes", "probabilities", "mistakes")
+    scores_training = False  # it names its own crops rightly long before it can find them
 
     @classmethod
     def usable(cls, splits: Splits) -> Splits:
@@ -110,8 +112,18 @@ class ObjectsInCrops(_Objects, Classes):
         """These poses say nothing of an input's look."""
         return novelty.features_of(output.scores, None), None
 
+    def further_metrics(self, split: str, prepared: Examples, score: Score) -> Metrics:
+        """`scenes` has the figures of a search in scenes that are made from held-out crops."""
+        metrics: Metrics = {"threshold": self.model.least_score}
+        if split == "training" or not (prepared.labels >= 0).any():
+            return metrics
+        scenes = self.model.test_scenes(prepared, _MOST_SCORED)
+        figures = ObjectsInScenes(self.task, self.model).metrics(score(scenes))[1]
+        figures.pop("ap50")  # the marks of made scenes are not boxes
+        return metrics | {"scenes": {"examples": len(scenes), **figures}}
+
     def contest(self, prepared: Examples, score: Score) -> tuple[Tensor, dict[str, float]]:
-        scenes = self.model.test_scenes(prepared)
+        scenes = self.model.test_scenes(prepared, _MOST_CONTESTED)
         return ObjectsInScenes(self.task, self.model).contest(scenes, score)
 
 
@@ -122,7 +134,9 @@ class ObjectsInScenes(_Objects):
         **NO_FOLDS,
         **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned from scenes"),
         "balance": "The classes in scenes are always balanced",
+        "backgrounds": "Annotated scenes are their own backgrounds, and may have no objects",
         "poses": _USE_DETECT,
+        "export": "This model learned from scenes, and answers by a search over sizes and tiles",
     }
     report_sections, fewest_validated = ("scenes",), 16
     effect_of_unknown_labels = "Those objects count as missed"
@@ -180,12 +194,13 @@ class ObjectsInScenes(_Objects):
 
     def metrics(self, scored: Scored, training: Sample | None = None) -> Evaluation:
         """`count_error` is the mean over scenes of how far the count of all objects is off."""
-        pairs, threshold = _pairs(scored), float(self.model.threshold)
+        pairs, threshold = _pairs(scored), self.model.least_score
         hits = [matching.by_centre(*pair, self.model.sizes.usual_sizes) >= 0 for pair in pairs]
         by_class = _average_precisions(scored, hits)
         errors = [abs(int((found.score >= threshold).sum()) - len(marks)) for found, marks in pairs]
         count_error = statistics.fmean(errors)
         metrics = {"mean_ap": _mean(by_class), "ap": by_class, "count_error": count_error}
+        metrics |= _at_threshold(scored, hits, threshold)
         if all(marks[:, 3:].all() for _, marks in pairs):
             hits = [matching.by_overlap(*pair) >= 0 for pair in pairs]
             metrics["ap50"] = _mean(_average_precisions(scored, hits, as_coco=True))
@@ -213,7 +228,7 @@ class ObjectsInScenes(_Objects):
             yield [Origin(name)], picture[None], self.model.classes_in(picture)
 
     def answer(self, scores: Tensor) -> dict[str, Any]:
-        present = (scores >= float(self.model.threshold)).nonzero()[:, 0].tolist()
+        present = (scores >= self.model.least_score).nonzero()[:, 0].tolist()
         return {"label": [self.task.classes[at] for at in present]}
 
     def worth_keeping(self, scored: Scored, examples: Examples) -> Tensor:
@@ -226,12 +241,27 @@ def _pairs(scored: Scored) -> Pairs:
     return list(zip(scored.objects, marks, strict=True))
 
 
+def _counted(scored: Scored, hits: Tensor) -> Tensor:
+    """Bool, for all that was found: a miss in a crowd of unmarked objects does not count."""
+    return hits | ~torch.cat(scored.in_crowds) if scored.in_crowds else torch.ones_like(hits)
+
+
+def _at_threshold(scored: Scored, hits: list[Tensor], threshold: float) -> Metrics:
+    """Of all classes together. A share of nothing is None."""
+    all_hits, marked = torch.cat(hits), sum(len(marks) for _, marks in _pairs(scored))
+    reported = (Found.joined(scored.objects).score >= threshold) & _counted(scored, all_hits)
+    right = int((all_hits & reported).sum())
+    return {
+        "threshold": threshold,
+        "precision": right / int(reported.sum()) if reported.any() else None,
+        "recall": right / marked if marked else None,
+    }
+
+
 def _average_precisions(scored: Scored, hits: list[Tensor], as_coco: bool = False) -> ByClass:
     """By class; None for one that has no marks."""
     found, all_hits = Found.joined(scored.objects), torch.cat(hits)
-    counted = torch.ones_like(all_hits)
-    if scored.in_crowds:
-        counted = all_hits | ~torch.cat(scored.in_crowds)
+    counted = _counted(scored, all_hits)
     if as_coco:
         ranks = torch.cat([order.ranks_within(each.label) for each in scored.objects])
         counted &= ranks < _MOST_IN_COCO

@@ -13,7 +13,7 @@ from capskit.core.task import Task
 from capskit.data.examples import Examples, Splits
 from capskit.inputs.base import Input
 from capskit.objectives import novelty
-from capskit.objectives.base import NO_CLUSTERS, Objective, Warn, Wishes
+from capskit.objectives.base import NO_BACKGROUNDS, NO_CLUSTERS, Objective, Warn, Wishes
 from capskit.objectives.scored import Scored
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 class Supervised(Objective):
     labels = "needed"
-    refuses: ClassVar[Mapping[str, str]] = NO_CLUSTERS
+    refuses: ClassVar[Mapping[str, str]] = NO_CLUSTERS | NO_BACKGROUNDS
     effect_of_unknown_labels = "Those examples count as wrong"
 
     @classmethod

@@ -64,5 +64,6 @@ def result_of(model: Model, unseen: Unseen, training: Examples | None) -> dict[s
     accuracy, metrics = objective.metrics(scored, probe)
     if overlap and metrics:
         metrics |= objective.unseen_metrics(split, accuracy, metrics)
+    metrics |= objective.further_metrics(split, prepared, functools.partial(score, model))
     metrics = {**metrics, **overlap, **scored.mean_measures, "loss": scored.loss}
     return {"split": split, "accuracy": accuracy, "examples": len(prepared), "metrics": metrics}

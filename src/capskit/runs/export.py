@@ -64,6 +64,8 @@ def export(run: checkpoint.Run, *, out: Source, preprocess: bool = False) -> dic
             f"This run is unfinished. Add {option('resume', True)} to its command or, in your "
             "own loop, call model.finish(batches). Then export."
         )
+    if reason := model.objective.refuses.get("export"):
+        raise CapskitError(f"{reason}, which an ONNX graph cannot do. Run it with capskit.")
     encoder = _Encoder(model, preprocess).eval()
     inputs = encoder.example_inputs(*_TRACED)
     outputs = ["scores", "pose"][: len(encoder(*inputs.values()))]

@@ -1,6 +1,7 @@
 """Training a model on data, from options to a scored run."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -41,6 +42,7 @@ def train(
     backbone: Source | None = None,
     balance: bool = False,
     shots: int | None = None,
+    backgrounds: Source | None = None,
     task: TaskName | None = None,
     folds: int | None = None,
     refit: bool = False,
@@ -89,6 +91,7 @@ def train(
         backbone: a pretrained vision or text model to put capsules on, by its name or its folder.
         balance: show every class equally often.
         shots: train on only so many examples, or objects in scenes, of each class.
+        backgrounds: a folder of pictures without objects, which a detector of crops is to ignore.
         task: "regression" takes the labels as numbers to predict.
         folds: cross-validate on the training data, with a run for each of so many folds.
         refit: after that, train on all of it, and score the test split.
@@ -145,6 +148,7 @@ def train(
         backbone=backbone,
         balance=balance or None,
         shots=shots,
+        backgrounds=backgrounds and os.path.abspath(os.path.expanduser(backgrounds)),
     )
     # A resumed run has its weights, and needs its parent only to work out its default name.
     parent = None if init is None or (resume and out and not folds) else checkpoint.opened(init)

@@ -33,17 +33,18 @@ def drawn(
     colours = {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(classes)}
     for found in reversed(objects):  # the best on top
         colour, x, y = colours[found["label"]], zoom * found["x"], zoom * found["y"]
-        left, top, right, bottom = (zoom * each for each in found["box"])
-        pen.rectangle((left, top, right, bottom), outline=colour, width=2)
+        corners = [(zoom * across, zoom * down) for across, down in found["corners"]]
+        pen.line([*corners, corners[0]], colour, 2)
         for part in found.get("parts", ()):
             tint = PALETTE[part["group"] % len(PALETTE)]
             pen.circle((zoom * part["x"], zoom * part["y"]), 2, tint)
         pen.circle((x, y), 3, colour)
         if found["angle"] is not None:
-            angle, length = math.radians(found["angle"]), 0.5 * max(right - left, bottom - top)
+            angle, length = math.radians(found["angle"]), math.dist(*corners[1:3]) / 2
             tip = x - length * math.sin(angle), y - length * math.cos(angle)
             pen.line([(x, y), tip], colour, 3)
             pen.regular_polygon((*tip, 8), 3, found["angle"], colour)
+        left, top = min(corners, key=lambda corner: (round(corner[1]), corner[0]))
         corner = max(0, left), max(0, top - _LETTERS - 2)
         pen.text(corner, _short(found["label"]), colour, font, stroke_width=2, stroke_fill="black")
     counts = collections.Counter(found["label"] for found in objects)

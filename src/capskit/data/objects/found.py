@@ -7,6 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_CORNERS = ((-1, -1), (1, -1), (1, 1), (-1, 1))
+Scales = tuple[float | None, float | None]  # the least and the greatest
+
+
+class Query(NamedTuple):
+    """What the user asks of `detect`. None leaves a choice to the model."""
+
+    threshold: float | None = None
+    parts: bool = False
+    scales: Scales = (None, None)
+
 
 class Found(NamedTuple):
     """The best first. Lengths are in the image's pixels, from its top left corner."""
@@ -16,7 +27,8 @@ class Found(NamedTuple):
     centre: Tensor  # (object, 2)
     angle: Tensor  # (object,), in radians
     scale: Tensor  # (object,)
-    box: Tensor  # (object, 2): its width and height
+    box: Tensor  # (object, 2): the width and height of its upright box
+    sides: Tensor  # (object, 2): those of the box that turns with it
     level: Tensor  # (object,): that of the image pyramid at which it scored best
     number: Tensor  # (object,): its place among the candidates, by which its parts know it
 
@@ -31,9 +43,24 @@ class Found(NamedTuple):
         """`(classes,)`: the score of the best object of each."""
         return torch.zeros(classes).scatter_reduce(0, self.label, self.score, "amax")
 
-    def described(self, classes: Sequence[str], oriented: Sequence[bool]) -> list[dict[str, Any]]:
+    def corners(self, oriented: Tensor) -> Tensor:
+        """`(object, 4, 2)`, clockwise from what was the top left in training.
+
+        The box of a class that is not `oriented`, bool `(classes,)`, stays upright.
+        """
+        turned = oriented.cpu()[self.label]
+        half = self.sides.where(turned[:, None], self.box) / 2
+        across, down = (half[:, None] * torch.tensor(_CORNERS)).unbind(2)
+        angle = (self.angle * turned)[:, None]
+        cos, sin = angle.cos(), angle.sin()
+        offsets = torch.stack([cos * across + sin * down, cos * down - sin * across], 2)
+        return self.centre[:, None] + offsets
+
+    def described(self, classes: Sequence[str], oriented: Tensor) -> list[dict[str, Any]]:
         """As `detect` gives them. Only the classes that are `oriented` get an angle."""
-        rows = zip(*(each.tolist() for each in self), strict=True)
+        boxes = torch.cat([self.centre - self.box / 2, self.centre + self.box / 2], 1)
+        fields = self.label, self.score, self.centre, self.angle, self.scale, boxes
+        rows = zip(*(each.tolist() for each in (*fields, self.corners(oriented))), strict=True)
         return [
             {
                 "label": classes[label],
@@ -42,10 +69,15 @@ class Found(NamedTuple):
                 "y": round(y, 2),
                 "angle": in_degrees(angle) if oriented[label] else None,
                 "scale": round(scale, 3),
-                "box": [round(each, 2) for each in (x - w / 2, y - h / 2, x + w / 2, y + h / 2)],
+                "box": _rounded(box),
+                "corners": [_rounded(corner) for corner in corners],
             }
-            for label, score, (x, y), angle, scale, (w, h), *_ in rows
+            for label, score, (x, y), angle, scale, box, corners in rows
         ]
+
+
+def _rounded(lengths: Sequence[float]) -> list[float]:
+    return [round(each, 2) for each in lengths]
 
 
 def in_degrees(angle: float) -> float:

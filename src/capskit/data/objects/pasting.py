@@ -8,44 +8,68 @@ from torch import Tensor
 
 from capskit.data.objects.foreground import foreground
 
-_FEATHER = 0.2  # the share of a crop's radius over which it fades into the scene
+_FEATHER = 0.2  # the share of a crop's radius over which it fades into the scene, at most
 _CORNER = 0.25  # the share of a crop's side that gives a scene its texture
 _LEAST_CONTRAST = 0.2  # of an object against a new background, on average
 _SOLID_SHARE = 0.4  # of its crop, that a solid object covers
-_SHAPES = 6  # in cluttered scenes
 
 
-def paste(crops: Tensor, places: Tensor, present: Tensor, canvas: Tensor, mixed: bool) -> Tensor:
-    """Draws `crops` `(scene, slot, channels, h, w)` on `canvas` `(scene, channels, H, W)`.
+def paste(
+    crops: Tensor, chosen: Tensor, places: Tensor, present: Tensor, canvas: Tensor, mixed: bool
+) -> Tensor:
+    """Draws some of `crops` `(count, channels, h, w)` on `canvas` `(scene, channels, H, W)`.
 
-    `places` `(scene, slot, 5)` has each crop's x, y, angle, width and height, and `present` says
-    which are drawn. On a plain background only the object is drawn. If `mixed`, half the scenes
-    on the crops' own background have their objects added to each other, as ink or light is.
+    `chosen` `(scene, slot)` has their indices, `places` `(scene, slot, 5)` their x, y, angle, width
+    and height, and `present` says which are drawn. On a plain background only the object is drawn.
+    If `mixed`, half the scenes on the crops' own background have their objects added to each
+    other, as ink or light is.
     """
-    scenes, slots = present.shape
-    crops, places = crops.flatten(0, 1), places.flatten(0, 1)
     found = foreground(crops)
-    opacity = found.opacity.where(found.plain[:, None, None, None], _soft_outline(crops))
+    opacity = found.opacity.where(found.plain[:, None, None, None], _soft_outlines(crops))
     layers = torch.cat([crops - found.background, opacity], 1)
-    shrunk = (places[:, 3] < 0.6 * crops.shape[3])[:, None, None, None]
-    layers = F.avg_pool2d(layers, 3, 1, 1).where(shrunk, layers)  # against aliasing
-    drawn = F.grid_sample(layers, _grid(places, *canvas.shape[2:]), align_corners=False)
-    drawn = drawn.unflatten(0, (scenes, slots)) * present[..., None, None, None]
-    backgrounds = found.background.unflatten(0, (scenes, slots))
+    # Against aliasing, where a crop is shrunk. Pooling is several times as fast in this layout.
+    blurred = F.avg_pool2d(layers.contiguous(memory_format=torch.channels_last), 3, 1, 1)
+    layers = torch.cat([layers, blurred])
+    rows = chosen + len(crops) * (places[..., 3] < 0.6 * crops.shape[3])
+    backgrounds = found.background[chosen]
     familiar = (canvas - backgrounds[:, 0]).abs().mean((1, 2, 3)) < _LEAST_CONTRAST / 2
-    added = found.plain.view(scenes, slots).all(1) & familiar
+    added = found.plain[chosen].all(1) & familiar
     added = added & (torch.rand_like(canvas[:, 0, 0, 0]) < mixed / 2)
-    for slot in range(slots):
-        difference, opacity = drawn[:, slot, :-1], drawn[:, slot, -1:]
-        covered = canvas.lerp(difference + backgrounds[:, slot], opacity)
-        canvas = (canvas + difference).where(added[:, None, None, None], covered)
+    canvas = canvas.clone(memory_format=torch.contiguous_format)
+    for slot in range(present.shape[1]):
+        scenes = present[:, slot].nonzero()[:, 0]
+        grid = grid_of(places[scenes, slot], *canvas.shape[2:])
+        drawn = F.grid_sample(layers[rows[scenes, slot]], grid, align_corners=False)
+        difference, opacity, below = drawn[:, :-1], drawn[:, -1:], canvas[scenes]
+        covered = below.lerp(difference + backgrounds[scenes, slot], opacity)
+        canvas[scenes] = (below + difference).where(added[scenes, None, None, None], covered)
     return canvas.clamp(0, 1)
 
 
-def backdrop(crops: Tensor, side: int) -> Tensor:
-    """`(count, channels, side, side)`: each crop's plain colour, or its corner over and over."""
+def partly_covered(images: Tensor, covers: Tensor, share: float) -> Tensor:
+    """Up to half of that `share` of `(count, channels, H, W)` lies under a straight edge."""
+    bearing, distance, luck = torch.rand(3, len(images), 1, 1, 1, device=images.device)
+    down, across = (torch.linspace(-1, 1, side, device=images.device) for side in images.shape[2:])
+    beyond = across * (math.tau * bearing).cos() + down[:, None] * (math.tau * bearing).sin()
+    return images.lerp(covers, (30 * (beyond - 0.8 * distance)).clamp(0, 1) * (luck < share))
+
+
+def patched(images: Tensor, covers: Tensor, share: float) -> Tensor:
+    """That `share` of `(count, channels, H, W)` has a rectangle of `covers` near its middle.
+
+    A model then cannot know a crop by its most striking part alone.
+    """
+    x, y, width, height, luck = torch.rand(5, len(images), 1, 1, 1, device=images.device)
+    down, across = (torch.linspace(-1, 1, side, device=images.device) for side in images.shape[2:])
+    columns = (across - 0.6 * (x - 0.5)).abs() < 0.2 + 0.4 * width
+    rows = (down[:, None] - 0.6 * (y - 0.5)).abs() < 0.2 + 0.4 * height
+    return covers.where(columns & rows & (luck < share), images)
+
+
+def backdrop(crops: Tensor, size: tuple[int, int]) -> Tensor:
+    """`(count, channels, *size)`: each crop's plain colour, or its corner over and over."""
     found = foreground(crops)
-    plain = found.background.expand(-1, -1, side, side)
+    plain = found.background.expand(-1, -1, *size)
     if found.plain.all():
         return plain
     height, width = (max(2, round(_CORNER * each)) for each in crops.shape[2:])
@@ -53,7 +77,7 @@ def backdrop(crops: Tensor, side: int) -> Tensor:
     places = torch.zeros(len(crops), 5, device=crops.device)
     places[:, 2] = math.tau * torch.rand_like(places[:, 2])
     places[:, 3:] = _CORNER * 24 * (1 + torch.rand_like(places[:, 3:4]))
-    tiled = F.grid_sample(corner, _grid(places, side, side), "bilinear", "reflection", False)
+    tiled = F.grid_sample(corner, grid_of(places, *size), "bilinear", "reflection", False)
     return plain.where(found.plain[:, None, None, None], tiled)
 
 
@@ -71,44 +95,31 @@ def other_colours(crops: Tensor, canvas: Tensor) -> Tensor:
     return colour.where(worthwhile & (contrast > _LEAST_CONTRAST * area), canvas)
 
 
-def clutter(count: int, channels: int, side: int, device: torch.device) -> Tensor:
-    """`(count, channels, side, side)`: clouds of any grain, with bars and ovals on them."""
-
-    def uniform(*shape: int) -> Tensor:
-        return torch.rand(count, *shape, device=device)
-
-    def colours(*shape: int) -> Tensor:
-        return uniform(1, *shape).lerp(uniform(channels, *shape), uniform(1, 1, 1))
-
-    canvas = colours(1, 1)
-    for cells in (3, 8, side // 3):
-        clouds = F.interpolate(colours(cells, cells) - 0.5, side, mode="bicubic")
-        canvas = canvas + clouds * uniform(1, 1, 1) ** 2
-    for _ in range(_SHAPES):
-        sides = torch.tensor([side, side / 3], device=device) * uniform(2) ** 2 + 1.5
-        places = torch.cat([side * uniform(2), math.tau * uniform(1), sides], 1)
-        grid = _grid(places, side, side)
-        radius = grid.abs().amax(3).lerp(grid.square().sum(3).sqrt(), uniform(1, 1).round())
-        opacity = ((1 - radius) * sides.amin(1)[:, None, None] / 2 + 0.5).clamp(0, 1)
-        canvas = canvas.lerp(colours(1, 1), (opacity * uniform(1, 1))[:, None])
-    return canvas.clamp(0, 1)
-
-
-def _grid(places: Tensor, height: int, width: int) -> Tensor:
+def grid_of(places: Tensor, height: int, width: int) -> Tensor:
     """`(count, H, W, 2)`: where each pixel lies in a crop that runs from -1 to 1."""
-    x, y, angle, across, down = places[:, :, None, None].unbind(1)
+    x, y, angle, across, down = places[:, :, None].unbind(1)
     right = torch.arange(width, device=places.device) + 0.5 - x
-    below = torch.arange(height, device=places.device)[:, None] + 0.5 - y
+    below = torch.arange(height, device=places.device) + 0.5 - y
     cos, sin = 2 * angle.cos(), 2 * angle.sin()
-    first = cos / across * right - sin / across * below
-    return torch.stack([first, sin / down * right + cos / down * below], 3)
+    along_rows = torch.stack([cos / across * right, sin / down * right], 2)
+    along_columns = torch.stack([-sin / across * below, cos / down * below], 2)
+    return (along_rows.flatten(1)[:, None] + along_columns.repeat(1, 1, width)).unflatten(
+        2, (-1, 2)
+    )
 
 
-def _soft_outline(crops: Tensor) -> Tensor:
-    """`(H, W)`. It is nearly round, as corners would give a crop's angle away."""
+def _soft_outlines(crops: Tensor) -> Tensor:
+    """`(count, 1, H, W)`, from nearly round to nearly the whole crop.
+
+    A crop's corners may show its object, or only a background that would give its angle away.
+    """
     down, across = (
         ((2 * torch.arange(side, device=crops.device) + 1) / side - 1).abs()
         for side in crops.shape[2:]
     )
-    radius = (down[:, None] ** 2.5 + across**2.5) ** 0.4
-    return ((1.05 - radius) / _FEATHER).clamp(0, 1)
+    squareness = (1.5 * torch.rand_like(crops[:, :1, :1, :1])).clamp(max=1)
+    radius = ((down[:, None] ** 2.5 + across**2.5) ** 0.4).lerp(
+        down[:, None].maximum(across), squareness
+    )
+    feather = _FEATHER * (1 - 0.75 * squareness)
+    return ((1 + feather / 4 - radius) / feather - 0.5 * squareness).clamp(0, 1)

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 WORKING_SIZE = 20.0  # a detector sees every object about so many pixels large
 _SAMPLE = 100  # objects of a class that are measured
-_CROP_SCALES, _LEAST_SCALES = (0.7, 2.0), (0.8, 1.25)
+_LEAST_SCALES = (0.8, 1.25)
+_STRAY_SHARE, _FEWEST_STRAYS = 0.05, 3  # of the boxes of a class, at each end of their sizes
 _SMALLEST = 3.0  # pixels
 _FARTHEST_EDGE = 128  # from a point, in pixels
 
@@ -30,15 +31,15 @@ class ObjectSizes:
 
     usual_sizes: tuple[float, ...] = ()  # the length that has the scale 1
     usual_boxes: Pairs = ()  # the width and height of an upright object at that scale
-    scale_ranges: Pairs = ()  # the least and the greatest scale that is searched
     crop_sizes: Pairs = ()  # the width and height of a training image, if those were crops
-    mark_counts: tuple[int, ...] = ()  # or else the number of marked objects
+    scale_ranges: Pairs = ()  # or else the least and the greatest scale of the marked objects,
+    mark_counts: tuple[int, ...] = ()  # and their number
 
     @classmethod
     def of_frame(cls, classes: int, width: float, height: float) -> Self:
         """For a model that has seen no data: objects fill their images."""
         box = ((float(width), float(height)),) * classes
-        return cls((float(max(width, height)),) * classes, box, (_CROP_SCALES,) * classes, box)
+        return cls((float(max(width, height)),) * classes, box, box)
 
     @classmethod
     def of_crops(cls, crops: Examples) -> Self:
@@ -52,7 +53,7 @@ class ObjectSizes:
             sizes.append(size.float().median(0).values)
             boxes.append((sizes[-1] * _covered(as_floats(some.inputs))).clamp_min(1))
         lengths = tuple(max(float(box.max()), _SMALLEST) for box in boxes)
-        return cls(lengths, _pairs(boxes), (_CROP_SCALES,) * len(boxes), _pairs(sizes))
+        return cls(lengths, _pairs(boxes), _pairs(sizes))
 
     @classmethod
     def of_scenes(cls, scenes: Scenes, point_size: float | None) -> Self:
@@ -71,7 +72,7 @@ class ObjectSizes:
             sizes = size_of_boxes(own)
             lengths.append(max(float(sizes.median()), _SMALLEST))
             boxes.append(torch.full((2,), lengths[-1]))
-            least, most = (sizes.quantile(torch.tensor([0.05, 0.95])) / lengths[-1]).tolist()
+            least, most = (each / lengths[-1] for each in _range_without_strays(sizes))
             ranges.append(torch.tensor([min(least, _LEAST_SCALES[0]), max(most, _LEAST_SCALES[1])]))
         if estimates:
             log.info(
@@ -79,12 +80,19 @@ class ObjectSizes:
                 "that is far off, give %s.",
                 *(first_few(estimates), option("size")),
             )
-        return cls(tuple(lengths), _pairs(boxes), _pairs(ranges), mark_counts=tuple(counts))
+        return cls(tuple(lengths), _pairs(boxes), (), _pairs(ranges), tuple(counts))
 
 
 def size_of_boxes(sides: Tensor) -> Tensor:
     """`(..., 2)` to the root mean square `(...)`, which stays the same when an ellipse turns."""
     return sides.square().mean(-1).sqrt()
+
+
+def _range_without_strays(sizes: Tensor) -> tuple[float, float]:
+    """A slip of the mouse makes a tiny box, and the cost of a search grows with its inverse."""
+    strays = min(max(_FEWEST_STRAYS, int(_STRAY_SHARE * len(sizes))), len(sizes) // 4)
+    ordered = sizes.sort().values.tolist()
+    return ordered[strays], ordered[-1 - strays]
 
 
 def _pairs(pairs: list[Tensor]) -> Pairs:

@@ -48,7 +48,7 @@ def _scenes(trial: Trial) -> dict[str, Any]:
         found, others = {}, {}
         for kind, layout in _LAYOUTS.items():
             count = math.ceil(min(len(crops), _MOST_OBJECTS) / layout.objects)
-            scenes = made_scenes(crops, model.sizes, layout, count)
+            scenes = made_scenes(crops, model, layout, count)
             scored = score(model, scenes)
             found[kind] = float(ObjectsInScenes(model.task, model).right(scored).double().mean())
             if kind == "turned":

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from capskit.models.geometric.geometric import Geometric
 
 _LAYOUT = Layout(objects=16, side=160, gap=20)
+_LAYOUT_ON_PHOTOS = Layout(objects=4, side=96, gap=14, scales=(0.8, 1.5))
 _FEWEST_SCENES, _MOST_SCENES = 3, 30
 _LEAST_CONSISTENCY = 0.6  # the mean cosine of the angles' errors, in a class that has an angle
 _FEWEST_JUDGED = 5
@@ -40,17 +41,24 @@ class Judged(NamedTuple):
     error: Tensor  # of its angle in radians, if it is right
 
 
-def scenes_of(model: "Detector", examples: Examples) -> Scenes:
-    """Scenes stay as they are, and crops are pasted into some."""
+def _usual_scenes(model: "Detector", examples: Examples) -> Scenes:
+    """Scenes stay as they are, and crops are pasted on their own background."""
     if isinstance(examples, Scenes):
         return examples
     count = min(max(math.ceil(len(examples) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
-    return made_scenes(examples, model.sizes, _LAYOUT, count)
+    return made_scenes(examples, model, _LAYOUT, count)
 
 
-def fit_threshold_and_angles(model: "Detector", scenes: Scenes) -> None:
-    objects = [model.search(scenes.picture(index), scenes.made) for index in range(len(scenes))]
-    label, score, right, error = judged(model, objects, scenes)
+def fit_threshold_and_angles(model: "Detector", examples: Examples) -> None:
+    """Crops are also pasted on photos, whose other things must stay below the threshold."""
+    sets, pieces = [_usual_scenes(model, examples)], []
+    if not isinstance(examples, Scenes):
+        count = len(model.backgrounds.photos) * (2 if model.backgrounds.own else 1)
+        sets.append(made_scenes(examples, model, _LAYOUT_ON_PHOTOS, count, clutter=1))
+    for scenes in sets:
+        objects = [model.search(scenes.picture(at), scenes.made) for at in range(len(scenes))]
+        pieces.append(judged(model, objects, scenes))
+    label, score, right, error = map(torch.cat, zip(*pieces, strict=True))
     if not right.any():
         return
     model.threshold.fill_(_best_threshold(score, right))
@@ -73,9 +81,10 @@ def judged(model: "Detector", objects: Sequence[Found], scenes: Scenes) -> Judge
 
 
 @torch.no_grad()
-def fit_coherence(model: "Geometric", scenes: Scenes, validation: Examples) -> None:
+def fit_coherence(model: "Geometric", validation: Examples) -> None:
     """For each class, a limit well below the coherence of the objects that are rightly found."""
     model.least_coherence.fill_(-1)
+    scenes = _usual_scenes(model, validation)
     search, labels, values = Search(model, scenes.made), [], []
     for index in range(min(len(scenes), _COHERENCE_SCENES)):
         for tile in search.tiles(scenes.picture(index)):

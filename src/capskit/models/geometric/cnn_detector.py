@@ -31,14 +31,13 @@ _LOSS_WEIGHT = 10  # few cells have an object
 @checked
 class CnnDetectorConfig(DetectorConfig):
     features: Count = 256
-    channels: Count = 32  # in the first layer
 
 
 class CnnDetector(Detector):
     default_config = CnnDetectorConfig()
     recipe = dataclasses.replace(Detector.recipe, lr=0.01)
     controls = ()
-    class_weights = ("votes.classifier.", "votes.by_type.")
+    class_weights = (*Detector.class_weights, "votes.classifier.", "votes.by_type.")
 
     def __init__(self, config: CnnDetectorConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -13,6 +13,7 @@ from capskit.core.selection import pick, strongest
 from capskit.core.settings import Count, checked
 from capskit.core.task import Task
 from capskit.data.examples import Examples
+from capskit.data.objects.found import Query
 from capskit.models.base import Control
 from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import calibration, lessons
@@ -35,7 +36,6 @@ _TRAINED_PARTS, _VOTED_FRAMES, _TRUE_FRAMES = 32, 5, 3  # in each window
 @checked
 class GeometricConfig(DetectorConfig):
     features: Count = 256  # of a part and of a group
-    channels: Count = 32  # in the first layer of a group's network
     # The sides of an object that each form a group. With 0, parts vote for objects directly.
     groups: Annotated[int, Field(ge=0, le=16)] = 4
     iterations: Annotated[int, Field(ge=0, le=100)] = 2  # with 0, nothing is routed
@@ -60,7 +60,7 @@ class Geometric(Detector):
     """
 
     default_config = GeometricConfig()
-    class_weights = tuple(
+    class_weights = Detector.class_weights + tuple(
         f"{voter}.{layer}."
         for voter in ("part_votes", "group_votes")
         for layer in ("classifier", "by_type")
@@ -102,18 +102,16 @@ class Geometric(Detector):
     def find(self, images: Tensor) -> Parents:
         return self.parse(images).objects
 
-    def objects_in(
-        self, picture: Tensor, threshold: float | None, parts: bool
-    ) -> list[dict[str, Any]]:
-        if not parts:
-            return super().objects_in(picture, threshold, parts)
-        found, members = search_with_parts(self, picture)
-        pairs = zip(self.described(found, threshold), members, strict=False)
+    def objects_in(self, picture: Tensor, query: Query) -> list[dict[str, Any]]:
+        if not query.parts:
+            return super().objects_in(picture, query)
+        found, members = search_with_parts(self, picture, query.scales)
+        pairs = zip(self.described(found, query.threshold), members, strict=False)
         return [each | {"parts": own.described()} for each, own in pairs]
 
     def calibrate(self, examples: Examples) -> None:
-        calibration.fit_coherence(self, scenes := calibration.scenes_of(self, examples), examples)
-        super().calibrate(scenes)
+        calibration.fit_coherence(self, examples)
+        super().calibrate(examples)
 
     def parse(self, images: Tensor) -> Parse:
         """As `find`, with all that lies below the objects."""
@@ -180,7 +178,7 @@ class Geometric(Detector):
         samples = frames.sample(images, views, self.view_offsets).flatten(0, 1)
         upright = samples.mT.unflatten(2, (_VIEW_SIDE, _VIEW_SIDE))
         upright = laid_out_for_convolution(upright)
-        return self.group_network(upright).unflatten(0, (-1, views.shape[1]))
+        return self.group_network(upright).unflatten(0, views.shape[:2])
 
     def _voted(self, parts: Capsules, features: Tensor) -> Tensor:
         """Poses that some parts vote for. Groups learn from them to mend or refuse such errors."""

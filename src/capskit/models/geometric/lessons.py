@@ -12,7 +12,9 @@ from torch import Tensor
 
 from capskit.core.capsules import Capsules
 from capskit.core.selection import pick
-from capskit.data.objects import pasting
+from capskit.data.objects import lighting, pasting
+from capskit.data.objects.backgrounds import Backgrounds
+from capskit.data.objects.foreground import foreground
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes, size_of_boxes
 from capskit.nn.geometric import frames
 from capskit.nn.geometric.votes import GeometricVotes
@@ -22,7 +24,9 @@ SCALE_REACH = 0.4  # an object whose log scale is further off belongs to another
 SLOTS = 3  # the most crops in a window
 WINDOWS_IN_A_STEP = 32
 _USUAL_SCALES, _OTHER_SCALES, _OTHER_SHARE = 0.22, 1.1, 0.2
-_NEAREST = 0.55  # of two pasted objects, as a share of their size
+# The least distance of two pasted objects, as a share of their size. Strokes on a plain background
+# mingle where they overlap, while one solid thing only hides a part of another.
+_NEAREST_STROKES, _NEAREST_SOLIDS = 0.55, 0.28
 _FULLY_MARKED, _LEAST_MARKED, _MOST_MARKED = 200, 0.1, 0.9
 
 
@@ -34,7 +38,9 @@ class Lesson(NamedTuple):
     marked: Tensor  # (classes,): the share of each class's objects that is taken to be known
 
 
-def from_crops(crops: Tensor, labels: Tensor, sizes: ObjectSizes, clutter: float) -> Lesson:
+def from_crops(
+    crops: Tensor, labels: Tensor, sizes: ObjectSizes, backgrounds: Backgrounds, clutter: float
+) -> Lesson:
     """Pastes `(count, channels, H, W)` at random poses, often so that they touch."""
     count = max(WINDOWS_IN_A_STEP, len(crops) // SLOTS)
     chosen = torch.rand(count * SLOTS, device=crops.device).argsort().view(count, -1) % len(crops)
@@ -43,25 +49,40 @@ def from_crops(crops: Tensor, labels: Tensor, sizes: ObjectSizes, clutter: float
     log_scale = log_scale + 0.1 * _uniform(crops, count, SLOTS)
     size = WORKING_SIZE * log_scale.exp()
     bearing = math.pi * _uniform(crops, count, SLOTS)
-    distance = size * (0.95 + 0.4 * _uniform(crops, count, SLOTS))
+    plain = bool(foreground(crops).plain.all())
+    nearest = _NEAREST_STROKES if plain else _NEAREST_SOLIDS
+    distance = size * (nearest + 0.4 + 0.4 * _uniform(crops, count, SLOTS))
     distance[:, 0] = 0
     centre = torch.stack([bearing.cos(), bearing.sin()], 2) * distance[..., None]
     centre = centre - centre.mean(1, keepdim=True) + SIDE / 2 + 6 * _uniform(crops, count, 1, 2)
-    crowded = (torch.cdist(centre, centre) < _NEAREST * size[..., None]).triu(1).any(1)
+    crowded = (torch.cdist(centre, centre) < nearest * size[..., None]).triu(1).any(1)
     present = ~crowded & (_uniform(crops, count, SLOTS) < 0.3)
     present[:, 0] = True
     angle = math.pi * _uniform(crops, count, SLOTS)
+    if not plain:  # things that are stacked or set side by side often stand alike
+        angle = angle[:, :1] + math.pi * _uniform(crops, count, SLOTS) ** 3
     pose = torch.cat([centre, torch.stack([angle, log_scale], 2)], 2)
 
-    canvas = pasting.backdrop(crops[chosen[:, 0]], SIDE)
-    if cluttered := round(clutter * count):
-        things = pasting.clutter(cluttered, crops.shape[1], SIDE, crops.device)
-        strength = (0.7 + 0.6 * _uniform(crops, cluttered, 1, 1, 1)).clamp(max=1)
-        canvas = torch.cat([canvas[:cluttered].lerp(things, strength), canvas[cluttered:]])
-        recoloured = slice(cluttered, 2 * cluttered)
-        canvas[recoloured] = pasting.other_colours(crops[chosen[recoloured, 0]], canvas[recoloured])
+    things = backgrounds.clutter(round(clutter * count), (SIDE, SIDE), crops.device)
+    canvas = canvas_for(crops[chosen[:, 0]], things)
     lesson = pasted(crops, labels, sizes, chosen, pose, present, canvas, varied=True)
-    return lesson._replace(images=_disturbed(lesson.images))
+    images = lesson.images if plain else lighting.relit(lesson.images)
+    return lesson._replace(images=disturbed(images))
+
+
+def canvas_for(crops: Tensor, things: Tensor) -> Tensor:
+    """A background for each crop: first `things`, then up to as many colours, and then its own."""
+    cluttered, size = len(things), (things.shape[2], things.shape[3])
+    if cluttered == len(crops):
+        return things
+    canvas = pasting.backdrop(crops, size)
+    if not cluttered:
+        return canvas
+    strength = (0.7 + 0.6 * _uniform(crops, cluttered, 1, 1, 1)).clamp(max=1)
+    canvas = torch.cat([canvas[:cluttered].lerp(things, strength), canvas[cluttered:]])
+    recoloured = slice(cluttered, 2 * cluttered)
+    canvas[recoloured] = pasting.other_colours(crops[recoloured], canvas[recoloured])
+    return canvas
 
 
 def pasted(
@@ -73,10 +94,14 @@ def pasted(
     present: Tensor,
     canvas: Tensor,
     varied: bool,
+    length: float = WORKING_SIZE,
 ) -> Lesson:
-    """Puts the crops `chosen` `(window, slot)` at `pose` `(window, slot, 4)`, where `present`."""
+    """Puts the crops `chosen` `(window, slot)` at `pose` `(window, slot, 4)`, where `present`.
+
+    An object at scale 1 is `length` pixels long.
+    """
     lengths = crops.new_tensor(sizes.usual_sizes)[:, None]
-    working_sides = crops.new_tensor(sizes.crop_sizes) / lengths * WORKING_SIZE
+    working_sides = crops.new_tensor(sizes.crop_sizes) / lengths * length
     needed = [math.ceil(1.4 * side) for side in working_sides.amax(0).tolist()[::-1]]
     if math.prod(needed) < math.prod(crops.shape[2:]):
         crops = F.interpolate(crops, needed, mode="bilinear", antialias=True)
@@ -85,7 +110,7 @@ def pasted(
     if varied:
         sides = sides * (0.08 * _uniform(crops, *sides.shape)).exp()
     places = torch.cat([pose[..., :3], sides], 2)
-    images = pasting.paste(crops[chosen], places, present, canvas, mixed=varied)
+    images = pasting.paste(crops, chosen, places, present, canvas, mixed=varied)
     elongation = _elongation(crops.new_tensor(sizes.usual_boxes))[label]
     marked = torch.ones_like(lengths[:, 0])
     return Lesson(images, label.where(present, -1), pose, elongation, marked)
@@ -105,7 +130,7 @@ def from_scenes(windows: Tensor, marks: Tensor, sizes: ObjectSizes) -> Lesson:
     marked = windows.new_tensor(sizes.mark_counts) / _FULLY_MARKED
     marked = marked.clamp(_LEAST_MARKED, _MOST_MARKED)
     elongation = _elongation(marks[..., 3:])
-    return Lesson(_disturbed(images), marks[..., 0].long(), pose, elongation, marked)
+    return Lesson(disturbed(images), marks[..., 0].long(), pose, elongation, marked)
 
 
 def loss_of_votes(
@@ -148,7 +173,7 @@ def _elongation(boxes: Tensor) -> Tensor:
     return (width - height) / (width + height)
 
 
-def _disturbed(images: Tensor) -> Tensor:
+def disturbed(images: Tensor) -> Tensor:
     """With other focus, light and colour, and some with noise."""
     count, channels = images.shape[:2]
     images = images.lerp(frames.blur(images, 0.9), _uniform(images, count, 1, 1, 1).clamp_min(0))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from capskit.data.objects.found import Found, in_degrees
+from capskit.data.objects.found import Found, Scales, in_degrees
 from capskit.models.geometric.search import Search
 
 if TYPE_CHECKING:
@@ -53,9 +53,11 @@ def groups_of_parts(parse: "Parse", row: int, parts: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def search_with_parts(model: "Geometric", picture: Tensor) -> tuple[Found, list[Members]]:
+def search_with_parts(
+    model: "Geometric", picture: Tensor, scales: Scales = (None, None)
+) -> tuple[Found, list[Members]]:
     """What `Search` finds, and the parts of each object."""
-    search, pieces, members = Search(model), [], list[Members]()
+    search, pieces, members = Search(model, scales=scales), [], list[Members]()
     for tile in search.tiles(picture):
         parse = model.parse(tile.image)
         found, shares = search.in_tile(parse.objects, tile), shares_of_parts(parse)[0].cpu()

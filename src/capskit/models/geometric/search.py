@@ -1,4 +1,4 @@
-"""Finding the objects in an image of any size: a pyramid of tiles, and one answer in a place."""
+"""Finding the objects in an image of any size, through a pyramid of tiles."""
 
 import itertools
 import math
@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from capskit.core.errors import CapskitError, option
 from capskit.core.pose_votes import Parents
-from capskit.data.objects.found import Found
+from capskit.data.objects.found import Found, Scales
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
 from capskit.data.objects.windows import region
+from capskit.models.geometric import merging
 
 if TYPE_CHECKING:
     from capskit.models.geometric.detector import Detector
@@ -19,10 +21,14 @@ if TYPE_CHECKING:
 LEVEL_STEP = math.sqrt(2)  # between the levels of the image pyramid
 _TILE, _MARGIN = 256, 28  # in the pixels of a level
 _SLACK = 1.13  # a level also serves objects that are so much further from its own size
+_ANY_SCALE = (0.5, 1e4)  # crops say little about how large their objects are in a picture
+_SHORTEST = 4  # pixels. A search for smaller objects would only take very long
 _LEAST_SCORE = 0.01
 _RANGE_TOLERANCE = 0.25  # of the log scale, beyond the range of a class
-_SAME_PLACE, _SAME_SCALE = 0.5, 0.8  # as a share of the better one's size; of the log size
-_RUNNER_UP = 0.1  # the share of its score that is left to another class in the same place
+# As a share of an object's size. A close look places objects well enough to tell apart nearer ones.
+_SAME_PLACE, _SAME_PLACE_SEEN_CLOSELY = 0.5, 0.25
+
+Pair = tuple[int, int]
 
 
 class Tile(NamedTuple):
@@ -31,6 +37,7 @@ class Tile(NamedTuple):
     zoom: Tensor  # (2,): its pixels for each of the picture's, across and down
     own: Tensor  # (2, 2): the least and greatest x and y of the objects that it answers for
     level: int  # of the pyramid
+    fine: Tensor | None = None  # the same, for a model that takes a close look
 
     def in_picture(self, points: Tensor) -> Tensor:
         return points.cpu() / self.zoom + self.corner
@@ -39,14 +46,22 @@ class Tile(NamedTuple):
 class Search:
     """With `made`, it is for scenes that `made_scenes` gives, and not for the user's pictures."""
 
-    def __init__(self, model: "Detector", made: bool = False) -> None:
+    def __init__(
+        self, model: "Detector", made: bool = False, scales: Scales = (None, None)
+    ) -> None:
         self.model, self.made, sizes = model, made, model.sizes
         usual = torch.tensor(sizes.usual_sizes)
-        self.lengths = torch.full_like(usual, WORKING_SIZE) if made else usual
-        self.box_sizes = size_of_boxes(torch.tensor(sizes.usual_boxes)) * self.lengths / usual
-        given = model.config.min_scale, model.config.max_scale
-        ranges = [[given[end] or each[end] for end in (0, 1)] for each in sizes.scale_ranges]
-        self.scale_ranges = torch.tensor(ranges).sort(1).values
+        self.lengths = torch.full_like(usual, WORKING_SIZE * model.fineness) if made else usual
+        self.boxes = torch.tensor(sizes.usual_boxes) * (self.lengths / usual)[:, None]
+        ranges = torch.tensor([_ANY_SCALE] * len(usual) if sizes.crop_sizes else sizes.scale_ranges)
+        for least, most in ((model.config.min_scale, model.config.max_scale), scales):
+            ranges = _with_ends(ranges, least, most)
+        self.scale_ranges = ranges
+        if any(scales) and (shortest := (ranges[:, 0] * usual).max()) < _SHORTEST:
+            raise CapskitError(
+                f"At that {option('scale')}, objects are {shortest:.2g} pixels long. None under "
+                f"{_SHORTEST} pixels can be found."
+            )
 
     @torch.no_grad()
     def __call__(self, picture: Tensor) -> Found:
@@ -54,77 +69,72 @@ class Search:
         pieces = [self.in_tile(self.model.find(tile.image), tile) for tile in self.tiles(picture)]
         return self.merged(pieces)
 
-    def zooms(self) -> list[float]:
-        """The factors by which the levels of the pyramid are enlarged."""
-        sizes = self.lengths[:, None] * self.scale_ranges * torch.tensor([_SLACK, 1 / _SLACK])
+    def zooms(self, longest: int) -> list[float]:
+        """The factors of the pyramid's levels, up to objects as long as the picture."""
+        sizes = self.lengths[:, None] * self.scale_ranges
+        sizes[:, 1] = sizes[:, 1].clamp(max=longest).maximum(sizes[:, 0])
+        sizes = sizes * torch.tensor([_SLACK, 1 / _SLACK])
         ends = ((WORKING_SIZE / sizes).log() / math.log(LEVEL_STEP)).round().long().sort(1).values
         steps = {step for first, last in ends.tolist() for step in range(first, last + 1)}
         return [2 ** (step / 2) for step in sorted(steps)]
 
     def tiles(self, picture: Tensor) -> Iterator[Tile]:
-        for level, zoom in enumerate(self.zooms()):
+        for level, zoom in enumerate(self.zooms(max(picture.shape[1:]))):
             spans = (_spans(side, zoom) for side in picture.shape[:0:-1])
             for across, down in itertools.product(*spans):
                 corner, sides = (across.start, down.start), (across.length, down.length)
                 own = torch.tensor([across.own, down.own]).T
-                image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
-                image = image if self.made else self.model.input.pixels(image)
+                image, fine = self._piece(picture, corner, sides, zoom), None
+                if self.model.close_look:
+                    fine = self._piece(picture, corner, sides, zoom * self.model.fineness)
                 exact_zoom = torch.tensor(image.shape[:1:-1]) / torch.tensor(sides)
-                yield Tile(image, torch.tensor(corner), exact_zoom, own, level)
+                yield Tile(image, torch.tensor(corner), exact_zoom, own, level, fine)
+
+    def _piece(self, picture: Tensor, corner: Pair, sides: Pair, zoom: float) -> Tensor:
+        image = region(picture, corner, sides, zoom).to(self.model.threshold.device)
+        return image if self.made else self.model.input.pixels(image)
 
     def in_tile(self, objects: Parents, tile: Tile) -> Found:
         """The objects that belong to `tile`, numbered by their rows."""
+        if self.model.close_look:
+            objects = self.model.close_look(tile.fine, objects, tile.image.shape[2:])
         score, label, pose, elongation = (each[0].cpu() for each in objects[:4])
         scale = WORKING_SIZE * pose[:, 3].exp() / tile.zoom.mean() / self.lengths[label]
         least, most = self.scale_ranges[label].unbind(1)
         excess = torch.maximum(least / scale, scale / most).log().clamp_min(0)
         score = score * (-((excess / _RANGE_TOLERANCE) ** 2)).exp()
-        wide = elongation[:, :1].clamp(-0.98, 0.98)
-        box = (scale * self.box_sizes[label])[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
+        boxes = scale[:, None] * self.boxes[label]
+        axis = torch.stack([(2 * pose[:, 2]).cos(), (2 * pose[:, 2]).sin()], 1)
+        upright = _elongated(boxes, elongation[:, 0])
+        if not self.model.sizes.crop_sizes:  # each marked object had a shape of its own
+            boxes = _elongated(boxes, (elongation * axis).sum(1))
         centre = tile.in_picture(pose[:, :2])
         level, number = torch.full_like(label, tile.level), torch.arange(len(label))
-        found = Found(label, score, centre, pose[:, 2], scale, box, level, number)
+        found = Found(label, score, centre, pose[:, 2], scale, upright, boxes, level, number)
         inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
         return found.take(inside & (score >= _LEAST_SCORE))
 
     def merged(self, pieces: list[Found]) -> Found:
-        """One object of a class in each place, whose score pools those of the pyramid's levels.
-
-        Where classes dispute a place, the best keeps its score, and the others keep a little.
-        """
-        found = _best_first(Found.joined(pieces))
-        label, score = found.label.tolist(), found.score.tolist()
-        level = found.level.tolist()
-        counted = [{each} for each in level]  # neighbouring tiles may both report one object
-        for best, other in self._rivals(found):
-            if score[best] and label[other] == label[best]:
-                if level[other] not in counted[best]:
-                    counted[best].add(level[other])
-                    score[best] += score[other]
-                score[other] = 0
-
-        found = _best_first(found._replace(score=torch.tensor(score).tanh()))
-        beaten = [False] * len(found.label)
-        for best, other in self._rivals(found):
-            beaten[other] = beaten[other] or not beaten[best]
-        kept_share = torch.where(torch.tensor(beaten, dtype=torch.bool), _RUNNER_UP, 1)
-        return _best_first(found._replace(score=found.score * kept_share))
-
-    def _rivals(self, found: Found) -> Iterator[tuple[int, int]]:
-        """In order, each object with every later one that has about its place and size."""
-        from scipy.spatial import KDTree
-
-        centre, size = found.centre.numpy(), (found.scale * self.lengths[found.label]).numpy()
-        for best, near in enumerate(KDTree(centre).query_ball_point(centre, _SAME_PLACE * size)):
-            for other in sorted(near):
-                if other > best and abs(math.log(size[other] / size[best])) <= _SAME_SCALE:
-                    yield best, other
+        """One answer in each place. In annotated scenes, objects may well lie on each other."""
+        same_place = _SAME_PLACE_SEEN_CLOSELY if self.model.close_look else _SAME_PLACE
+        found = merging.pooled(Found.joined(pieces), self.lengths, same_place)
+        return merging.without_parts(found, self.lengths) if self.model.sizes.crop_sizes else found
 
 
-def _best_first(found: Found) -> Found:
-    """Without those that have no score."""
-    order = found.score.argsort(descending=True, stable=True)
-    return found.take(order[: int((found.score > 0).sum())])
+def _with_ends(ranges: Tensor, least: float | None, most: float | None) -> Tensor:
+    """`(classes, 2)`. An end that is not given stays, unless the other one passes it."""
+    ranges = ranges.clamp(least or 0, most or math.inf)
+    if least:
+        ranges[:, 0] = least
+    if most:
+        ranges[:, 1] = most
+    return ranges
+
+
+def _elongated(boxes: Tensor, elongation: Tensor) -> Tensor:
+    """`(object, 2)`: boxes of the same size, whose (w² - h²) / (w² + h²) is `elongation`."""
+    wide = elongation[:, None].clamp(-0.98, 0.98)
+    return size_of_boxes(boxes)[:, None] * torch.cat([1 + wide, 1 - wide], 1).sqrt()
 
 
 class _Span(NamedTuple):

@@ -69,7 +69,7 @@ class GeometricParts(nn.Module):
         smooth = frames.blur(images, _BLUR)
         parts = _edge_points(smooth.detach(), most)
         patches = frames.sample(smooth, parts.pose, self.offsets).flatten(2)
-        features = self.network(patches.flatten(0, 1)).unflatten(0, (-1, patches.shape[1]))
+        features = self.network(patches.flatten(0, 1)).unflatten(0, patches.shape[:2])
         return Capsules(frames.enlarged(parts.pose, scale), parts.activation), features
 
 

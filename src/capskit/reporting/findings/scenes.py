@@ -59,8 +59,10 @@ def scenes_of(report_data: ReportData, model: Detector) -> list[Scene]:
         return [each for each in pieces if each][: 2 * _SCENES]
     if not (examples.classes and (examples.labels >= 0).any()):
         return []
-    made, margin = made_scenes(examples, model.sizes, _LAYOUT, _SCENES), (SIDE - _LAYOUT.side) // 2
-    return [Scene(each, 1) for each in F.pad(as_floats(made.store), (margin,) * 4, "replicate")]
+    made = made_scenes(examples, model, _LAYOUT, _SCENES)
+    margin = round(model.fineness * (SIDE - _LAYOUT.side) / 2)
+    pictures = F.pad(as_floats(made.store), (margin,) * 4, "replicate")
+    return [Scene(each, 1 / model.fineness) for each in pictures]
 
 
 def _piece_about(scenes: Scenes, label: int, model: Detector) -> Scene | None:
@@ -87,15 +89,20 @@ def _seen_from(image: Tensor, pose: Tensor, side: int) -> Tensor:
     return samples[:, 0].mT.unflatten(2, (side, side))
 
 
+def _turned(image: Tensor, turn: int) -> Tensor:
+    side = image.shape[3]
+    return _seen_from(image, torch.tensor([side / 2, side / 2, -math.tau * turn / TURNS, 0]), side)
+
+
 def views_of(scene: Scene, model: Detector, made: bool) -> list[View]:
     """For each of `TURNS` equal anticlockwise turns."""
     upright = F.interpolate(scene.picture[None], SIDE, mode="bilinear", antialias=True)
     search, views = Search(copy.deepcopy(model), made), []
     everywhere = torch.tensor([[-math.inf] * 2, [math.inf] * 2])
     for turn in range(TURNS):
-        pose = torch.tensor([SIDE / 2, SIDE / 2, -math.tau * turn / TURNS, 0])
+        image, fine = (_turned(each, turn) for each in (upright, scene.picture[None]))
         zoom = torch.full((2,), float(scene.zoom))
-        tile = Tile(_seen_from(upright, pose, SIDE), torch.zeros(2), zoom, everywhere, level=0)
+        tile = Tile(image, torch.zeros(2), zoom, everywhere, level=0, fine=fine)
         if isinstance(search.model, Geometric):
             views.append(_parsed(search, search.model, tile, model.config.iterations))
         else:

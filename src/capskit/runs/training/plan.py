@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_TO_CHOOSE = 200  # with fewer validation examples, their best epoch is mostly luck
 _PLAIN = settings.flatten(Recipe())  # with no augmentation or other extras
-_OWN_OPTIONS = ("balance", "shots", "clusters", "folds")
+_OWN_OPTIONS = ("balance", "shots", "backgrounds", "clusters", "folds")
 _UNDIGESTED = ("size", "group_column", "group_pattern")  # the data's digest may not show these
 
 

@@ -79,6 +79,11 @@ def carry_out(
         unseen = Unseen.among(model, seen, held_out, "validation")
         return model, result_of(model, unseen, training)
     unseen = Unseen("training", _typical(model, plan, _TYPICAL_EXAMPLES), {})
+    if not model.objective.scores_training:
+        scorer = functools.partial(score, model)
+        metrics = model.objective.further_metrics("training", unseen.examples, scorer)
+        result = {"split": "training", "accuracy": None, "examples": len(unseen.examples)}
+        return model, {**result, "metrics": metrics}
     return model, result_of(model, unseen, None)
 
 
