@@ -21,6 +21,7 @@ from capskit.nn.geometric import frames
 
 _MARGIN = 1.12  # a view is so much larger than its object
 _LEAST_CANDIDATE, _FEWEST_LOOKS = 0.003, 4
+_GUESSES = 2  # classes that are given for a candidate
 _PASSES = 2  # each mends the pose for the next
 _FIRST_WEIGHT = 0.25  # the power of a candidate's first score in its last
 _LOCAL_WEIGHT = 2  # of what the places of a view say of the class, beside what the whole says
@@ -63,7 +64,10 @@ class CloseLook(nn.Module):
         self.error = nn.Linear(4 * width, 4)
 
     def forward(self, fine: Tensor, found: Parents, size: Sequence[int]) -> Parents:
-        """`found` is from images of `size`, which `fine` `(batch, channels, H, W)` shows finely."""
+        """`found` is from images of `size`, which `fine` `(batch, channels, H, W)` shows finely.
+
+        Gives all its rows with their likeliest class, and then again with the next likeliest.
+        """
         most = _FEWEST_LOOKS + round(math.prod(size) / WORKING_SIZE**2)
         first = found.activation * (found.activation > _LEAST_CANDIDATE)
         chosen = strongest(first, most)
@@ -79,12 +83,17 @@ class CloseLook(nn.Module):
         by_places = (local.softmax(2) + _LEAST_LOCAL).log().mean(1)
         evidence = (logits + _LOCAL_WEIGHT * by_places)[:, :-1]
         chances = (present * evidence.softmax(1)).view(*chosen.shape, -1)
-        chance, label = chances.max(2)
-        score = chance * pick(first, chosen) ** _FIRST_WEIGHT
-        return found._replace(
-            activation=torch.zeros_like(first).scatter(1, chosen, score),
-            type=found.type.scatter(1, chosen, label),
-            pose=found.pose.scatter(1, chosen[..., None].expand_as(pose), pose),
+        chance, label = chances.topk(guesses := min(_GUESSES, chances.shape[2]), 2)
+        score = chance * pick(first, chosen)[..., None] ** _FIRST_WEIGHT
+        rows = chosen[:, None].expand(-1, guesses, -1)
+        nothing = torch.zeros_like(first)[:, None].expand(-1, guesses, -1)
+        poses = found.pose.scatter(1, chosen[..., None].expand_as(pose), pose)
+        return Parents(
+            activation=nothing.scatter(2, rows, score.mT).flatten(1),
+            type=nothing.long().scatter(2, rows, label.mT).flatten(1),
+            pose=poses.repeat(1, guesses, 1),
+            elongation=found.elongation.repeat(1, guesses, 1),
+            shares=found.shares.repeat(1, 1, guesses),
         )
 
     def loss(

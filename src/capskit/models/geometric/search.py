@@ -96,6 +96,7 @@ class Search:
 
     def in_tile(self, objects: Parents, tile: Tile) -> Found:
         """The objects that belong to `tile`, numbered by their rows."""
+        rows = objects.activation.shape[1]
         if self.model.close_look:
             objects = self.model.close_look(tile.fine, objects, tile.image.shape[2:])
         score, label, pose, elongation = (each[0].cpu() for each in objects[:4])
@@ -109,7 +110,7 @@ class Search:
         if not self.model.sizes.crop_sizes:  # each marked object had a shape of its own
             boxes = _elongated(boxes, (elongation * axis).sum(1))
         centre = tile.in_picture(pose[:, :2])
-        level, number = torch.full_like(label, tile.level), torch.arange(len(label))
+        level, number = torch.full_like(label, tile.level), torch.arange(len(label)) % rows
         found = Found(label, score, centre, pose[:, 2], scale, upright, boxes, level, number)
         inside = ((centre >= tile.own[0]) & (centre <= tile.own[1])).all(1)
         return found.take(inside & (score >= _LEAST_SCORE))
