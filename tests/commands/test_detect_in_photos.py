@@ -75,11 +75,21 @@ def test_fine_detail_tells_classes_apart_at_any_resolution(zoom, finder):
         assert misses.max() < 0.15 * HEIGHT * scale * zoom
 
 
+def test_an_object_may_fill_the_picture(finder):
+    [result] = capskit.detect(finder, ticket("down"))
+    assert [each["label"] for each in result["objects"]] == ["down"]
+
+
 def test_scale_narrows_the_search(finder, command):
     def count(scale):
         return len(capskit.detect(finder, photo(4), scale=scale)[0]["objects"])
 
     assert (count("2:"), count((2, 8)), count(":1"), count("11:20")) == (3, 3, 0, 0)
+    scores = [capskit.detect(finder, photo(), scale=it)[0]["objects"] for it in (None, "0.7:1.4")]
+    assert [it["score"] for it in scores[1]] == pytest.approx(
+        [it["score"] for it in scores[0]], abs=0.05
+    )
+    assert count("1e39:") == 0
     photo().save("a.png")
     for scale, cause in [("2", "MIN:MAX"), ("3:1", "least scale first"), ("0.01:1", "pixels")]:
         status, _, err = command("detect", finder, "a.png", "--scale", scale)
@@ -134,7 +144,7 @@ def test_the_users_backgrounds_are_half_of_what_a_detector_learns_to_pass_over(c
     assert (tiles == lime).flatten(1).all(1).float().mean() == 0.5
 
     for flags, cause in [
-        (("--backgrounds", "empty"), "finds no objects"),
+        (("--backgrounds", "empty"), "such as geometric"),
         (("--backgrounds", "missing", "--model", "geometric"), "missing"),
     ]:
         status, _, err = command("train", "crops", *flags, "--out", "refused")

@@ -30,8 +30,8 @@ def evaluation(result: Result) -> None:
         _folds(result)
         return
     if "scenes" in metrics:
-        print(f"As a classifier, it names {result['accuracy']:.2%} of {examples} rightly.")
-        _objects(f"{metrics['scenes']['examples']:,} scenes made from them", metrics["scenes"])
+        print(f"Accuracy as a classifier {result['accuracy']:.2%} on {examples}.")
+        _objects("scenes made from them", metrics["scenes"])
     elif "wrong" in metrics:
         print(f"Accuracy {result['accuracy']:.2%} on {examples} ({metrics['wrong']:,} wrong).")
         _further_figures(metrics)

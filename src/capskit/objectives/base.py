@@ -30,7 +30,7 @@ Forward = Callable[[Tensor | None], "tuple[Output, dict[str, Tensor]]"]
 _LARGEST_BATCH, _VALUES_PER_BATCH, _VALUES_PER_CLASS = 128, 2**21, 16
 _MOST_KEPT, _FEWEST_KEPT, _KEPT_VALUES = 64, 8, 2**22  # of large inputs, fewer are kept
 NO_CLUSTERS = {"clusters": "This model finds no clusters"}
-NO_BACKGROUNDS = {"backgrounds": "This model finds no objects"}
+NO_BACKGROUNDS = {"backgrounds": "Only a model that finds objects, such as geometric, uses them"}
 NO_FOLDS = {"folds": "Cross-validation is for classification and regression"}
 
 

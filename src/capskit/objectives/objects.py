@@ -134,7 +134,7 @@ class ObjectsInScenes(_Objects):
         **NO_FOLDS,
         **dict.fromkeys(("probabilities", "novelty", "explain"), "This model learned from scenes"),
         "balance": "The classes in scenes are always balanced",
-        "backgrounds": "Annotated scenes are their own backgrounds, and may have no objects",
+        "backgrounds": "Pictures without objects belong among the annotated scenes, with no marks",
         "poses": _USE_DETECT,
         "export": "This model learned from scenes, and answers by a search over sizes and tiles",
     }

@@ -17,6 +17,7 @@ from capskit.data.objects.windows import region
 _PHOTOS = Path(__file__).with_name("photos")
 _TILE, _TILES = 96, 192  # the side of the pieces that are cut from pictures; how many of each set
 _LONGEST = 1024  # pixels. A user's picture is shrunk to that
+_MOST_WHOLE = 50  # of the user's pictures, that are kept to make whole scenes
 _SHAPES = 4
 
 
@@ -34,17 +35,14 @@ class Backgrounds:
 
     def __init__(self, channels: int, own: Iterable[Tensor] = ()) -> None:
         self.photos = [_opened(path, channels) for path in sorted(_PHOTOS.glob("*.jpg"))]
-        self.own = [(255 * each[0]).round().byte() for each in own]
-        self.tiles = torch.cat([_tiles_of(each) for each in (self.photos, self.own) if each])
+        users = [(255 * each[0]).round().byte() for each in own]
+        self.tiles = torch.cat([_tiles_of(each) for each in (self.photos, users) if each])
+        self.photos += users[:: len(users) // _MOST_WHOLE + 1]
 
     def whole(self, index: int, side: int) -> Tensor:
-        """`(1, channels, side, side)`: the middle of a picture. The two sets take turns."""
-        pictures = self.own if self.own and index % 2 else self.photos
-        picture = pictures[index // (2 if self.own else 1) % len(pictures)]
-        height, width = picture.shape[1:]
-        square = min(height, width)
-        corner = (width - square) // 2, (height - square) // 2
-        return region(picture, corner, (square, square), side / square)
+        """`(1, channels, side, side)`: each of the `photos` in turn, squeezed into a square."""
+        picture = as_floats(self.photos[index % len(self.photos)][None])
+        return F.interpolate(picture, side, mode="bilinear", antialias=True)
 
     def clutter(self, count: int, size: tuple[int, int], device: torch.device) -> Tensor:
         """`(count, channels, *size)`: random pieces with things on them. Half are recoloured."""

@@ -53,7 +53,7 @@ def fit_threshold_and_angles(model: "Detector", examples: Examples) -> None:
     """Crops are also pasted on photos, whose other things must stay below the threshold."""
     sets, pieces = [_usual_scenes(model, examples)], []
     if not isinstance(examples, Scenes):
-        count = len(model.backgrounds.photos) * (2 if model.backgrounds.own else 1)
+        count = len(model.backgrounds.photos)
         sets.append(made_scenes(examples, model, _LAYOUT_ON_PHOTOS, count, clutter=1))
     for scenes in sets:
         objects = [model.search(scenes.picture(at), scenes.made) for at in range(len(scenes))]

@@ -45,9 +45,10 @@ class CloseLook(nn.Module):
         x, y = (torch.arange(side) - (side - 1) / 2 for side in (across, down))
         offsets = torch.stack(torch.meshgrid(x, y, indexing="xy"), 2).flatten(0, 1)
         self.register_buffer("offsets", offsets, persistent=False)
+        half = math.ceil(width / 2)
         self.local = ConvStack(
-            *conv_block(channels, width // 2, kernel=5, stride=2, axes=2),
-            *conv_block(width // 2, width, kernel=3, stride=2, axes=2),
+            *conv_block(channels, half, kernel=5, stride=2, axes=2),
+            *conv_block(half, width, kernel=3, stride=2, axes=2),
             *conv_block(width, width, kernel=3, stride=1, axes=2),
             *conv_block(width, 2 * width, kernel=3, stride=2, axes=2),
             *conv_block(2 * width, 2 * width, kernel=3, stride=1, axes=2),

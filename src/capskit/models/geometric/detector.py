@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import statistics
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
@@ -119,7 +120,13 @@ class Detector(Model):
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         if recipe.backgrounds:
-            pictures = self.input.pictures([recipe.backgrounds], reading_for(self, ReadOptions()))
+            if not os.path.exists(recipe.backgrounds):
+                raise CapskitError(
+                    f"This run takes its {option('backgrounds')} from {recipe.backgrounds!r}, "
+                    "but there is no such folder."
+                )
+            reading = reading_for(self, ReadOptions(skip_bad=True))  # any of them can be spared
+            pictures = self.input.pictures([recipe.backgrounds], reading)
             own = (self.input.pixels(shrunk(picture)) for _, picture in pictures)
             self.backgrounds = Backgrounds(self.task.input_shape[0], own)
         return super().stages(recipe)

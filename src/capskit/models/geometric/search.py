@@ -56,7 +56,7 @@ class Search:
         ranges = torch.tensor([_ANY_SCALE] * len(usual) if sizes.crop_sizes else sizes.scale_ranges)
         for least, most in ((model.config.min_scale, model.config.max_scale), scales):
             ranges = _with_ends(ranges, least, most)
-        self.scale_ranges = ranges
+        self.scale_ranges, self.narrowed = ranges, any(scales)
         if any(scales) and (shortest := (ranges[:, 0] * usual).max()) < _SHORTEST:
             raise CapskitError(
                 f"At that {option('scale')}, objects are {shortest:.2g} pixels long. None under "
@@ -72,8 +72,10 @@ class Search:
     def zooms(self, longest: int) -> list[float]:
         """The factors of the pyramid's levels, up to objects as long as the picture."""
         sizes = self.lengths[:, None] * self.scale_ranges
-        sizes[:, 1] = sizes[:, 1].clamp(max=longest).maximum(sizes[:, 0])
-        sizes = sizes * torch.tensor([_SLACK, 1 / _SLACK])
+        # An object needs the levels beside its own for its full score, as the threshold assumes.
+        if self.narrowed:
+            sizes = sizes * torch.tensor([1 / LEVEL_STEP, LEVEL_STEP])
+        sizes = sizes.clamp(max=LEVEL_STEP * longest) * torch.tensor([_SLACK, 1 / _SLACK])
         ends = ((WORKING_SIZE / sizes).log() / math.log(LEVEL_STEP)).round().long().sort(1).values
         steps = {step for first, last in ends.tolist() for step in range(first, last + 1)}
         return [2 ** (step / 2) for step in sorted(steps)]
@@ -124,6 +126,7 @@ class Search:
 
 def _with_ends(ranges: Tensor, least: float | None, most: float | None) -> Tensor:
     """`(classes, 2)`. An end that is not given stays, unless the other one passes it."""
+    least, most = (each and min(each, _ANY_SCALE[1]) for each in (least, most))
     ranges = ranges.clamp(least or 0, most or math.inf)
     if least:
         ranges[:, 0] = least
