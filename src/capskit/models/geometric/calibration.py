@@ -42,11 +42,11 @@ class Judged(NamedTuple):
 
 
 def _usual_scenes(model: "Detector", examples: Examples) -> Scenes:
-    """Scenes stay as they are, and crops are pasted on their own background."""
+    """Scenes stay as they are, and crops are pasted on their own background if training used it."""
     if isinstance(examples, Scenes):
         return examples
     count = min(max(math.ceil(len(examples) / _LAYOUT.objects), _FEWEST_SCENES), _MOST_SCENES)
-    return made_scenes(examples, model, _LAYOUT, count)
+    return made_scenes(examples, model, _LAYOUT, count, float(model.config.clutter == 1))
 
 
 def fit_threshold_and_angles(model: "Detector", examples: Examples) -> None:
