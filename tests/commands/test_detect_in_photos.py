@@ -97,17 +97,19 @@ def test_scale_narrows_the_search(finder, command):
 
 
 def test_an_export_has_the_close_look():
-    settings = {**TINY_DETECTOR, "detail": 40}
-    capskit.train(
-        write_tickets("crops", 1), model="cnn-detector", out="run", epochs=3, set=settings
-    )
+    """An untrained model's poses would turn on rounding."""
+    settings = {**SMALL, "channels": 8, "features": 32, "detail": 40}
+    crops = write_tickets("crops", 1)
+    capskit.train(crops, model="cnn-detector", out="run", epochs=120, set=settings)
     capskit.export("run", out="model.onnx")
     model = capskit.load("run")
-    x = torch.rand(2, *model.task.input_shape)
+    size = model.task.input_shape[:0:-1]
+    x = torch.from_numpy(np.stack([ticket(name).resize(size) for name in model.classes]))
+    x = x.permute(0, 3, 1, 2) / 255
     scores = onnxruntime.InferenceSession("model.onnx").run(["scores"], {"x": x.numpy()})[0]
-    assert scores == pytest.approx(model(x).scores.detach().numpy(), abs=1e-4)
+    assert scores == pytest.approx(model(x).scores.detach().numpy(), abs=1e-3)
     model.close_look = None
-    assert scores != pytest.approx(model(x).scores.detach().numpy(), abs=1e-3)
+    assert scores != pytest.approx(model(x).scores.detach().numpy(), abs=1e-2)
 
 
 def test_the_report_shows_scenes(finder):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, option
+from capskit.core.query import Query
 from capskit.core.task import Augmentation, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
-from capskit.data.objects.found import Query
 from capskit.data.readers.reading import LabelUse, MarkUse, Reading
 from capskit.inputs.base import Input, Origin
 from capskit.objectives import novelty

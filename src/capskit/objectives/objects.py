@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
+from capskit.core.query import Query
 from capskit.core.task import Augmentation, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
 from capskit.data.objects.drawing import drawn
-from capskit.data.objects.found import Found, Query
+from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import ObjectSizes
 from capskit.data.objects.windows import cut_windows
 from capskit.data.readers.reading import Reading

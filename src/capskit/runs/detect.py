@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from capskit.core.errors import CapskitError, option
+from capskit.core.query import Query, Scales
 from capskit.core.settings import Positive, Share, convert_option
-from capskit.data.objects.found import Query, Scales
 from capskit.data.readers.reading import ReadOptions
 from capskit.data.sources import Data, Source
 from capskit.kernels import dispatch

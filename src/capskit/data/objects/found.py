@@ -8,15 +8,6 @@ import torch
 from torch import Tensor
 
 _CORNERS = ((-1, -1), (1, -1), (1, 1), (-1, 1))
-Scales = tuple[float | None, float | None]  # the least and the greatest
-
-
-class Query(NamedTuple):
-    """What the user asks of `detect`. None leaves a choice to the model."""
-
-    threshold: float | None = None
-    parts: bool = False
-    scales: Scales = (None, None)
 
 
 class Found(NamedTuple):

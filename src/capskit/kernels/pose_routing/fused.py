@@ -54,7 +54,7 @@ def _has_kernel(votes: PoseVotes, *others: Tensor) -> bool:
     if differentiated or torch.compiler.is_compiling():
         return False
     # The kernels sort votes by their places, and would pass over one that is not a number.
-    finite = bool(sum(each.sum() for each in floats).isfinite())
+    finite = all(each.sum().isfinite() for each in floats)
     return finite and dispatch.use_kernel(*floats)
 
 

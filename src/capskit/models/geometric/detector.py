@@ -14,13 +14,14 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.pose_votes import Parents
+from capskit.core.query import Query
 from capskit.core.selection import pick
 from capskit.core.settings import Count, Positive, Share, checked
 from capskit.core.task import Task
 from capskit.data.examples import Examples, as_floats
 from capskit.data.objects.backgrounds import Backgrounds, shrunk
 from capskit.data.objects.foreground import foreground
-from capskit.data.objects.found import Found, Query
+from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE, ObjectSizes
 from capskit.data.order import shuffled
 from capskit.data.readers.reading import ReadOptions

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.pose_votes import Parents, PoseVotes
+from capskit.core.query import Query
 from capskit.core.selection import pick, strongest
 from capskit.core.settings import Count, checked
 from capskit.core.task import Task
 from capskit.data.examples import Examples
-from capskit.data.objects.found import Query
 from capskit.models.base import Control
 from capskit.models.classifiers.stem import conv_block
 from capskit.models.geometric import calibration, lessons

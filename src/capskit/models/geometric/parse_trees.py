@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from capskit.data.objects.found import Found, Scales, in_degrees
+from capskit.core.query import Scales
+from capskit.data.objects.found import Found, in_degrees
 from capskit.models.geometric.search import Search
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.pose_votes import Parents
-from capskit.data.objects.found import Found, Scales
+from capskit.core.query import Scales
+from capskit.data.objects.found import Found
 from capskit.data.objects.sizes import WORKING_SIZE, size_of_boxes
 from capskit.data.objects.windows import region
 from capskit.models.geometric import merging
