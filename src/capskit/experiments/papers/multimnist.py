@@ -22,15 +22,16 @@ from capskit.runs.budget import Budget
 
 _SHIFT = 4
 _SHARED = {
-    "channels": (32, 64, 64, 64, 96, 96),
-    "strides": (2, 1, 1, 2, 1, 1),
+    "channels": (32, 48, 48, 96, 96, 96, 96),
+    "strides": (2, 1, 1, 2, 1, 1, 1),
     "overlay": True,
     "optimiser": "muon",
+    "lr": 0.007,
     "batch_size": 128,
 }
-_DECODER = {"decoder_hidden": (256, 512), "decoder_side": 36, "reconstruction_weight": 0.005}
+_DECODER = {"decoder_hidden": (256,), "decoder_side": 36, "reconstruction_weight": 0.005}
 MODELS: dict[str, dict[str, object]] = {
-    "compact": {**_SHARED, **_DECODER, "primary_types": 16},
+    "compact": {**_SHARED, **_DECODER, "primary_types": 12},
     "cnn": {**_SHARED, "hidden": 512},
 }
 _POOL, _SHOWN = 500, 12  # images among which partners are drawn; and pairs in the figure
@@ -98,12 +99,12 @@ def _redrawn(trial: Trial) -> Gallery:
 MULTIMNIST = Experiment(
     _run,
     "mnist",
-    Budget(minutes=30),
+    Budget(minutes=60),
     published={
         "models": {"capsnet": {"both_right": 0.948}, "cnn": {"both_right": 0.919}},
         "source": "Sabour, Frosst and Hinton 2017, with shifts of up to 4",
     },
-    departures="a wider compact in place of capsnet, and a cnn on the same stem; a far shorter "
+    departures="a deeper compact in place of capsnet, and a cnn on the same stem; a far shorter "
     "run, with Muon; partners come from the same batch; one test pair for each test digit, and "
     "not 1,000",
 )
