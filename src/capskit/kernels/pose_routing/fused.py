@@ -51,11 +51,7 @@ def coherence(votes: PoseVotes, types: Tensor, pose: Tensor, options: Options) -
 def _has_kernel(votes: PoseVotes, *others: Tensor) -> bool:
     floats = [each for each in (*votes, *others) if each is not votes.type]
     differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in floats)
-    if differentiated or torch.compiler.is_compiling():
-        return False
-    # The kernels sort votes by their places, and would pass over one that is not a number.
-    finite = all(each.sum().isfinite() for each in floats)
-    return finite and dispatch.use_kernel(*floats)
+    return not (differentiated or torch.compiler.is_compiling()) and dispatch.use_kernel(*floats)
 
 
 def _run(name: str, votes: PoseVotes, options: Options, *rest: Tensor | int) -> None:
