@@ -103,9 +103,8 @@ def grid_of(places: Tensor, height: int, width: int) -> Tensor:
     cos, sin = 2 * angle.cos(), 2 * angle.sin()
     along_rows = torch.stack([cos / across * right, sin / down * right], 2)
     along_columns = torch.stack([-sin / across * below, cos / down * below], 2)
-    return (along_rows.flatten(1)[:, None] + along_columns.repeat(1, 1, width)).unflatten(
-        2, (-1, 2)
-    )
+    grid = along_rows.flatten(1)[:, None] + along_columns.repeat(1, 1, width)
+    return grid.unflatten(2, (-1, 2))
 
 
 def _soft_outlines(crops: Tensor) -> Tensor:

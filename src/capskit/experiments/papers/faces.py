@@ -33,7 +33,7 @@ def _run(trial: Trial) -> dict[str, Any]:
         model = trial.load(name)
         face = model.classes.index("face")
         if isinstance(model, Detector):  # as in `detect`, it may also say that nothing is there
-            least = float(model.threshold)
+            least = model.least_score
             scores = torch.cat([model.classes_in(each).scores for each in images])
         else:
             scores, least = trial.score(name, unlabelled(images)).scores, 0

@@ -54,7 +54,7 @@ def _scenes(trial: Trial) -> dict[str, Any]:
             if kind == "turned":
                 others["degrees_off"] = _median_degrees_off(model, scored.objects, scenes)
             if kind == "apart":
-                counts = [int((it.score >= model.threshold.cpu()).sum()) for it in scored.objects]
+                counts = [int((it.score >= model.least_score).sum()) for it in scored.objects]
                 others["count_right"] = counts.count(layout.objects) / len(counts)
         models[name] = found | others | trial.cost(name)
         if name == "geometric":

@@ -72,13 +72,13 @@ class CloseLook(nn.Module):
         most = _FEWEST_LOOKS + round(math.prod(size) / WORKING_SIZE**2)
         first = found.activation * (found.activation > _LEAST_CANDIDATE)
         chosen = strongest(first, most)
-        pose, fineness = pick(found.pose, chosen), self.detail / WORKING_SIZE
+        pose = pick(found.pose, chosen)
         stretch = [fine.shape[3] / size[1], fine.shape[2] / size[0], 1, 1]
         for _ in range(_PASSES):
             samples = frames.sample(fine, pose * pose.new_tensor(stretch), self.offsets)
             logits, local, error = self._judge(samples.flatten(0, 1).mT.unflatten(2, self.size))
             error = (error * error.new_tensor(USUAL_ERRORS)).view(pose.shape)
-            place = frames.place(pose, error[..., :2] * self.detail / fineness)
+            place = frames.place(pose, error[..., :2] * WORKING_SIZE)
             pose = torch.cat([place, pose[..., 2:] + error[..., 2:]], 2)
         present = 1 - logits.softmax(1)[:, -1:]
         by_places = (local.softmax(2) + _LEAST_LOCAL).log().mean(1)

@@ -58,7 +58,7 @@ class Search:
         for least, most in ((model.config.min_scale, model.config.max_scale), scales):
             ranges = _with_ends(ranges, least, most)
         self.scale_ranges, self.narrowed = ranges, any(scales)
-        if any(scales) and (shortest := (ranges[:, 0] * usual).max()) < _SHORTEST:
+        if self.narrowed and (shortest := (ranges[:, 0] * usual).max()) < _SHORTEST:
             raise CapskitError(
                 f"At that {option('scale')}, objects are {shortest:.2g} pixels long. None under "
                 f"{_SHORTEST} pixels can be found."
@@ -108,9 +108,9 @@ class Search:
         excess = torch.maximum(least / scale, scale / most).log().clamp_min(0)
         score = score * (-((excess / _RANGE_TOLERANCE) ** 2)).exp()
         boxes = scale[:, None] * self.boxes[label]
-        axis = torch.stack([(2 * pose[:, 2]).cos(), (2 * pose[:, 2]).sin()], 1)
         upright = _elongated(boxes, elongation[:, 0])
         if not self.model.sizes.crop_sizes:  # each marked object had a shape of its own
+            axis = torch.stack([(2 * pose[:, 2]).cos(), (2 * pose[:, 2]).sin()], 1)
             boxes = _elongated(boxes, (elongation * axis).sum(1))
         centre = tile.in_picture(pose[:, :2])
         level, number = torch.full_like(label, tile.level), torch.arange(len(label)) % rows
