@@ -11,7 +11,9 @@ from capskit.cli.start_up import lasting_imports
 from capskit.cli.terminal import progress_bar
 
 _READING = "label_column input_column ignore encoding header skip_bad"
-_TRAINING_DATA = f"task folds group_column group_pattern kind size label_separator {_READING}"
+_TRAINING_DATA = (
+    f"task folds group_column group_pattern kind size window hop label_separator {_READING}"
+)
 _RECIPES = (
     "capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, scae-turned, capsnet-ablation, "
     "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, fast-slow, "
@@ -59,8 +61,8 @@ def evaluate(as_json: bool, **options: Any) -> None:
 
 @app.command()
 @taking(
-    f"run inputs text poses parts probabilities novelty explain keep_column {_READING} device "
-    "backend",
+    "run inputs text poses parts probabilities novelty explain each_window keep_column "
+    f"{_READING} device backend",
     inputs=argument(list[str] | None, "[INPUT]...", "Files, folders, tables or arrays.", None),
 )
 def predict(as_json: bool, run: str, device: str, backend: str | None, **options: Any) -> None:
@@ -110,12 +112,12 @@ def export(as_json: bool, **options: Any) -> None:
 
 @app.command()
 @taking(
-    f"data model routing out test seeds fractions epochs minutes clusters {_TRAINING_DATA} set "
-    "seed device backend resume",
+    "data model routing out test seeds fractions noise table epochs minutes clusters "
+    f"{_TRAINING_DATA} set seed device backend resume",
     routing=value(str, "Routings; the verdict is on the first.", "A,B,C"),
 )
 def compare(as_json: bool, **options: Any) -> None:
-    """Do capsules help? Set them against uniform routing and a CNN. Budgets are per run."""
+    """Do capsules help? Set them against controls without them. Budgets are per run."""
     with progress_bar() as progress:
         result = capskit.compare(**options, progress=progress)
     output.show(result, as_json, comparisons.show)

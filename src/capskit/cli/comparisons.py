@@ -11,6 +11,8 @@ _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
     "explained": ("variance explained", "{:.2%}".format),
     "interval": ("95% interval", lambda ends: f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"),
+    "macro_f1": ("macro F1", "{:.2%}".format),
+    "kappa": ("kappa", "{:.3f}".format),
     "rmse": ("RMSE", "{:.4g}".format),
     "mean_ap": ("mean average precision", "{:.3f}".format),
     "count_error": ("a scene's count is off by", "{:.2f}".format),
@@ -28,7 +30,7 @@ def show(result: Result) -> None:
     models = result["models"].values()
     first = next(iter(models))
     rows = [
-        (label, *(spell(each[key]) for each in models))
+        (label, *("-" if each[key] is None else spell(each[key]) for each in models))
         for key, (label, spell) in _ROWS.items()
         if first.get(key) is not None
     ]
@@ -38,6 +40,8 @@ def show(result: Result) -> None:
     )
     rows.insert(2, ("points over the first", "", *gaps))
     main = "explained" if "explained" in first else "accuracy"
+    for ratio in first["noise"]:
+        rows.append((f"with noise at {ratio} dB", *(f"{it['noise'][ratio]:.1%}" for it in models)))
     for share in first["fractions"]:
         accuracies = (f"{each['fractions'][share][main]:.1%}" for each in models)
         rows.append((f"trained on {result['training_examples'][share]:,}", *accuracies))
@@ -48,4 +52,6 @@ def show(result: Result) -> None:
         f"training examples, {result['examples']:,} {tested}, and {Budget(**result['budget'])}."
     )
     print(f"The plot is {printable(result['figure'])}.")
+    if "table" in result:
+        print(f"The table is {printable(result['table'])}.")
     print(result["verdict"])

@@ -27,7 +27,7 @@ def show(results: Iterable[Result], as_json: bool) -> None:
 
 def _columns(result: Result) -> dict[str, object]:
     origin = itertools.takewhile(lambda key: key not in ("label", "value"), result)
-    columns: dict[str, object] = {key: cell(result[key]) for key in origin}
+    columns: dict[str, object] = {key: cell(str(result[key])) for key in origin}
     numbers = {f"score_{label}": value for label, value in result["scores"].items()}
     if "value" in result:
         several, numbers = len(result["scores"]) > 1, {}

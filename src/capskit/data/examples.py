@@ -48,6 +48,9 @@ class Examples:
     settings: Mapping[str, object] = field(default_factory=dict)  # defaults that suit this data
     groups: NDArray[np.object_] | None = None  # (count,): a group is never split, such as a patient
     folds: NDArray[np.object_] | None = None  # (count,): the data's own, for cross-validation
+    # (count, 4), for pieces of longer recordings: the number of the recording, the piece's start
+    # and end in steps, and the latest end that training may give it.
+    spans: Tensor | None = None
     kept_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # by column
     objective: Labelling = "classes"  # what the labels are for, as the reader found them
 
@@ -61,7 +64,7 @@ class Examples:
 
     @property
     def inputs(self) -> Tensor:
-        return self.store if self.rows is None else self.store[self.rows]
+        return self._read(slice(None))
 
     @property
     def multi_label(self) -> bool:
@@ -87,6 +90,7 @@ class Examples:
         places = indices if isinstance(indices, slice) else indices.numpy()
         listed = {name: getattr(self, name) for name in ("names", "groups", "folds")}
         listed = {name: each[places] for name, each in listed.items() if each is not None}
+        listed["spans"] = None if self.spans is None else self.spans[indices]
         cells = {column: each[places] for column, each in self.kept_cells.items()}
         return dataclasses.replace(
             self, rows=rows, labels=self.labels[indices], views=views, kept_cells=cells, **listed
@@ -115,6 +119,10 @@ class Examples:
         rows = range(len(self)) if self.rows is None else self.rows.tolist()
         return [f"{split}:{row}" for row in rows]
 
+    def places_in_time(self) -> list[tuple[str, float]]:
+        """Of windows, each one's recording and start. Other examples have none."""
+        return []
+
     def pieces(self) -> Iterator[Tensor]:
         """The inputs as they are stored, a few at a time."""
         return (self._read(slice(start, start + _PIECE)) for start in range(0, len(self), _PIECE))
@@ -133,6 +141,14 @@ class Examples:
         sizes = self.file_sizes
         sizes = sizes if sizes is None or self.rows is None else sizes[self.rows]
         return dataclasses.replace(self, store=changed, rows=None, file_sizes=sizes)
+
+    def converted(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """As `mapped`, for a `change` that may as well be made whenever an input is read."""
+        return self.mapped(change)
+
+    def for_epoch(self, seed: int, epoch: int) -> Self:
+        """As training shows them in that epoch."""
+        return self
 
     def batch(self, indices: Tensor | slice) -> Batch:
         """Sequences are cut to the batch's longest."""

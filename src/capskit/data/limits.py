@@ -1,6 +1,6 @@
 """Bounds above what people bring, beyond which reading stops at once."""
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.core.memory import memory_limit
 
 CLASSES = 10_000
@@ -38,7 +38,8 @@ def require_few_columns(name: object, count: int) -> None:
 def require_few_steps(name: object, count: int) -> None:
     if count > STEPS:
         raise CapskitError(
-            f"{name} has sequences of {count:,} steps, and the limit is {STEPS:,}. Cut them up."
+            f"{name} has sequences of {count:,} steps, and the limit is {STEPS:,}. Train on "
+            f"pieces of them, with {option('window')}."
         )
 
 

@@ -1,5 +1,6 @@
 """Random choices, keyed by seed and epoch so that resuming needs no generator's state."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
+from capskit.data import time_splits
 from capskit.data.examples import Examples
 
 _HOLD_OUT, _ORDER, _DRAWS = range(3)
@@ -19,8 +21,31 @@ def hold_out(
     """The rest, and a shuffled `share`. If stratified, every class keeps an example in the rest,
     even if that leaves none to hold out.
 
-    A group goes to one side as a whole, and counts for the class of its first example.
+    A group goes to one side as a whole, and counts for the class of its first example. Of
+    a class that has only one recording, the end is held out, and a gap before it goes to neither.
     """
+    if examples.spans is None:
+        return _hold_out_groups(examples, share, most, seed, stratified)
+    whole, in_time = time_splits.ways_to_split(examples)
+    share = min(share, most / len(examples))
+    parts = [whole[:0], *(time_splits.last_share(examples, each, share) for each in in_time)]
+    if len(whole):
+        with contextlib.suppress(CapskitError):  # the groups may be too few
+            groups = _hold_out_groups(examples.take(whole), share, most, seed, stratified)[1]
+            parts.append(examples.places_of(groups))
+    rest, own = _with_gap(examples, torch.cat(parts))
+    return examples.take(rest), shuffled(examples.take(own), seed)
+
+
+def _with_gap(examples: Examples, own: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices that are left to train on beside a held-out part, and those that it scores."""
+    own = time_splits.without_overlap(examples, own)
+    return time_splits.clear_of(examples, examples.take(own)).nonzero()[:, 0], own
+
+
+def _hold_out_groups(
+    examples: Examples, share: float, most: int, seed: int, stratified: bool
+) -> tuple[Examples, Examples]:
     rng, everyone = np.random.default_rng([seed, _HOLD_OUT]), np.arange(len(examples))
     groups = everyone if examples.groups is None else examples.groups
     _, firsts, group_of, sizes = np.unique(groups, True, True, True)
@@ -54,7 +79,27 @@ def hold_out(
 
 
 def folds_of(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
-    """For each fold, the indices of the rest and its own. No group is split."""
+    """For each fold, the indices of the rest and its own.
+
+    No group is split, except in time for a class that has only one recording.
+    """
+    if examples.spans is None or examples.folds is not None:
+        return _folds_of_groups(examples, count, seed)
+    whole, in_time = time_splits.ways_to_split(examples)
+    parts = [each.tensor_split(count) for each in in_time]
+    if len(whole):
+        folds = _folds_of_groups(examples.take(whole), count, seed)
+        parts.append(tuple(whole[own] for _, own in folds))
+    folds = [_with_gap(examples, torch.cat(own)) for own in zip(*parts, strict=True)]
+    if not all(len(rest) and len(own) for rest, own in folds):
+        raise CapskitError(
+            f"The recordings are too short for {count} folds with gaps between them. Give a "
+            f"shorter {option('window')}."
+        )
+    return folds
+
+
+def _folds_of_groups(examples: Examples, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     if examples.folds is not None:

@@ -30,8 +30,21 @@ class TableLayout:
 
 
 @dataclass(frozen=True)
+class RecordingLayout:
+    window_steps: int = 0  # 0 if recordings are not cut into windows
+    hop_steps: int = 0
+    step_unit: float = 1.0  # one step, in the unit in which the user gave the window
+    steps_per_second: float = 0.0  # by a table's clock; 0 if it has none
+    # In a file that holds one recording, the names or patterns of the arrays or columns:
+    channel_names: tuple[str, ...] = ()
+    step_labels: str = ""
+    step_groups: str = ""
+
+
+@dataclass(frozen=True)
 class Schema:
     table: TableLayout = field(default_factory=TableLayout)
+    recording: RecordingLayout = field(default_factory=RecordingLayout)
     ignored: tuple[str, ...] = ()  # the user's patterns of columns, arrays and files
     arrays: tuple[str, ...] = ()  # the names of the inputs and the labels, if the user gave them
     examples_last: bool = False  # whether the last axis of an array counts the examples
@@ -46,6 +59,7 @@ class Schema:
     channel_axis: Literal["first", "last"] | None = None  # of signals and of flattened images
     features: bool = False  # a row's numbers are separate measurements, and not steps in time
     sample_rate: int = 0  # of audio, which becomes log-mel frames
+    mixes_powers: bool = False  # of the channels of audio; mixed as waves, they may cancel
 
     def __post_init__(self) -> None:
         # As loading makes it, so that a checkpoint is the same file after a resume.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from capskit.core.errors import CapskitError, option
+from capskit.data import windows
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import Splits
 from capskit.data.readers import (
@@ -54,8 +55,17 @@ _CONVERSIONS = {
 
 
 def read_data(data: Data, reading: Reading | None = None) -> Splits:
-    """A built-in name wins over a folder of that name; `./name` is the folder."""
-    reading = reading or Reading()
+    """A built-in name wins over a folder of that name; `./name` is the folder.
+
+    Recordings become windows that do not overlap. For `predict` they stay whole.
+    """
+    splits = _read_whole(data, reading := reading or Reading())
+    if not reading.recording.window_steps or reading.labels == "ignored":
+        return splits
+    return {name: windows.to_score(each, reading.recording, name) for name, each in splits.items()}
+
+
+def _read_whole(data: Data, reading: Reading) -> Splits:
     if isinstance(data, str) and data in BUILT_IN:
         if Path(data).exists():
             log.info("Using the built-in %s. For the folder here, write ./%s.", data, data)
@@ -149,7 +159,12 @@ def _advice(path: Path, names: list[str]) -> str:
 
 
 def read_training_data(data: Data, reading: Reading | None = None) -> Splits:
-    splits = read_data(data, reading := reading or Reading())
+    reading = reading or Reading()
+    if reading.asked.hop and not reading.cuts_windows:
+        raise CapskitError(
+            f"{option('hop')} is the distance between windows; give {option('window')}."
+        )
+    splits = _read_whole(data, reading)
     if "train" not in splits:
         raise CapskitError(f"The data has no training split, only: {', '.join(splits)}.")
     reading.account.require_matched(reading.asked.ignore)
@@ -159,4 +174,8 @@ def read_training_data(data: Data, reading: Reading | None = None) -> Splits:
             each.schema, ignored=each.schema.ignored or tuple(reading.asked.ignore)
         )
         splits[name] = dataclasses.replace(each, schema=schema)
-    return groups.as_asked(splits, reading)
+    splits = groups.as_asked(splits, reading)
+    if reading.cuts_windows:
+        return windows.of_training_data(splits, reading.asked.window, reading.asked.hop)
+    windows.advise_if_long(splits["train"])
+    return splits

@@ -103,6 +103,7 @@ def _pieces_of(given: object, reading: Reading, size: int) -> Iterator[Piece]:
             assert some.rows is not None
             numbered = [":".join([*parts, str(row)]) for row in some.rows.tolist()]
             from_frame = in_memory.is_frame(given) and some.kind != "text"
+            from_frame = from_frame and not reading.cuts_windows
             yield numbered if some.names is None or from_frame else some.names.tolist(), some
 
 

@@ -20,6 +20,8 @@ def with_test(splits: Splits, seed: int) -> Splits:
     if "validation" in splits:
         return {"train": splits["train"], "test": splits["validation"]}
     training, test = hold_out(splits["train"], _TEST_SHARE, _MOST_TESTS, seed)
+    if not test:
+        raise CapskitError("The data is too little to hold any of it out for testing.")
     return {"train": training, "test": test}
 
 

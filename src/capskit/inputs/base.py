@@ -33,6 +33,8 @@ _MOST_SINGLE_PIECES = 128
 class Origin(NamedTuple):
     name: str
     cells: Mapping[str, str] = {}  # those of its row that the user keeps, by column
+    start: float | None = None  # of a window, within its recording
+    continues: bool = False  # whether it is a further window of the recording before
 
 
 class Framing(NamedTuple):
@@ -193,6 +195,10 @@ class Input:
     def distorted(self, prepared: Examples) -> dict[str, Examples]:
         """Changed copies by the name of the change, on which `compare` tests its models."""
         return {"shuffled": distortions.scrambled(prepared, 0)}
+
+    def with_noise(self, examples: Examples, decibels: float) -> Examples:
+        """Examples as they were read, prepared, with white noise at that signal-to-noise ratio."""
+        raise CapskitError(f"{option('noise')} is for signals and images, and not {self.noun}.")
 
     def saved(self, prepared: Examples) -> dict[str, Tensor]:
         """The tensors from which `restored` makes these inputs again."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from capskit.core.task import Augmentation, real_steps
 from capskit.data import order
 from capskit.data.examples import Examples, as_floats
+from capskit.data.log_mel import hop_of, log_mel
 from capskit.inputs import augment
 
 _DEGREES, _SCALE = 30, 0.25
@@ -83,6 +84,36 @@ def scrambled(examples: Examples, seed: int) -> Examples:
 
     change = of_sequence if examples.kind in ("signal", "text") else of_grid
     return examples.mapped(lambda piece: torch.stack([change(each) for each in piece]))
+
+
+def noisy(examples: Examples, decibels: float) -> Examples:
+    """With white Gaussian noise, whose variance is so many `decibels` below that of each example.
+
+    Each channel of a signal counts by itself. Pixels are clipped to their range.
+    """
+    generator, share = torch.Generator().manual_seed(0), 10 ** (-decibels / 10)
+
+    def to_pixels(piece: Tensor) -> Tensor:
+        piece = as_floats(piece)
+        variance = piece.var(tuple(range(1, piece.ndim)), correction=0, keepdim=True)
+        noise = torch.randn(piece.shape, generator=generator)
+        return (piece + (share * variance).sqrt() * noise).clamp(0, 1)
+
+    def to_signals(piece: Tensor) -> Tensor:
+        variance = (piece - piece.nanmean(1, keepdim=True)).square().nanmean(1, keepdim=True)
+        return piece + (share * variance).sqrt() * torch.randn(piece.shape, generator=generator)
+
+    def to_frames(piece: Tensor) -> Tensor:
+        """The powers of independent sounds add up."""
+        rate, (count, steps, _) = examples.schema.sample_rate, piece.shape
+        waves = torch.randn(count, steps * hop_of(rate), generator=generator)
+        noise = torch.stack([log_mel(each, rate)[:steps] for each in waves]).exp()
+        power = piece.exp().nanmean((1, 2), keepdim=True)
+        return (piece.exp() + share * power * noise / noise.mean((1, 2), keepdim=True)).log()
+
+    if examples.kind != "signal":
+        return examples.mapped(to_pixels)
+    return examples.mapped(to_frames if examples.schema.sample_rate else to_signals)
 
 
 def padded(images: Examples, margin: int) -> Examples:

@@ -113,6 +113,9 @@ class Grid(Input):
         reflect = len(self.frame) == 2 and self.background != 0
         return distortions.rotated_and_scaled(prepared, reflect) | super().distorted(prepared)
 
+    def with_noise(self, examples: Examples, decibels: float) -> Examples:
+        return distortions.noisy(self.prepare(examples, quiet=True), decibels)
+
     def _in_own_colours(self, inputs: Tensor) -> Tensor:
         """With the model's channels, or with one that stands for them all."""
         channels, wanted = inputs.shape[1], self.shape[0]

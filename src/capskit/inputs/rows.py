@@ -30,6 +30,7 @@ class Features(Signal):
     """A row of separate numbers, which models of signals take too."""
 
     noun = "rows"
+    report_sections = ()
 
     def describe(self, shape: tuple[int, ...]) -> str:
         return f"{len(self.schema.table.roles) or shape[1]:,} features"
@@ -59,6 +60,9 @@ class Features(Signal):
 
     def distorted(self, prepared: Examples) -> dict[str, Examples]:
         return {}
+
+    def with_noise(self, examples: Examples, decibels: float) -> Examples:
+        return Input.with_noise(self, examples, decibels)
 
     def pieces_of(self, x: Tensor) -> list[list[slice]]:
         return [single_spans(x.shape[1])]

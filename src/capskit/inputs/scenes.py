@@ -33,6 +33,9 @@ class Scene(Image):
     def describe(self, shape: tuple[int, ...]) -> str:
         return colours_in_words(shape[0])
 
+    def with_noise(self, examples: Examples, decibels: float) -> Examples:
+        return Input.with_noise(self, examples, decibels)
+
     def saved(self, prepared: Examples) -> dict[str, Tensor]:
         pictures = {f"picture.{at}": it[0].clone() for at, it in enumerate(prepared.originals())}
         return super().saved(prepared) | pictures

@@ -1,6 +1,7 @@
 """Signals `(steps, channels)`, at their own lengths or stretched to one."""
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -10,12 +11,13 @@ from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.task import InputKind, real_steps
+from capskit.data import streams, windows
 from capskit.data.copies import Sketches
 from capskit.data.examples import Examples
 from capskit.data.log_mel import BANDS
-from capskit.data.readers.reading import sides_of
+from capskit.data.readers.reading import Reading, sides_of
 from capskit.inputs import distortions, evidence_drawing
-from capskit.inputs.base import Framing, Input, overlapping_spans
+from capskit.inputs.base import Framing, Input, Origin, overlapping_spans
 from capskit.inputs.tiles import Tile, grid_tile
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class _Channels(Input):
 
     kind: ClassVar[InputKind] = "signal"
     noun = "signals"
+    report_sections: ClassVar[tuple[str, ...]] = ("recordings",)
 
     def filled(self, signals: Examples) -> Examples:
         if signals.shape[1] != (channels := self.expected.channels):
@@ -40,14 +43,32 @@ class _Channels(Input):
         if not (self.fill_values and any(_gaps(each).any() for each in signals.pieces())):
             return signals
         values = torch.tensor(self.fill_values)
-        return signals.mapped(lambda piece: piece.where(~_gaps(piece), values))
+        return signals.converted(lambda piece: piece.where(~_gaps(piece), values))
+
+    def batches(
+        self, inputs: Iterable[object], text: str | Iterable[str], reading: Reading, size: int
+    ) -> Iterator[tuple[list[Origin], Tensor]]:
+        """A model of windows gets those of one recording after the other."""
+        layout = self.schema.recording
+        if not layout.window_steps:
+            yield from super().batches(inputs, text, reading, size)
+            return
+        for names, recordings in streams.unlabelled_pieces(inputs, text, reading, 1):
+            cells = {column: each[0] for column, each in recordings.kept_cells.items()}
+            cuts = windows.cut(recordings, layout, layout.hop_steps)
+            origins = [Origin(names[0], cells, it, at > 0) for at, it in enumerate(cuts.starts())]
+            prepared = self.prepare(cuts, quiet=True)
+            for first in range(0, len(cuts), size):
+                some = slice(first, first + size)
+                yield origins[some], prepared.batch(some).x
 
     def sketches(self, examples: Examples, like: Sketches | None = None) -> Sketches:
         return super().sketches(self.filled(examples))
 
     def describe(self, shape: tuple[int, ...]) -> str:
         steps, channels = shape
-        return f"up to {steps:,} steps of {channels} channel{'' if channels == 1 else 's'}"
+        size = "windows of" if self.schema.recording.window_steps else "up to"
+        return f"{size} {steps:,} steps of {channels} channel{'' if channels == 1 else 's'}"
 
     def summary(self) -> str | None:
         if rate := self.schema.sample_rate:
@@ -56,6 +77,9 @@ class _Channels(Input):
 
     def distorted(self, prepared: Examples) -> dict[str, Examples]:
         return {"scaled": distortions.stretched(prepared)} | super().distorted(prepared)
+
+    def with_noise(self, examples: Examples, decibels: float) -> Examples:
+        return self.prepare(distortions.noisy(examples, decibels), quiet=True)
 
 
 @dataclass(frozen=True)
@@ -117,7 +141,7 @@ class FramedSignal(_Channels):
         return dataclasses.replace(fitted, lows=tuple(low.tolist()), highs=tuple(high.tolist()))
 
     def prepare(self, examples: Examples, crop: bool = True, quiet: bool = False) -> Examples:
-        grids = self.filled(examples).mapped(self._stretched)
+        grids = self.filled(examples).converted(self._stretched)
         return dataclasses.replace(grids, kind="image")  # of one axis, with no padding
 
     def draw_evidence(self, figure: "Figure", x: Tensor, evidence: Tensor) -> None:

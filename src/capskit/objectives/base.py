@@ -243,6 +243,10 @@ class Objective:
         """For `compare`: how right each answer is, at most 1, and further figures."""
         raise NotImplementedError
 
+    def table_figures(self, scored: Scored) -> Metrics:
+        """For the table of `compare`: those of one seed's answers that papers give."""
+        return {}
+
     # Answering
 
     def outputs(

@@ -179,6 +179,19 @@ class Classes(Supervised):
             figures["score_fall"] = 1 - shuffled / whole if whole else 0.0
         return score(prepared).right, figures
 
+    def table_figures(self, scored: Scored) -> Metrics:
+        recall = _by_name(scored.classes, self.precision_recall_f1(scored)[1])
+        figures = {"macro_f1": self.f1(scored, "macro"), "kappa": self.kappa(scored)}
+        return figures | {"recall": recall}
+
+    def kappa(self, scored: Scored) -> float | None:
+        """Cohen's: the accuracy beyond that of guesses which are as common, but random."""
+        true, given = (
+            self.flags(each).double().mean(0) for each in (scored.labels, scored.guesses)
+        )
+        chance = float(true @ given)
+        return (scored.accuracy - chance) / (1 - chance) if chance < 1 else None
+
     def _true_score(self, scored: Scored) -> float:
         return float((scored.scores * self.flags(scored.labels)).sum())
 

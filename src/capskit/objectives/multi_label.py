@@ -87,6 +87,9 @@ class MultiLabel(Classes):
     def averages(self, scored: Scored) -> dict[str, float]:
         return {f"{average}_f1": self.f1(scored, average) for average in ("micro", "macro")}
 
+    def kappa(self, scored: Scored) -> None:
+        """It is defined for one label alone."""
+
     def flags(self, labels: Tensor) -> Tensor:
         return labels[:, : len(self.task.classes)]
 

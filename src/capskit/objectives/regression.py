@@ -147,6 +147,9 @@ class Regression(Supervised):
         scored = score(prepared)
         return self.right(scored), {"rmse": self.metrics(scored)[1]["rmse"]}
 
+    def table_figures(self, scored: Scored) -> Metrics:
+        return _errors(scored.labels, scored.scores)
+
     def support(self, scores: Tensor, whole: Tensor) -> Tensor:
         """Any change in the predictions takes from it, relative to their spread."""
         return -((self._scaled(scores) - self._scaled(whole)) / self._spread).norm(dim=1)

@@ -16,6 +16,7 @@ from capskit.kernels import dispatch
 from capskit.models.base import Model, Output, reading_for
 from capskit.runs.devices import choose_device
 from capskit.runs.evidence import evidence_in, figure_of
+from capskit.runs.sliding import by_recording
 from capskit.runs.storage import checkpoint
 from capskit.runs.storage.picture_folder import PictureFolder
 
@@ -35,6 +36,7 @@ class Extras(NamedTuple):
     probabilities: bool
     novelty: bool
     explain: Source | None
+    each_window: bool
 
 
 def predict(
@@ -46,6 +48,7 @@ def predict(
     probabilities: bool = False,
     novelty: bool = False,
     explain: Source | None = None,
+    each_window: bool = False,
     keep_column: Names = (),
     label_column: Names | None = None,
     input_column: Names | None = None,
@@ -68,11 +71,13 @@ def predict(
         novelty: add `novelty`, which is higher the less an input is like the training data, and
             `unfamiliar`, which is true beyond 99% of the validation examples.
         explain: a folder that gets a picture of each input's evidence, whose path is `explanation`.
+        each_window: for a model of windows, answer for each, with its `start`. Otherwise a
+            recording gets the mean scores of its windows.
         keep_column: columns of a table, such as an ID, to copy into each result.
     """
     reading = ReadOptions.among(locals())
     with dispatch.backend(backend):
-        extras = Extras(poses, parts, probabilities, novelty, explain)
+        extras = Extras(poses, parts, probabilities, novelty, explain, each_window)
         return list(stream(run, inputs, text, reading, extras, device))
 
 
@@ -89,9 +94,12 @@ def stream(
     _require_possible(model, extras)
     folder = extras.explain
     pictures = None if folder is None else PictureFolder(folder, "explain", "evidence")
-    for names, x, output in model.objective.outputs(inputs, text, reading_for(model, reading)):
+    batches = model.objective.outputs(inputs, text, reading_for(model, reading))
+    if model.input.schema.recording.window_steps and not extras.each_window:
+        batches = by_recording(batches)
+    for names, x, output in batches:
         rows = zip(names, x, output.scores, _results(model, output, extras), strict=True)
-        for (name, cells), one, scores, result in rows:
+        for (name, cells, start, _), one, scores, result in rows:
             if doubt := model.input.doubt_about(one):
                 doubts += 1
                 if doubts <= _MOST_WARNINGS:
@@ -100,7 +108,9 @@ def stream(
                 result["explanation"] = str(pictures.write(name, _explained(model, one, scores)))
             # A column may have the name of one of the answers, such as "label".
             kept = {f"input_{it}" if _ANSWERS.fullmatch(it) else it: cells[it] for it in cells}
-            yield {"input": name, **kept, **result}
+            if start is not None:
+                kept = {"input_start" if it == "start" else it: kept[it] for it in kept}
+            yield {"input": name, **kept, **({} if start is None else {"start": start}), **result}
     if doubts > _MOST_WARNINGS:
         log.warning("%d more images are unlike the training images.", doubts - _MOST_WARNINGS)
 
@@ -109,6 +119,11 @@ def _require_possible(model: Model, extras: Extras) -> None:
     for name, reason in model.objective.refuses.items():
         if getattr(extras, name, None):
             raise CapskitError(f"{reason}; leave out {option(name)}.")
+    if extras.each_window and not model.input.schema.recording.window_steps:
+        raise CapskitError(
+            f"This model was not trained with {option('window')}; leave out "
+            f"{option('each_window', True)}."
+        )
     remedy = f"To fit that, repeat its training command with {option('resume', True)}."
     if extras.probabilities and "calibration" not in model.estimates:
         log.warning("This model has no calibration, so its probabilities are rough. %s", remedy)

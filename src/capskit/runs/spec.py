@@ -59,7 +59,7 @@ class RunSpec:
         """What the user can choose and cannot change later, by the names of the options."""
         saved = self.as_json()
         chosen = {"model": saved["model"], "seed": self.seed}
-        return chosen | saved["config"] | saved["recipe"] | saved["reading"]
+        return chosen | saved["config"] | saved["recipe"] | self.reading.choices()
 
 
 def require_unchanged(

@@ -7,7 +7,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError, option, require_extra
 from capskit.core.settings import convert_option
-from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, TaskName
+from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, Span, TaskName
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
 from capskit.models.registry import default_model
@@ -50,6 +50,8 @@ def train(
     group_pattern: str | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
+    window: Span | None = None,
+    hop: Span | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),
@@ -99,6 +101,8 @@ def train(
         group_pattern: or a regular expression that finds the group in a file's name.
         kind: what the inputs are: "image", "volume", "signal", "text" or "table".
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
+        window: cut recordings into windows of so many steps, or of seconds as in "0.5s".
+        hop: the distance between windows in training and in `predict`; by default their length.
         label_column: in a table, by name or by number from 1; or several, one per class.
         input_column: the columns or the array to learn from. Like `label_column`, it may be a list,
             a range such as "t1:t90" or a pattern such as "t*".

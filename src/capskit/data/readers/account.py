@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _HEADINGS = {
     "number": "Numbers",
+    "channel": "Channels",
+    "time": "Time, not an input",
     "category": "Categories",
     "group": "Identifier, whose groups are never split",
     "identifier": "Identifier, not used",

@@ -21,8 +21,22 @@ from capskit.data.readers.names import named_split
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
+SUFFIXES = (".npz", ".npy", ".mat")
 
-def read_npz(tree: Tree, name: str, reading: Reading) -> Splits:
+
+def arrays_in(tree: Tree, name: str, reading: Reading) -> dict[str, NDArray[Any]]:
+    """By name, from a file of any of the `SUFFIXES`. That of an `.npy` file is called x."""
+    if name.lower().endswith(".npy"):
+        return {"x": _load(tree, name)}
+    is_matlab = name.lower().endswith(".mat")
+    return _matlab_arrays(tree, name) if is_matlab else _archived_arrays(tree, name, reading)
+
+
+def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
+    return named_arrays.read(arrays_in(tree, name, reading), tree.shown(name), reading)
+
+
+def _archived_arrays(tree: Tree, name: str, reading: Reading) -> dict[str, NDArray[Any]]:
     shown = tree.shown(name)
     with tree.open(name) as file:
         if file.read(2) != b"PK":
@@ -43,11 +57,7 @@ def read_npz(tree: Tree, name: str, reading: Reading) -> Splits:
                 if named_arrays.role_by_name(key) and not reading.ignores(key):
                     raise
                 arrays[key] = np.empty(0)
-    return named_arrays.read(arrays, shown, reading)
-
-
-def read_mat(tree: Tree, name: str, reading: Reading) -> Splits:
-    return named_arrays.read(_matlab_arrays(tree, name), tree.shown(name), reading)
+    return arrays
 
 
 def read_mat_files(tree: Tree, names: Sequence[str], reading: Reading) -> Splits:
@@ -82,11 +92,6 @@ def _matlab_arrays(tree: Tree, name: str) -> dict[str, NDArray[Any]]:
         array = as_array(each.toarray() if hasattr(each, "toarray") else each)
         arrays[key] = np.char.strip(array) if array.dtype.kind == "U" else array
     return arrays
-
-
-def read_npy(tree: Tree, name: str, reading: Reading) -> Splits:
-    """One file holds inputs without labels."""
-    return named_arrays.read({"x": _load(tree, name)}, tree.shown(name), reading)
 
 
 def read_npy_files(tree: Tree, names: Sequence[str], reading: Reading) -> Splits:

@@ -1,7 +1,6 @@
 """Audio files of any rate and length, as signals of log-mel frames."""
 
 import contextlib
-import dataclasses
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -11,30 +10,30 @@ import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
-from capskit.data import limits, store
-from capskit.data.examples import Examples, unlabelled
-from capskit.data.log_mel import BANDS, FRAMES_PER_SECOND, log_mel
+from capskit.data import limits
+from capskit.data.examples import Examples
+from capskit.data.log_mel import FRAMES_PER_SECOND, log_mel
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import DAMAGE, Tree
+from capskit.data.recordings import Recordings
+from capskit.data.schema import Schema
 
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 48_000
 
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """Unlabelled `(frames, BANDS)` signals. Its `rows` are the indices of the readable ones."""
-    rate = reading.schema.sample_rate if reading.schema else _usual_rate(tree, names)
-    if not rate:
+    schema = reading.schema or Schema(sample_rate=_usual_rate(tree, names), mixes_powers=True)
+    if not schema.sample_rate:
         raise CapskitError(f"{tree.shown(names[0])} is audio, and the training data was not.")
     clips = {}
     for index, name in enumerate(names):
         with reading.noting_faults(tree.shown(name)), _opened(tree, name) as file:
-            clips[index] = log_mel(_wave(file, rate), rate)
-    longest = max(map(len, clips.values()), default=1)
-    signals = store.allocate((len(names), longest, BANDS), torch.float32).fill_(torch.nan)
-    for index, clip in clips.items():
-        signals[index, : len(clip)] = clip
-    examples = unlabelled(signals, "signal").named(names).take(torch.tensor([*clips]).long())
-    return dataclasses.replace(examples, schema=reading.decided(sample_rate=rate))
+            if not reading.keeps_whole:
+                limits.require_few_steps("it", FRAMES_PER_SECOND * file.frames // file.samplerate)
+            clips[index] = log_mel(_waves(file, schema), schema.sample_rate)
+    recordings = Recordings.of(clips, names, schema)
+    return recordings if reading.keeps_whole else recordings.padded()
 
 
 @contextlib.contextmanager
@@ -57,13 +56,13 @@ def _usual_rate(tree: Tree, names: Sequence[str]) -> int:
     return min(max(statistics.median_low(rates or [0]), _LOWEST_RATE), _HIGHEST_RATE)
 
 
-def _wave(file: Any, rate: int) -> Tensor:
-    """`(samples,)`: the mean of the channels, at `rate`."""
+def _waves(file: Any, schema: Schema) -> Tensor:
+    """`(channels, samples)`, at the schema's rate."""
     from scipy.signal import resample_poly
 
-    limits.require_few_steps("it", FRAMES_PER_SECOND * file.frames // file.samplerate)
-    limits.require_memory("it", 8 * file.frames * file.channels, "Cut it up")
-    wave = file.read(dtype="float32", always_2d=True).mean(1)
-    if not len(wave) or not math.isfinite(wave.sum()):
+    limits.require_memory("it", 48 * file.frames * file.channels, "Cut it up")
+    waves = file.read(dtype="float32", always_2d=True)
+    if not len(waves) or not math.isfinite(waves.sum()):
         raise ValueError("it is empty, or has samples that are not finite")
-    return torch.from_numpy(resample_poly(wave, rate, file.samplerate)).float()
+    waves = waves if schema.mixes_powers else waves.mean(1, keepdims=True)
+    return torch.from_numpy(resample_poly(waves, schema.sample_rate, file.samplerate).T).float()

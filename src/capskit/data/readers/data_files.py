@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
-from capskit.data.readers import array_files, series
+from capskit.data.readers import array_files, recording_files, series
 from capskit.data.readers.names import named_split, uppermost
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import formats, tables
@@ -18,13 +18,14 @@ READERS: dict[str, Callable[[Tree, str, Reading], Splits]] = {
     ".ts": series.read_ts,
     **dict.fromkeys(formats.FORMATS, tables.read_file),
     ".arff": series.read_arff,
-    ".npz": array_files.read_npz,
-    ".npy": array_files.read_npy,
-    ".mat": array_files.read_mat,
+    **dict.fromkeys(array_files.SUFFIXES, array_files.read_file),
 }
 
 
 def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
+    is_arrays = format_of(name) in array_files.SUFFIXES
+    if is_arrays and reading.recording.channel_names:  # as each file of the training data was
+        return recording_files.read_with_roles(tree, {name: ("train", None)}, reading)
     return READERS[format_of(name)](tree, name, reading)
 
 

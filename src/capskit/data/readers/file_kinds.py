@@ -8,9 +8,14 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from capskit.data.examples import Examples
-from capskit.data.readers import audio, image_files, text_files
+from capskit.data.readers import audio, image_files, recording_files, text_files
 from capskit.data.readers.file_index import FileIndex, only
-from capskit.data.readers.names import is_audio_name, is_image_name, is_media_name
+from capskit.data.readers.names import (
+    is_audio_name,
+    is_image_name,
+    is_media_name,
+    is_recording_name,
+)
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -23,6 +28,7 @@ class FileKind(NamedTuple):
 
 IMAGES = FileKind("images", is_image_name, image_files.read_files)
 AUDIO = FileKind("audio files", is_audio_name, audio.read_files)
+RECORDINGS = FileKind("recordings", is_recording_name, recording_files.read_files)
 DOCUMENTS = FileKind("text files", text_files.is_text_name, text_files.read_files)
 
 
@@ -46,7 +52,7 @@ class Finder:
     def find(self, cell: str) -> list[str]:
         """The file that lies there, or else those anywhere in the tree whose paths end so."""
         path = cell.replace("\\", "/")
-        return self._exactly(path) or self._index.closest(path, self.source)
+        return self._exactly(path) or self._index_for(path).closest(path, self.source)
 
     def image(self, cell: str) -> str:
         """The one file, whose path may also be that on another computer."""
@@ -62,3 +68,10 @@ class Finder:
     @functools.cached_property
     def _index(self) -> FileIndex:
         return FileIndex(filter(is_media_name, self.tree.names))
+
+    @functools.cached_property
+    def _recordings(self) -> FileIndex:
+        return FileIndex(filter(is_recording_name, self.tree.names))
+
+    def _index_for(self, path: str) -> FileIndex:
+        return self._recordings if is_recording_name(path) else self._index

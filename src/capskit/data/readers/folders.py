@@ -3,6 +3,7 @@
 import collections
 import logging
 import posixpath
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,9 +11,18 @@ import torch
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Splits
-from capskit.data.readers import data_files, labels, split_lists
+from capskit.data.readers import array_files, data_files, labels, recording_files, split_lists
 from capskit.data.readers.file_kinds import DOCUMENTS, FileKind, commonest_kind
-from capskit.data.readers.names import MASK, SPLIT_WORDS, is_unread_photo, named_split
+from capskit.data.readers.named_arrays import role_by_name
+from capskit.data.readers.names import (
+    MASK,
+    SPLIT_WORDS,
+    is_recording_name,
+    is_unread_photo,
+    named_split,
+    stem_of,
+    uppermost,
+)
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree
 
@@ -38,7 +48,7 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
         roles = {}
     suffice = roles and (has_classes or reading.labels == "unneeded")
     if listings and (reading.asked.names_columns or not suffice):
-        return data_files.read_folder(tree, listings, reading)
+        return _read_data_files(tree, listings, reading, lists_files=bool(roles))
     if (photo := next(filter(is_unread_photo, tree.names), None)) and not reading.asked.skip_bad:
         raise CapskitError(
             f"Convert the photos in {tree.root}, such as {photo}, to JPEG first, or leave them out "
@@ -47,6 +57,35 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
     if listed := split_lists.splits_of(tree, roles, reading):
         roles = {name: (listed[name], roles[name][1]) for name in roles if name in listed}
     return _read(tree, kind, roles, reading) if roles else None
+
+
+def _read_data_files(tree: Tree, names: list[str], reading: Reading, lists_files: bool) -> Splits:
+    """To be cut into windows, they are one recording each, unless they hold or list many."""
+    roles = _roles(filter(is_recording_name, names), set(reading.classes), tree.root)
+    has_classes = any(label is not None for _, label in roles.values())
+    if not lists_files and (
+        listings := [it for it in uppermost(names)[:3] if _lists_recordings(tree, it)]
+    ):
+        return data_files.read_folder(tree, listings, reading)
+    if reading.cuts_windows and not lists_files:
+        are_split_files = all(named_split(stem_of(name)) for name in names) and len(names) <= 3
+        has_label_file = any(role_by_name(stem_of(name)) == "labels" for name in names)
+        if roles and (has_classes or not (len(names) == 1 or are_split_files or has_label_file)):
+            return recording_files.read_with_roles(tree, roles, reading)
+    try:
+        return data_files.read_folder(tree, names, reading)
+    except CapskitError as error:
+        if not has_classes or reading.cuts_windows or reading.schema:
+            raise
+        raise CapskitError(
+            f"{error} If each file is a recording of its folder's class, give the steps to learn "
+            f"from at a time, as in {option('window', 1024)}."
+        ) from error
+
+
+def _lists_recordings(tree: Tree, name: str) -> bool:
+    cells = re.split(r"[\r\n,;\t\"]", tree.peek(name).decode(errors="replace"))
+    return not name.lower().endswith(array_files.SUFFIXES) and any(map(is_recording_name, cells))
 
 
 def _read(tree: Tree, kind: FileKind, roles: dict[str, Role], reading: Reading) -> Splits:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -15,13 +15,13 @@ from torch.utils.data import Dataset, IterableDataset
 
 from capskit.core.errors import CapskitError, first_few
 from capskit.data.examples import Examples, Splits
-from capskit.data.readers import image_files, labels, named_arrays
+from capskit.data.readers import image_files, labels, named_arrays, steps
 from capskit.data.readers.arrays import as_array, as_examples
 from capskit.data.readers.file_kinds import commonest_kind
 from capskit.data.readers.names import SPLIT_WORDS, is_media_name, split_of
 from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import formats
+from capskit.data.readers.tables import formats, time_steps
 from capskit.data.readers.tables.roles import pairs_with
 from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.readers.tables.tables import Table
@@ -56,6 +56,10 @@ def is_frame(data: object) -> bool:
 
 def _read_frame(frame: Any, reading: Reading, has_labels: bool = True) -> Splits:
     sheet = formats.of_frame(frame, "the frame")
+    if time_steps.has_steps_in_rows(sheet, reading):
+        return steps.as_splits(
+            time_steps.read(sheet, "0", reading, has_labels), "the frame", reading
+        )
     if reading.labels == "ignored" and not reading.table.width:  # the model knows no columns
         reading, has_labels = reading.told(input_column=reading.asked.input_column or "*"), False
     return Table(sheet, reading, Tree(Path()), "", has_labels).read()
@@ -69,9 +73,15 @@ def _read_one(data: object, reading: Reading) -> Examples | None:
     is_pairs = isinstance(data, list) and data and all(isinstance(it, tuple) for it in data)
     if is_pairs or isinstance(data, Dataset):
         return _read_dataset(data, reading)
-    if isinstance(data, tuple) and len(data) == 2:
-        reading = _without_copies(*data, reading) if is_frame(data[0]) else reading
-        return _with_labels(_read_inputs(data[0], reading), data[1], reading)
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    inputs, given = cast(tuple[Any, Any], data) if is_pair else (data, None)
+    is_array = reading.cuts_windows and hasattr(inputs, "__array__")
+    if is_array and steps.is_one_recording(array := as_array(inputs), reading):
+        whole = steps.of_array(array, None if given is None else as_array(given), "0", reading)
+        return steps.as_splits([whole], "the data", reading)["train"]
+    if is_pair:
+        reading = _without_copies(inputs, given, reading) if is_frame(inputs) else reading
+        return _with_labels(_read_inputs(inputs, reading), given, reading)
     return _read_inputs(data, reading) if _is_listing(data) else None
 
 

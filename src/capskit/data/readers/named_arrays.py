@@ -9,10 +9,11 @@ import torch
 
 from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples, Splits, unlabelled
-from capskit.data.readers import arrays, labels, targets
+from capskit.data.readers import arrays, labels, steps, targets
 from capskit.data.readers.account import matching
 from capskit.data.readers.names import SPLIT_WORDS, is_identifier_name, split_of
 from capskit.data.readers.reading import Reading
+from capskit.data.recordings import Recordings
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,9 @@ def read(given: Arrays, source: object, reading: Reading) -> Splits:
     for split, keys in _by_split(roles, used, source).items():
         examples = splits[split] = _read_split(keys, used, source, reading)
         if reading.labels in ("needed", "optional"):
-            reading.account.settle_arrays(
-                unread, used[keys["inputs"]].shape, len(examples.store), str(source)
-            )
+            shape = used[keys["inputs"]].shape
+            count = max(shape) if isinstance(examples, Recordings) else len(examples.store)
+            reading.account.settle_arrays(unread, shape, count, str(source))
         reading = dataclasses.replace(reading.told(kind=examples.kind), schema=examples.schema)
     if any(each.multi_label for each in splits.values()):  # a small split may have one label apiece
         labelled = {split: each for split, each in splits.items() if each.classes}
@@ -62,6 +63,13 @@ def _read_split(keys: Keys, given: Arrays, source: object, reading: Reading) -> 
     last = counts.isdisjoint(inputs.shape[:1]) and not counts.isdisjoint(inputs.shape[-1:])
     last = reading.schema.examples_last if reading.schema else last
     inputs = np.moveaxis(inputs, -1, 0) if last else inputs
+    if steps.is_one_recording(inputs, reading):
+        recordings = steps.of_arrays(inputs, found.get("labels"), found.get("group"), name, reading)
+        examples = steps.as_splits(recordings, source, reading)["train"]
+        schema = dataclasses.replace(
+            examples.schema, arrays=(keys["inputs"], keys.get("labels", ""))
+        )
+        return dataclasses.replace(examples, schema=reading.schema or schema)
     examples = arrays.as_examples(inputs, name, reading, found.get("lengths"))
     count = len(examples.store)
     if "labels" in found:

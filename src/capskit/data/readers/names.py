@@ -9,6 +9,7 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif")
 _LOSSLESS_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm")
 _UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
+_RECORDING_SUFFIXES = (".mat", ".npy", ".npz", ".csv", ".tsv", ".parquet", ".xlsx")
 MASK = re.compile(r"(?i)(.*)[-_](masks?|seg|segmentation|gt)(_\d+)?\.\w+")  # and its image's stem
 SPLIT_WORDS = {
     "train": {"train", "training", "trainset"},
@@ -32,6 +33,11 @@ def is_unread_photo(name: str) -> bool:
 
 def is_audio_name(name: str) -> bool:
     return name.lower().endswith(_AUDIO_SUFFIXES)
+
+
+def is_recording_name(name: str) -> bool:
+    """Whether the file could hold the steps of one signal as numbers."""
+    return name.lower().endswith(_RECORDING_SUFFIXES)
 
 
 def is_media_name(name: str) -> bool:

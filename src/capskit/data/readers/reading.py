@@ -19,7 +19,7 @@ from capskit.data.examples import Examples
 from capskit.data.readers.account import Account
 from capskit.data.readers.names import endings
 from capskit.data.readers.tree import Tree
-from capskit.data.schema import Schema, TableLayout
+from capskit.data.schema import RecordingLayout, Schema, TableLayout
 from capskit.data.text import DEFAULT_STEPS
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 # model chosen yet, they are read "if unambiguous": unless the data is as likely meant to classify.
 MarkUse = Literal["never", "if unambiguous", "always"]
 TaskName = Literal["classification", "regression"]
+Span = int | str  # of time: steps, or seconds as in "0.5s"
 Size = int | str | tuple[int, ...]
 Names = str | Sequence[str]  # of columns, arrays or files: names and patterns, or lists of them
 
@@ -54,6 +55,8 @@ class ReadOptions:
     task: TaskName | None = None
     group_column: str | None = None
     group_pattern: str | None = None
+    window: str | None = None  # a number of steps, or of seconds as in "0.5s"
+    hop: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", _parse_size(self.size))
@@ -66,6 +69,8 @@ class ReadOptions:
         for name in ("label_column", "input_column", "group_column"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _listed(given) if np.ndim(given) else str(given))
+        for name in ("window", "hop"):
+            object.__setattr__(self, name, _parse_span(name, getattr(self, name)))
         for name in ("ignore", "keep_column"):
             object.__setattr__(self, name, _listed(getattr(self, name)))
         try:
@@ -85,6 +90,10 @@ class ReadOptions:
     def given(self) -> dict[str, Any]:
         options = asdict(self) | {"skip_bad": self.skip_bad or None}
         return {name: value for name, value in options.items() if value not in (None, ())}
+
+    def choices(self) -> dict[str, Any]:
+        """As `given`, under names that no model's setting has."""
+        return {"a window of" if it == "window" else it: each for it, each in self.given().items()}
 
 
 class Expected(NamedTuple):
@@ -108,6 +117,9 @@ class Reading:
     marks: MarkUse = "never"
     tokeniser: str = ""  # for training texts, if a backbone brings one
     largest_side: int = 64  # pictures are shrunk to it, if nothing else sets their size
+    # What a table wants of the files that it lists:
+    segmented: bool = False  # it will cut segments from them
+    channels: Names | None = None  # their columns or arrays
     # What the training data has settled, when later data is read:
     schema: Schema | None = None
     classes: tuple[str, ...] = ()
@@ -145,6 +157,7 @@ class Reading:
     def expected_kind(self) -> str | None:
         """That of the inputs. A scene's is "image"."""
         kind = self.asked.kind or (self.like.kind if self.like else None)
+        kind = kind or ("signal" if self.asked.window else None)
         return "image" if kind == "scene" else kind
 
     @property
@@ -159,6 +172,24 @@ class Reading:
     @property
     def regression(self) -> bool:
         return self.asked.task == "regression" or bool(self.schema and self.schema.regression)
+
+    @property
+    def recording(self) -> RecordingLayout:
+        return self.schema.recording if self.schema else RecordingLayout()
+
+    @property
+    def cuts_windows(self) -> bool:
+        return bool(self.asked.window or self.recording.window_steps)
+
+    @property
+    def keeps_whole(self) -> bool:
+        """Whether files of signals are to be read as `Recordings`, which will be cut."""
+        return self.cuts_windows or self.segmented
+
+    def is_one_step(self, numbers: int) -> bool:
+        """Whether a row of so many is a step of one recording. It is, if it holds no window."""
+        window = self.asked.window or str(self.recording.window_steps)
+        return window.endswith("s") or numbers < int(window)
 
     @property
     def text_schema(self) -> Schema | None:
@@ -251,3 +282,15 @@ def _parse_size(size: Size | None) -> tuple[int, ...] | None:
             f"{option('size')} takes whole numbers, such as 64 or 48x64, but got {size!r}."
         )
     return tuple(map(int, sides))
+
+
+def _parse_span(name: str, span: Span | None) -> str | None:
+    if span is None:
+        return None
+    text = str(span).replace(" ", "").lower()
+    if not re.fullmatch(r"\d{1,9}|\d{0,9}\.?\d{1,9}s", text) or not float(text.rstrip("s")):
+        raise CapskitError(
+            f"{option(name)} takes a number of steps such as 1024, or of seconds such as 0.5s, "
+            f"but got {span!r}."
+        )
+    return text

@@ -45,7 +45,8 @@ def as_signals(
 
 def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = False) -> Examples:
     """As `as_signals`, from an array that is known to be `(count, steps, channels)`."""
-    limits.require_few_steps(name, array.shape[1])
+    if not reading.cuts_windows:
+        limits.require_few_steps(name, array.shape[1])
     with np.errstate(over="ignore"):
         values = array.astype(np.float32, order="C")
     missing = np.isnan(values)
@@ -53,7 +54,7 @@ def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = 
     for index in np.flatnonzero(unusable):
         reading.faults.append(f"Example {index} of {name} is empty, or has infinite values.")
     incomplete = np.flatnonzero(missing.any((1, 2)) & ~unusable)
-    if filled := sum(_bridge_gaps(values[index]) for index in incomplete):
+    if filled := sum(bridge_gaps(values[index]) for index in incomplete):
         how = "the training data's mean" if features else "interpolation"
         log.warning("Filled missing values in %d examples of %s by %s.", filled, name, how)
     schema = reading.decided(features=features)
@@ -61,7 +62,7 @@ def of_steps(array: NDArray[Any], name: str, reading: Reading, features: bool = 
     return examples.take(torch.from_numpy(np.flatnonzero(~unusable)))
 
 
-def _bridge_gaps(signal: NDArray[np.float32]) -> bool:
+def bridge_gaps(signal: NDArray[np.float32]) -> bool:
     """Draws straight lines through the gaps of `(steps, channels)` in place. True, if it had any.
 
     A channel that is missing altogether stays so, and is filled from the training part of a run.
@@ -77,7 +78,7 @@ def _bridge_gaps(signal: NDArray[np.float32]) -> bool:
 def _are_features(array: NDArray[Any], lengths: NDArray[Any] | None, reading: Reading) -> bool:
     if reading.schema:
         return reading.schema.features
-    if reading.asked.kind:
+    if reading.asked.kind or reading.cuts_windows:
         return reading.asked.kind == "table"
     return array.ndim == 2 and lengths is None and not are_steps(array)
 

@@ -4,14 +4,18 @@ import dataclasses
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.settings import convert_option
 from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Splits, split_to_score
-from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, TaskName
+from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, Span, TaskName
 from capskit.data.sources import Data, Source, read_data, read_training_data
+from capskit.experiments.compare import paper_table
 from capskit.experiments.compare.contest import default_budget, plan_contest, run_contest
 from capskit.experiments.compare.contestants import as_json, contestants
 from capskit.experiments.experiment_folder import AGENDA, reserve
@@ -33,6 +37,7 @@ from capskit.runs.training.splits import are_new
 
 _AN_OBJECT = "(given in Python)"
 _SEEDS = 3
+Decibels = Annotated[float, Field(ge=-60, le=100)]
 
 
 def compare(
@@ -44,6 +49,8 @@ def compare(
     test: Data | None = None,
     seeds: int | None = None,
     fractions: str | Sequence[float] | None = None,
+    noise: str | Sequence[float] | None = None,
+    table: Source | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     clusters: int | None = None,
@@ -53,6 +60,8 @@ def compare(
     group_pattern: str | None = None,
     kind: Kind | None = None,
     size: Size | None = None,
+    window: Span | None = None,
+    hop: Span | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),
@@ -69,6 +78,7 @@ def compare(
 ) -> dict[str, Any]:
     """Trains a capsule model, the same with uniform routing, and a CNN, and gives a `verdict`.
 
+    Signals, texts and tables also meet a classical model from scikit-learn.
     All get the same splits, seeds, augmentation and budget. Options that are not listed here are
     those of `train`; the budget is that of each run. "geometric" meets its own form without routing
     and "cnn-detector", and its accuracy is the share of the objects in test scenes that it finds.
@@ -79,12 +89,14 @@ def compare(
         out: gets a folder for each run, compare.json and compare.png.
         seeds: how many runs of each model, from `seed` on; by default 3.
         fractions: also train on these shares of the training data, for as many steps.
+        noise: also test signals or images with white noise at these ratios, in decibels.
+        table: a .csv, .md or .tex file for the figures' means and deviations over the seeds.
         folds: test on each of so many folds of the training data in turn, for every seed.
         set: settings, each for those models that have it.
 
     Returns:
         `models`, with each one's figures; the first one's `differences` from the others; the
-        `verdict` as a sentence; and the path of the `figure`.
+        `verdict` in words; and the path of the `figure`.
     """
     asked_reading = ReadOptions.among(locals())
     named = isinstance(test, str | os.PathLike)
@@ -108,6 +120,9 @@ def compare(
         raise CapskitError(f"{option('fractions')} takes shares between 0 and 1, such as 0.1,0.3.")
     if folds and test is not None:
         raise CapskitError(f"The folds are the test data; leave out {option('test')}.")
+    ratios = convert_option("noise", noise, tuple[Decibels, ...] | None)
+    path = None if table is None else paper_table.checked_path(table).absolute()
+    outputs = {"noise": ratios, "table": path and str(path)}  # these may change on resuming
     agenda = Agenda("compare", Budget.of(epochs, minutes), options)
     with reserve(out, base_name(data, "compare"), resume) as root, dispatch.backend(backend):
         if resume:
@@ -118,6 +133,7 @@ def compare(
         splits = _read(data, test, agenda.options["model"], reading)
         usual = {"seed": 0, "seeds": _SEEDS, "model": default_model(splits["train"])}
         agenda = agenda.over(dataclasses.replace(agenda, options={**agenda.options, **usual}))
+        agenda = dataclasses.replace(agenda, options=outputs).over(agenda)
         chosen = (agenda := agenda.with_copies_in(splits["train"])).options
         rivals = contestants(chosen["model"], chosen["routing"] or (), chosen["set"] or {})
         rounds = _rounds(splits, agenda)
@@ -128,12 +144,19 @@ def compare(
         if trial.budget == Budget():
             trial = dataclasses.replace(trial, budget=default_budget(trial, rivals[0]))
         entries = plan_contest(trial, rounds, rivals, chosen["seeds"], chosen["fractions"] or ())
+        for decibels in chosen.get("noise") or ():  # refused now, and not after the time is spent
+            entries[0].plan.spec.blueprint.input.with_noise(
+                entries[0].test.take(slice(1)), decibels
+            )
         dataclasses.replace(agenda, budget=trial.budget).write(root / AGENDA)
         result = {"model": chosen["model"], "budget": dataclasses.asdict(trial.budget)}
-        result |= run_contest(trial, entries, rivals)
+        result |= run_contest(trial, entries, rivals, chosen.get("noise") or ())
         result["figure"] = trial.save(comparison(result), "compare.png")
         result["machine"] = machine(choose_device(device))
         files.write_atomically(root / "compare.json", json.dumps(result, indent=1).encode())
+        if chosen.get("table"):
+            paper_table.write(result, Path(chosen["table"]))
+            result["table"] = chosen["table"]
     return result
 
 

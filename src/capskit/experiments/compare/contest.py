@@ -1,5 +1,6 @@
 """The runs of a comparison, and the figures that come of them."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -17,15 +18,16 @@ from capskit.core import settings
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import hold_out
 from capskit.experiments.compare import verdict
-from capskit.experiments.compare.baselines import BASELINES
+from capskit.experiments.compare.baselines import baselines_for
 from capskit.experiments.compare.contestants import Contestant
+from capskit.experiments.compare.outcomes import Outcome, outcome_of, over_seeds
 from capskit.experiments.trial import Trial
 from capskit.models.registry import MODELS, objective_for_data
+from capskit.objectives.scored import Score
 from capskit.runs.budget import Budget
 from capskit.runs.scoring import score
 from capskit.runs.training.plan import Plan
 from capskit.runs.training.single_run import carry_out_below
-from capskit.runs.unseen import prepare_for_scoring
 
 log = logging.getLogger(__name__)
 
@@ -78,47 +80,50 @@ def plan_contest(
     return entries
 
 
-def run_contest(trial: Trial, entries: list[Entry], rivals: list[Contestant]) -> dict[str, Any]:
+def run_contest(
+    trial: Trial, entries: list[Entry], rivals: list[Contestant], noise: Sequence[float] = ()
+) -> dict[str, Any]:
     """A seed's answers on all the folds count as one test."""
     log.info("%d runs follow in %s, each of %s.", len(entries), trial.out, trial.budget)
-    baselines = BASELINES.get(entries[0].plan.spec.blueprint.task.objective, ())
-    answers: dict[tuple[str, float], list[Tensor]] = {}
-    figures: dict[str, list[dict[str, float]]] = {}  # of each run on all the training data
+    _, _, task, fitted = entries[0].plan.spec.blueprint
+    baselines = baselines_for(task.objective, fitted)
+    outcomes: dict[tuple[str, float], list[Outcome]] = collections.defaultdict(list)
     for number, (name, share, planned, test) in enumerate(entries, 1):
         log.info("Run %d of %d: %s.", number, len(entries), planned.folder.name)
         with _warnings_only():
             model = carry_out_below(planned)[0]
-            prepared = prepare_for_scoring(model, test, "test")
-        given, found = model.objective.contest(prepared, functools.partial(score, model))
-        results = {name: (given, trial.cost(planned.folder.name) | found)}
+        own: Score = functools.partial(score, model)
+        scorers = {name: (own, trial.cost(planned.folder.name))}
         for each in baselines if name == rivals[-1].name else ():
-            results[each.name] = each.contest(model, planned.splits["train"], prepared)
-        for contestant, (given, found) in results.items():
-            answers.setdefault((contestant, share), []).append(given)
-            if share == 1:
-                figures.setdefault(contestant, []).append(found)
+            scorers[each.name] = each.fitted(model, planned.splits["train"], planned.spec.seed)
+        for contestant, (scorer, cost) in scorers.items():
+            with _warnings_only():
+                found = outcome_of(model, scorer, cost, test, noise if share == 1 else ())
+            outcomes[contestant, share].append(found)
+
     seeds = list(dict.fromkeys(each.plan.spec.seed for each in entries))
     sizes = {each.share: len(each.plan.splits["train"]) for each in entries}
-    right = {key: torch.cat(each).view(len(seeds), -1) for key, each in answers.items()}
-    models = {}
-    for name, runs in figures.items():
-        means = {key: statistics.fmean(each[key] for each in runs) for key in runs[0]}
+    right = {
+        key: torch.cat([each.right for each in found]).view(len(seeds), -1)
+        for key, found in outcomes.items()
+    }
+    titles, models = {each.name: each.title for each in rivals}, {}
+    titles |= {each.name: each.title for each in baselines}
+    for name in titles:
         less = {f"{share:g}": _accuracy(right[name, share]) for share in sizes if share < 1}
-        models[name] = {**_accuracy(right[name, 1]), **means, "fractions": less}
-        models[name]["parameters"] = round(means["parameters"])
+        figures = over_seeds(outcomes[name, 1], len(seeds), model.objective)
+        models[name] = {**_accuracy(right[name, 1]), **figures, "fractions": less}
     subject = rivals[0].title
     if "routing" in rivals[0].settings:
         subject = f"{rivals[0].model} with {subject}"
     gaps = verdict.differences({name: right[name, 1] for name in models})
-    words = {rival.title: gaps[rival.name].word for rival in rivals[1:]}
-    words |= {each.title: gaps[each.name].word for each in baselines}
     return {
         "seeds": seeds,
         "examples": right[rivals[0].name, 1].shape[1],
         "training_examples": {f"{share:g}": count for share, count in sizes.items()},
         "models": models,
         "differences": {name: {**each._asdict(), "word": each.word} for name, each in gaps.items()},
-        "verdict": verdict.sentence(subject, words),
+        "verdict": verdict.sentences(subject, {titles[name]: gaps[name] for name in gaps}),
     }
 
 

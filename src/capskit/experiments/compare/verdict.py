@@ -9,12 +9,15 @@ from torch import Tensor
 
 RISK = 0.05  # of calling equal models different, over all the comparisons of one verdict
 
+_MOST_SEEDS = 100
 Word = Literal["better", "worse", "not distinguishable"]
 
 
 class Difference(NamedTuple):
     mean: float
     margin: float
+    # With so many seeds, such a difference would be significant; None if the examples are too few.
+    seeds_needed: int | None = None
 
     @property
     def word(self) -> Word:
@@ -63,11 +66,14 @@ def difference(first: Tensor, second: Tensor, risk: float = RISK) -> Difference:
     by_seed = float(first.mean(1).var() + second.mean(1).var()) / seeds
     # One model's seeds may scatter far more than the other's. With so few, even Welch's degrees of
     # freedom would then double the risk.
-    margin = math.hypot(
-        _student(risk, examples + 1) * math.sqrt(by_example),
-        _student(risk, seeds - 1) * math.sqrt(by_seed),
-    )
-    return Difference(float(gains.mean()), margin)
+    of_examples, mean = _student(risk, examples + 1) * math.sqrt(by_example), float(gains.mean())
+
+    def margin_with(count: int) -> float:
+        of_seeds = _student(risk, count - 1) * math.sqrt(by_seed * seeds / count)
+        return math.hypot(of_examples, of_seeds)
+
+    enough = (count for count in range(seeds, _MOST_SEEDS + 1) if margin_with(count) < abs(mean))
+    return Difference(mean, margin_with(seeds), next(enough, None))
 
 
 def differences(right: Mapping[str, Tensor]) -> dict[str, Difference]:
@@ -76,17 +82,25 @@ def differences(right: Mapping[str, Tensor]) -> dict[str, Difference]:
     return {name: difference(right[first], right[name], RISK / len(others)) for name in others}
 
 
-def sentence(subject: str, words: Mapping[str, Word]) -> str:
-    clauses = [
-        f"{word} {'from' if word == 'not distinguishable' else 'than'} {_listed(rivals)}"
-        for word in dict.fromkeys(words.values())
-        if (rivals := [name for name in words if words[name] == word])
-    ]
-    return f"On this data and budget, {subject} is {', and '.join(clauses)}."
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def sentences(subject: str, gaps: Mapping[str, Difference]) -> str:
+    """For each rival by its title, the largest difference first."""
+    found = [f"On this data and budget, {subject} compares as follows, with 95% intervals."]
+    for title, gap in sorted(gaps.items(), key=lambda each: -abs(each[1].mean)):
+        low, high = (100 * (gap.mean + side * gap.margin) for side in (-1, 1))
+        side = "behind" if gap.mean < 0 else "ahead of"
+        figures = (
+            f"It is {100 * abs(gap.mean):.1f} points {side} {title} ({low:+.1f} to {high:+.1f})"
+        )
+        if gap.word != "not distinguishable":
+            found.append(f"{figures}, and so {gap.word}.")
+        elif gap.seeds_needed:
+            found.append(
+                f"{figures}, which is not distinguishable yet: about {gap.seeds_needed} seeds "
+                "would settle it."
+            )
+        else:
+            found.append(f"{figures}, which is not distinguishable with these test examples.")
+    return "\n".join(found)
 
 
 def _student(risk: float, freedom: int) -> float:

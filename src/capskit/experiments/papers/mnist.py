@@ -49,7 +49,9 @@ def _with_control(trial: Trial) -> dict[str, Any]:
 def _with_histograms(model: str, settings: Settings, trial: Trial) -> dict[str, Any]:
     result = _train(model, settings, trial)
     trained, test = trial.held_out(model)
-    right, cost = HISTOGRAMS.contest(trained, trial.plan(model, model, {}).splits["train"], test)
+    training = trial.plan(model, model, {}).splits["train"]
+    score, cost = HISTOGRAMS.fitted(trained, training, trial.seed)
+    right = trained.objective.contest(test, score)[0]
     control = {"name": HISTOGRAMS.title, "accuracy": float(right.double().mean()), "cost": cost}
     return {**result, "control": control}
 

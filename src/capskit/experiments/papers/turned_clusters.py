@@ -24,7 +24,8 @@ def _run(trial: Trial) -> dict[str, Any]:
     for name in ("scae", "cnn-clusterer"):
         models[name] = {"accuracy": trial.train(name, name, {})["accuracy"], **trial.cost(name)}
     model, test = trial.held_out("scae")
-    right, cost = HISTOGRAMS.contest(model, splits["train"], test)
+    score, cost = HISTOGRAMS.fitted(model, splits["train"], trial.seed)
+    right = model.objective.contest(test, score)[0]
     models[HISTOGRAMS.name] = {"accuracy": float(right.double().mean()), **cost}
     return {
         "measured": "The accuracy in % of the matched clusters. Every training and test image was "

@@ -13,7 +13,8 @@ from capskit.data.text import RESERVED
 from capskit.models.backbones import hub
 from capskit.models.backbones.text import TextBackbone, facts_of
 from capskit.models.classifiers.pretrained import OnBackbone
-from capskit.models.classifiers.sequence import SequenceConfig, SequenceModel
+from capskit.models.classifiers.sequence import SequenceModel
+from capskit.models.classifiers.sequence_settings import SequenceConfig
 from capskit.models.recipe import DefaultBudget, Recipe
 
 

@@ -3,92 +3,35 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from capskit.core.errors import CapskitError
-from capskit.core.settings import Count, CountOrZero, Counts, Dropout, checked
 from capskit.core.task import Batch, InputKind, Task, real_steps
 from capskit.data.examples import Examples
+from capskit.data.log_mel import levelled
 from capskit.data.text import UNKNOWN_WORD
-from capskit.models.base import POOLED_SEQUENCE, Control, Model, Output, require_class_signal
+from capskit.models.base import POOLED_SEQUENCE, Control, Model, Output
+from capskit.models.classifiers.sequence_settings import CLASSIC, SequenceConfig, proposal_for
+from capskit.models.classifiers.spectra import SpectralView
+from capskit.models.classifiers.step_layers import StepConvolution, mean_and_spread, own_noise
 from capskit.models.recipe import DefaultBudget, Recipe
 from capskit.nn import CapsuleLinear, margin_loss, squash
 from capskit.nn.row_norm import RowNorm
-from capskit.routing import DynamicRouting, Routing
 
+_FRAME_STRIDES, _FEWEST_ROUTED = (8, 32), 32  # steps for each child of a view, and children
 _LONGEST_ROUTED = 128  # steps of a signal; longer ones are halved until they fit
 _LABEL_SMOOTHING = 0.1  # as in cnn
 
 _FOR_SIGNALS = {"differences": True, "channels": (64, 64, 64), "window": 7}
 _FOR_WORDS_AND_FEATURES = {"differences": False, "channels": (128, 128), "window": 3}
-# Speech and other sounds differ over a wider span of time than most signals.
-_FOR_AUDIO = {"differences": False, "channels": (128,) * 4, "window": 5, "dropout": 0.1}
-# A short run has almost no warm-up, and at the usual rate it saturates a class capsule for good.
-_FEW_TEXTS, _FOR_FEW_TEXTS = 1000, {"lr": 0.002, "batch_size": 16}
-# Su Jianlin's general layer, as it is often copied.
-CLASSIC: dict[str, object] = {
-    "encoder": "none",
-    "scale_signals": False,
-    "differences": False,
-    "head": "dense",
-    "class_dim": 0,
-    "routing": "dynamic",
-    "squash": "unit",
-    "logits": "replace",
-    "reduce": "sum",
-    "capsules": 10,
-    "hidden": 220,
-    "dropout": 0.2,
-}
 
 
-@checked
-class SequenceConfig:
-    """What is left as None follows from the shape of the input."""
-
-    embedding: Count = 128
-    word_dropout: Dropout = 0.1  # the share of words that training shows as unknown
-    scale_signals: bool = True  # each channel, to the mean 0 and the spread 1 of the training data
-    # A signal also gets its change from step to step, scaled by itself.
-    differences: bool | None = None
-    encoder: Literal["convolutions", "none"] = "convolutions"
-    channels: Annotated[Counts, Field(min_length=1)] | None = None  # the last may be repeated
-    strides: Counts = ()  # by default, from the length of the signals
-    window: Count | None = None
-    routing: Routing = field(default_factory=DynamicRouting)
-    head: Literal["capsules", "dense", "pooled"] = "capsules"  # the last has no capsules
-    capsules: Count = 10  # under the dense head
-    class_dim: CountOrZero = 16  # 0 for that of the steps
-    hidden: Count = 220
-    dropout: Dropout = 0.3
-
-    def __post_init__(self) -> None:
-        if self.window and self.window % 2 == 0:
-            raise CapskitError(f"window must be odd, got {self.window}.")
-        if self.head == "capsules":
-            require_class_signal(self.routing)
-
-
-class StepConvolution(nn.Module):
-    def __init__(self, inputs: int, outputs: int, window: int, stride: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv1d(inputs, outputs, window, stride, window // 2, bias=False)
-        self.norm = RowNorm(outputs)
-
-    def forward(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Padding is zero before and after, as is what lies beyond the ends."""
-        conv, mask = self.conv, mask[:, :: self.conv.stride[0]]
-        # As an image of one row with its channels last. conv1d would copy it there and back.
-        row, weight = steps[:, None].permute(0, 3, 1, 2), conv.weight[:, :, None]
-        weight = weight.to(memory_format=torch.channels_last)
-        row = F.conv2d(row, weight, None, (1, conv.stride[0]), (0, conv.kernel_size[0] // 2))
-        return self.norm(row.squeeze(2).mT, mask).relu(), mask
+def _mean(*values: Any) -> Any:
+    return None if values[0] is None else torch.stack(values).mean(0)
 
 
 def _pooled(steps: Tensor, mask: Tensor) -> Tensor:
@@ -111,22 +54,20 @@ class SequenceModel(Model):
     mean: Tensor
     spread: Tensor
     change_spread: Tensor
+    course: Tensor
+    course_spread: Tensor
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
-        settings: dict[str, object] = dict(_FOR_AUDIO) if training.schema.sample_rate else {}
-        if training.numeric and training.kind == "signal":
-            settings["dropout"] = 0
-        if training.kind == "text" and not training.schema.tokeniser and len(training) < _FEW_TEXTS:
-            settings |= _FOR_FEW_TEXTS
-        return settings
+        return proposal_for(training)
 
     def __init__(self, config: Any, task: Task) -> None:
         in_time = len(task.input_shape) == 2 and task.input_shape[0] > 1
         usual: dict[str, Any] = _FOR_SIGNALS if in_time else _FOR_WORDS_AND_FEATURES
         unset = {name: each for name, each in usual.items() if getattr(config, name) is None}
         super().__init__(dataclasses.replace(config, **unset), task)
-        self.drop = nn.Dropout(config.dropout)
+        self.drop, self.stride = nn.Dropout(config.dropout), 0  # the steps for each child, if any
+        self.views: Any = ()
         width, config = self._add_encoder(), self.config
         dim, classes = config.class_dim or width, len(task.classes)
         if config.head == "capsules":
@@ -153,7 +94,20 @@ class SequenceModel(Model):
 
         `mask` is bool `(batch, steps)`, True for a real step. Without it, padding is NaN or word 0.
         """
-        steps, mask = self._children(x, mask)
+        steps, real = self._children(x, mask)
+        views = len(self.views) or 1
+        if views == 1 or (self.config.head == "capsules" and not self.training):
+            return self._answer(steps, real, target, views)
+        # Each view learns to answer alone. Together, the easiest would leave the others idle.
+        outputs = [
+            self._answer(steps[:, at::views], real[:, at::views], target, 1) for at in range(views)
+        ]
+        means = {
+            it: _mean(*(getattr(each, it) for each in outputs)) for it in ("scores", "pose", "loss")
+        }
+        return Output(**means)
+
+    def _answer(self, steps: Tensor, mask: Tensor, target: Tensor | None, views: int) -> Output:
         if self.config.head == "pooled":
             logits = self.classifier(self.head(self.drop(_pooled(steps, mask))))
             scores, loss = self.from_logits(logits, target, _LABEL_SMOOTHING)
@@ -164,12 +118,21 @@ class SequenceModel(Model):
             pose = self.capsules(steps, mask=mask).pose
             scores, loss = self.from_logits(self.classifier(self.head(pose)), target)
             return Output(scores, pose, loss=loss)
+        if getattr(self.config.routing, "reduce", None) == "sum":
+            steps = steps * self._share_of_votes(mask, views)
         out = self.class_capsules(steps, mask=mask)
         if self.readout is not None:
             values, loss = self.from_logits(self.readout(out.pose), target)
             return Output(values, out.pose, loss=loss)
         loss = None if target is None else margin_loss(out.activation, target)
         return Output(out.activation.clamp(max=1), out.pose, loss=loss)
+
+    def _share_of_votes(self, mask: Tensor, views: int) -> Tensor | float:
+        """`(batch, 1, 1)`. A sum over more children than in training would saturate every class."""
+        if not self.stride:
+            return 1
+        usual = math.ceil((self.config.usual_steps or self.task.input_shape[0]) / self.stride)
+        return (usual / mask.sum(1).clamp_min(1)).clamp(max=1 / views)[:, None, None]
 
     def encode(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         return self.forward(x, mask=mask).encoded
@@ -186,11 +149,20 @@ class SequenceModel(Model):
             return
         if not (signals := [x for x, _ in batches]):
             return
+        if self.config.levelled:
+            both = (levelled(x, real_steps(x)) for x in signals)
+            signals = [x.where(audible[..., None], torch.nan) for x, audible in both]
         mean, spread = mean_and_spread(signals)
         self.mean.copy_(mean)
         self.spread.copy_(spread)
         if self.config.differences and (longer := [x for x in signals if x.shape[1] > 1]):
             self.change_spread.copy_(mean_and_spread([x.diff(dim=1) for x in longer])[1])
+        if self.config.aligned:
+            courses = pad_sequence([each for x in signals for each in x], True, torch.nan)
+            self.course[: courses.shape[1]] = courses.nanmean(0)
+            self.course_spread.copy_(mean_and_spread([courses - courses.nanmean(0)])[1])
+        for view in self.views:
+            view.initialise([(self._scaled(x, real_steps(x)), real_steps(x)) for x in signals])
 
     def _add_encoder(self) -> int:
         """Gives the width of the child capsules."""
@@ -198,15 +170,35 @@ class SequenceModel(Model):
         width = self._add_embedding() if self.is_text else self._add_scaling()
         self.config = config = dataclasses.replace(self.config, strides=self._strides())
         self.encoder = nn.ModuleList()
+        if config.frames and config.encoder != "none":
+            return self._add_views(width)
+        self.stride = 1 if config.encoder == "none" else math.prod(config.strides)
         for index, stride in enumerate(config.strides if config.encoder != "none" else ()):
             outputs = config.channels[min(index, len(config.channels) - 1)]
             self.encoder.append(StepConvolution(width, outputs, config.window, stride))
             width = outputs
         return width
 
+    def _add_views(self, channels: int) -> int:
+        config, steps = self.config, self.task.input_shape[0]
+        least, most = _FRAME_STRIDES
+        usual = min(most, 2 ** math.floor(math.log2(steps / _FEWEST_ROUTED)))
+        self.stride = max(least, usual, 2 ** math.ceil(math.log2(steps / _LONGEST_ROUTED)))
+        self.views = nn.ModuleList(
+            SpectralView(channels, frame, self.stride, config.channels, config.colouring)
+            for frame in config.frames
+        )
+        return config.channels[-1]
+
     def _children(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """`(batch, children, width)` before they are squashed, and which of them are real."""
+        """`(batch, children, width)` before they are squashed, and which of them are real.
+
+        They are in the order of time. Several views of a signal take turns.
+        """
         steps, mask = self._steps(x, mask)
+        if self.views:
+            children, masks = zip(*(view(steps, mask) for view in self.views), strict=True)
+            return torch.stack(children, 2).flatten(1, 2), torch.stack(masks, 2).flatten(1)
         for layer in self.encoder:
             steps, mask = layer(steps, mask)
         return steps, mask
@@ -221,10 +213,12 @@ class SequenceModel(Model):
         channels = self.task.input_shape[1]
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("spread", torch.ones(channels))
-        if not self.config.differences:
-            return channels
-        self.register_buffer("change_spread", torch.ones(channels))
-        return 2 * channels
+        if self.config.differences:
+            self.register_buffer("change_spread", torch.ones(channels))
+        if self.config.aligned:
+            self.register_buffer("course", torch.zeros(self.task.input_shape))
+            self.register_buffer("course_spread", torch.ones(channels))
+        return channels * (1 + self.config.differences) + (channels + 1) * self.config.aligned
 
     def _strides(self) -> tuple[int, ...]:
         halvings = math.ceil(math.log2(max(1, self.task.input_shape[0] / _LONGEST_ROUTED)))
@@ -247,16 +241,31 @@ class SequenceModel(Model):
                 f"Expected a bool mask {tuple(x.shape[:2])}, but got {tuple(mask.shape)} of "
                 f"{mask.dtype}."
             )
-        return self._embedded(x, mask) if self.is_text else self._scaled(x, mask), mask
+        if self.is_text:
+            return self._embedded(x, mask), mask
+        x, mask = levelled(x, mask) if self.config.levelled else (x, mask)
+        if self.training and self.config.jitter and x.shape[1] > 2:
+            strength = self.config.jitter * torch.rand_like(x[:, :1, :1])
+            x = x + strength * own_noise(x, mask) * torch.randn_like(x)
+        return self._scaled(x, mask), mask
 
     def _scaled(self, signals: Tensor, mask: Tensor) -> Tensor:
-        steps = ((signals - self.mean) / self.spread).where(mask[..., None], 0)
-        if not self.config.differences:
-            return steps
-        before = torch.cat([signals[:, :1], signals], 1)[:, :-1]
-        both = mask & torch.cat([mask[:, :1], mask], 1)[:, :-1]
-        changes = ((signals - before) / self.change_spread).where(both[..., None], 0)
-        return torch.cat([steps, changes], 2)
+        parts = [(signals - self.mean) / self.spread]
+        if self.config.differences:
+            before = torch.cat([signals[:, :1], signals], 1)[:, :-1]
+            both = mask & torch.cat([mask[:, :1], mask], 1)[:, :-1]
+            parts.append(((signals - before) / self.change_spread).where(both[..., None], 0))
+        if self.config.aligned:
+            parts.append(self._beside_the_course(signals, mask))
+        return torch.cat(parts, 2).where(mask[..., None], 0)
+
+    def _beside_the_course(self, signals: Tensor, mask: Tensor) -> Tensor:
+        """Each step's distance from the mean training series, and its share of the way."""
+        way = (mask.cumsum(1) - 0.5).clamp_min(0) / mask.sum(1, keepdim=True).clamp_min(1)
+        distance = (signals - self.course[(way * len(self.course)).long()]) / self.course_spread
+        both = torch.cat([distance, (4 * way - 2)[..., None].to(distance)], 2)
+        # Half the examples go without, so that shapes are also learned wherever they are.
+        return both * (torch.rand_like(both[:, :1, :1]) < 0.5) if self.training else both
 
     def _embedded(self, words: Tensor, mask: Tensor) -> Tensor:
         if self.training:
@@ -266,10 +275,3 @@ class SequenceModel(Model):
 
     def _vectors(self, words: Tensor, mask: Tensor) -> Tensor:
         return self.embed(words)
-
-
-def mean_and_spread(signals: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """`(channels,)` each, from batches. A channel that never changes gets the spread 1."""
-    rows = [x[real_steps(x)][:: x.numel() // 2**16 + 1] for x in signals]
-    spread, mean = torch.std_mean(torch.cat(rows).double(), 0, correction=0)
-    return mean, spread.where(spread > 1e-6 * mean.abs(), 1)

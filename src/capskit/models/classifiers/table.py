@@ -13,12 +13,9 @@ from capskit.core.task import Batch, InputKind
 from capskit.data.examples import Examples
 from capskit.data.text import UNKNOWN_WORD
 from capskit.models.base import Control
-from capskit.models.classifiers.sequence import (
-    SequenceConfig,
-    SequenceModel,
-    StepConvolution,
-    mean_and_spread,
-)
+from capskit.models.classifiers.sequence import SequenceModel
+from capskit.models.classifiers.sequence_settings import SequenceConfig
+from capskit.models.classifiers.step_layers import StepConvolution, mean_and_spread
 from capskit.models.recipe import DefaultBudget, Recipe
 
 _LINEAR_RANGE = 3  # in standard deviations; numbers beyond it count by their logarithm

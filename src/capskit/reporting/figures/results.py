@@ -47,7 +47,7 @@ def curves(
 def comparison(result: Mapping[str, Any]) -> Figure:
     models = result["models"]
     first = next(iter(models.values()))
-    figure, charts = chart(4.8, 3.8, 2 + bool(first["fractions"]))
+    figure, charts = chart(4.8, 4.4, 2 + bool(first["fractions"]))
     _intervals(charts[0], models)
     main = "explained" if "explained" in first else "accuracy"
     if "explained" in first:
@@ -67,7 +67,7 @@ def comparison(result: Mapping[str, Any]) -> Figure:
             axes.fill_between(shares, lows, highs, color=colour, alpha=0.12, linewidth=0)
         _finish(axes, "With less data")
         axes.set_xlabel("training examples")
-    figure.suptitle(result["verdict"], fontsize=10, wrap=True)
+    figure.suptitle(result["verdict"], fontsize=9, wrap=True)
     return figure
 
 

@@ -8,7 +8,7 @@ from capskit.inputs.tiles import Gallery, Tile
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
-from capskit.reporting.page import decoder, scene_view
+from capskit.reporting.page import decoder, recordings, scene_view
 from capskit.reporting.page.embedding import numbers
 from capskit.reporting.page.scrutiny import copies, evidence, predictions, probabilities
 from capskit.reporting.page.section import Section
@@ -223,6 +223,7 @@ _SECTIONS: dict[str, tuple[Maker, list[Need]]] = {
     "classes": (_classes, ["labels"]),
     "probabilities": (probabilities, ["scores"]),
     "predictions": (predictions, ["scores"]),
+    "recordings": (recordings.section, ["examples"]),
     "mistakes": (_mistakes, ["examples", "labels"]),
     "evidence": (evidence, ["examples"]),
     "decoder": (_reconstructions, ["examples", "decoder"]),

@@ -1,5 +1,6 @@
 """`validation.safetensors`: a split's scores and a few of its inputs, for the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,13 +19,14 @@ class ValidationSample:
     scored: Scored  # the whole split
     examples: Examples  # those that the objective found worth keeping
     indices: Tensor  # their places in `scored`
+    windows: Sequence[tuple[str, float]] = ()  # if it is of such, each one's recording and start
 
     @classmethod
     def of(cls, model: Model, split: str, scored: Scored, examples: Examples) -> Self:
         """`scored` may cover only the first of `examples`."""
         examples = examples.take(slice(len(scored.labels)))
         indices = model.objective_for(examples).worth_keeping(scored, examples)
-        return cls(split, scored, examples.take(indices), indices)
+        return cls(split, scored, examples.take(indices), indices, examples.places_in_time())
 
     def write(self, path: Path, model: Model) -> None:
         examples, scored = self.examples, self.scored
@@ -34,7 +36,8 @@ class ValidationSample:
             "inputs": examples.kind,
             "objective": examples.objective,
             "classes": examples.classes,
-            "names": None if examples.names is None else examples.names.tolist(),
+            "names": None if examples.names is None else examples.shown_names(self.split),
+            "windows": self.windows,
         }
         files.write_tensors(path, "validation", tensors | model.input.saved(examples), header)
 
@@ -50,4 +53,4 @@ class ValidationSample:
             examples = model.input.restored(examples, tensors)
             examples = examples.named(header["names"]) if header["names"] else examples
             scored = model.objective.decided(Scored(scores, scores, labels, classes=classes))
-            return cls(header["split"], scored, examples, indices)
+            return cls(header["split"], scored, examples, indices, header.get("windows", ()))

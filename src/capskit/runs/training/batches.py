@@ -43,12 +43,13 @@ class Batches:
         for epoch in itertools.count(first):
             width = self.input.draws_for(recipe.augmentation)
             draws = order.epoch_draws(count, width, self.spec.seed, epoch).to(home)
+            shown = examples.for_epoch(self.spec.seed, epoch)
             # Batches of nearly equal size, as a last one of one or two would upset batch norm.
             chosen = self._order_of(epoch).to(home).tensor_split(self.steps_per_epoch)
             for everyones in chosen[done if epoch == first else 0 :]:
                 own = everyones.tensor_split(processes.count())[processes.rank()]
                 indices = own if len(own) else everyones[:1]  # every process must take the step
-                x = features(indices) if features else examples.batch(indices).x
+                x = features(indices) if features else shown.batch(indices).x
                 batch = Batch(self._sent(x), self._sent(targets[indices]))
                 if not features:
                     own_draws = self._sent(draws[indices])

@@ -98,7 +98,7 @@ def _agenda(options: Options, count: int, out: Path, resume: bool) -> Agenda:
         "seed": options.seed or 0,
         "init": options.parent and "given",
         **dataclasses.asdict(options.budget),
-        **options.reading.given(),
+        **options.reading.choices(),
         **options.settings,
     }
     chosen.pop("ignore", None)  # each fold checks the data that this leaves

@@ -22,6 +22,8 @@ def reading(asked: Reading, parent: Model) -> Reading:
     schema = dataclasses.replace(
         schema, table=table, encoding="", ignored=(), arrays=(), regression=regression
     )
+    recording = dataclasses.replace(schema.recording, step_labels="", step_groups="")
+    schema = dataclasses.replace(schema, recording=recording)
     if parent.input.words and not schema.features:  # other columns would make a mixed table
         asked = asked.told(kind="text")
     return dataclasses.replace(parent.objective.reading_for_heir(asked), schema=schema)

@@ -38,7 +38,8 @@ log = logging.getLogger(__name__)
 _FEWEST_TO_CHOOSE = 200  # with fewer validation examples, their best epoch is mostly luck
 _PLAIN = settings.flatten(Recipe())  # with no augmentation or other extras
 _OWN_OPTIONS = ("balance", "shots", "backgrounds", "clusters", "folds")
-_UNDIGESTED = ("size", "group_column", "group_pattern")  # the data's digest may not show these
+# The data's digest may not show these.
+_UNDIGESTED = ("size", "group_column", "group_pattern", "hop")
 
 
 class Plan(NamedTuple):
@@ -167,6 +168,7 @@ def _resumed_spec(
     asked = {"model": options.model, "seed": options.seed, "clusters": options.clusters}
     if began.rows:  # or it is of format 1, which may not say how its data was read
         asked |= {each: getattr(options.reading, each) for each in _UNDIGESTED}
+        asked["a window of"] = options.reading.window
     require_unchanged(run, choices, asked, remedy)
     config, recipe = apply_settings(name, config, began.recipe, options.settings)
     blueprint = began.blueprint._replace(config=config)

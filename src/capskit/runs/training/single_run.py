@@ -127,6 +127,10 @@ def _seen_by(plan: Plan) -> Seen:
         names = held_out.shown_names("validation" if "validation" in plan.data else "train")
         sketches = fitted.sketches(held_out, like=seen.sketches)
         seen = seen.joined(Seen.of(sketches, names, trained=False))
+    if training.spans is not None:  # windows that move at random reach into the gaps too
+        gaps = fitted.sketches(everything := plan.data["train"])
+        names, is_gap = everything.shown_names("train"), ~torch.isin(gaps.keys, seen.sketches.keys)
+        seen = seen.joined(Seen.of(gaps, names, trained=True).take(is_gap.nonzero()[:, 0]))
     earlier = Seen.beside(plan.folder / folder.MODEL) if plan.resume else plan.inherited
     return seen.including(earlier)
 

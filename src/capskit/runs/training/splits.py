@@ -12,6 +12,7 @@ from capskit.core.errors import CapskitError
 from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Examples, Splits
 from capskit.data.order import epoch_order
+from capskit.data.time_splits import clear_of
 from capskit.inputs.registry import unfitted
 from capskit.models.recipe import Recipe
 from capskit.objectives.base import Objective
@@ -58,7 +59,8 @@ def choose_rows(
         with contextlib.suppress(*[] if fresh.all() else [CapskitError]):
             parts = objective.hold_out(candidates, share, recipe.max_validation, seed)
             held_out = examples.places_of(parts.get("validation", examples.take(held_out)))
-    return {"train": everything[~torch.isin(everything, held_out)], "validation": held_out}
+    is_free = ~torch.isin(everything, held_out) & clear_of(examples, examples.take(held_out))
+    return {"train": everything[is_free], "validation": held_out}
 
 
 def are_new(examples: Examples, training: Examples) -> Tensor:

@@ -10,6 +10,7 @@ from capskit.data.readers.labels import HIDDEN, likeness, split_cell
 from capskit.data.readers.names import name_key
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import roles as rules
+from capskit.data.readers.tables import segments
 from capskit.data.readers.tables.headers import LABEL_NAMES
 from capskit.data.readers.tables.sheets import Sheet
 
@@ -24,7 +25,7 @@ def columns_of(
     sheet: Sheet, reading: Reading, has_labels: bool, names_files: Callable[[int, bool], bool]
 ) -> Columns:
     asked = reading.asked
-    roles = _told_and_named(sheet, reading, has_labels)
+    roles = segments.columns_of(sheet) | _told_and_named(sheet, reading, has_labels)
     inputs, labels = _told_or_saved(sheet, reading, has_labels)
     if labels is None:
         taken = {*roles, *inputs}
@@ -40,6 +41,12 @@ def columns_of(
         roles |= zip(inputs, _roles_of_inputs(sheet, inputs, reading), strict=True)
     for at in sorted(set(range(len(sheet.names))) - roles.keys()):
         role = rules.role_of(sheet, at, [] if reading.regression else labels)
+        if (
+            role in ("text", "category")
+            and reading.keeps_whole
+            and rules.names_recordings(sheet, at)
+        ):
+            role = "file"
         roles[at] = "note" if inputs and role in rules.INPUTS else role
     if not inputs:
         kind = "text" if reading.tokeniser else reading.expected_kind

@@ -8,7 +8,12 @@ import numpy as np
 
 from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers.labels import likeness
-from capskit.data.readers.names import is_identifier_name, is_media_name
+from capskit.data.readers.names import (
+    is_audio_name,
+    is_identifier_name,
+    is_media_name,
+    is_recording_name,
+)
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables.headers import LABEL_NAMES
 from capskit.data.readers.tables.sheets import Sheet
@@ -107,6 +112,10 @@ def role_of_cells(sheet: Sheet, at: int) -> str:
     few = len(counts) <= min(_MOST_CATEGORIES, counts.total() / 2)
     is_category = sheet.categorical[at] or (few and _has_few_words(sheet, at, _LONGEST_CATEGORY))
     return "category" if is_category else "text"
+
+
+def names_recordings(sheet: Sheet, at: int) -> bool:
+    return sheet.mostly(at, lambda cell: is_audio_name(cell) or is_recording_name(cell))
 
 
 def _has_few_words(sheet: Sheet, at: int, most: int) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import logging
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from capskit.core.errors import CapskitError, option
 from capskit.data import rows, text
 from capskit.data.examples import Examples, Splits
-from capskit.data.readers import arrays, file_kinds, labels, signals, targets, text_files
+from capskit.data.readers import arrays, file_kinds, labels, signals, steps, targets, text_files
 from capskit.data.readers.account import HOW_TO_CONVERT
 from capskit.data.readers.reading import Reading
-from capskit.data.readers.tables import numbers
+from capskit.data.readers.tables import numbers, segments, time_steps
 from capskit.data.readers.tables.formats import FORMATS
 from capskit.data.readers.tables.matching import columns_of
-from capskit.data.readers.tables.roles import FLAGS
+from capskit.data.readers.tables.roles import FLAGS, names_recordings
 from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.readers.tree import Tree
+from capskit.data.recordings import Recordings
 from capskit.data.schema import Schema, TableLayout
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,21 @@ _MOST_FEATURES = 64  # more numbers than this, if they are one signal, mix with 
 
 def read_file(tree: Tree, name: str, reading: Reading) -> Splits:
     sheet = FORMATS[text_files.format_of(name)](tree, name, reading)
+    if time_steps.has_steps_in_rows(sheet, reading):
+        recordings = time_steps.read(sheet, tree.shown(name), reading, needs_labels=True)
+        return steps.as_splits(recordings, sheet.shown, reading) if recordings else {}
     return Table(sheet, reading, tree, name).read()
+
+
+def _for_listed_recordings(sheet: Sheet, reading: Reading) -> Reading:
+    """If the user's inputs are not among this table's columns, they are those of its files."""
+    asked = reading.asked.input_column
+    worded = (at for at in range(len(sheet.names)) if not sheet.parsed[at])
+    if not (asked and reading.keeps_whole) or asked in sheet.names:
+        return reading
+    if not any(names_recordings(sheet, at) for at in worded):
+        return reading
+    return dataclasses.replace(reading.told(input_column=None), channels=asked)
 
 
 class Inputs(NamedTuple):
@@ -49,6 +64,11 @@ class Table:
     def __init__(
         self, sheet: Sheet, reading: Reading, tree: Tree, name: str, has_labels: bool = True
     ) -> None:
+        placing = segments.columns_of(sheet)
+        self.bounds = segments.bounds_of(sheet, placing) if placing else None
+        reading = _for_listed_recordings(
+            sheet, dataclasses.replace(reading, segmented=bool(placing))
+        )
         self.sheet, self.reading = sheet, reading
         self.finder = file_kinds.Finder(tree, name)
         self.columns = columns_of(sheet, reading, has_labels, self._names_files)
@@ -88,7 +108,7 @@ class Table:
             found[split] = dataclasses.replace(
                 examples,
                 schema=self._schema(examples.schema, separator),
-                groups=None if groups is None else groups[chosen],
+                groups=examples.groups if groups is None else groups[chosen],
                 folds=None if folds is None else folds[chosen],
                 kept_cells={name: each[chosen] for name, each in kept.items()},
             )
@@ -193,8 +213,11 @@ class Table:
         if inputs.files is not None:
             names = words[:, 0].tolist()
             paths = inputs.files[chosen].tolist()
-            kind = file_kinds.commonest_kind(paths, reading)
-            examples = kind.read(self.finder.tree, paths, reading)
+            examples = self._read_files(paths, chosen, reading)
+            if self.bounds is not None and not reading.cuts_windows:
+                placed = zip(names, self.bounds[chosen, 0], strict=True)
+                names = [f"{name}:{start:.10g}" for name, start in placed]
+                examples = dataclasses.replace(examples, names=None)
         elif set(self.roles) == {"text"}:
             names = [_BETWEEN_COLUMNS.join(filter(None, row)) for row in words]
             examples = text.as_examples(names, reading.most_words, reading.text_schema)
@@ -206,6 +229,18 @@ class Table:
             return examples
         read = range(len(names)) if examples.rows is None else examples.rows.tolist()
         return examples.named([names[at] for at in read])
+
+    def _read_files(self, paths: list[str], chosen: NDArray[Any], reading: Reading) -> Examples:
+        is_numbers = file_kinds.RECORDINGS.has(paths[0]) and reading.keeps_whole
+        kind = file_kinds.RECORDINGS if is_numbers else file_kinds.commonest_kind(paths, reading)
+        if self.bounds is None:
+            return kind.read(self.finder.tree, paths, reading)
+        index = {path: at for at, path in enumerate(dict.fromkeys(paths))}
+        files = cast(Recordings, kind.read(self.finder.tree, list(index), reading))
+        found, problems = segments.cut(files, [index[it] for it in paths], self.bounds[chosen])
+        for row, problem in problems.items():
+            self.sheet.refuse([chosen[row]], problem)
+        return found if reading.cuts_windows else found.padded()
 
     def _numbers(self) -> NDArray[Any]:
         sheet, reading = self.sheet, self.reading
@@ -244,12 +279,13 @@ class Table:
                 sheet.refuse([row], f"{reason} {cells[row][:200]!r}")
                 continue
             files[row], first = found[0], first_rows.setdefault(found[0], row)
-            if any(each[row] != each[first] for each in notes):
+            if self.bounds is None and any(each[row] != each[first] for each in notes):
                 raise CapskitError(
                     f"{sheet.shown} lists {cells[row]!r} on lines {sheet.frame.index[first]} and "
                     f"{sheet.frame.index[row]}, with different labels or numbers. If the rows are "
                     "boxes, add a header with xmin, ymin, xmax and ymax. If they are segments, "
-                    "save each as a file. For several labels, put them in one cell, as in a|b."
+                    "add the columns start and end. For several labels, put them in one cell, as "
+                    "in a|b."
                 )
         return files
 
