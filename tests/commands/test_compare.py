@@ -18,13 +18,13 @@ from samples import (
 
 import capskit
 from capskit.experiments.compare.contestants import contestants
-from capskit.experiments.compare.verdict import accuracy_interval, differences, sentence
+from capskit.experiments.compare.verdict import accuracy_interval, differences, sentences
 from capskit.routing import DynamicRouting, UniformRouting
 from capskit.runs.storage.state import RunState
 
 
 def untimed(result):
-    return {name: each | {"seconds": 0} for name, each in result["models"].items()}
+    return {name: each | {"seconds": 0, "runs": 0} for name, each in result["models"].items()}
 
 
 def answers_of(prefix):
@@ -38,11 +38,10 @@ def test_three_models_on_the_same_data_end_in_a_verdict(bars, command):
     line = "compare", bars, "--out", "out", "--seeds", 2, "--epochs", 6, *TINY_FLAGS
     status, out, _ = command(*line, "--fractions", "0.5")
     result = json.loads(Path("out/compare.json").read_text())
-    assert (status, out.splitlines()[-1]) == (0, result["verdict"])
+    assert (status, out.splitlines()[-3:]) == (0, result["verdict"].splitlines())
     right = {name: answers_of(f"out/{name}") for name in result["models"]}
-    words = [each.word for each in differences(right).values()]
-    rivals = dict(zip(["uniform routing", "the CNN"], words, strict=True))
-    assert result["verdict"].startswith(sentence("compact with dynamic routing", rivals))
+    rivals = dict(zip(["uniform routing", "the CNN"], differences(right).values(), strict=True))
+    assert result["verdict"] == sentences("compact with dynamic routing", rivals)
     assert list(result["models"]) == ["dynamic", "uniform", "cnn"]
     assert Image.open(result["figure"]).width > 1000
     for name, found in result["models"].items():

@@ -66,8 +66,23 @@ def test_seeds_that_differ_widen_the_interval():
     assert (low, high) == pytest.approx((0.9 - 0.02484, 0.9 + 0.02484), abs=1e-5)
 
 
-def test_the_sentence():
-    words = {"b": "not distinguishable", "c": "worse", "d": "not distinguishable"}
-    assert verdict.sentence("a", words) == (
-        "On this data and budget, a is not distinguishable from b and d, and worse than c."
-    )
+def test_the_verdict_gives_the_largest_difference_first():
+    gaps = {"b": (0.002, 0.01), "c": (-0.289, 0.4, 4), "d": (0.05, 0.02, 2)}
+    lines = verdict.sentences("a", {it: verdict.Difference(*gaps[it]) for it in gaps}).splitlines()
+    assert lines[1:] == [
+        "It is 28.9 points behind c (-68.9 to +11.1), which is not distinguishable yet: about 4 "
+        "seeds would settle it.",
+        "It is 5.0 points ahead of d (+3.0 to +7.0), and so better.",
+        "It is 0.2 points ahead of b (-0.8 to +1.2), which is not distinguishable with these test "
+        "examples.",
+    ]
+
+
+def test_more_seeds_are_advised_only_where_they_would_settle_it():
+    def right(*counts):
+        return torch.arange(500) < torch.tensor(counts)[:, None]
+
+    gap = verdict.difference(right(300, 357), right(470, 476))
+    assert (gap.word, gap.seeds_needed) == ("not distinguishable", 3)
+    assert verdict.difference(right(300, 328, 357), right(470, 473, 476)).word == "worse"
+    assert verdict.difference(right(470, 472), right(471, 473)).seeds_needed is None
