@@ -38,6 +38,7 @@ nav:
       - classify-images.md
       - objects.md
       - signals.md
+      - recordings.md
       - text.md
       - tables.md
       - clustering.md

@@ -25,7 +25,7 @@ def columns_of(
     sheet: Sheet, reading: Reading, has_labels: bool, names_files: Callable[[int, bool], bool]
 ) -> Columns:
     asked = reading.asked
-    roles = segments.columns_of(sheet) | _told_and_named(sheet, reading, has_labels)
+    roles = segments.columns_of(sheet, reading) | _told_and_named(sheet, reading, has_labels)
     inputs, labels = _told_or_saved(sheet, reading, has_labels)
     if labels is None:
         taken = {*roles, *inputs}

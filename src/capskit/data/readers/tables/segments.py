@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from capskit.data.readers.reading import Reading
 from capskit.data.readers.tables import roles as rules
 from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.recordings import Recordings
@@ -18,9 +19,12 @@ _NAMES = {"start": "start|onset|begin", "end": "end|stop|offset", "duration": "d
 _OVERRUN = 0.1  # of its length, by which a segment may end after its file does
 
 
-def columns_of(sheet: Sheet) -> rules.Roles:
+def columns_of(sheet: Sheet, reading: Reading) -> rules.Roles:
     """Those that place each row in its file; none, unless the rows are segments."""
     places = {role: sheet.named(f"({names}){_UNIT}") for role, names in _NAMES.items()}
+    places = {
+        it: [at for at in places[it] if not reading.ignores(sheet.names[at])] for it in places
+    }
     found = {each[0]: role for role, each in places.items() if each}
     if not places["start"] or len(found) < 2:
         return {}

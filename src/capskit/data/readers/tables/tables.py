@@ -64,7 +64,7 @@ class Table:
     def __init__(
         self, sheet: Sheet, reading: Reading, tree: Tree, name: str, has_labels: bool = True
     ) -> None:
-        placing = segments.columns_of(sheet)
+        placing = segments.columns_of(sheet, reading)
         self.bounds = segments.bounds_of(sheet, placing) if placing else None
         reading = _for_listed_recordings(
             sheet, dataclasses.replace(reading, segmented=bool(placing))
