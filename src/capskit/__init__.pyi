@@ -22,6 +22,7 @@ from .runs.detect import detect as detect
 from .runs.evaluate import evaluate as evaluate
 from .runs.export import export as export
 from .runs.predict import predict as predict
+from .runs.segment import segment as segment
 from .runs.storage.checkpoint import load as load
 from .runs.storage.checkpoint import save as save
 from .runs.train import train as train

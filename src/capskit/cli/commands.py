@@ -11,13 +11,14 @@ from capskit.cli.start_up import lasting_imports
 from capskit.cli.terminal import progress_bar
 
 _READING = "label_column input_column ignore encoding header skip_bad"
+_LABELLED = f"masks unlabelled {_READING}"
 _TRAINING_DATA = (
-    f"task folds group_column group_pattern kind size window hop label_separator {_READING}"
+    f"task folds group_column group_pattern kind size window hop label_separator {_LABELLED}"
 )
 _RECIPES = (
     "capsnet-mnist, compact-mnist, matrix-mnist, scae-mnist, scae-turned, capsnet-ablation, "
     "matrix-ablation, multimnist, affine, adversarial, viewpoints, constellations, fast-slow, "
-    "scenes, cells, faces or routings."
+    "scenes, cells, faces, segcaps or routings."
 )
 _CASES = (
     "routing, em, conv1d, conv3d, transposed, primary, renderer, capsnet, compact, matrix-small, "
@@ -53,7 +54,7 @@ def train(as_json: bool, **options: Any) -> None:
 
 
 @app.command()
-@taking(f"run data {_READING} device backend")
+@taking(f"run data {_LABELLED} device backend")
 def evaluate(as_json: bool, **options: Any) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
     output.show(capskit.evaluate(**options), as_json, output.evaluation)
@@ -94,7 +95,23 @@ def detect(as_json: bool, backend: str | None, **options: Any) -> None:
 
 @app.command()
 @taking(
-    f"run data out no_examples {_READING}",
+    "run inputs out input_column skip_bad device backend",
+    inputs=argument(list[str], "INPUT...", "Images, volumes or cubes of any size, or folders."),
+    out=required("FOLDER", "Gets a mask for each input."),
+    input_column=value(str, "The array to read, in files that hold several.", "NAME"),
+)
+def segment(as_json: bool, backend: str | None, **options: Any) -> None:
+    """Write a mask for each input, and print each class's area as CSV or JSON Lines."""
+    with lasting_imports():
+        from capskit.runs.segment import stream
+
+    with capskit.backend(backend):
+        predictions.show_areas(stream(**options), as_json)
+
+
+@app.command()
+@taking(
+    f"run data out no_examples {_LABELLED}",
     data=value(str, "Show this, in place of the validation split.", "DATA"),
     out=value(str, "[report.html, in the run]", "FILE"),
 )

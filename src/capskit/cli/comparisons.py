@@ -10,9 +10,11 @@ from capskit.runs.budget import Budget
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
     "explained": ("variance explained", "{:.2%}".format),
+    "case_dice": ("Dice, the mean of the cases", "{:.2%}".format),
     "interval": ("95% interval", lambda ends: f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"),
     "macro_f1": ("macro F1", "{:.2%}".format),
     "kappa": ("kappa", "{:.3f}".format),
+    "pixel_accuracy": ("pixels that are right", "{:.2%}".format),
     "rmse": ("RMSE", "{:.4g}".format),
     "mean_ap": ("mean average precision", "{:.3f}".format),
     "count_error": ("a scene's count is off by", "{:.2f}".format),
@@ -39,7 +41,7 @@ def show(result: Result) -> None:
         for it in result["differences"].values()
     )
     rows.insert(2, ("points over the first", "", *gaps))
-    main = "explained" if "explained" in first else "accuracy"
+    main = result["measure"]
     for ratio in first["noise"]:
         rows.append((f"with noise at {ratio} dB", *(f"{it['noise'][ratio]:.1%}" for it in models)))
     for share in first["fractions"]:

@@ -40,6 +40,8 @@ def evaluation(result: Result) -> None:
         targets = metrics.get("by_target") or {"": metrics}
         rows = [(printable(name), *_errors(each)) for name, each in targets.items()]
         table((f"On {examples}", *_ERRORS.values()), rows)
+    elif "dice" in metrics:
+        _masks(f"{result['examples']:,}{split} cases", result)
     elif "mean_ap" in metrics:
         _objects(f"{result['examples']:,}{split} scenes", metrics)
     elif "threshold" in metrics:
@@ -123,6 +125,17 @@ def _objects(scenes: str, metrics: Result) -> None:
     heading, names = _classes_to_show(metrics["ap"])
     rows = [(printable(name), f"{metrics['ap'][name]:.3f}") for name in names]
     table((heading, "average precision"), rows)
+
+
+def _masks(cases: str, result: Result) -> None:
+    metrics = result["metrics"]
+    mean = "" if metrics["mean_dice"] is None else f"The mean Dice is {metrics['mean_dice']:.4f}. "
+    print(f"{mean}In {cases}, {result['accuracy']:.2%} of the labelled pixels are right.")
+    heading, names = _classes_to_show(metrics["dice"])
+    rows = [
+        (printable(it), f"{metrics['dice'][it]:.4f}", f"{metrics['iou'][it]:.4f}") for it in names
+    ]
+    table((heading, "Dice", "IoU"), rows)
 
 
 def _by_class(metrics: Result) -> None:

@@ -1,4 +1,4 @@
-"""The results of `predict` and `detect`, as they come."""
+"""The results of `predict`, `detect` and `segment`, as they come."""
 
 import csv
 import itertools
@@ -64,3 +64,15 @@ def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
             names = cell(result["input"]), cell(found["label"])
             row = [*names, *map(found.get, _POSE), *found["box"]]
             writer.writerow([*row, json.dumps(found["parts"])] if parts else row)
+
+
+def show_areas(results: Iterable[Result], as_json: bool) -> None:
+    """JSON Lines, or CSV with a column for each class."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, result in enumerate(results):
+        if as_json:
+            print(json.dumps(result))
+            continue
+        if index == 0:
+            writer.writerow(["input", "mask", *(cell(f"area_{name}") for name in result["areas"])])
+        writer.writerow([cell(result["input"]), cell(result["mask"]), *result["areas"].values()])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capskit.core.settings import checked
 
-InputKind = Literal["image", "volume", "signal", "text", "table", "points", "scene"]
+InputKind = Literal["image", "volume", "signal", "text", "table", "points", "scene", "raster"]
 _Change = Annotated[float, Field(ge=0, le=0.9)]
 
 

@@ -17,7 +17,7 @@ from capskit.data.schema import Schema
 from capskit.data.store import allocate
 
 UNKNOWN = -1  # the label of an example that has none, or one that a model lacks
-Labelling = Literal["classes", "multi_label", "regression", "scenes"]
+Labelling = Literal["classes", "multi_label", "regression", "scenes", "masks"]
 
 _PIECE, _QUANTILES = 256, 10
 

@@ -42,9 +42,20 @@ class RecordingLayout:
 
 
 @dataclass(frozen=True)
+class MaskLayout:
+    form: Literal["numbers", "palette", "colours"] = "numbers"
+    mask_values: tuple[int, ...] = ()  # by class: a number, a palette's index, or 0xRRGGBB
+    mask_names: tuple[str, ...] = ()  # by class
+    palette: tuple[int, ...] = ()  # by class, as 0xRRGGBB
+    unlabelled: int | None = None  # the value of pixels that are neither learned nor scored
+    block_side: int = 0  # if the training data was one image, that of its blocks
+
+
+@dataclass(frozen=True)
 class Schema:
     table: TableLayout = field(default_factory=TableLayout)
     recording: RecordingLayout = field(default_factory=RecordingLayout)
+    masks: MaskLayout = field(default_factory=MaskLayout)
     ignored: tuple[str, ...] = ()  # the user's patterns of columns, arrays and files
     arrays: tuple[str, ...] = ()  # the names of the inputs and the labels, if the user gave them
     examples_last: bool = False  # whether the last axis of an array counts the examples

@@ -24,6 +24,7 @@ from capskit.data.readers import (
 )
 from capskit.data.readers.account import require_harmless_leftovers
 from capskit.data.readers.annotations import search
+from capskit.data.readers.masks import assembly as masks
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.text_files import format_of
 from capskit.data.readers.tree import Tree, is_tree, open_tree
@@ -38,17 +39,19 @@ _MARKS = (".xml", ".json", ".txt", ".yaml")
 _CHOICES = (
     "Give a folder, zip or tar of images, audio or text files; a table (CSV, TSV, xlsx, Parquet, "
     "JSON Lines); an .npz, .npy, .mat, .ts or .arff file; a folder of IDX, smallNORB or CIFAR "
-    "files; annotated scenes (Pascal VOC, COCO, YOLO, or a table of points or boxes); or "
+    "files; annotated scenes (Pascal VOC, COCO, YOLO, or a table of points or boxes); "
+    "images/ beside masks/; or "
     f"one of {', '.join(BUILT_IN)}."
 )
 _CONVERSIONS = {
     (".xls", ".ods", ".numbers"): "Save the sheet as xlsx or CSV.",
     (".json",): "Save it as JSON Lines: frame.to_json('a.jsonl', orient='records', lines=True).",
+    (".nii",): "To segment volumes, put them in images/, beside their masks in labels/.",
     (".7z", ".rar", ".zst"): "Unpack it, and give the folder.",
     (".m4a", ".aac", ".wma", ".opus"): "Convert the audio to WAV or FLAC, for example with ffmpeg.",
     (".mp4", ".avi", ".mov", ".mkv"): "Save frames of the videos as images, in class folders.",
     (".txt", ".data", ".dat"): "If it is a table, save it as CSV. Text files need class folders.",
-    (".h5", ".hdf5", ".pt", ".pth", ".pkl", ".pickle", ".nii", ".dcm", ".edf", ".npy"): (
+    (".h5", ".hdf5", ".pt", ".pth", ".pkl", ".pickle", ".dcm", ".edf", ".npy"): (
         "Load it in Python, and save the arrays with np.savez('data.npz', x=inputs, y=labels)."
     ),
 }
@@ -66,7 +69,9 @@ def read_data(data: Data, reading: Reading | None = None) -> Splits:
 
 
 def _read_whole(data: Data, reading: Reading) -> Splits:
-    if isinstance(data, str) and data in BUILT_IN:
+    if reading.asked.masks and isinstance(data, str | os.PathLike):
+        splits = masks.read_apart(_existing(data), Path(reading.asked.masks), reading)
+    elif isinstance(data, str) and data in BUILT_IN:
         if Path(data).exists():
             log.info("Using the built-in %s. For the folder here, write ./%s.", data, data)
         splits = BUILT_IN[data]()
@@ -83,7 +88,9 @@ def _read_whole(data: Data, reading: Reading) -> Splits:
     if not any(splits.values()):
         raise CapskitError("None of the examples could be read.")
     kinds = {"table" if each.schema.features else each.kind for each in splits.values() if each}
-    for kind in kinds - {reading.asked.kind, "scene"}:
+    if "raster" not in kinds and (reading.needs_masks or reading.asked.unlabelled):
+        raise _no_masks(data if isinstance(data, str | os.PathLike) else "the data")
+    for kind in kinds - {reading.asked.kind, "scene", "raster"}:
         if reading.asked.kind and not reading.schema:
             raise CapskitError(
                 f"This is {kind} data, and cannot be read as {option('kind', reading.asked.kind)}."
@@ -98,16 +105,28 @@ def _read_whole(data: Data, reading: Reading) -> Splits:
     return splits
 
 
-def _read_path(source: Source, reading: Reading) -> Splits:
-    path = Path(source).expanduser()
-    if source == "" or not path.exists():
+def _existing(source: Source) -> Path:
+    if source == "" or not (path := Path(source).expanduser()).exists():
         raise CapskitError(f"There is no data at {str(source)!r}. {_CHOICES}")
-    if not is_tree(path):
+    return path
+
+
+def _no_masks(source: object) -> CapskitError:
+    return CapskitError(
+        f"Found no masks in {source}. Put them in masks/ or labels/ beside images/, or give their "
+        f"folder or file as {option('masks')}."
+    )
+
+
+def _read_path(source: Source, reading: Reading) -> Splits:
+    if not is_tree(path := _existing(source)):
         tree, name = _around(path)
         if reading.reads_marks and (splits := search.read_file(tree, name, reading)) is not None:
             reading.settle()
             reading.account.settle_files(tree)
             return splits
+        if reading.needs_masks and format_of(name) not in (".npz", ".mat"):
+            raise _no_masks(path)
         if format_of(name) not in data_files.READERS:
             raise _no_data(path, [path.name])
         splits = data_files.read_file(tree, name, reading)
@@ -116,13 +135,17 @@ def _read_path(source: Source, reading: Reading) -> Splits:
     with open_tree(path) as tree:
         reading.files_in(tree)
         scenes = [search.read_tree] if reading.reads_marks else []
-        for reader in (idx.read_tree, norb.read_tree, *scenes, cifar.read_tree, folders.read_tree):
+        others = [idx.read_tree, norb.read_tree, *scenes, cifar.read_tree, folders.read_tree]
+        readers = [masks.read_tree] if reading.reads_masks else []
+        if reading.needs_masks and not data_files.among(tree.names):
+            others = []
+        for reader in (*readers, *others):
             tree.used.clear()
             if (splits := reader(tree, reading)) is not None:
                 reading.settle()
                 _account_for(tree, reading)
                 return splits
-        raise _no_data(path, tree.names)
+        raise _no_masks(path) if reading.needs_masks else _no_data(path, tree.names)
 
 
 def _around(path: Path) -> tuple[Tree, str]:

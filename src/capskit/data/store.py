@@ -41,3 +41,21 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
             f"smaller {option('size')}, or set CAPSKIT_DATA to a folder with more room."
         ) from error
     return torch.from_numpy(mapped).view(dtype).view(*shape)
+
+
+class Shelf:
+    """Keeps many tensors of different sizes, in slabs that are large enough to go to disk."""
+
+    def __init__(self) -> None:
+        self.free, self.taken = torch.empty(0, dtype=torch.uint8), 0
+
+    def put(self, values: Tensor) -> Tensor:
+        """Gives the copy to keep."""
+        size = math.ceil(values.nbytes / 8) * 8  # so that the next is aligned
+        self.taken += size
+        if self.taken <= LARGEST_IN_MEMORY:
+            return values
+        if size > len(self.free):
+            self.free = allocate((max(size, 2 * LARGEST_IN_MEMORY),), torch.uint8)
+        room, self.free = self.free[: values.nbytes], self.free[size:]
+        return room.view(values.dtype).view(values.shape).copy_(values)

@@ -5,6 +5,7 @@ from capskit.data.examples import Examples
 from capskit.inputs.base import Input
 from capskit.inputs.images import Image, Volume
 from capskit.inputs.points import Points
+from capskit.inputs.rasters import Raster
 from capskit.inputs.rows import Features, Row
 from capskit.inputs.scenes import Scene
 from capskit.inputs.signals import FramedSignal, Signal
@@ -14,6 +15,7 @@ INPUTS: dict[str, type[Input]] = {
     "image": Image,
     "volume": Volume,
     "scene": Scene,
+    "raster": Raster,
     "signal": Signal,
     "features": Features,
     "table": Row,
@@ -45,6 +47,8 @@ def input_of_shape(shape: tuple[int, ...], takes: tuple[InputKind, ...], framed:
     """For a model that has seen no data: inputs are only brought to its shape."""
     if "points" in takes:
         return Points(shape)
+    if "raster" in takes:
+        return Raster(shape)
     if not framed:
         return (Text if len(shape) == 1 else Signal)(shape)
     by_axes: dict[int, type[Input]] = {2: FramedSignal, 4: Volume}

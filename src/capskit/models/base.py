@@ -120,8 +120,8 @@ class Model(nn.Module):
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # named sets of settings
     takes: ClassVar[tuple[InputKind, ...]] = ("image",)
     framed: ClassVar[bool] = True  # its inputs are `(channels, *size)`, all of one size
-    # Only a model that learns classes or objects is shown labels.
-    learns: ClassVar[Literal["classes", "clusters", "structure", "objects"]] = "classes"
+    # Only a model that learns classes, objects or masks is shown labels.
+    learns: ClassVar[Literal["classes", "clusters", "structure", "objects", "masks"]] = "classes"
     # Whether it can learn numbers too, which it can if its answers come from `from_logits`.
     regresses: ClassVar[bool] = False
     fit_examples: ClassVar[int] = 0  # the most training examples that `finish` gets

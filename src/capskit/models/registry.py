@@ -33,6 +33,8 @@ from capskit.models.classifiers.table import TableModel
 from capskit.models.geometric.cnn_detector import CnnDetector
 from capskit.models.geometric.geometric import Geometric
 from capskit.models.recipe import Recipe
+from capskit.models.segmenters.segcaps import SegCaps
+from capskit.models.segmenters.unet import CapsuleUNet, UNet
 from capskit.objectives.base import Objective
 from capskit.objectives.clusters import DEFAULT_CLUSTERS
 from capskit.objectives.registry import OBJECTIVES, objective_of
@@ -42,6 +44,7 @@ Settings = Mapping[str, object]  # flat, by name
 
 _BUILT_IN: dict[str, type[Model]] = {
     "capsnet": CapsNet,
+    "capsule-unet": CapsuleUNet,
     "cnn": Cnn,
     "cnn-clusterer": CnnClusterer,
     "cnn-detector": CnnDetector,
@@ -55,8 +58,10 @@ _BUILT_IN: dict[str, type[Model]] = {
     "pretrained": Pretrained,
     "pretrained-text": PretrainedText,
     "scae": Scae,
+    "segcaps": SegCaps,
     "sequence": SequenceModel,
     "table": TableModel,
+    "unet": UNet,
 }
 MODELS = Registry("model", Model, _BUILT_IN)
 _BACKBONE_MODELS = {"image": "pretrained", "text": "pretrained-text"}
@@ -90,7 +95,7 @@ def create_model(
     model_class, shape = MODELS.named(name), tuple(input_shape)
     layouts = [
         _AXES[each][:: -1 if model_class.framed and each == "signal" else 1]
-        for each in model_class.takes
+        for each in (("image", "volume") if model_class.learns == "masks" else model_class.takes)
         if each != "scene"
     ]
     if len(shape) not in map(len, layouts) or ("points" in model_class.takes and shape[1] != 3):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.query import Query
-from capskit.core.task import Augmentation, Task
+from capskit.core.task import Augmentation, Batch, Task
 from capskit.data import order
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers.reading import LabelUse, MarkUse, Reading
@@ -43,6 +43,13 @@ class Wishes(NamedTuple):
     overlay: bool
 
 
+class Segmentation(NamedTuple):
+    name: str  # of the input
+    areas: dict[str, int]  # in pixels or voxels, by class
+    suffix: str  # of the mask's file
+    content: bytes
+
+
 class Objective:
     """Splits the data, encodes targets, turns scores into answers, and measures them.
 
@@ -61,6 +68,7 @@ class Objective:
         "table": "table",
         "points": "constellation",
         "scene": "geometric",
+        "raster": "capsule-unet",
     }
     # The options and settings that do not apply, each with the reason.
     refuses: ClassVar[Mapping[str, str]] = {
@@ -72,6 +80,7 @@ class Objective:
     }
     report_sections: ClassVar[tuple[str, ...]] = ()
     headline: ClassVar[str] = ""  # the name of the main figure, for `unseen_metrics`
+    contest_measure: ClassVar[str] = "accuracy"  # the name of the mean of what `contest` gives
     scores_training: ClassVar[bool] = True  # at the end of a run that held nothing out
     most_validations: ClassVar[int] = 100  # in a run
     validation_share: ClassVar[float] = 0.15  # of a time budget, for one validation
@@ -146,6 +155,10 @@ class Objective:
     def to_train_on(self, training: Examples, seed: int) -> Examples:
         """What the loop takes its batches from."""
         return self.model.input.prepare(self.targets_of(training), crop=False)
+
+    def costliest(self, training: Examples) -> Batch:
+        """A batch of one that is as large as any that training will see."""
+        return Batch(self.model.input.costliest(training), self.targets_of(training).labels[:1])
 
     def fit(self, validation: Scored) -> None:
         """After each validation, fits whatever `decide` depends on."""
@@ -287,6 +300,12 @@ class Objective:
         raise CapskitError(
             f"This model does not find objects. Train one with {option('model', 'geometric')}, or "
             "use predict."
+        )
+
+    def segmentations(self, inputs: Iterable[object], reading: Reading) -> Iterator[Segmentation]:
+        """For `segment`, one input at a time."""
+        raise CapskitError(
+            "This model was not trained on masks, and does not segment. Use predict."
         )
 
     def fitted(self) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 from capskit.objectives.base import Objective
 from capskit.objectives.classes import Classes
 from capskit.objectives.clusters import Clusters
+from capskit.objectives.masks import Masks
 from capskit.objectives.multi_label import MultiLabel
 from capskit.objectives.objects import ObjectsInCrops, ObjectsInScenes
 from capskit.objectives.regression import Regression
 from capskit.objectives.structure import Structure
 
-_ALL = Classes, MultiLabel, Regression, Clusters, Structure, ObjectsInCrops, ObjectsInScenes
+_ALL = Classes, MultiLabel, Regression, Clusters, Structure, ObjectsInCrops, ObjectsInScenes, Masks
 OBJECTIVES: dict[str, type[Objective]] = {each.name: each for each in _ALL}
 
 

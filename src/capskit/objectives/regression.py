@@ -50,7 +50,7 @@ class Regression(Supervised):
         **dict.fromkeys(_FOR_CLASSES, "Regression has no classes"),
     }
     report_sections = ("predictions", "evidence")
-    headline = "rmse"
+    headline, contest_measure = "rmse", "explained"
 
     @classmethod
     def task_for(cls, fitted: Input, splits: Splits, wishes: Wishes) -> Task:

@@ -6,7 +6,7 @@ from typing import Any
 from capskit.data.examples import Examples, split_to_score
 from capskit.data.order import shuffled
 from capskit.data.readers.reading import Names, ReadOptions
-from capskit.data.sources import Data, read_data
+from capskit.data.sources import Data, Source, read_data
 from capskit.kernels import dispatch
 from capskit.models.base import Model, reading_for
 from capskit.objectives.scored import Scored
@@ -24,6 +24,8 @@ def evaluate(
     run: checkpoint.Run,
     data: Data,
     *,
+    masks: Source | None = None,
+    unlabelled: int | str | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),

@@ -52,6 +52,8 @@ def train(
     size: Size | None = None,
     window: Span | None = None,
     hop: Span | None = None,
+    masks: Source | None = None,
+    unlabelled: int | str | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),
@@ -79,7 +81,8 @@ def train(
         data: a built-in name or a path; a pair of inputs and labels, or a Dataset; or a dict of
             those by split.
         model: a model's name; by default "compact", "sequence" for text and signals,
-            "table" for rows of features, or "geometric" for annotated scenes.
+            "table" for rows of features, "geometric" for annotated scenes, or "capsule-unet" for
+            masks.
         routing: a routing or its name, in place of the model's own.
         out: the run's folder; by default a new one under `runs/`.
         test: data to score at the end, in place of the test split of `data`.
@@ -94,7 +97,7 @@ def train(
         balance: show every class equally often.
         shots: train on only so many examples, or objects in scenes, of each class.
         backgrounds: a folder of pictures without objects, which a detector of crops is to ignore.
-        task: "regression" takes the labels as numbers to predict.
+        task: "regression" takes the labels as numbers to predict, and "segmentation" as masks.
         folds: cross-validate on the training data, with a run for each of so many folds.
         refit: after that, train on all of it, and score the test split.
         group_column: a column or array with each example's group, which is never split.
@@ -103,6 +106,8 @@ def train(
         size: the working size of images and volumes, such as 64 or "48x64"; or the most words.
         window: cut recordings into windows of so many steps, or of seconds as in "0.5s".
         hop: the distance between windows in training and in `predict`; by default their length.
+        masks: the folder or the file of the masks to learn, unless they lie beside `images/`.
+        unlabelled: the value in the masks whose pixels are neither learned nor scored.
         label_column: in a table, by name or by number from 1; or several, one per class.
         input_column: the columns or the array to learn from. Like `label_column`, it may be a list,
             a range such as "t1:t90" or a pattern such as "t*".

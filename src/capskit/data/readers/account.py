@@ -185,6 +185,8 @@ def _unread(tree: Tree, names: list[str], reason: str) -> CapskitError:
     advice = f"If it is a table of their labels, name that column with {option('label_column')}."
     if known := foreign_format(tree.peek(names[0], _GLANCE)):
         advice = f"It looks like {known}, which capskit does not read. {HOW_TO_CONVERT}"
+    elif mask:
+        advice = f"To learn these masks, give {option('task', 'segmentation')}."
     elif len(names) > 1:
         advice = f"So do {first_few(names[1:], 3)}."
     return CapskitError(

@@ -32,7 +32,7 @@ _DAMAGED_PICTURE = (SyntaxError, TypeError, LookupError, ZeroDivisionError, stru
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}
 _SAMPLE, _PER_TASK, _MOST_THREADS = 200, 32, 8
 # The libraries warn about metadata and size; what matters raises.
-_quietly = functools.partial(warnings.catch_warnings, action="ignore")
+quietly = functools.partial(warnings.catch_warnings, action="ignore")
 
 # Opens the picture of that index, or raises CapskitError.
 Opener = Callable[[int], contextlib.AbstractContextManager[Picture]]
@@ -40,14 +40,14 @@ Opener = Callable[[int], contextlib.AbstractContextManager[Picture]]
 
 def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
     """See `decode_all`."""
-    examples = decode_all(lambda index: _opened(tree, names[index]), len(names), reading)
+    examples = decode_all(lambda index: opened(tree, names[index]), len(names), reading)
     assert examples.rows is not None
     return examples.named([names[row] for row in examples.rows.tolist()])
 
 
 def read_whole(tree: Tree, name: str, reading: Reading) -> Tensor:
     """`(channels, H, W)`, upright and at full size: uint8, or float32 with a full scale of 1."""
-    with _quietly(), _opened(tree, name) as picture:
+    with quietly(), opened(tree, name) as picture:
         return whole_of(picture, reading)
 
 
@@ -70,7 +70,7 @@ def read_all_whole(
     wholes = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def fill(row: int) -> None:
-        with _opened(tree, names[row]) as picture:
+        with opened(tree, names[row]) as picture:
             whole = whole_of(picture, reading)[: small.shape[0]]
         wholes[row].numpy()[:] = whole if whole.dtype == small.store.dtype else as_floats(whole)
 
@@ -124,7 +124,7 @@ def decode_all(opener: Opener, count: int, reading: Reading) -> Examples:
 
 
 @contextlib.contextmanager
-def _opened(tree: Tree, name: str) -> Iterator[Picture]:
+def opened(tree: Tree, name: str) -> Iterator[Picture]:
     try:
         with tree.open(name) as file:
             is_tiff = file.read(4) in tiff.STARTS
@@ -140,7 +140,7 @@ def _opened(tree: Tree, name: str) -> Iterator[Picture]:
 
 def _survey(opener: Opener, count: int) -> dict[int, Header]:
     headers = {}
-    with _quietly():
+    with quietly():
         for index in range(count):
             with contextlib.suppress(CapskitError), opener(index) as picture:
                 headers[index] = picture.header
@@ -174,7 +174,7 @@ def _layout(
 
 def _in_threads(task: Callable[[int], None], indices: Sequence[int]) -> None:
     batches = [indices[start : start + _PER_TASK] for start in range(0, len(indices), _PER_TASK)]
-    with _quietly(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    with quietly(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         list(pool.map(lambda batch: list(map(task, batch)), batches))
 
 

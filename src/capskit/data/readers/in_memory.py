@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from capskit.core.errors import CapskitError, first_few
@@ -18,6 +19,7 @@ from capskit.data.examples import Examples, Splits
 from capskit.data.readers import image_files, labels, named_arrays, steps
 from capskit.data.readers.arrays import as_array, as_examples
 from capskit.data.readers.file_kinds import commonest_kind
+from capskit.data.readers.masks import assembly as masks
 from capskit.data.readers.names import SPLIT_WORDS, is_media_name, split_of
 from capskit.data.readers.pictures import Picture
 from capskit.data.readers.reading import Reading
@@ -79,6 +81,9 @@ def _read_one(data: object, reading: Reading) -> Examples | None:
     if is_array and steps.is_one_recording(array := as_array(inputs), reading):
         whole = steps.of_array(array, None if given is None else as_array(given), "0", reading)
         return steps.as_splits([whole], "the data", reading)["train"]
+    are_arrays = isinstance(given, np.ndarray | Tensor) and isinstance(inputs, np.ndarray | Tensor)
+    if are_arrays and masks.are_masks(as_array(inputs), as_array(given), reading):
+        return masks.read_arrays(as_array(inputs), as_array(given), _INPUTS, reading)
     if is_pair:
         reading = _without_copies(inputs, given, reading) if is_frame(inputs) else reading
         return _with_labels(_read_inputs(inputs, reading), given, reading)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _ROLES = {
     "inputs": "x|images?|imgs?|data|inputs?|signals?|volumes?|texts?",
-    "labels": "y|labels?|targets?",
+    "labels": "y|labels?|targets?|masks?",
     "lengths": "lengths?|lens",
     "azimuth": "angles?|azimuths?",
     "elevation": "elevations?",
@@ -47,7 +47,10 @@ def read(given: Arrays, source: object, reading: Reading) -> Splits:
             shape = used[keys["inputs"]].shape
             count = max(shape) if isinstance(examples, Recordings) else len(examples.store)
             reading.account.settle_arrays(unread, shape, count, str(source))
-        reading = dataclasses.replace(reading.told(kind=examples.kind), schema=examples.schema)
+        if examples.kind == "raster":
+            reading = reading.after(examples)
+        else:
+            reading = dataclasses.replace(reading.told(kind=examples.kind), schema=examples.schema)
     if any(each.multi_label for each in splits.values()):  # a small split may have one label apiece
         labelled = {split: each for split, each in splits.items() if each.classes}
         splits |= {split: each.relabelled(each.classes, True) for split, each in labelled.items()}
@@ -58,6 +61,11 @@ def _read_split(keys: Keys, given: Arrays, source: object, reading: Reading) -> 
     found = {role: given[key] for role, key in keys.items()}
     shown = {role: f"{key!r} in {source}" for role, key in keys.items()}
     inputs, name = found["inputs"], shown["inputs"]
+    if "labels" in found and reading.labels != "ignored":
+        from capskit.data.readers.masks import assembly  # which reads files of arrays in its turn
+
+        if assembly.are_masks(inputs, found["labels"], reading):
+            return assembly.read_arrays(inputs, found["labels"], name, reading)
     # MATLAB often has the examples along the last axis, as their labels then show.
     counts = set(found.get("labels", inputs).shape)
     last = counts.isdisjoint(inputs.shape[:1]) and not counts.isdisjoint(inputs.shape[-1:])
@@ -126,6 +134,9 @@ def _roles(given: Arrays, source: object, reading: Reading) -> dict[str, str]:
     asked, keys = reading.asked, list(given)
     told = {"inputs": asked.input_column, "labels": asked.label_column, "group": asked.group_column}
     roles = {key: role for key in keys if (role := role_by_name(key))}
+    unmasked = {key: role for key, role in roles.items() if "mask" not in key.lower()}
+    if "labels" in unmasked.values() and not reading.needs_masks:  # a mask may mark padding
+        roles = unmasked
     for key in (key for key in roles if roles[key] == "group"):
         roles[key] = "group" if len(np.unique(given[key])) < given[key].size else "identifier"
     saved = zip(reading.schema.arrays if reading.schema else (), ("inputs", "labels"), strict=False)

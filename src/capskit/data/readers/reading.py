@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -29,8 +30,9 @@ Kind = Literal["image", "volume", "signal", "text", "table"]
 LabelUse = Literal["needed", "optional", "unneeded", "ignored"]
 # Marks in images are read "always" for a model that finds objects, and "never" for another. With no
 # model chosen yet, they are read "if unambiguous": unless the data is as likely meant to classify.
-MarkUse = Literal["never", "if unambiguous", "always"]
-TaskName = Literal["classification", "regression"]
+# A model that segments reads "masks" in their place.
+MarkUse = Literal["never", "if unambiguous", "always", "masks"]
+TaskName = Literal["classification", "regression", "segmentation"]
 Span = int | str  # of time: steps, or seconds as in "0.5s"
 Size = int | str | tuple[int, ...]
 Names = str | Sequence[str]  # of columns, arrays or files: names and patterns, or lists of them
@@ -57,6 +59,8 @@ class ReadOptions:
     group_pattern: str | None = None
     window: str | None = None  # a number of steps, or of seconds as in "0.5s"
     hop: str | None = None
+    masks: str | None = None
+    unlabelled: str | None = None  # a number, or a colour as in "#ffffff"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", _parse_size(self.size))
@@ -71,6 +75,10 @@ class ReadOptions:
                 object.__setattr__(self, name, _listed(given) if np.ndim(given) else str(given))
         for name in ("window", "hop"):
             object.__setattr__(self, name, _parse_span(name, getattr(self, name)))
+        if self.masks is not None:
+            object.__setattr__(self, "masks", os.path.abspath(os.path.expanduser(self.masks)))
+        if self.unlabelled is not None:
+            object.__setattr__(self, "unlabelled", _parse_mask_value(self.unlabelled))
         for name in ("ignore", "keep_column"):
             object.__setattr__(self, name, _listed(getattr(self, name)))
         try:
@@ -86,6 +94,10 @@ class ReadOptions:
     @property
     def names_columns(self) -> bool:
         return bool(self.label_column or self.input_column)
+
+    @property
+    def unlabelled_value(self) -> int | None:
+        return None if self.unlabelled is None else int(self.unlabelled.replace("#", "0x"), 0)
 
     def given(self) -> dict[str, Any]:
         options = asdict(self) | {"skip_bad": self.skip_bad or None}
@@ -163,11 +175,22 @@ class Reading:
     @property
     def reads_marks(self) -> bool:
         """Not if the user gave a `kind` or a `task`. That of later data is the training data's."""
-        if self.marks == "never" or self.regression or self.expected_kind not in (None, "image"):
+        if self.marks in ("never", "masks") or self.needs_masks:
+            return False
+        if self.regression or self.expected_kind not in (None, "image"):
             return False
         chose_kind = self.asked.kind is not None and self.schema is None
         chose_task = self.asked.task is not None and self.marks != "always"
         return not (chose_kind or chose_task)
+
+    @property
+    def needs_masks(self) -> bool:
+        return self.marks == "masks" or self.asked.task == "segmentation" or bool(self.asked.masks)
+
+    @property
+    def reads_masks(self) -> bool:
+        """If the data has any, unless the user has chosen another model or task."""
+        return self.needs_masks or (self.marks == "if unambiguous" and self.asked.task is None)
 
     @property
     def regression(self) -> bool:
@@ -224,10 +247,13 @@ class Reading:
         """For the other splits of the same data. A column's number may mean another there."""
         searched = training.kind == "scene" or (self.marks == "always" and self.reads_marks)
         kind = {"scene": "image", "points": self.asked.kind}.get(training.kind, training.kind)
+        marks: MarkUse = "always" if searched else "never"
+        if training.kind == "raster":
+            kind, marks = "volume" if len(training.shape) == 4 else "image", "masks"
         return replace(
-            self.told(kind=kind, label_column=None),
+            self.told(kind=kind, label_column=None, masks=None),
             labels="ignored" if self.labels == "ignored" else "optional",
-            marks="always" if searched else "never",
+            marks=marks,
             schema=training.schema,
             classes=training.classes or self.classes,
         )
@@ -292,5 +318,14 @@ def _parse_span(name: str, span: Span | None) -> str | None:
         raise CapskitError(
             f"{option(name)} takes a number of steps such as 1024, or of seconds such as 0.5s, "
             f"but got {span!r}."
+        )
+    return text
+
+
+def _parse_mask_value(value: object) -> str:
+    if not re.fullmatch(r"-?(0|[1-9]\d{0,8})|#[0-9a-f]{6}", text := str(value).strip().lower()):
+        raise CapskitError(
+            f"{option('unlabelled')} takes a value in the masks, such as 255 or #ffffff, but got "
+            f"{value!r}."
         )
     return text

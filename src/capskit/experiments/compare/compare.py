@@ -62,6 +62,8 @@ def compare(
     size: Size | None = None,
     window: Span | None = None,
     hop: Span | None = None,
+    masks: Source | None = None,
+    unlabelled: int | str | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),

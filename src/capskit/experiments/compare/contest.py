@@ -109,15 +109,17 @@ def run_contest(
     }
     titles, models = {each.name: each.title for each in rivals}, {}
     titles |= {each.name: each.title for each in baselines}
+    measure = model.objective.contest_measure
     for name in titles:
-        less = {f"{share:g}": _accuracy(right[name, share]) for share in sizes if share < 1}
+        less = {f"{share:g}": _summary(right[name, share], measure) for share in sizes if share < 1}
         figures = over_seeds(outcomes[name, 1], len(seeds), model.objective)
-        models[name] = {**_accuracy(right[name, 1]), **figures, "fractions": less}
+        models[name] = {**_summary(right[name, 1], measure), **figures, "fractions": less}
     subject = rivals[0].title
     if "routing" in rivals[0].settings:
         subject = f"{rivals[0].model} with {subject}"
     gaps = verdict.differences({name: right[name, 1] for name in models})
     return {
+        "measure": measure,
         "seeds": seeds,
         "examples": right[rivals[0].name, 1].shape[1],
         "training_examples": {f"{share:g}": count for share, count in sizes.items()},
@@ -144,13 +146,13 @@ def _trial_for(trial: Trial, first: Contestant, seed: int, share: float) -> Tria
     return dataclasses.replace(trial, splits=splits, seed=seed, budget=budget)
 
 
-def _accuracy(right: Tensor) -> dict[str, Any]:
-    """In regression it is the share of the targets' variance that is explained."""
+def _summary(right: Tensor, measure: str) -> dict[str, Any]:
+    """The mean of `(seed, example)` under the name `measure`, with its interval."""
     by_seed = right.double().mean(1).tolist()
     mean = statistics.fmean(by_seed)
     if right.is_floating_point():
         interval = verdict.mean_interval(right)
-        return {"accuracy": None, "explained": mean, "interval": interval, "by_seed": by_seed}
+        return {"accuracy": None, measure: mean, "interval": interval, "by_seed": by_seed}
     interval = verdict.accuracy_interval(by_seed, right.shape[1])
     return {"accuracy": mean, "interval": interval, "by_seed": by_seed}
 

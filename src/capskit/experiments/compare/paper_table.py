@@ -16,10 +16,12 @@ from capskit.runs.storage import files
 _FIGURES = {  # by key: the heading, and whether it is given in percent
     "macro_f1": ("macro F1", True),
     "kappa": ("kappa", False),
+    "pixel_accuracy": ("pixel accuracy", True),
     "rmse": ("RMSE", False),
     "mae": ("MAE", False),
     "mean_ap": ("mean AP", False),
 }
+_MEASURES = {"accuracy": "accuracy", "explained": "variance explained", "case_dice": "Dice by case"}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -62,20 +64,19 @@ def checked_path(table: Source) -> Path:
 
 def write(result: Mapping[str, Any], path: Path) -> None:
     models = result["models"]
-    columns = _columns(list(models.values()))
+    columns = _columns(list(models.values()), _MEASURES[result["measure"]])
     weights = [str(each["parameters"] or "") for each in models.values()]
     content = _WRITERS[path.suffix.lower()](list(models), weights, columns)
     files.write_atomically(path, content.encode(), f"Choose another {option('table')}.")
 
 
-def _columns(models: Sequence[Mapping[str, Any]]) -> list[Column]:
+def _columns(models: Sequence[Mapping[str, Any]], main: str) -> list[Column]:
     def column(heading: str, in_percent: bool, key: str, within: str | None = None) -> Column:
         values = [[run.get(key) for run in model["runs"]] for model in models]
         values = values if within is None else [[it.get(within) for it in each] for each in values]
         return Column(f"{heading} (%)" if in_percent else heading, values, in_percent)
 
     first = models[0]
-    main = "variance explained" if "explained" in first else first.get("measure", "accuracy")
     columns = [Column(f"{main} (%)", [each["by_seed"] for each in models], True)]
     columns += [column(*_FIGURES[key], key) for key in _FIGURES if first.get(key) is not None]
     for key, word in ("recall", "recall"), ("dice", "Dice"):

@@ -27,6 +27,7 @@ from capskit.experiments.papers import (
     multimnist,
     objects,
     routings,
+    segcaps,
     turned_clusters,
     viewpoints,
 )
@@ -56,6 +57,7 @@ _TINY_MODELS: dict[str, dict[str, object]] = {
     "matrix-small": _NARROW_MATRIX,
     "paper-cnn": {"channels": (4,), "hidden": (16,)},
     "scae": {**_NARROW_STEM, "parts": 3, "objects": 4, "object_hidden": (8,), "code_width": 4},
+    "segcaps": {"primary_dim": 2},
     "sequence": {"embedding": 8, "channels": (8,)},
     "parts": {**_NARROW_STEM, "parts": 3, "slow_steps": 5, "teach_steps": 2},
 }
@@ -76,6 +78,7 @@ EXPERIMENTS = {
     "scenes": objects.SCENES,
     "cells": objects.CELLS,
     "faces": faces.FACES,
+    "segcaps": segcaps.SEGCAPS,
     "routings": routings.ROUTINGS_COMPARED,
 }
 

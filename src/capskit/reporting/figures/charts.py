@@ -16,7 +16,7 @@ from capskit.reporting.findings.reliability import Curve
 
 Records = Sequence[Mapping[str, Any]]
 
-_CURVES = ("loss", "accuracy", "rmse", "mean_ap", "squared_error", "parts_present")
+_CURVES = ("loss", "accuracy", "rmse", "mean_ap", "mean_dice", "squared_error", "parts_present")
 _MOST_POINTS, _MOST_CELLS = 2000, 500
 
 

@@ -12,8 +12,9 @@ from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart
 Models = Mapping[str, Mapping[str, Any]]
 
 _COLOURS = (BLUE, ORANGE, "#2f9e5b", "#8a56d6", "#c4356b", "#b08a12", "#1a9fa8")
-_NAMES = {"accuracy": "undistorted", "mean_ap": "mean average precision"}
-_DISTORTIONS = ("accuracy", "rotated", "scaled", "shuffled")
+_MEASURES = {"explained": "Variance explained", "case_dice": "Dice", "accuracy": "Accuracy"}
+_NAMES = dict.fromkeys(_MEASURES, "undistorted") | {"mean_ap": "mean average precision"}
+_DISTORTIONS = ("rotated", "scaled", "shuffled")
 
 
 def intervals(models: Models) -> Figure:
@@ -49,14 +50,13 @@ def comparison(result: Mapping[str, Any]) -> Figure:
     first = next(iter(models.values()))
     figure, charts = chart(4.8, 4.4, 2 + bool(first["fractions"]))
     _intervals(charts[0], models)
-    main = "explained" if "explained" in first else "accuracy"
-    if "explained" in first:
-        _bars(charts[1], models, [main], "Variance explained")
-    elif "mean_ap" in first:
+    main = result["measure"]
+    if "mean_ap" in first:
         _bars(charts[1], models, ["mean_ap"], "Finding objects")
     else:
         distortions = [each for each in _DISTORTIONS if each in first]
-        _bars(charts[1], models, distortions, "Accuracy under distortion")
+        title = _MEASURES[main] + " under distortion" * bool(distortions)
+        _bars(charts[1], models, [main, *distortions], title)
     figure.legend(loc="outside lower center", ncols=8, frameon=False)
     for axes in charts[2:]:
         shares = [result["training_examples"][each] for each in (*first["fractions"], "1")]
@@ -73,24 +73,24 @@ def comparison(result: Mapping[str, Any]) -> Figure:
 
 def _coloured(names: Iterable[str]) -> list[tuple[str, str]]:
     return [
-        (name, GREY if "cnn" in name else _COLOURS[at % len(_COLOURS)])
+        (name, GREY if "cnn" in name or name == "unet" else _COLOURS[at % len(_COLOURS)])
         for at, name in enumerate(names)
     ]
 
 
 def _intervals(axes: Axes, models: Models) -> None:
+    measure = next(each for each in _MEASURES if each in next(iter(models.values())))
     for row, (name, colour) in enumerate(_coloured(models)):
         found, by_seed = models[name], models[name].get("by_seed", [])
         axes.plot(found["interval"], [row, row], color=colour, linewidth=2)
-        axes.plot(found.get("explained", found["accuracy"]), row, "o", color=colour, markersize=8)
+        axes.plot(found[measure], row, "o", color=colour, markersize=8)
         axes.plot(by_seed, [row + 0.2] * len(by_seed), "|", color=colour)
     axes.set_yticks(range(len(models)), list(models))
     axes.set_ylim(len(models) - 0.5, -0.5)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params("x", nbins=5)
     axes.grid(axis="x", alpha=0.25)
-    measure = "Variance explained" if "explained" in found else "Accuracy"
-    axes.set_title(f"{measure}, with 95% intervals", loc="left", fontsize=11)
+    axes.set_title(f"{_MEASURES[measure]}, with 95% intervals", loc="left", fontsize=11)
 
 
 def _bars(axes: Axes, models: Models, columns: Sequence[str], title: str) -> None:

@@ -27,6 +27,8 @@ def report(
     data: Data = None,
     out: Source | None = None,
     no_examples: bool = False,
+    masks: Source | None = None,
+    unlabelled: int | str | None = None,
     label_column: Names | None = None,
     input_column: Names | None = None,
     ignore: Names = (),

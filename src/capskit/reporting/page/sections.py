@@ -8,7 +8,7 @@ from capskit.inputs.tiles import Gallery, Tile
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
-from capskit.reporting.page import decoder, recordings, scene_view
+from capskit.reporting.page import decoder, outlines, recordings, scene_view
 from capskit.reporting.page.embedding import numbers
 from capskit.reporting.page.scrutiny import copies, evidence, predictions, probabilities
 from capskit.reporting.page.section import Section
@@ -50,10 +50,14 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
             found.append((f"{auc:.3f}", "AUC, on the test split"))
         if (rmse := metrics.get("rmse")) is not None:
             found.append((f"{rmse:.4g}", "RMSE, on the test split"))
+        if dice := metrics.get("mean_dice"):
+            found.append((f"{dice:.3f}", "mean Dice, on the test split"))
         if precision := metrics.get("mean_ap"):
             found.append((f"{precision:.3f}", "mean average precision, on the test split"))
     for last in [each for each in records if each.get("mean_ap")][-1:]:
         found.append((f"{last['mean_ap']:.3f}", "mean average precision, in validation"))
+    for last in [each for each in records if each.get("mean_dice")][-1:]:
+        found.append((f"{last['mean_dice']:.3f}", "mean Dice, in validation"))
     parameters = sum(each.numel() for each in report_data.model.parameters())
     found.append((f"{parameters:,}", "parameters"))
     timed = [each for each in records if {"epoch", "seconds"} <= each.keys()]
@@ -153,7 +157,7 @@ def _poses(report_data: ReportData) -> Section:
 
 
 def _routing(report_data: ReportData) -> Section | None:
-    if not trace(report_data.model, report_data.input(0)):
+    if report_data.has("masks") or not trace(report_data.model, report_data.input(0)):
         return None
     choices, examples, size = _choices(report_data), list[dict[str, Any]](), 0
     for example in choices:
@@ -220,6 +224,7 @@ _SECTIONS: dict[str, tuple[Maker, list[Need]]] = {
     "copies": (copies, []),
     "learning": (_curves, []),
     "scenes": (scene_view.section, ["examples"]),
+    "masks": (outlines.section, ["scores"]),
     "classes": (_classes, ["labels"]),
     "probabilities": (probabilities, ["scores"]),
     "predictions": (predictions, ["scores"]),

@@ -37,8 +37,7 @@ class Batches:
                 features(indices)
         examples = self.training if features else self._near_the_model()
         home = examples.labels.device
-        own_targets = self.state.targets
-        targets = examples.labels if own_targets is None else own_targets.to(home)
+        made = None if self.state.targets is None else self.state.targets.to(home)
         first, done = divmod(self.state.position.step, self.steps_per_epoch)
         for epoch in itertools.count(first):
             width = self.input.draws_for(recipe.augmentation)
@@ -49,8 +48,10 @@ class Batches:
             for everyones in chosen[done if epoch == first else 0 :]:
                 own = everyones.tensor_split(processes.count())[processes.rank()]
                 indices = own if len(own) else everyones[:1]  # every process must take the step
-                x = features(indices) if features else shown.batch(indices).x
-                batch = Batch(self._sent(x), self._sent(targets[indices]))
+                x, target = (
+                    (features(indices), shown.labels[indices]) if features else shown.batch(indices)
+                )
+                batch = Batch(self._sent(x), self._sent(target if made is None else made[indices]))
                 if not features:
                     own_draws = self._sent(draws[indices])
                     batch = self.input.augmented(batch, own_draws, recipe.augmentation)

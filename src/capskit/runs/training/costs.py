@@ -75,7 +75,7 @@ def _costliest_example(model: Model, training: Examples, device: torch.device) -
             f"Inputs of {values:,} values are too large to train on in {room / 1e9:,.1f} GB. Give "
             f"a smaller {option('size')}."
         )
-    return Batch(model.input.costliest(training), model.objective.targets_of(training).labels[:1])
+    return model.objective.costliest(training)
 
 
 def require_room_for_steps(

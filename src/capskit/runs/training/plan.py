@@ -39,7 +39,7 @@ _FEWEST_TO_CHOOSE = 200  # with fewer validation examples, their best epoch is m
 _PLAIN = settings.flatten(Recipe())  # with no augmentation or other extras
 _OWN_OPTIONS = ("balance", "shots", "backgrounds", "clusters", "folds")
 # The data's digest may not show these.
-_UNDIGESTED = ("size", "group_column", "group_pattern", "hop")
+_UNDIGESTED = ("size", "group_column", "group_pattern", "hop", "unlabelled")
 
 
 class Plan(NamedTuple):
@@ -189,7 +189,8 @@ def _resumed_spec(
 
 def _test_data(model: Model, options: Options, training: Examples) -> Examples:
     """A column's number may mean another there."""
-    reading = reading_for(model, dataclasses.replace(options.reading, label_column=None))
+    asked = dataclasses.replace(options.reading, label_column=None, masks=None)
+    reading = reading_for(model, asked)
     test = split_to_score(read_data(options.test, reading))[1]
     groups.warn_if_shared(training, test, "test", Reading(options.reading))
     return test

@@ -1,0 +1,79 @@
+"""Which mask belongs to which image."""
+
+import collections
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from capskit.core.errors import CapskitError, first_few, option
+from capskit.data.readers.masks.grids import is_grid_name, stem_of
+from capskit.data.readers.names import named_split
+
+_IMAGES = re.compile(r"(?i)((?:\w+[-_])?)(?:images?|imgs?)(tr|ts)?")
+_MASKS = re.compile(r"(?i)((?:\w+[-_])?)(?:masks?|labels?)(tr|ts)?")
+_SUFFIX = re.compile(r"(?i)[-_.](masks?|labels?|seg|segmentation|gt)$")
+_FIRST_CHANNEL = "_0000"  # as nnU-Net names its images
+
+Key = tuple[str, ...]  # the folders, without that of images or masks, and then the stem
+
+
+class Pair(NamedTuple):
+    image: str
+    mask: str | None
+    split: str
+
+
+def in_sister_folders(names: Iterable[str]) -> tuple[dict[str, Key], dict[str, Key]]:
+    """The images and the masks, as in images/ and masks/, or imagesTr/ and labelsTr/."""
+    found: tuple[dict[str, Key], dict[str, Key]] = {}, {}
+    for name in filter(is_grid_name, names):
+        folders = name.split("/")[:-1]
+        for at in reversed(range(len(folders))):
+            matches = [each.fullmatch(folders[at]) for each in (_IMAGES, _MASKS)]
+            if match := matches[0] or matches[1]:
+                split = match[1] + ("test" if (match[2] or "").lower() == "ts" else "")
+                found[match is matches[1]][name] = (
+                    *folders[:at],
+                    split,
+                    *folders[at + 1 :],
+                    stem_of(name),
+                )
+                break
+    return found
+
+
+def side_by_side(names: Iterable[str]) -> tuple[dict[str, Key], dict[str, Key]]:
+    """As a.png and a_mask.png."""
+    keys = by_path(names)
+    masks = {name: key for name, key in keys.items() if _SUFFIX.search(key[-1])}
+    return {name: key for name, key in keys.items() if name not in masks}, masks
+
+
+def by_path(names: Iterable[str]) -> dict[str, Key]:
+    return {name: (*name.split("/")[:-1], stem_of(name)) for name in filter(is_grid_name, names)}
+
+
+def paired(images: dict[str, Key], masks: dict[str, Key]) -> tuple[list[Pair], list[str]]:
+    """A pair for each image, and the masks that have none."""
+    by_key = collections.defaultdict(list)
+    for name, key in masks.items():
+        by_key[_plain(key)].append(name)
+    pairs = []
+    for name, key in images.items():
+        found = (
+            by_key[_plain(key)] or by_key[_plain((*key[:-1], key[-1].removesuffix(_FIRST_CHANNEL)))]
+        )
+        if len(found) > 1:
+            raise CapskitError(
+                f"{name} has several masks: {first_few(found, 3)}. Leave out all but one with "
+                f"{option('ignore')}."
+            )
+        split = next(filter(None, map(named_split, reversed(key[:-1]))), "train")
+        pairs.append(Pair(name, found[0] if found else None, split))
+    if len({each.split for each in pairs}) == 1:  # a folder that holds them all says nothing
+        pairs = [each._replace(split="train") for each in pairs]
+    return pairs, sorted(masks.keys() - {each.mask or "" for each in pairs})
+
+
+def _plain(key: Key) -> Key:
+    return *key[:-1], _SUFFIX.sub("", key[-1]).casefold()
