@@ -20,6 +20,7 @@ TINY_PARTS = {"channels": "8,8", "strides": "2,2", "parts": 3, "template_side": 
 TINY_SCAE = TINY_PARTS | {"special_features": 2, "objects": 4, "object_hidden": 8, "code_width": 4}
 TINY_CONSTELLATION = {"blocks": 1, "width": 8, "code_width": 8, "object_hidden": 8}
 TINY_SEQUENCE = {"embedding": 8, "channels": "12", "class_dim": 4, "batch_size": 16, "lr": 0.02}
+TINY_UNET = {"channels": (8, 8, 8), "primary_dim": 4, "lr": 0.02}
 TINY_DETECTOR = {"channels": 4, "features": 16, "max_scale": 1}
 SHAPES = {
     "hook": np.array([-6 - 9j, -6 + 8j, 8 + 8j, 8 + 1j]),
@@ -271,3 +272,15 @@ def passengers(count, seed=0):
         "label": np.where(saved, "saved", "lost"),
     }
     return pandas.DataFrame(columns)
+
+
+def draw_discs(count, seed):
+    """Noisy images `(count, 32, 32)` of a grey disc and a white one, and their masks."""
+    rng, masks = np.random.default_rng(seed), np.zeros((count, 32, 32), np.uint8)
+    for mask in masks:
+        for value, centre in enumerate(
+            rng.permutation([[9, 9], [22, 22], [9, 22], [22, 9]])[:2], 1
+        ):
+            distances = np.linalg.norm(np.indices((32, 32)).T - centre, axis=2)
+            mask[distances < rng.uniform(4, 7)] = value
+    return (100 * masks + rng.integers(0, 50, masks.shape)).astype(np.uint8), masks

@@ -168,3 +168,49 @@ def test_a_few_long_signals_get_advice(caplog):
     assert "window" not in caplog.text
     read((signals, [0, 1] * 3))
     assert "only 6 examples, of about 5,000 steps" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        np.arange(600) / 50 + np.random.default_rng(0).normal(0, 0.008, 600),
+        pandas.date_range("2020-01-01", periods=600, freq="20ms"),
+        [each.isoformat() for each in pandas.date_range("2020-01-01", periods=600, freq="20ms")],
+        pandas.date_range("2020-01-01", periods=600, freq="20ms").floor("s"),
+    ],
+)
+@pytest.mark.parametrize("direction", [1, -1])
+def test_clocks_as_people_keep_them(time, direction):
+    windows = read(steps_table().assign(time=time)[::direction], window=100)
+    assert windows.inputs[:, 0].abs().tolist() == [[0], [100], [250], [430]]
+    assert windows.schema.recording.steps_per_second == pytest.approx(50, rel=0.1)
+
+
+def test_many_channels_are_not_read_sideways():
+    x = np.random.default_rng(0).normal(size=(640, 32))
+    table = pandas.DataFrame(x).add_prefix("ch").assign(label=np.repeat(["a", "b"], 320))
+    for data in table, (x, table["label"].to_numpy(str)):
+        assert read(data, window=16).inputs.shape == (40, 16, 32)
+
+
+def test_columns_that_describe_recordings_are_no_channels():
+    table = steps_table().assign(label=np.repeat(["a", "b"], 300), trial_id=np.arange(600) // 150)
+    windows = read(table.assign(fold=np.arange(600) // 150 % 2), window=100)
+    assert (windows.shape, windows.folds.tolist()) == ((100, 1), list("0101"))
+    with pytest.raises(CapskitError, match="'user' changes only from one label or recording"):
+        read(table.assign(user=np.arange(600) // 150 * 7), window=100)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"time": np.arange(600) / 500}, "500 steps a second"),
+        ({"z": counting(0, 600)}, "'z' that the other files lack"),
+    ],
+)
+def test_files_must_be_alike(change, message):
+    Path("data").mkdir()
+    steps_table().to_csv("data/1.csv", index=False)
+    steps_table().assign(**change).to_csv("data/2.csv", index=False)
+    with pytest.raises(CapskitError, match=message):
+        read("data", window=100)

@@ -62,6 +62,13 @@ def test_predict_slides_over_a_recording(run, command):
     assert [line.split(",")[1] for line in lines[:3]] == ["start", "0", "50"]
 
 
+def test_a_window_keeps_the_cells_of_its_first_row(run):
+    rows = [f"{at / 100},{value}" for at, value in enumerate(hum(0, 200))]
+    Path("new.csv").write_text("\n".join(["time,x", *rows]))
+    windows = capskit.predict(run, "new.csv", each_window=True, keep_column="time")
+    assert [(each["start"], each["time"]) for each in windows] == [(0, "0.0"), (50, "0.5")]
+
+
 def test_a_long_input_does_not_saturate_the_scores(run):
     model = capskit.load(run)
     short, long = (model(torch.tensor(hum(0, it))[None, :, None]).scores for it in (128, 30_000))
@@ -140,7 +147,7 @@ def test_the_table_for_a_paper(command):
 def test_texts_and_tables_have_their_own_classical_control(column, control):
     rng = np.random.default_rng(0)
     rows = [
-        f"{at % 2 + rng.random() / 2},{'xyz'[at % 3]},a {['good', 'bad'][at % 2]} one of no {at},{at % 2}"
+        f"{at % 2 + rng.random() / 2},{'xyz'[at % 3]},a {['good', 'bad'][at % 2]} {at},{at % 2}"
         for at in range(100)
     ]
     Path("rows.csv").write_text("\n".join(["size,kind,text,label", *rows]))

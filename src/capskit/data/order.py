@@ -69,6 +69,7 @@ def _hold_out_groups(
         waiting = free[len(chosen) :]
         stratum = np.unique(labels, return_inverse=True)[1]  # labels may be negative
         due = np.bincount(stratum, sizes)[stratum] * wanted >= _DUE * len(examples)
+        due |= examples.spans is not None  # a recording has many windows
         waiting = waiting[due[waiting] & ~np.isin(labels[waiting], labels[chosen])]
         chosen = np.append(chosen, waiting[np.unique(labels[waiting], return_index=True)[1]])
         by_rank = np.append(chosen, by_rank[~np.isin(by_rank, chosen)])

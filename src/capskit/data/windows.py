@@ -165,12 +165,14 @@ def _layout_for(recordings: Examples, window: str, hop: str | None) -> Recording
     length, unit = _in_steps(window, schema)
     if length < _FEWEST_STEPS:
         raise CapskitError(
-            f"{option('window', window)} is shorter than {_FEWEST_STEPS} steps of this data. For "
-            f"audio, whose steps are 10 ms apart, give seconds, as in {option('window', '0.5s')}."
+            f"{option('window', window)} is shorter than {_FEWEST_STEPS} steps of this data, which "
+            f"are {unit:g} {'s' if window.endswith('s') else 'samples'} apart."
         )
     if length > (longest := max(piece.shape[1] for piece in recordings.originals())):
+        are_parts = isinstance(recordings, Recordings) and any(recordings.adjoined)
+        what = "run of rows with one label or target" if are_parts else "recording"
         raise CapskitError(
-            f"{option('window', window)} is longer than every recording. The longest has "
+            f"{option('window', window)} is longer than every {what}. The longest has "
             f"{longest * unit:,g}{' s' if window.endswith('s') else ' steps'}."
         )
     apart = length if hop is None else max(1, _in_steps(hop, schema)[0])

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
@@ -27,7 +26,6 @@ _LARGEST_CROP, _LARGEST_CUBE_CROP, _COARSEST = {2: 80, 3: 48}, 32, 8  # sides, i
 _MOST_KEPT = {2: 2**21, 3: 2**20}  # values of a case, for the report
 _JUDGED_IMAGES, _JUDGED_PIXELS = 200, 2**20
 _OTHER_SCALE = 20  # spreads of the training images, by which a later image's mean may differ
-_SKETCH_SIDE = {2: 14, 3: 6}
 _ONLY_FOR_WHOLE_IMAGES = "shift warp erase whole_pixels reflect crop standardise overlay"
 
 
@@ -139,18 +137,15 @@ class Raster(Input):
         return front
 
     def sketches(self, examples: Examples, like: Sketches | None = None) -> Sketches:
-        """Of blocks, which of their pixels have labels. Of whole images, a small copy."""
-        examples, small = cast(Masked, examples), []
-        axes, side = len(examples.shape) - 1, examples.schema.masks.block_side
-        for case in map(examples.case, range(len(examples))):
-            if side:
-                labelled = case.mask[case.region] != UNLABELLED
-                small.append(torch.zeros((side,) * axes))
-                small[-1][whole(labelled.shape)] = labelled
-            else:
-                image = F.interpolate(as_floats(case.image)[None], _SKETCH_SIDE[axes], mode="area")
-                small.append(image.mean(1) / image.abs().max().clamp_min(1e-30))
-        return Sketches(examples.fingerprints(), torch.stack(small).half())
+        """Of blocks, also which of their pixels have labels. Only equal images are copies."""
+        examples, side = cast(Masked, examples), examples.schema.masks.block_side
+        if not side:
+            return super().sketches(examples)
+        labelled = torch.zeros(len(examples), *[side] * (len(examples.shape) - 1))
+        for block, case in zip(labelled, map(examples.case, range(len(examples))), strict=True):
+            own = case.mask[case.region] != UNLABELLED
+            block[whole(own.shape)] = own
+        return Sketches(examples.fingerprints(), labelled.half())
 
     def originals(self, examples: Examples, known: Sketches) -> Tensor:
         """A block is new if none of its labelled pixels is known, as with a separate test map."""

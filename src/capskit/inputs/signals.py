@@ -54,9 +54,11 @@ class _Channels(Input):
             yield from super().batches(inputs, text, reading, size)
             return
         for names, recordings in streams.unlabelled_pieces(inputs, text, reading, 1):
-            cells = {column: each[0] for column, each in recordings.kept_cells.items()}
             cuts = windows.cut(recordings, layout, layout.hop_steps)
-            origins = [Origin(names[0], cells, it, at > 0) for at, it in enumerate(cuts.starts())]
+            origins = [
+                Origin(names[0], _cells_at(recordings, at * layout.hop_steps), start, at > 0)
+                for at, start in enumerate(cuts.starts())
+            ]
             prepared = self.prepare(cuts, quiet=True)
             for first in range(0, len(cuts), size):
                 some = slice(first, first + size)
@@ -154,6 +156,12 @@ class FramedSignal(_Channels):
         alone = (each[real].T[None] for each, real in zip(scaled, real_steps(signals), strict=True))
         stretched = [F.interpolate(each, self.frame, mode="area") for each in alone]
         return torch.cat(stretched).clamp(0, 1)
+
+
+def _cells_at(recording: Examples, step: int) -> dict[str, str]:
+    """Those that the user keeps. A table of time steps has one for each step."""
+    cells = {column: each[0] for column, each in recording.kept_cells.items()}
+    return {column: it if isinstance(it, str) else it[step] for column, it in cells.items()}
 
 
 def _gaps(signals: Tensor) -> Tensor:

@@ -72,7 +72,9 @@ def _read_split(keys: Keys, given: Arrays, source: object, reading: Reading) -> 
     last = reading.schema.examples_last if reading.schema else last
     inputs = np.moveaxis(inputs, -1, 0) if last else inputs
     if steps.is_one_recording(inputs, reading):
-        recordings = steps.of_arrays(inputs, found.get("labels"), found.get("group"), name, reading)
+        recordings = steps.of_arrays(
+            inputs, found.get("labels"), found.get("group"), str(source), reading
+        )
         examples = steps.as_splits(recordings, source, reading)["train"]
         schema = dataclasses.replace(
             examples.schema, arrays=(keys["inputs"], keys.get("labels", ""))

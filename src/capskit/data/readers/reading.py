@@ -37,7 +37,7 @@ Span = int | str  # of time: steps, or seconds as in "0.5s"
 Size = int | str | tuple[int, ...]
 Names = str | Sequence[str]  # of columns, arrays or files: names and patterns, or lists of them
 
-_MOST_LISTED = 100
+_MOST_LISTED, _MOST_CHANNELS = 100, 256
 
 
 @dataclass(frozen=True)
@@ -209,10 +209,10 @@ class Reading:
         """Whether files of signals are to be read as `Recordings`, which will be cut."""
         return self.cuts_windows or self.segmented
 
-    def is_one_step(self, numbers: int) -> bool:
-        """Whether a row of so many is a step of one recording. It is, if it holds no window."""
+    def is_one_step(self, rows: int, numbers: int) -> bool:
+        """Whether each of so many rows of `numbers` is a step of one long recording."""
         window = self.asked.window or str(self.recording.window_steps)
-        return window.endswith("s") or numbers < int(window)
+        return window.endswith("s") or numbers < int(window) or numbers <= min(rows, _MOST_CHANNELS)
 
     @property
     def text_schema(self) -> Schema | None:

@@ -54,7 +54,7 @@ def read_files(tree: Tree, names: Sequence[str], reading: Reading) -> Examples:
                 raise CapskitError(f"it holds {len(recordings)} recordings, and not one")
             found[index] = recordings[0]
             reading = _after(recordings[0], reading)
-    steps.require_same_channels(list(found.values()))
+    steps.require_alike(list(found.values()), reading)
     signals = {index: torch.from_numpy(each.values) for index, each in found.items()}
     return Recordings.of(signals, names, reading.decided())
 
@@ -76,8 +76,13 @@ def _recordings_in(tree: Tree, name: str, reading: Reading, needs_labels: bool) 
     labels = _matches(label_names, arrays) if label_names else _having("labels", arrays)
     names = reading.channels or reading.asked.input_column or reading.recording.channel_names
     channels = _matches(names, arrays) if names else _only_signal(arrays, labels)
+    labels = [key for key in labels if key not in channels]
     if not channels:
-        problem = f"no array is called {names!r}" if names else "it is unclear which is the signal"
+        problem = (
+            f"it has no array {', '.join(np.ravel(names))}"
+            if names
+            else "it is unclear which is the signal"
+        )
         listed = ", ".join(f"{key!r} {each.shape}" for key, each in arrays.items())
         raise CapskitError(
             f"{problem}. It holds {listed}. Name the channels with {option('input_column')}, where "

@@ -3,14 +3,16 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from capskit.core.errors import CapskitError
+from capskit.core.errors import CapskitError, option
 from capskit.data.examples import Examples, Splits
 from capskit.data.readers import labels
 from capskit.data.readers.reading import Reading
@@ -19,6 +21,8 @@ from capskit.data.recordings import Recordings
 from capskit.data.schema import RecordingLayout
 
 log = logging.getLogger(__name__)
+
+_OTHER_RATE, _NEARLY_ALL = 0.1, 0.9
 
 
 class Steps(NamedTuple):
@@ -30,6 +34,8 @@ class Steps(NamedTuple):
     labels: NDArray[Any] | None = None  # (steps,) text, which is empty where there is no label
     group: str | None = None
     split: str | None = None
+    fold: str | None = None
+    kept: Mapping[str, NDArray[Any]] = {}  # by column, the `(steps,)` cells that the user keeps
 
 
 def checked(values: NDArray[Any], name: str) -> NDArray[np.float32]:
@@ -51,7 +57,7 @@ def is_one_recording(array: NDArray[Any], reading: Reading) -> bool:
         return False
     if array.ndim == 2 and reading.like:
         return reading.like.channels in array.shape
-    return array.ndim == 1 or reading.is_one_step(array.shape[1])
+    return array.ndim == 1 or reading.is_one_step(*array.shape)
 
 
 def of_array(array: NDArray[Any], given: NDArray[Any] | None, name: str, reading: Reading) -> Steps:
@@ -106,7 +112,7 @@ def changes_in(*columns: NDArray[Any]) -> list[tuple[int, int]]:
 
 def as_splits(recordings: Sequence[Steps], source: object, reading: Reading) -> Splits:
     """Each run of steps with one label is an example, until it is cut into windows."""
-    require_same_channels(recordings)
+    require_alike(recordings, reading)
     splits = {}
     for split in dict.fromkeys(each.split or "train" for each in recordings):
         own = [each for each in recordings if (each.split or "train") == split]
@@ -114,7 +120,16 @@ def as_splits(recordings: Sequence[Steps], source: object, reading: Reading) -> 
     return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
 
 
-def require_same_channels(recordings: Sequence[Steps]) -> None:
+def require_alike(recordings: Sequence[Steps], reading: Reading) -> None:
+    """In their channels and, where their clocks tell it, in their rate."""
+    usual = reading.recording.steps_per_second
+    for each in recordings:
+        rate = each.layout.steps_per_second
+        if rate and not math.isclose(rate, usual := usual or rate, rel_tol=_OTHER_RATE):
+            raise CapskitError(
+                f"{each.name} has {rate:.4g} steps a second, where the first training recording "
+                f"has {usual:.4g}. Resample them to one rate."
+            )
     for first, each in itertools.pairwise(recordings):
         if first.values.shape[1] != each.values.shape[1]:
             raise CapskitError(
@@ -147,6 +162,28 @@ def _labelled_pieces(recordings: Sequence[Steps], source: object, reading: Readi
     ]
     has_groups = any(each.group for each in recordings)
     found = dataclasses.replace(found, groups=groups if has_groups else None, adjoined=is_part)
+    if all(each.fold for each in recordings):
+        found = dataclasses.replace(
+            found, folds=np.array([recordings[at].fold for at in numbers], object)
+        )
+    for column in recordings[0].kept:
+        cells = np.fromiter((recordings[at].kept[column] for at in numbers), object)
+        found = dataclasses.replace(found, kept_cells={**found.kept_cells, column: cells})
     if not has_labels:
         return found
+    if reading.labels == "needed" and not reading.asked.input_column:
+        _require_signals(signals, recordings[0].layout.channel_names)
     return labels.with_names(found, names, source, from_folders=reading.regression)
+
+
+def _require_signals(pieces: Sequence[Tensor], names: Sequence[str]) -> None:
+    """A column that changes only with the label or the recording would give the answer away."""
+    long = [each.aminmax(dim=0) for each in pieces if len(each) > 1]
+    for at, name in enumerate(names):
+        levels = [float(low[at]) for low, high in long if low[at] == high[at]]
+        if len(levels) >= _NEARLY_ALL * len(long) and len(set(levels)) > 1:
+            raise CapskitError(
+                f"The column {name!r} changes only from one label or recording to the next, so it "
+                f"is no signal. Give it as {option('group_column')}, or leave it out with "
+                f"{option('ignore', name)}."
+            )

@@ -118,6 +118,7 @@ def run_contest(
     if "routing" in rivals[0].settings:
         subject = f"{rivals[0].model} with {subject}"
     gaps = verdict.differences({name: right[name, 1] for name in models})
+    most = math.inf if measure == "explained" else 1
     return {
         "measure": measure,
         "seeds": seeds,
@@ -125,7 +126,7 @@ def run_contest(
         "training_examples": {f"{share:g}": count for share, count in sizes.items()},
         "models": models,
         "differences": {name: {**each._asdict(), "word": each.word} for name, each in gaps.items()},
-        "verdict": verdict.sentences(subject, {titles[name]: gaps[name] for name in gaps}),
+        "verdict": verdict.sentences(subject, {titles[name]: gaps[name] for name in gaps}, most),
     }
 
 

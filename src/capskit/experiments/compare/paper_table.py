@@ -22,6 +22,7 @@ _FIGURES = {  # by key: the heading, and whether it is given in percent
     "mean_ap": ("mean AP", False),
 }
 _MEASURES = {"accuracy": "accuracy", "explained": "variance explained", "case_dice": "Dice by case"}
+_FORMS = {"kappa": ".3f", "mean_ap": ".3f", "seconds": ".1f"}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -38,18 +39,17 @@ _LATEX = {
 class Column(NamedTuple):
     heading: str
     by_model: list[list[float | None]]  # and by seed
-    in_percent: bool = False
+    in_percent: bool
+    form: str = ".2f"
 
     def spelt(self, model: int) -> tuple[str, str]:
         """The mean and the standard deviation; empty where the figure is undefined."""
         values = [each for each in self.by_model[model] if each is not None]
         if len(values) < len(self.by_model[model]):
             return "", ""
-        scale, form = (100, ".2f") if self.in_percent else (1, ".4g")
-        mean, spread = statistics.fmean(values), statistics.stdev(values)
-        return format(scale * mean, form), format(
-            scale * spread, form if self.in_percent else ".2g"
-        )
+        scale = 100 if self.in_percent else 1
+        mean, spread = scale * statistics.fmean(values), scale * statistics.stdev(values)
+        return format(mean, self.form), format(spread, self.form)
 
 
 def checked_path(table: Source) -> Path:
@@ -74,7 +74,9 @@ def _columns(models: Sequence[Mapping[str, Any]], main: str) -> list[Column]:
     def column(heading: str, in_percent: bool, key: str, within: str | None = None) -> Column:
         values = [[run.get(key) for run in model["runs"]] for model in models]
         values = values if within is None else [[it.get(within) for it in each] for each in values]
-        return Column(f"{heading} (%)" if in_percent else heading, values, in_percent)
+        if in_percent:
+            return Column(f"{heading} (%)", values, True)
+        return Column(heading, values, False, _FORMS.get(key, ".4g"))
 
     first = models[0]
     columns = [Column(f"{main} (%)", [each["by_seed"] for each in models], True)]

@@ -82,15 +82,14 @@ def differences(right: Mapping[str, Tensor]) -> dict[str, Difference]:
     return {name: difference(right[first], right[name], RISK / len(others)) for name in others}
 
 
-def sentences(subject: str, gaps: Mapping[str, Difference]) -> str:
-    """For each rival by its title, the largest difference first."""
+def sentences(subject: str, gaps: Mapping[str, Difference], most: float = 1) -> str:
+    """For each rival by its title, the largest difference first. None exceeds `most`."""
     found = [f"On this data and budget, {subject} compares as follows, with 95% intervals."]
     for title, gap in sorted(gaps.items(), key=lambda each: -abs(each[1].mean)):
-        low, high = (100 * (gap.mean + side * gap.margin) for side in (-1, 1))
+        low, high = (100 * max(-most, min(most, gap.mean + side * gap.margin)) for side in (-1, 1))
         side = "behind" if gap.mean < 0 else "ahead of"
-        figures = (
-            f"It is {100 * abs(gap.mean):.1f} points {side} {title} ({low:+.1f} to {high:+.1f})"
-        )
+        place = f"{100 * abs(gap.mean):.1f} points {side}" if gap.mean else "level with"
+        figures = f"It is {place} {title} ({low:+.1f} to {high:+.1f})"
         if gap.word != "not distinguishable":
             found.append(f"{figures}, and so {gap.word}.")
         elif gap.seeds_needed:

@@ -55,7 +55,7 @@ def _drawn(objective: Masks, examples: Masked, index: int) -> Figure:
     figure = Figure((3.6, 3.9), layout="constrained")
     axes = figure.subplots()
     axes.imshow(
-        ((shown - low) / max(high - low, 1e-9)).clamp(0, 1),
+        ((shown - low) / max(high - low, 1e-9)).clamp(0, 1).numpy(),
         "gray",
         vmin=0,
         vmax=1,

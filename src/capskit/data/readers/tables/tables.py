@@ -64,7 +64,7 @@ class Table:
     def __init__(
         self, sheet: Sheet, reading: Reading, tree: Tree, name: str, has_labels: bool = True
     ) -> None:
-        placing = segments.columns_of(sheet, reading)
+        self.placing = placing = segments.columns_of(sheet, reading)
         self.bounds = segments.bounds_of(sheet, placing) if placing else None
         reading = _for_listed_recordings(
             sheet, dataclasses.replace(reading, segmented=bool(placing))
@@ -237,7 +237,9 @@ class Table:
             return kind.read(self.finder.tree, paths, reading)
         index = {path: at for at, path in enumerate(dict.fromkeys(paths))}
         files = cast(Recordings, kind.read(self.finder.tree, list(index), reading))
-        found, problems = segments.cut(files, [index[it] for it in paths], self.bounds[chosen])
+        bounds = self.bounds[chosen]
+        rate = segments.unit_of(self.sheet, self.placing, bounds, files.schema)
+        found, problems = segments.cut(files, [index[it] for it in paths], bounds, rate)
         for row, problem in problems.items():
             self.sheet.refuse([chosen[row]], problem)
         return found if reading.cuts_windows else found.padded()

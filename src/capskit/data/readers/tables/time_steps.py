@@ -1,8 +1,5 @@
 """A table with a row for each time step, as recordings."""
 
-import contextlib
-import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,12 +11,10 @@ from capskit.data.readers.names import is_identifier_name, name_key
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.steps import Steps
 from capskit.data.readers.tables import roles as rules
+from capskit.data.readers.tables.clocks import Clock, clock_in
 from capskit.data.readers.tables.headers import LABEL_NAMES
 from capskit.data.readers.tables.sheets import Sheet
 from capskit.data.schema import RecordingLayout
-
-_PAUSE = 10  # a jump of the clock by more than so many of its usual ticks ends a recording
-_FEWEST_TICKS = 0.02  # the share of the rows on which even a coarse clock moves on
 
 
 def has_steps_in_rows(sheet: Sheet, reading: Reading) -> bool:
@@ -29,61 +24,81 @@ def has_steps_in_rows(sheet: Sheet, reading: Reading) -> bool:
     worded = [at for at in range(len(sheet.names)) if not sheet.parsed[at]]
     if any(sheet.packed(at) or rules.names_recordings(sheet, at) for at in worded):
         return False
-    return bool(reading.recording.channel_names) or reading.is_one_step(sum(sheet.parsed))
+    if reading.recording.channel_names or reading.is_one_step(len(sheet.frame), sum(sheet.parsed)):
+        return True
+    return sheet.has_header and clock_in(sheet, 0) is not None
 
 
 def read(sheet: Sheet, name: str, reading: Reading, needs_labels: bool) -> list[Steps]:
-    """A recording ends where the group or the split changes, and where the clock jumps."""
-    roles = _marks(sheet, reading, needs_labels)
+    """A recording ends where an identifier, a fold or the split changes, or the clock jumps."""
+    roles, channels, clock = _roles(sheet, reading, needs_labels)
     place = {role: at for at, role in roles.items()}
-    marks = {
-        role: np.array(
-            sheet.words(place[role]) if role in place else [""] * len(sheet.frame), object
-        )
-        for role in ("label", "group")
-    }
-    splits = sheet.splits(place.get("split"), None)
-    order = np.unique(marks["group"], return_inverse=True)[1].argsort(kind="stable")
-    labels, groups, splits = marks["label"][order], marks["group"][order], splits[order]
-
-    named = _named_channels(sheet, reading)
-    free = [at for at in range(len(sheet.names)) if at not in roles and at not in named]
-    may_restart = (labels[1:] != labels[:-1]) | (groups[1:] != groups[:-1])
-    clocks = {
-        at: _clock(sheet, at, order, None if "label" not in place and named else may_restart)
-        for at in free
-    }
-    times = {at: each for at, each in clocks.items() if each is not None}
-    roles |= dict.fromkeys(times, "time")
-    roles |= {
-        at: _role_of(sheet, at, place.get("label"), bool(named)) for at in free if at not in times
-    }
-    roles |= {at: "channel" for at in named if at not in roles}
-    channels = [at for at in named or sorted(roles) if roles[at] == "channel"]
-    if not channels:
-        raise CapskitError(f"{sheet.shown} has no column of numbers to learn from.")
-    if not reading.account.columns and not reading.recording.channel_names:
-        reading.account.columns |= {sheet.names[at]: roles[at] for at in sorted(roles)}
-
     values = sheet.numbers(channels, reading.table)
+    splits = sheet.splits(place.get("split"), None)
     for row, problem in sorted(sheet.problems.items()):
         reading.faults.append(f"{sheet.shown} line {sheet.frame.index[row]}: {problem}.")
     values[~sheet.usable()] = np.nan
-    takes, rate = _takes_and_rate(list(times.values()), len(order))
-    layout = dataclasses.replace(
-        RecordingLayout(steps_per_second=rate),
+
+    def cells(at: int | None) -> NDArray[Any]:
+        return np.array([""] * len(sheet.frame) if at is None else sheet.words(at), object)
+
+    labels, groups, folds = (cells(place.get(role)) for role in ("label", "group", "fold"))
+    order = np.arange(len(groups))[:: -1 if clock and clock.runs_backwards() else 1]
+    order = order[np.unique(groups[order], return_inverse=True)[1].argsort(kind="stable")]
+    takes, rate = clock.takes_and_rate(order) if clock else (0 * order, 0.0)
+    trials = [cells(at) for at in roles if roles[at] == "identifier" and _repeats(sheet, at)]
+    runs = steps.changes_in(takes, *(each[order] for each in (groups, folds, splits, *trials)))
+    kept = {
+        sheet.names[at]: np.array(sheet.cells(at), object)
+        for at in sheet.find(reading.asked.keep_column)
+    }
+    layout = RecordingLayout(
+        steps_per_second=rate,
         channel_names=tuple(sheet.names[at] for at in channels),
         step_labels=sheet.names[place["label"]] if "label" in place else "",
         step_groups=sheet.names[place["group"]] if "group" in place else "",
     )
-    found, runs = [], steps.changes_in(groups, splits, takes)
-    for start, end in runs:
-        own = f"{name}:{sheet.frame.index[order[start]]}" if len(runs) > 1 else name
-        given = labels[start:end] if "label" in place and reading.labels != "ignored" else None
+    found, has_labels = [], "label" in place and reading.labels != "ignored"
+    for rows in (order[start:end] for start, end in runs):
+        own = f"{name}:{sheet.frame.index[rows[0]]}" if len(runs) > 1 else name
+        marks = groups[rows[0]] or None, splits[rows[0]], folds[rows[0]] or None
         with reading.noting_faults(own):
-            signal = steps.checked(values[order[start:end]], own)
-            found.append(Steps(own, signal, layout, given, groups[start] or None, splits[start]))
+            signal, given = steps.checked(values[rows], own), labels[rows] if has_labels else None
+            found.append(
+                Steps(own, signal, layout, given, *marks, {it: kept[it][rows] for it in kept})
+            )
     return found
+
+
+def _roles(
+    sheet: Sheet, reading: Reading, needs_labels: bool
+) -> tuple[rules.Roles, list[int], Clock | None]:
+    """Also the channels in the model's order, and the clock."""
+    roles, named = _marks(sheet, reading, needs_labels), _named_channels(sheet, reading)
+    label = next((at for at in roles if roles[at] == "label"), None)
+    free = [at for at in range(len(sheet.names)) if at not in roles and at not in named]
+    clocks = {at: clock for at in free if (clock := clock_in(sheet, at))}
+    roles |= dict.fromkeys(clocks, "time") | {at: "channel" for at in named if at not in roles}
+    # Of the training files, the first names the channels, and the others may have no more.
+    are_settled = bool(reading.channels or reading.asked.input_column) or reading.labels != "needed"
+    for at in (at for at in free if at not in clocks):
+        roles[at] = _role_of(sheet, at, label, bool(named) and are_settled)
+        if named and roles[at] == "channel":
+            raise CapskitError(
+                f"{sheet.shown} has a column {sheet.names[at]!r} that the other files lack. Leave "
+                f"it out with {option('ignore', sheet.names[at])}."
+            )
+    if not (channels := [at for at in named or sorted(roles) if roles[at] == "channel"]):
+        raise CapskitError(f"{sheet.shown} has no column of numbers to learn from.")
+    if not reading.account.columns and not reading.recording.channel_names:
+        reading.account.columns |= {sheet.names[at]: roles[at] for at in sorted(roles)}
+    # Of a date and a time of day, the finer counts.
+    finest = max(clocks.values(), key=lambda each: len(np.unique(each.times)), default=None)
+    return roles, channels, finest
+
+
+def _repeats(sheet: Sheet, at: int) -> bool:
+    return bool(len(sheet.counts(at)) <= sheet.filled[at] / 2)
 
 
 def _marks(sheet: Sheet, reading: Reading, needs_labels: bool) -> rules.Roles:
@@ -99,13 +114,14 @@ def _marks(sheet: Sheet, reading: Reading, needs_labels: bool) -> rules.Roles:
 
     if (split := sheet.split_column()) is not None:
         roles.setdefault(split, "split")
+    roles |= dict.fromkeys(free(sheet.named("fold")), "fold")
     told = sheet.find(asked.label_column) if asked.label_column else []
     labels = told or as_before(before.step_labels) or sheet.named(LABEL_NAMES[0])
     if len(told) > 1:
         raise CapskitError("A table of time steps has its labels in one column, and not several.")
     roles |= dict.fromkeys(free(labels), "label")
     identifiers = [at for at in everything if is_identifier_name(sheet.names[at])]
-    repeating = [at for at in identifiers if len(sheet.counts(at)) <= sheet.filled[at] / 2]
+    repeating = [at for at in identifiers if _repeats(sheet, at)]
     repeating.sort(key=lambda at: len(sheet.counts(at)))  # that which holds the others comes first
     groups = sheet.find(asked.group_column) if asked.group_column else as_before(before.step_groups)
     roles |= dict.fromkeys(free(groups or repeating), "group")
@@ -125,7 +141,8 @@ def _role_of(sheet: Sheet, at: int, label: int | None, is_left_over: bool) -> st
         return "empty"
     if label is not None and rules.pairs_with(sheet, at, label):
         return "copy of the label"
-    if is_identifier_name(sheet.names[at]):
+    counts_the_rows = sheet.parsed[at] and (np.diff(sheet.column(at)) == 1).all()
+    if is_identifier_name(sheet.names[at]) or counts_the_rows:
         return "identifier"
     if is_left_over or (not sheet.numeric(at) and len(sheet.counts(at)) == 1):
         return "note"
@@ -136,41 +153,3 @@ def _role_of(sheet: Sheet, at: int, label: int | None, is_left_over: bool) -> st
             f"{option('ignore', sheet.names[at])}."
         )
     return "channel"
-
-
-def _clock(
-    sheet: Sheet, at: int, order: NDArray[Any], may_restart: NDArray[Any] | None
-) -> NDArray[Any] | None:
-    """The column as floats, if it tells the time: it goes back only where a recording may start."""
-    import pandas
-
-    times = sheet.column(at)
-    if not sheet.parsed[at] and sheet.numeric(at):
-        times = sheet.numbers([at], Reading().table, np.float64)[:, 0]
-    elif not sheet.parsed[at]:
-        with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
-            dates = pandas.to_datetime(times, utc=True)
-            times = (dates - dates.min()).total_seconds().to_numpy()
-    if times.dtype == object:
-        return None
-    ticks = np.diff(times := times[order])
-    goes_back = ticks < 0
-    is_steady = (
-        goes_back.mean() < _FEWEST_TICKS if may_restart is None else may_restart[goes_back].all()
-    )
-    return times if len(ticks) and is_steady and (ticks > 0).mean() >= _FEWEST_TICKS else None
-
-
-def _takes_and_rate(clocks: list[NDArray[Any]], rows: int) -> tuple[NDArray[Any], float]:
-    """`(rows,)` numbers that change at each jump of a clock; and the steps in a second, or 0.
-
-    Only dates and fractions are taken for seconds, as whole numbers may count anything.
-    """
-    jumps, rate = np.zeros(rows - 1, bool), 0.0
-    for times in clocks:
-        ticks = np.diff(times)
-        own = (ticks < 0) | (ticks > _PAUSE * np.median(ticks[ticks > 0]))
-        jumps |= own
-        if (times % 1 > 0).any():
-            rate = float(1 / np.nanmean(ticks[~own]))
-    return np.append(0, jumps.cumsum()), rate
