@@ -37,6 +37,7 @@ nav:
   - How to:
       - classify-images.md
       - objects.md
+      - segmentation.md
       - signals.md
       - recordings.md
       - text.md

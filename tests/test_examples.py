@@ -6,6 +6,7 @@ import pytest
 FOLDER = Path(__file__).parents[1] / "examples"
 # What each one measures, and bounds that are far from what guessing gives.
 RESULTS = {
+    "three_papers": ("accuracy", 0.4, 1),
     "own_loop": ("accuracy", 0.85, 1),
     "own_routing": ("accuracy", 0.85, 1),
     "plugin": ("accuracy", 0.85, 1),

@@ -69,6 +69,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if self.kind is None and _is_matrix(X):
             options |= {"kind": "table", "input_column": "*" if is_frame(X) else None}
         with tempfile.TemporaryDirectory() as run:
+            options.setdefault("progress", lambda _: None)  # estimators are quiet in notebooks too
             self.validation_ = train((X, y), out=run, task=task, **options)
             self.model_ = load(run)
         return self

@@ -8,7 +8,8 @@ import pytest
 from samples import TINY_FLAGS
 
 import capskit
-from capskit.cli import commands, terminal
+from capskit.cli import commands
+from capskit.core import terminal
 from capskit.experiments.bench.cases import CASES
 from capskit.kernels import native
 from capskit.models.registry import MODELS

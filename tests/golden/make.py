@@ -19,6 +19,7 @@ from samples import (
     TINY_PARTS,
     TINY_SCAE,
     TINY_SEQUENCE,
+    draw_discs,
     draw_waves,
     passengers,
     ramp,
@@ -47,6 +48,9 @@ SETTINGS = {
     "pretrained": {"primary_types": 2, "primary_dim": 4, "class_dim": 4, "backbone_side": 16},
     "pretrained-text": {"channels": "8", "class_dim": 4},
     "scae": TINY_SCAE,
+    "segcaps": {"primary_dim": 1},
+    "capsule-unet": {"channels": "4,4,4", "primary_dim": 2},
+    "unet": {"channels": "4,4,4"},
     "sequence": TINY_SEQUENCE,
     "table": {"channels": "8", "class_dim": 4},
     "matrix": {"channels": 4, "primary_types": 2, "conv_types": "2,3", "batch_size": 16},
@@ -56,6 +60,10 @@ DATA = {"constellation": {"train": generate(150, 0)}, "sequence": draw_waves(60,
 DATA |= {"pretrained-text": reviews(40), "table": passengers(60)}
 BACKBONES = {"pretrained": write_backbone, "pretrained-text": write_text_backbone}
 DATA |= dict.fromkeys(["cnn-detector", "geometric"], shape_crops(30))
+images, masks = draw_discs(12, 0)
+DATA |= dict.fromkeys(
+    ["capsule-unet", "segcaps", "unet"], (images[:, :16, :16], masks[:, :16, :16] > 0)
+)
 RESUMABLE = {"compact"}
 
 listing = HERE / "scores.json"

@@ -8,7 +8,7 @@ import capskit
 from capskit.cli import benchmarks, comparisons, output, predictions, reproductions
 from capskit.cli.options import Plugin, argument, required, taking, value
 from capskit.cli.start_up import lasting_imports
-from capskit.cli.terminal import progress_bar
+from capskit.core.terminal import progress_bar
 
 _READING = "label_column input_column ignore encoding header skip_bad"
 _LABELLED = f"masks unlabelled {_READING}"
@@ -26,7 +26,7 @@ _CASES = (
 )
 
 app = typer.Typer(
-    help="Capsule networks for PyTorch. Try: capskit train digits",
+    help="Capsule networks for PyTorch. Try: capskit report mnist-compact",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -54,7 +54,7 @@ def train(as_json: bool, **options: Any) -> None:
 
 
 @app.command()
-@taking(f"run data {_LABELLED} device backend")
+@taking(f"run data {_LABELLED} set device backend")
 def evaluate(as_json: bool, **options: Any) -> None:
     """Score a run on DATA's test split, or on all of DATA if it has no splits."""
     output.show(capskit.evaluate(**options), as_json, output.evaluation)
@@ -63,7 +63,7 @@ def evaluate(as_json: bool, **options: Any) -> None:
 @app.command()
 @taking(
     "run inputs text poses parts probabilities novelty explain each_window keep_column "
-    f"{_READING} device backend",
+    f"{_READING} set device backend",
     inputs=argument(list[str] | None, "[INPUT]...", "Files, folders, tables or arrays.", None),
 )
 def predict(as_json: bool, run: str, device: str, backend: str | None, **options: Any) -> None:
@@ -75,7 +75,9 @@ def predict(as_json: bool, run: str, device: str, backend: str | None, **options
     inputs, text = options["inputs"] or [], options["text"] or []
     extras = Extras(*(options[name] for name in Extras._fields))
     with capskit.backend(backend):
-        results = stream(run, inputs, text, ReadOptions.among(options), extras, device)
+        results = stream(
+            run, inputs, text, ReadOptions.among(options), extras, device, options["set"]
+        )
         predictions.show(results, as_json)
 
 
@@ -111,7 +113,7 @@ def segment(as_json: bool, backend: str | None, **options: Any) -> None:
 
 @app.command()
 @taking(
-    f"run data out no_examples {_LABELLED}",
+    f"run data out no_examples {_LABELLED} set",
     data=value(str, "Show this, in place of the validation split.", "DATA"),
     out=value(str, "[report.html, in the run]", "FILE"),
 )

@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from capskit.cli import terminal
 from capskit.cli.commands import app
+from capskit.core import terminal
 from capskit.core.errors import CapskitError, naming_flags, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4

@@ -39,7 +39,9 @@ Plugin = Annotated[
 ]
 DECLARED: dict[str, Declared] = {
     "data": argument(str, "DATA", _DATA),
-    "run": argument(str, "RUN", "A run's folder, or its model.safetensors."),
+    "run": argument(
+        str, "RUN", "A run's folder or model file; or mnist-compact, mnist-matrix or mnist-scae."
+    ),
     "model": value(str, "One that `info` lists. [by the data]"),
     "routing": value(str, "One that `info` lists."),
     "out": value(str, "Gets a folder per run.", "FOLDER"),

@@ -18,7 +18,7 @@ from capskit.data.examples import UNKNOWN, Examples, Labelling, as_floats
 UNLABELLED = 255  # in a mask as it is stored
 Region = tuple[slice, ...]
 
-_BLOCKS, _SMALLEST_BLOCK = 144, 8  # about so many are cut from a single image
+_BLOCKS, _SMALLEST_BLOCK = 400, 8  # about so many are cut from a single image
 
 
 @dataclass(frozen=True, eq=False)

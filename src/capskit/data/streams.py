@@ -56,7 +56,7 @@ def pieces(
             )
             raise CapskitError(f"There is no file or folder {each!r}.{hint}")
     # Loose files share batches.
-    for loose, group in itertools.groupby(given, _is_one_example):
+    for loose, group in itertools.groupby(given, is_one_example):
         if loose:
             yield from _files(AsGiven(Path()), list(map(str, group)), reading, size)
         else:
@@ -74,7 +74,7 @@ def members(group: object) -> list[object]:
     return [group if listed is None else listed]
 
 
-def _is_one_example(given: object) -> bool:
+def is_one_example(given: object) -> bool:
     """A file of no known format is tried as an image."""
     if not isinstance(given, str) or is_tree(Path(given)):
         return False

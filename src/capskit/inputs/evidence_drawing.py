@@ -37,12 +37,13 @@ def on_image(figure: "Figure", image: Tensor, evidence: Tensor) -> None:
 
 def on_lines(figure: "Figure", channels: Tensor, evidence: Tensor) -> None:
     """Each channel has its own scale."""
+    figure.set_layout_engine("constrained")
     axes, lines, shade = figure.subplots(), channels[:_MOST_LINES], shades(evidence)
     low, high = lines.aminmax(dim=1, keepdim=True)
     lines = 0.9 * (lines - low) / (high - low).clamp_min(1e-30) - torch.arange(len(lines))[:, None]
-    extent = -0.5, len(shade) - 0.5, 0.9 - len(lines), 1
+    extent = 0.5, len(shade) + 0.5, 0.9 - len(lines), 1
     axes.imshow(shade[None].numpy(), _COLOURS, vmin=-1.3, vmax=1.3, aspect="auto", extent=extent)
-    axes.plot(lines.T.numpy(), color="black", linewidth=1)
+    axes.plot(range(1, len(shade) + 1), lines.T.numpy(), color="black", linewidth=1)
     axes.set(xlabel="step", yticks=[])
 
 
@@ -50,6 +51,7 @@ def as_bars(figure: "Figure", names: list[str], evidence: Tensor) -> None:
     chosen = evidence.abs().argsort(descending=True, stable=True)[:_MOST_FEATURES].tolist()
     chosen = [at for at in chosen if names[at]]
     labels = [printable(names[at][:40]) for at in chosen]
+    figure.set_layout_engine("constrained")
     axes, values = figure.subplots(), evidence[chosen].numpy()
     axes.barh(range(len(chosen)), values, color=np.where(values > 0, "#c43c39", "#3a7db8"))
     axes.set_yticks(range(len(chosen)), labels, parse_math=False)

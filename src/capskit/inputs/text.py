@@ -67,7 +67,7 @@ class Text(Input):
     ) -> Tensor:
         """An input may also be a sentence."""
         given = [each for group in inputs for each in streams.members(group)]
-        if not text and all(map(_is_sentence, given)):
+        if not text and all(map(is_sentence, given)):
             given, text = [], list(map(str, given))
         return super().as_one_batch(given, text, reading)
 
@@ -122,7 +122,7 @@ def _is_punctuation(word: str) -> bool:
     return all(unicodedata.category(letter)[0] == "P" for letter in word)
 
 
-def _is_sentence(given: object) -> bool:
+def is_sentence(given: object) -> bool:
     """Unless it names a file or a folder, or looks like the mistyped name of one."""
     if not isinstance(given, str) or os.path.exists(given):
         return False

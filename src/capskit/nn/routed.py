@@ -48,19 +48,11 @@ class RoutedLayer(nn.Module):
     ) -> None:
         """`voters` are the leading axes of the weight: the children that have their own."""
         super().__init__()
-        self.shape, self.routing = shape, DynamicRouting() if routing is None else routing
-        if not isinstance(self.routing, Routing):
-            raise CapskitError(
-                f"routing must be a Routing such as DynamicRouting(), got {routing!r}."
-            )
+        self.shape, self._routing = shape, DynamicRouting() if routing is None else routing
         per_pair = (4, 4) if shape.matrix else (shape.out_dim, shape.in_dim)
         self.pairs, alike = (*voters, shape.parents), transform in ("single", "none")
-        if alike and not self.routing.starts_apart:
-            raise CapskitError(
-                f"With transform={transform!r} all parents get the same votes, and since this "
-                "routing starts from uniform couplings they would stay identical. Use "
-                "InterestRouting, or 'linear' or 'matrix'."
-            )
+        self.transform = transform
+        self._require_suitable(self.routing)
         self.weight_shape = per_pair if alike else (*self.pairs, *per_pair)
         if transform == "none":
             self.register_buffer("weight", torch.eye(shape.in_dim), persistent=False)
@@ -69,6 +61,36 @@ class RoutedLayer(nn.Module):
             nn.init.normal_(self.weight, std=self.routing.weight_std(shape))
         self.router = self.routing.build(shape)
         self._has_run = False
+
+    @property
+    def routing(self) -> Routing:
+        """Another may be assigned, if it learns the same weights of its own, or none."""
+        return self._routing
+
+    @routing.setter
+    def routing(self, routing: Routing) -> None:
+        self._require_suitable(routing)
+        router, learned = routing.build(self.shape), self.router.state_dict(keep_vars=True)
+        shapes = [{it: each[it].shape for it in each} for each in (learned, router.state_dict())]
+        if shapes[0] != shapes[1]:
+            raise CapskitError(
+                f"{routing} and this layer's {self.routing} differ in the weights that they learn, "
+                "so one cannot replace the other. Make a new layer."
+            )
+        router.to(self.weight.device, self.weight.dtype).load_state_dict(learned, assign=True)
+        self._routing, self.router = routing, router.train(self.training)
+
+    def _require_suitable(self, routing: object) -> None:
+        if not isinstance(routing, Routing):
+            raise CapskitError(
+                f"routing must be a Routing such as DynamicRouting(), got {routing!r}."
+            )
+        if self.transform in ("single", "none") and not routing.starts_apart:
+            raise CapskitError(
+                f"With transform={self.transform!r} all parents get the same votes, and since this "
+                "routing starts from uniform couplings they would stay identical. Use "
+                "InterestRouting, or 'linear' or 'matrix'."
+            )
 
     def check(self, pose_shape: tuple[int, ...]) -> None:
         raise NotImplementedError

@@ -80,6 +80,7 @@ class Objective:
     }
     report_sections: ClassVar[tuple[str, ...]] = ()
     headline: ClassVar[str] = ""  # the name of the main figure, for `unseen_metrics`
+    meaning_of_right: ClassVar[str] = "right"  # says what its accuracy is a share of
     contest_measure: ClassVar[str] = "accuracy"  # the name of the mean of what `contest` gives
     scores_training: ClassVar[bool] = True  # at the end of a run that held nothing out
     most_validations: ClassVar[int] = 100  # in a run
@@ -313,6 +314,10 @@ class Objective:
         return {"thresholds": None}
 
     # The report
+
+    def kept_figures(self, scored: Scored) -> Metrics:
+        """As JSON, those that could not be worked out later from the scores and the labels."""
+        return {}
 
     def mistakes(self, scored: Scored) -> Tensor:
         """The indices of the wrong answers, the worst first."""

@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -31,9 +31,13 @@ _MOST_DISTORTED = 2000
 
 class Classes(Supervised):
     name, description = "classes", "in {count} classes ({names})"
-    report_sections = ("classes", "probabilities", "mistakes", "evidence")
+    report_sections: ClassVar[tuple[str, ...]] = (
+        "classes",
+        "probabilities",
+        "mistakes",
+        "evidence",
+    )
     headline = "accuracy"
-    meaning_of_right = "right"
 
     @classmethod
     def few_of_each(cls, training: Examples, shots: int, seed: int) -> Examples:
@@ -200,7 +204,8 @@ class Classes(Supervised):
         return (scores.logit(_LOGIT_MARGIN) - whole.logit(_LOGIT_MARGIN))[:, whole.argmax()]
 
     def caption(self, scores: Tensor) -> str:
-        return f"{self.task.classes[int(scores.argmax())]} ({scores.max():.2f})"
+        chance = self.probabilities(scores[None]).max()
+        return f"{self.task.classes[int(scores.argmax())]} ({chance:.2f})"
 
     def names_of(self, label: Tensor) -> list[str]:
         """The classes of one example's label or guess."""
@@ -253,7 +258,7 @@ class Classes(Supervised):
 
     def confidence(self, scored: Scored) -> Tensor:
         """`(examples,)`: how sure the model was, where it was wrong."""
-        return scored.scores.amax(1)
+        return self.probabilities(scored.scores).amax(1)
 
     def confusions(self, scored: Scored) -> tuple[tuple[str, ...], list[list[int]], Tensor]:
         """For a confusion matrix: the classes, every pair of true and given class, and sizes."""

@@ -21,6 +21,7 @@ _FOLDS = 5
 
 class Clusters(Objective):
     name, description, report_sections = "clusters", "for {count} clusters", ("clusters",)
+    meaning_of_right = "in the cluster that is matched to their class"
     refuses: ClassVar[Mapping[str, str]] = {
         name: reason for name, reason in Objective.refuses.items() if name != "clusters"
     }

@@ -42,6 +42,7 @@ class Masks(Supervised):
     }
     report_sections, contest_measure = ("masks",), "case_dice"
     most_validations, validation_share, fewest_validated = 4, 0.03, 4
+    meaning_of_right = "of the pixels right"
     effect_of_unknown_labels = "Those pixels count as wrong"
 
     @classmethod

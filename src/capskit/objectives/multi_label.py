@@ -103,7 +103,8 @@ class MultiLabel(Classes):
 
     def confidence(self, scored: Scored) -> Tensor:
         guesses, truth = self.flags(scored.guesses), self.flags(scored.labels)
-        return (scored.scores.where(guesses, 1 - scored.scores) * (guesses != truth)).amax(1)
+        chances = self.probabilities(scored.scores)
+        return (chances.where(guesses, 1 - chances) * (guesses != truth)).amax(1)
 
     def worth_keeping(self, scored: Scored, examples: Examples) -> Tensor:
         """An example has no one cell of the confusion matrix."""

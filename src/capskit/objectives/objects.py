@@ -83,7 +83,7 @@ class ObjectsInCrops(_Objects, Classes):
     """One class is enough, since there is always the background to tell it from."""
 
     name = "objects"
-    report_sections = ("scenes", "classes", "probabilities", "mistakes")
+    report_sections = ("found", "scenes", "classes", "probabilities", "mistakes")
     scores_training = False  # it names its own crops rightly long before it can find them
 
     @classmethod
@@ -139,7 +139,7 @@ class ObjectsInScenes(_Objects):
         "poses": _USE_DETECT,
         "export": "This model learned from scenes, and answers by a search over sizes and tiles",
     }
-    report_sections, fewest_validated = ("scenes",), 16
+    report_sections, fewest_validated = ("found", "scenes"), 16
     effect_of_unknown_labels = "Those objects count as missed"
 
     @classmethod
@@ -206,6 +206,27 @@ class ObjectsInScenes(_Objects):
             hits = [matching.by_overlap(*pair) >= 0 for pair in pairs]
             metrics["ap50"] = _mean(_average_precisions(scored, hits, as_coco=True))
         return None, metrics
+
+    def reported(self, found: Found, marks: Tensor) -> tuple[Found, Tensor]:
+        """Those of a scene's objects that reach the threshold, and each one's mark or -1."""
+        found = found.take(found.score >= self.model.least_score)
+        return found, matching.by_centre(found, marks, self.model.sizes.usual_sizes)
+
+    def kept_figures(self, scored: Scored) -> Metrics:
+        """By class: the average precision, and how many objects are marked, found and false."""
+        if not scored.objects:
+            return {}
+        counts, threshold = torch.zeros(len(scored.classes), 3).long(), self.model.least_score
+        for (everything, marks), excused in zip(_pairs(scored), scored.in_crowds, strict=True):
+            found, matches = self.reported(everything, marks)
+            is_false = (matches < 0) & ~excused[everything.score >= threshold]
+            labels = marks[:, 0].long(), found.label[matches >= 0], found.label[is_false]
+            counts += torch.stack([each.bincount(minlength=len(counts)) for each in labels], 1)
+        precisions = self.metrics(scored)[1]["ap"]
+        return {
+            name: [precisions[name], *row]
+            for name, row in zip(scored.classes, counts.tolist(), strict=True)
+        }
 
     def right(self, scored: Scored) -> Tensor:
         """Bool, for every marked object: whether it is among the k best of a scene with k marks."""

@@ -49,7 +49,7 @@ class Regression(Supervised):
         **Supervised.refuses,
         **dict.fromkeys(_FOR_CLASSES, "Regression has no classes"),
     }
-    report_sections = ("predictions", "evidence")
+    report_sections = ("predictions", "largest_errors", "evidence")
     headline, contest_measure = "rmse", "explained"
 
     @classmethod
@@ -95,6 +95,8 @@ class Regression(Supervised):
                 f"has {first_few(map(repr, given))}."
             )
         order = [given.index(name) for name in own] if set(own) == set(given) else slice(None)
+        if examples.names is None and examples.kind != "text":  # the report names the worst
+            examples = examples.named(examples.shown_names("example"))
         return dataclasses.replace(examples, labels=examples.labels[:, order], classes=own)
 
     def from_logits(self, logits: Tensor, target: Tensor | None, smoothing: float) -> ScoresAndLoss:
@@ -156,7 +158,7 @@ class Regression(Supervised):
 
     def caption(self, scores: Tensor) -> str:
         named = zip(self.task.classes, scores.tolist(), strict=True)
-        return ", ".join(f"{name} = {value:.4g}" for name, value in named)
+        return "predicted " + ", ".join(f"{name} = {value:.4g}" for name, value in named)
 
     def mistakes(self, scored: Scored) -> Tensor:
         if not scored.classes:

@@ -2,6 +2,7 @@
 
 `run` is a run's folder, its checkpoint or a model. The examples are those that the run kept or,
 with `data`, some from its test split. They hold each class in turn; `example` counts from 0.
+`data` may also be whatever `predict` takes, such as a picture's file or a sentence.
 """
 
 from matplotlib.figure import Figure

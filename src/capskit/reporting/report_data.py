@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, cast
@@ -10,9 +11,12 @@ import torch
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, option
-from capskit.data.examples import split_to_score
-from capskit.data.readers.reading import ReadOptions
+from capskit.data import streams, windows
+from capskit.data.datasets.builtin import BUILT_IN
+from capskit.data.examples import Examples, split_to_score
+from capskit.data.readers.reading import Reading, ReadOptions
 from capskit.data.sources import Data, read_data
+from capskit.inputs.text import is_sentence
 from capskit.inputs.tiles import Tile
 from capskit.models.base import Model, reading_for
 from capskit.objectives.classes import Classes
@@ -40,10 +44,16 @@ class ReportData:
     shows_examples: bool = True
 
     @classmethod
-    def read(cls, run: checkpoint.Run, data: Data = None, asked: ReadOptions | None = None) -> Self:
+    def read(
+        cls,
+        run: checkpoint.Run,
+        data: Data = None,
+        asked: ReadOptions | None = None,
+        set: checkpoint.Settings | None = None,
+    ) -> Self:
         """With the examples that the run kept, or those of the test split of `data`."""
-        model = checkpoint.opened(run).requires_grad_(False)
-        path = Path() if isinstance(run, Model) else Path(run).expanduser()
+        model = checkpoint.opened(run, set).requires_grad_(False)
+        path = Path() if isinstance(run, Model) else folder.located(run)
         self = cls(path if path.is_dir() else path.parent, model)
         # A checkpoint under another name has nothing to do with the files beside it.
         whole = not isinstance(run, Model) and (path.is_dir() or path.name == folder.MODEL)
@@ -57,14 +67,16 @@ class ReportData:
             self.notes.append(
                 f"This run follows a cross-validation, whose figures are in {folder.FOLDS}."
             )
+        if set:
+            changes = ", ".join(f"{name}={value}" for name, value in set.items())
+            self.notes.append(f"This is the model with {changes}. Its training is shown as it was.")
         if data is not None:
-            splits = read_data(data, reading_for(model, asked or ReadOptions()))
-            split, examples = split_to_score(splits)
+            split, examples = _read(data, reading_for(model, asked or ReadOptions()))
             seen = Seen.beside(model.origin)
             split, prepared, self.overlap = Unseen.among(model, seen, examples, split, self._warn)
             self.found = ValidationSample.of(model, split, score(model, prepared), prepared)
         elif whole and (self.folder / folder.VALIDATION).is_file():
-            self._read_kept()
+            self._read_kept(is_changed=bool(set))
         elif self.records or self.notes:
             self.notes.append(
                 f"The run has kept no examples. Give {option('data')} to see it at work."
@@ -130,6 +142,10 @@ class ReportData:
     def scores(self, example: int) -> Tensor:
         return self.sample.scored.scores[self.sample.indices[example]]
 
+    def chance(self, example: int) -> float:
+        """The probability of a classifier's answer."""
+        return float(self.model.objective.probabilities(self.scores(example)[None]).max())
+
     def truth(self, example: int) -> str:
         return self.label_text(self.sample.examples.labels[example]) if self.labelled else ""
 
@@ -144,7 +160,7 @@ class ReportData:
         log.warning("%s", message)
         self.notes.append(message)
 
-    def _read_kept(self) -> None:
+    def _read_kept(self, is_changed: bool) -> None:
         """A run that goes on, or was killed, may have kept the scores of other weights."""
         try:
             kept = ValidationSample.read(self.folder / folder.VALIDATION, self.model)
@@ -153,13 +169,33 @@ class ReportData:
             self.notes.append(f"{error} Or give {option('data')}.")
             return
         before = kept.scored.scores[kept.indices[:_CHECKED]]
-        if before.shape == again.shape and torch.allclose(before, again, _RELATIVE_DRIFT, _DRIFT):
+        alike = before.shape == again.shape and torch.allclose(
+            before, again, _RELATIVE_DRIFT, _DRIFT
+        )
+        if alike and not is_changed:
             self.found = kept
             return
         self.notes.append(
-            "The run's validation scores are not those of its saved weights, and are left out. "
+            "The run's validation scores are not those of this model, and are left out. "
             f"Give {option('data')} to see the model scored."
         )
         examples = kept.examples.unlabelled()
         scored = score(self.model, examples)
         self.found = ValidationSample.of(self.model, kept.split, scored, examples)
+
+
+def _read(data: Data, reading: Reading) -> tuple[str, Examples]:
+    """A split of data; or single files or sentences, as `predict` takes them."""
+    given = streams.members(data)
+    takes_text = reading.expected_kind == "text"
+    are_sentences = takes_text and all(map(is_sentence, given)) and not set(given) & set(BUILT_IN)
+    if not (
+        are_sentences or all(streams.is_one_example(it) and os.path.isfile(str(it)) for it in given)
+    ):
+        return split_to_score(read_data(data, reading))
+    files, sentences = ([], list(map(str, given))) if are_sentences else (given, [])
+    names, examples = next(streams.unlabelled_pieces(files, sentences, reading, len(given)))
+    examples = examples.named(names)
+    if reading.cuts_windows:
+        examples = windows.to_score(examples, reading.recording, "given")
+    return "all", examples

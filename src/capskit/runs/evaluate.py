@@ -32,6 +32,7 @@ def evaluate(
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
+    set: checkpoint.Settings | None = None,
     device: str = "auto",
     backend: str | None = None,
 ) -> dict[str, Any]:
@@ -40,10 +41,11 @@ def evaluate(
     Returns `split`, `accuracy` (0 to 1; None without labels or classes), `examples` and `metrics`.
     Examples that the run has seen, and their near-copies, are left out; the metrics `seen` and
     `seen_pairs` tell of them. If it was trained on all, the `split` is "training". The options for
-    reading are those of `train`; by default, data is read as it was for training.
+    reading are those of `train`; by default, data is read as it was for training. `set` is as
+    in `load`.
     """
     asked = ReadOptions.among(locals())
-    model = checkpoint.opened(run).to(where := choose_device(device))
+    model = checkpoint.opened(run, set).to(where := choose_device(device))
     splits = read_data(data, reading_for(model, asked))
     split, examples = split_to_score(splits)
     with processes.joined(where), dispatch.backend(backend):

@@ -56,6 +56,7 @@ def predict(
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
+    set: checkpoint.Settings | None = None,
     device: str = "auto",
     backend: str | None = None,
 ) -> list[dict[str, Any]]:
@@ -74,11 +75,12 @@ def predict(
         each_window: for a model of windows, answer for each, with its `start`. Otherwise a
             recording gets the mean scores of its windows.
         keep_column: columns of a table, such as an ID, to copy into each result.
+        set: settings to change, as in `load`.
     """
     reading = ReadOptions.among(locals())
     with dispatch.backend(backend):
         extras = Extras(poses, parts, probabilities, novelty, explain, each_window)
-        return list(stream(run, inputs, text, reading, extras, device))
+        return list(stream(run, inputs, text, reading, extras, device, set))
 
 
 def stream(
@@ -88,9 +90,10 @@ def stream(
     reading: ReadOptions,
     extras: Extras,
     device: str,
+    set: checkpoint.Settings | None,
 ) -> Iterator[dict[str, Any]]:
     """`predict`, one batch in memory at a time."""
-    model, doubts = checkpoint.opened(run).to(choose_device(device)), 0
+    model, doubts = checkpoint.opened(run, set).to(choose_device(device)), 0
     _require_possible(model, extras)
     folder = extras.explain
     pictures = None if folder is None else PictureFolder(folder, "explain", "evidence")

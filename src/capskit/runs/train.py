@@ -7,6 +7,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError, option, require_extra
 from capskit.core.settings import convert_option
+from capskit.core.terminal import shown_in_notebooks
 from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, Span, TaskName
 from capskit.data.sources import Data, Source, read_training_data
 from capskit.kernels import dispatch
@@ -26,6 +27,7 @@ from capskit.runs.training.plan import plan
 from capskit.runs.training.single_run import carry_out
 
 
+@shown_in_notebooks
 def train(
     data: Data,
     *,

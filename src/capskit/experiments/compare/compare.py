@@ -11,6 +11,7 @@ from pydantic import Field
 
 from capskit.core.errors import CapskitError, option
 from capskit.core.settings import convert_option
+from capskit.core.terminal import shown_in_notebooks
 from capskit.data.copies import grouped_with_copies
 from capskit.data.examples import Splits, split_to_score
 from capskit.data.readers.reading import Kind, Names, ReadOptions, Size, Span, TaskName
@@ -40,6 +41,7 @@ _SEEDS = 3
 Decibels = Annotated[float, Field(ge=-60, le=100)]
 
 
+@shown_in_notebooks
 def compare(
     data: Data,
     *,

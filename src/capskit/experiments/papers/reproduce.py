@@ -9,6 +9,7 @@ from typing import Any
 
 from capskit.core.errors import CapskitError, option, unknown_name
 from capskit.core.settings import convert_option
+from capskit.core.terminal import shown_in_notebooks
 from capskit.data.datasets.builtin import BUILT_IN
 from capskit.data.examples import split_to_score
 from capskit.data.order import shuffled
@@ -83,6 +84,7 @@ EXPERIMENTS = {
 }
 
 
+@shown_in_notebooks
 def reproduce(
     name: str,
     *,

@@ -29,14 +29,19 @@ class Segmenter(Model):
     takes: ClassVar[tuple[InputKind, ...]] = ("raster",)
     learns = "masks"
     controls: ClassVar[tuple[Control, ...]] = ()
-    recipe = Recipe(lr=0.005, batch_size=8, weight_decay=0.01, augmentation=_CHANGES)
+    recipe = Recipe(
+        lr=0.005, batch_size=8, weight_decay=0.01, optimiser="muon", augmentation=_CHANGES
+    )
     default_budget = DefaultBudget(least_steps=10**6, most_steps=1500, teraflops=4)
 
     @classmethod
     def settings_for(cls, training: Examples) -> dict[str, object]:
+        settings: dict[str, object] = {}
+        if training.schema.masks.block_side:  # a block may be all that is known of a region
+            settings["validation"] = 0.05
         if len(training.shape) == 4:
-            return dict(_FOR_VOLUMES)
-        return dict(_FOR_CUBES) if training.shape[0] > 4 else {}
+            return settings | _FOR_VOLUMES
+        return settings | (_FOR_CUBES if training.shape[0] > 4 else {})
 
     def prepare(self, images: Tensor) -> Tensor:
         """Checks them, and puts their channels last in memory."""

@@ -17,6 +17,8 @@ from capskit.reporting.findings.reliability import Curve
 Records = Sequence[Mapping[str, Any]]
 
 _CURVES = ("loss", "accuracy", "rmse", "mean_ap", "mean_dice", "squared_error", "parts_present")
+_TITLES = {"rmse": "RMSE", "mean_ap": "Mean average precision", "mean_dice": "Mean Dice"}
+_LEAST_RANGE = 0.03  # of accuracies, so that noise does not look like progress
 _MOST_POINTS, _MOST_CELLS = 2000, 500
 
 
@@ -61,7 +63,8 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
                 values += found
         if name == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-            axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
+            low, high = axes.get_ylim()
+            axes.set_ylim(max(0, min(low, high - _LEAST_RANGE)), high)
         elif 0 < 10 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(_Decimals())
@@ -71,7 +74,7 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
         if ": " not in name:  # a stage's own chart shows only its epochs
             axes.set_xlim(0, None)
             _mark_stages(axes, _stage_ends(records))
-        title = "RMSE" if name == "rmse" else plain(name.replace("_", " ").capitalize(), 40)
+        title = _TITLES.get(name) or plain(name.replace("_", " ").capitalize(), 40)
         axes.set_title(title, loc="left", fontsize=11)
         axes.grid(axis="y", alpha=0.25)
         axes.legend(frameon=False, fontsize=9)
@@ -107,26 +110,30 @@ def _points(records: Records, name: str) -> dict[str, list[tuple[float, float]]]
 
 
 def roc(by_class: Mapping[str, Curve], pooled: Curve) -> Figure:
-    """The class with the least area under its curve is named."""
+    """The class with the least area under its curve is named, unless that area is whole."""
     from sklearn.metrics import auc
 
     figure, [axes] = chart(4.4, 3.4)
     _diagonal(axes, "ROC", "false positive rate", "true positive rate")
     names = sorted(by_class, key=lambda name: auc(*by_class[name]))
-    for index, name in enumerate(names[1:]):
-        label = None if index else "the other classes"
+    worst = [name for name in names[:1] if auc(*by_class[name]) < 1 - 1e-9]
+    for index, name in enumerate(names[len(worst) :]):
+        label = None if index else "the other classes" if worst else "each class"
         axes.plot(*by_class[name], color=GREY, linewidth=0.8, alpha=0.6, label=label)
-    for name in names[:1]:
-        axes.plot(*by_class[name], color=ORANGE, label=f"the worst class: {plain(name)}")
+    for name in worst:
+        axes.plot(*by_class[name], color=ORANGE, label=f"the least area: {plain(name)}")
     axes.plot(*pooled, color=BLUE, linewidth=2, label="all classes")
     axes.legend(frameon=False, fontsize=9, loc="lower right")
     return figure
 
 
-def calibration(curve: Curve) -> Figure:
+def calibration(curve: Curve, counts: Sequence[int]) -> Figure:
     figure, [axes] = chart(4.4, 3.4)
     _diagonal(axes, "Calibration", "predicted probability", "share that was right")
     axes.plot(*curve, "o-", color=BLUE, markersize=4)
+    for x, y, count in zip(*curve, counts, strict=True):
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+        axes.annotate(f"{count:,}", (x, y), (0, -12 if y > 0.1 else 6), color=GREY, **place)
     return figure
 
 

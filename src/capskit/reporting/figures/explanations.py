@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capskit.inputs.tiles import Tile
 from capskit.reporting.figures.galleries import SIZES, draw_tile
-from capskit.reporting.figures.style import BLUE, GREY, ORANGE, chart, place, plain
+from capskit.reporting.figures.style import BLUE, GREY, ORANGE, ShownFigure, chart, place, plain
 from capskit.reporting.findings.routes import Node, Routes
 
 _MOST_WORDS = 40
@@ -21,7 +21,9 @@ def iterations(tile: Tile, routes: Routes) -> Figure:
     if tile.kind == "words":
         return _over_words(tile, routes)
     (width, height), count = SIZES[tile.kind], len(routes.parents[0].shares)
-    figure = Figure((0.4 + len(routes.parents) * (width + 0.06), 0.7 + count * (height + 0.06)))
+    figure = ShownFigure(
+        (0.4 + len(routes.parents) * (width + 0.06), 0.7 + count * (height + 0.06))
+    )
     figure.text(0.5, 0.01, _key(routes), ha="center", va="bottom", fontsize=8)
     for column, parent in enumerate(routes.parents):
         for row, shares in enumerate(parent.shares):
@@ -65,7 +67,7 @@ def _heat(shares: Tensor, reach: float) -> NDArray[np.float64]:
 
 def tree(tile: Tile, root: Node) -> Figure:
     (width, height), gap = SIZES[tile.kind], 0.08
-    figure = Figure((_leaves(root) * (width + gap) + gap, _levels(root) * (height + 0.7)))
+    figure = ShownFigure((_leaves(root) * (width + gap) + gap, _levels(root) * (height + 0.7)))
 
     def draw(node: Node, start: int, level: int) -> Axes:
         left = gap + (start + (_leaves(node) - 1) / 2) * (width + gap)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from capskit.core.palette import PALETTE
 from capskit.inputs.tiles import Gallery, Tile, colours_of
-from capskit.reporting.figures.style import place, plain
+from capskit.reporting.figures.style import ShownFigure, place, plain
 
 SIZES = {"image": (0.9, 0.9), "points": (1.4, 1.4), "lines": (1.8, 0.9), "words": (3.8, 0.5)}
 _WIDTH, _GAP, _LINE = 9.5, 0.06, 0.2  # inches
@@ -38,7 +38,7 @@ def draw_tile(axes: Axes, tile: Tile) -> None:
 def gallery(groups: Gallery, titles_beside: bool = False) -> Figure:
     """As many groups in a row as fit."""
     if not groups:
-        figure = Figure((3, 0.6))
+        figure = ShownFigure((3, 0.6))
         figure.text(0.5, 0.5, "There are none.", ha="center", va="center", fontsize=10)
         return figure
     width, height = SIZES[groups[0].tiles[0].kind]
@@ -48,7 +48,7 @@ def gallery(groups: Gallery, titles_beside: bool = False) -> Figure:
     across = beside + longest * (width + _GAP) + (0.25 if longest > 1 or titled else 0)
     down = above + height + _GAP + _LINE * any(tile.caption for tile in groups[0].tiles)
     columns = min(len(groups), max(1, int(_WIDTH // across)))
-    figure = Figure((columns * across + _GAP, math.ceil(len(groups) / columns) * down + _LINE))
+    figure = ShownFigure((columns * across + _GAP, math.ceil(len(groups) / columns) * down + _LINE))
     for index, group in enumerate(groups):
         row, column = divmod(index, columns)
         for at, tile in enumerate(group.tiles):

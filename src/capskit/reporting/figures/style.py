@@ -1,11 +1,21 @@
 """What all figures share."""
 
+import io
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capskit.core.errors import printable
 
 BLUE, ORANGE, GREY = "#2563c9", "#e8650c", "#687385"
+
+
+class ShownFigure(Figure):
+    """Jupyter draws an ordinary figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(content := io.BytesIO(), format="png")
+        return content.getvalue()
 
 
 def plain(text: str, most: int = 24) -> str:
@@ -16,7 +26,7 @@ def plain(text: str, most: int = 24) -> str:
 
 def chart(width: float, height: float, count: int = 1) -> tuple[Figure, list[Axes]]:
     """`count` charts of that size side by side, with little ink."""
-    figure = Figure((width * count, height), layout="constrained")
+    figure = ShownFigure((width * count, height), layout="constrained")
     charts = list(figure.subplots(1, count, squeeze=False)[0])
     for axes in charts:
         axes.spines[["top", "right"]].set_visible(False)

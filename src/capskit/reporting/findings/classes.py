@@ -62,10 +62,10 @@ def mistakes(report_data: ReportData, most: int = 16) -> Gallery:
     kept, gallery = report_data.sample.indices.tolist(), Gallery()
     for index in report_data.classifier.mistakes(report_data.sample.scored)[:most].tolist():
         if index not in kept:
-            break
+            continue
         example = kept.index(index)
         one_answer = report_data.sample.scored.guesses.ndim == 1
-        score = f" ({report_data.scores(example).max():.2f})" if one_answer else ""
+        score = f" ({report_data.chance(example):.2f})" if one_answer else ""
         caption = f"predicted: {report_data.guess(example)}{score}"
         title = f"true: {report_data.truth(example)}"
         gallery.append(Group(title, [report_data.tile(example, caption)]))
@@ -84,9 +84,14 @@ def mistakes_by_cell(report_data: ReportData) -> dict[tuple[int, int], Group]:
             title = f"true: {names[true]}, predicted: {names[given]} ({count:,} in all)"
             tiles = cells.setdefault((true, given), Group(title, [])).tiles
             if len(tiles) < _MOST_IN_A_CELL:
-                caption = f"score {report_data.scores(example).max():.2f}"
+                caption = f"probability {report_data.chance(example):.2f}"
                 tiles.append(report_data.tile(example, caption))
     return dict(sorted(cells.items()))
+
+
+def commonest_confusion(found: Confusion, true: int | None) -> int | None:
+    """The class that the `true` one is most often taken for."""
+    return next((given for row, given, _ in found.errors() if row == true), None)
 
 
 def worst_class(figures: list[ClassFigures]) -> int | None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from capskit.objectives.probabilities import calibration_error
 from capskit.reporting.findings.classes import MOST_NAMED
 from capskit.reporting.report_data import ReportData
 
@@ -18,11 +19,12 @@ class Reliability(NamedTuple):
     roc_by_class: dict[str, Curve]  # empty where the classes are many
     roc: Curve  # over all pairs of an example and a class
     calibration: Curve
+    counts: list[int]  # of the claims behind each of its points
+    error: float
 
 
 def reliability(report_data: ReportData) -> Reliability | None:
     """None where the examples give nothing to tell apart."""
-    from sklearn.calibration import calibration_curve
     from sklearn.metrics import roc_curve
 
     objective, scored = report_data.classifier, report_data.sample.scored
@@ -38,5 +40,7 @@ def reliability(report_data: ReportData) -> Reliability | None:
     *by_class, pooled = (Curve(false.tolist(), true.tolist()) for false, true, _ in rates)
     named = dict(zip((objective.task.classes[at] for at in usable), by_class, strict=True))
     claimed, right = objective.claims(objective.probabilities(scored.scores), scored)
-    observed, predicted = calibration_curve(right, claimed, pos_label=True, n_bins=_BINS)
-    return Reliability(named, pooled, Curve(predicted.tolist(), observed.tolist()))
+    bins = (claimed * _BINS).long().clamp(max=_BINS - 1).unique(return_inverse=True)[1]
+    counts = bins.bincount()
+    curve = Curve(*((bins.bincount(it.double()) / counts).tolist() for it in (claimed, right)))
+    return Reliability(named, pooled, curve, counts.tolist(), calibration_error(claimed, right))

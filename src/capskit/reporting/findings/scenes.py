@@ -32,6 +32,7 @@ _LEAST_SHARE = 0.05
 class Scene(NamedTuple):
     picture: Tensor  # (channels, side, side), perhaps finer than the model sees it
     zoom: float  # the model's pixels for each of the user's
+    real: Tensor  # bool (side, side): which pixels are no padding
 
 
 class Step(NamedTuple):
@@ -62,7 +63,8 @@ def scenes_of(report_data: ReportData, model: Detector) -> list[Scene]:
     made = made_scenes(examples, model, _LAYOUT, _SCENES)
     margin = round(model.fineness * (SIDE - _LAYOUT.side) / 2)
     pictures = F.pad(as_floats(made.store), (margin,) * 4, "replicate")
-    return [Scene(each, 1 / model.fineness) for each in pictures]
+    real = F.pad(torch.ones(made.shape[1:], dtype=torch.bool), (margin,) * 4)
+    return [Scene(each, 1 / model.fineness, real) for each in pictures]
 
 
 def _piece_about(scenes: Scenes, label: int, model: Detector) -> Scene | None:
@@ -80,7 +82,13 @@ def _piece_about(scenes: Scenes, label: int, model: Detector) -> Scene | None:
     left, top = (max(0, round(each - side / 2)) for each in (x, y))
     piece = model.input.pixels(region(picture, (left, top), (side, side), zoom * fineness))
     middle = [(x - left) * zoom * fineness, (y - top) * zoom * fineness, 0, 0]
-    return Scene(_seen_from(piece, torch.tensor(middle), round(SIDE * fineness))[0], zoom)
+    seen = _seen_from(piece, torch.tensor(middle), round(SIDE * fineness))[0]
+    offsets = (torch.arange(seen.shape[1]) + 0.5 - seen.shape[1] / 2) / (zoom * fineness)
+    rows, columns = (
+        (at + offsets >= 0) & (at + offsets <= end)
+        for at, end in zip((y, x), picture.shape[1:], strict=True)
+    )
+    return Scene(seen, zoom, rows[:, None] & columns)
 
 
 def _seen_from(image: Tensor, pose: Tensor, side: int) -> Tensor:

@@ -35,6 +35,7 @@ def report(
     encoding: str | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
+    set: checkpoint.Settings | None = None,
 ) -> dict[str, Any]:
     """Writes a web page that needs no other file and no network, and gives its `path`.
 
@@ -42,20 +43,22 @@ def report(
     read with the same options. `out` is by default report.html beside the checkpoint.
     A model in memory needs `data`, and its page goes in the working folder. With `no_examples`,
     the page holds no example, no name of one, and nothing that is drawn from a single one.
+    `set` is as in `load`.
     """
     asked = ReadOptions.among(locals())
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise CapskitError(
             f"{option('out')} takes the name of an .html file, but got {str(out)!r}."
         )
-    report_data = ReportData.read(run, data, asked)
+    report_data = ReportData.read(run, data, asked, set)
     report_data.shows_examples = not no_examples
     if report_data.found is None and not report_data.notes:
         raise CapskitError(
             "This is a model alone, with no examples to show it on. Give some with "
             f"{option('data')}."
         )
-    path = report_data.folder / folder.REPORT if out is None else Path(out).expanduser()
+    usual = Path(f"{run}.html") if folder.is_shipped(run) else report_data.folder / folder.REPORT
+    path = usual if out is None else Path(out).expanduser()
     page = _environment().get_template("page.html")
     content = page.render(
         name=report_data.folder.resolve().name,

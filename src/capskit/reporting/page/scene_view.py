@@ -26,7 +26,9 @@ def section(report_data: ReportData) -> Section | None:
         "scenes": [list(map(_view, scenes.views_of(each, model, made))) for each in shown],
     }
     values = {
-        "choices": [Tile("image", shown_part(each.picture).clamp(0, 1)) for each in shown],
+        "choices": [
+            Tile("image", shown_part(each.picture).clamp(0, 1) * each.real) for each in shown
+        ],
         "data": data,
         "made": made,
         "turns": scenes.TURNS,

@@ -8,9 +8,15 @@ from capskit.inputs.tiles import Gallery, Tile
 from capskit.reporting.figures import charts
 from capskit.reporting.findings import activity, classes, decoding, parts, routes
 from capskit.reporting.findings.couplings import coupling_entropy, routed_layers, trace
-from capskit.reporting.page import decoder, outlines, recordings, scene_view
+from capskit.reporting.page import decoder, found_objects, outlines, recordings, scene_view
 from capskit.reporting.page.embedding import numbers
-from capskit.reporting.page.scrutiny import copies, evidence, predictions, probabilities
+from capskit.reporting.page.scrutiny import (
+    copies,
+    evidence,
+    largest_errors,
+    predictions,
+    probabilities,
+)
 from capskit.reporting.page.section import Section
 from capskit.reporting.report_data import ReportData
 
@@ -45,7 +51,8 @@ def summary(report_data: ReportData) -> list[tuple[str, str]]:
         metrics = records[-1].get("metrics", {})
         accuracy = metrics.get("unseen_accuracy") or records[-1].get("accuracy")
         if isinstance(accuracy, float):
-            found.append((f"{accuracy:.2%}", "right, on the test split"))
+            meaning = report_data.model.objective.meaning_of_right
+            found.append((f"{accuracy:.2%}", f"{meaning}, on the test split"))
         if (auc := metrics.get("auc")) is not None:
             found.append((f"{auc:.3f}", "AUC, on the test split"))
         if (rmse := metrics.get("rmse")) is not None:
@@ -76,7 +83,7 @@ def all_of(report_data: ReportData) -> list[Section]:
         "examples": report_data.found is not None and report_data.shows_examples,
         "labels": report_data.labelled,
         "decoder": decoding.has_decoder(report_data),
-        "routing": bool(routed_layers(report_data.model)),
+        "routing": any(it.shape.parents > 1 for it in routed_layers(report_data.model)),
         "clusters": parts.has_clusters(report_data),
     }
     sections = []
@@ -120,7 +127,8 @@ def _classes(report_data: ReportData) -> Section:
         "errors": confusion.errors()[:_MOST_ERRORS],
         "figures": figures[:_MOST_ROWS],
         "metrics": metrics,
-        "worst": classes.worst_class(figures),
+        "worst": (worst := classes.worst_class(figures)),
+        "worst_taken_for": classes.commonest_confusion(confusion, worst),
         "cells": list(classes.mistakes_by_cell(report_data)),
         "has_none": len(confusion.classes) > len(figures),
     }
@@ -131,8 +139,8 @@ def _mistakes(report_data: ReportData) -> Section:
     shown, about = classes.mistakes(report_data), "There are none among these examples."
     if wrong := report_data.sample.scored.wrong:
         about = (
-            f"These are the {len(shown)} most confident of {wrong:,} mistakes. Wrong labels in "
-            "the data tend to turn up here."
+            f"These are the {len(shown)} most confident of {wrong:,} mistakes, with their "
+            "probabilities. Wrong labels in the data tend to turn up here."
         )
     if report_data.split == "validation":
         about += " This is the validation split. For the test split, give --data to the report."
@@ -223,12 +231,14 @@ _reconstructions = _gallery("decoder", "Reconstructions", decoding.reconstructio
 _SECTIONS: dict[str, tuple[Maker, list[Need]]] = {
     "copies": (copies, []),
     "learning": (_curves, []),
+    "found": (found_objects.section, ["scores"]),
     "scenes": (scene_view.section, ["examples"]),
     "masks": (outlines.section, ["scores"]),
     "classes": (_classes, ["labels"]),
     "probabilities": (probabilities, ["scores"]),
     "predictions": (predictions, ["scores"]),
     "recordings": (recordings.section, ["examples"]),
+    "largest_errors": (largest_errors, ["examples"]),
     "mistakes": (_mistakes, ["examples", "labels"]),
     "evidence": (evidence, ["examples"]),
     "decoder": (_reconstructions, ["examples", "decoder"]),

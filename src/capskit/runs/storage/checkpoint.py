@@ -23,24 +23,30 @@ log = logging.getLogger(__name__)
 
 Run = Source | Model  # a run's folder, its checkpoint, or a model in memory
 
+Settings = Mapping[str, object]
 _ESTIMATES = "capskit.estimates."
 
 
-def load(run: Source) -> Model:
+def load(run: Source, set: Settings | None = None) -> Model:
     """The model of a run's folder or `model.safetensors`, on the CPU and in eval mode.
 
     `model.classes` names the columns of `model(**model.preprocess(inputs)).scores`.
+
+    Args:
+        run: may also be "mnist-compact", "mnist-matrix" or "mnist-scae", which come trained.
+        set: settings to change that leave the shapes of the weights alone, such as `iterations`.
     """
     if not isinstance(run, str | os.PathLike):
         raise CapskitError(f"Expected a run's path or a capskit.Model, got a {type(run).__name__}.")
-    path = _file_of(run)
+    path = _file_of(folder.located(run))
     with files.reading(path):
         exists = path.is_file()
     if not exists:
         below = [str(each.parent) for each in sorted(path.parent.glob(f"*/{path.name}"))]
         raise CapskitError(
             f"There is no checkpoint at {path}. Give a folder that `capskit train` wrote, or its "
-            f"{folder.MODEL}." + (f" There are runs in {first_few(below, 3)}." if below else "")
+            f"{folder.MODEL}, or one of {', '.join(folder.TRAINED)}."
+            + (f" There are runs in {first_few(below, 3)}." if below else "")
         )
     contents = files.read_tensors(path, "model")
     with files.parsing(path):
@@ -52,7 +58,24 @@ def load(run: Source) -> Model:
             "it with %s or, in your own loop, with model.finish(batches).",
             *(run, option("resume", True)),
         )
-    return model
+    return _with_settings(model, set)
+
+
+def _with_settings(model: Model, options: Settings | None) -> Model:
+    if not options:
+        return model
+    blueprint = Blueprint.of(model)
+    config = configs.configure(model.config, options)
+    configs.require_known(options, config, (), blueprint.name)
+    try:
+        changed = restore(tensors(model), blueprint._replace(config=config).as_json())
+    except RuntimeError as error:
+        raise CapskitError(
+            f"With these values of {first_few(options)}, the model would need other weights than "
+            f"it has learned. Train a new one, perhaps from this with {option('init')}."
+        ) from error
+    changed.origin = model.origin
+    return changed
 
 
 def save(model: Model, path: Source) -> None:
@@ -101,14 +124,14 @@ def _require_same_answers(model: Model, restored: Model) -> None:
         raise RuntimeError("The rebuilt model gives other scores.")
 
 
-def opened(run: Run) -> Model:
+def opened(run: Run, set: Settings | None = None) -> Model:
     """On the CPU and in eval mode. A model in memory is copied, and so stays as it is."""
     if not isinstance(run, Model):
-        return load(run)
+        return load(run, set)
     # A module may have kept results of its last pass, which cannot be copied with their graph.
     kept = tree_leaves([vars(module) for module in run.modules()])
     detached = {id(each): each.detach() for each in kept if getattr(each, "grad_fn", None)}
-    return copy.deepcopy(run, detached).float().cpu().eval()
+    return _with_settings(copy.deepcopy(run, detached).float().cpu().eval(), set)
 
 
 def tensors(model: Model, weights: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:

@@ -24,6 +24,18 @@ SEEN = "seen.safetensors"
 REPORT = "report.html"
 _LOCK = ".lock"
 _FILES = (RESUME, MODEL, VALIDATION, SEEN, METRICS)
+TRAINED = ("mnist-compact", "mnist-matrix", "mnist-scae")  # runs that come with the package
+
+
+def is_shipped(run: object) -> bool:
+    """A folder of the same name wins."""
+    return isinstance(run, str) and run in TRAINED and not Path(run).exists()
+
+
+def located(run: Source) -> Path:
+    return (
+        Path(__file__).parents[2] / "trained" / run if is_shipped(run) else Path(run).expanduser()
+    )
 
 
 @contextlib.contextmanager

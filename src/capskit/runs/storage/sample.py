@@ -1,7 +1,7 @@
 """`validation.safetensors`: a split's scores and a few of its inputs, for the report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capskit.data.examples import Examples
 from capskit.models.base import Model
-from capskit.objectives.scored import Scored
+from capskit.objectives.scored import Metrics, Scored
 from capskit.runs.storage import files
 
 
@@ -20,13 +20,17 @@ class ValidationSample:
     examples: Examples  # those that the objective found worth keeping
     indices: Tensor  # their places in `scored`
     windows: Sequence[tuple[str, float]] = ()  # if it is of such, each one's recording and start
+    figures: Metrics = field(default_factory=dict)  # that the objective keeps of the whole split
 
     @classmethod
     def of(cls, model: Model, split: str, scored: Scored, examples: Examples) -> Self:
         """`scored` may cover only the first of `examples`."""
         examples = examples.take(slice(len(scored.labels)))
-        indices = model.objective_for(examples).worth_keeping(scored, examples)
-        return cls(split, scored, examples.take(indices), indices, examples.places_in_time())
+        objective = model.objective_for(examples)
+        indices, figures = objective.worth_keeping(scored, examples), objective.kept_figures(scored)
+        return cls(
+            split, scored, examples.take(indices), indices, examples.places_in_time(), figures
+        )
 
     def write(self, path: Path, model: Model) -> None:
         examples, scored = self.examples, self.scored
@@ -37,6 +41,7 @@ class ValidationSample:
             "objective": examples.objective,
             "classes": examples.classes,
             "names": None if examples.names is None else examples.shown_names(self.split),
+            "figures": self.figures,
             "windows": self.windows,
         }
         files.write_tensors(path, "validation", tensors | model.input.saved(examples), header)
@@ -53,4 +58,11 @@ class ValidationSample:
             examples = model.input.restored(examples, tensors)
             examples = examples.named(header["names"]) if header["names"] else examples
             scored = model.objective.decided(Scored(scores, scores, labels, classes=classes))
-            return cls(header["split"], scored, examples, indices, header.get("windows", ()))
+            return cls(
+                header["split"],
+                scored,
+                examples,
+                indices,
+                header.get("windows", ()),
+                header.get("figures", {}),
+            )

@@ -142,10 +142,11 @@ def _fit_afterwards(
     objective = model.objective
     if validation:
         objective.adjust(validation.examples)
-        validation.keep_sample(scored := validation.score())
+        scored = validation.score()
         count = min(_TYPICAL_EXAMPLES, max(len(scored.labels), _FEWEST_TYPICAL))
         training = functools.cache(lambda: score(model, _typical(model, plan, count)))
         model.estimates = objective.estimates(scored, training)
+        validation.keep_sample(scored)  # now that mistakes can be ranked by probability
         if doubt := objective.doubt_about(scored, training, plan.spec.recipe.balance):
             log.warning("%s", doubt)
     else:

@@ -51,3 +51,15 @@ function paintLines(canvas, values, [lines, steps]) {
     pen.stroke();
   }
 }
+
+// A phone hides scroll bars, so a box that has more to show says so.
+addEventListener("load", () => {
+  for (const box of document.querySelectorAll(".scroll, .picker.words")) {
+    const cue = element("p", "caption cue");
+    box.after(cue);
+    new ResizeObserver(() => {
+      const [wide, tall] = [box.scrollWidth > box.clientWidth + 1, box.scrollHeight > box.clientHeight + 1];
+      cue.textContent = wide ? "Scroll sideways for more →" : tall ? "Scroll down in the box for more ↓" : "";
+    }).observe(box);
+  }
+});

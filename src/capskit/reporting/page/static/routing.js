@@ -46,13 +46,18 @@ function placeNames({ rows, columns }, input) {
   return thirds(rows).flatMap((y) => thirds(columns).map((x) => REGIONS[y][x]));
 }
 
-/** The same as the colours say, in words. */
-function readout(places, shares) {
+/** The same as the colours say, in words. Cells of one name count as one place, with their mean. */
+function readout(cells, byCell) {
+  const places = [...new Set(cells)];
+  const shares = places.map((place) => {
+    const own = byCell.filter((_, at) => cells[at] === place);
+    return own.reduce((sum, each) => sum + each, 0) / own.length;
+  });
   const order = [...shares.keys()].sort((one, other) => shares[other] - shares[one]);
   const [highest, lowest] = [shares[order[0]], shares[order.at(-1)]];
   if (highest - lowest < 0.05 * Math.max(1, highest)) return `All send about the same: ${times(highest)}.`;
   const leading = order.slice(0, 3).filter((at) => shares[at] > (highest + lowest) / 2);
-  const names = [...new Set(leading.map((at) => places[at]))].join(", ");
+  const names = leading.map((at) => places[at]).join(", ");
   return `Most from ${names} (up to ${times(highest)}). Least from ${places[order.at(-1)]} (${times(lowest)}).`;
 }
 

@@ -1,23 +1,29 @@
 """Messages and the progress bar, on standard error."""
 
 import contextlib
+import functools
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from capskit.core.errors import printable
+from capskit.core.errors import on_command_line, printable
 
 if TYPE_CHECKING:
     from capskit.runs.training.loop import Progress
 
 _SECONDS_PER_LINE = 15
 
-errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+Options = ParamSpec("Options")
+
+errors = Console(
+    stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
+)
 
 
 class _Messages(logging.Handler):
@@ -52,23 +58,47 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     """A bar on a terminal; elsewhere a line now and then."""
     columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
     bar = Bar(*columns, console=errors, refresh_per_second=2, redirect_stdout=False, transient=True)
-    task, last_line = bar.add_task("", total=1), -math.inf
+    task = bar.add_task("", total=1)
 
     def show(progress: "Progress") -> None:
-        nonlocal last_line
-        if errors.is_terminal:
-            bar.update(task, completed=progress.done, description=_status(progress))
-            bar.start()
-        # An experiment's next run starts its clock again.
-        elif progress.seconds >= 1 and not 0 <= progress.seconds - last_line < _SECONDS_PER_LINE:
-            last_line = progress.seconds
-            errors.print(_status(progress))
+        bar.update(task, completed=progress.done, description=_status(progress))
+        bar.start()
 
     try:
-        yield show
+        yield show if errors.is_terminal else _in_lines()
     finally:
         if errors.is_terminal:
             bar.stop()
+
+
+def shown_in_notebooks(
+    command: Callable[Options, dict[str, Any]],
+) -> Callable[Options, dict[str, Any]]:
+    """In Jupyter, a command tells what the command line would, unless it is given `progress`."""
+
+    @functools.wraps(command)
+    def run(*arguments: Options.args, **options: Options.kwargs) -> dict[str, Any]:
+        if "ipykernel" not in sys.modules or options.get("progress") or on_command_line():
+            return command(*arguments, **options)
+        # Jupyter paints the standard error red, as if something were wrong.
+        with contextlib.redirect_stderr(sys.stdout), showing_messages():
+            options["progress"] = _in_lines()
+            return command(*arguments, **options)
+
+    return run
+
+
+def _in_lines() -> Callable[["Progress"], None]:
+    last_line = -math.inf
+
+    def show(progress: "Progress") -> None:
+        nonlocal last_line
+        # An experiment's next run starts its clock again.
+        if progress.seconds >= 1 and not 0 <= progress.seconds - last_line < _SECONDS_PER_LINE:
+            last_line = progress.seconds
+            errors.print(_status(progress))
+
+    return show
 
 
 def _status(progress: "Progress") -> str:
