@@ -148,8 +148,12 @@ def test_only_capsnets_primary_filters_get_the_lower_rate():
 @pytest.mark.parametrize("name", sorted(set(registry.MODELS) - {"pretrained", "pretrained-text"}))
 def test_an_empty_batch_gives_empty_scores(name, training, either_backend):
     shape = {"sequence": (9, 2), "table": (1, 5), "constellation": (11, 3)}.get(name, (1, 18, 18))
-    model = capskit.create_model(name, input_shape=shape, num_classes=3).train(training)
-    output = model(torch.zeros(0, *shape))
-    assert output.scores.shape == (0, len(model.score_names))
+    model = capskit.create_model(name, input_shape=shape, num_classes=2 if name == "segcaps" else 3)
+    output = model.train(training)(torch.zeros(0, *shape))
+    assert output.scores.shape == (
+        0,
+        len(model.score_names),
+        *shape[1:] * (model.learns == "masks"),
+    )
     assert len(model.eval().explain(torch.zeros(0, *shape)).scores) == 0
     assert all(each.isfinite().all() for each in model.state_dict().values())

@@ -69,12 +69,17 @@ def test_a_label_is_no_formula():
 def test_confusions_and_mistakes_are_those_of_predict(trained):
     images, labels = draw_bars(200, 5)
     labels = np.where(np.arange(200) % 5, labels, np.roll(labels, 1))
-    evidence, answers = ReportData.read(trained, (images, labels)), capskit.predict(trained, images)
+    evidence, answers = (
+        ReportData.read(trained, (images, labels)),
+        capskit.predict(trained, images, probabilities=True),
+    )
     given = np.array([int(each["label"]) for each in answers])
     counts = classes.confusion(evidence).counts
     table = [[counts[true, other] for other in range(3)] for true in range(3)]
     assert table == confusion_matrix(labels, given).tolist()
-    confidence = np.array([max(each["scores"].values()) for each in answers]) * (given != labels)
+    confidence = np.array([max(each["probabilities"].values()) for each in answers]) * (
+        given != labels
+    )
     shown = classes.mistakes(evidence)
     assert len(shown) == 16
     for group, index in zip(shown, np.argsort(-confidence, kind="stable"), strict=False):
@@ -153,7 +158,7 @@ def test_the_remains_of_a_killed_run(trained, run_of):
     assert "validation examples" in Path(capskit.report("run")["path"]).read_text()
     shutil.copy(run_of("compact stacked") / "validation.safetensors", "run")
     page = Path(capskit.report("run")["path"]).read_text()
-    assert "not those of its saved weights" in page
+    assert "not those of this model" in page
     assert ('id="classes"' in page, 'id="poses"' in page) == (False, True)
     Path("run/validation.safetensors").write_bytes(b"cut")
     assert "truncated" in Path(capskit.report("run")["path"]).read_text()

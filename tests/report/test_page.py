@@ -27,8 +27,8 @@ SECTIONS = {
     "scae": "learning templates parts objects clusters",
     "parts": "learning templates parts inference prior",
     "constellation": "learning objects",
-    "geometric": "learning scenes classes probabilities mistakes",
-    "cnn-detector": "learning scenes classes probabilities mistakes",
+    "geometric": "learning found scenes classes probabilities mistakes",
+    "cnn-detector": "learning found scenes classes probabilities mistakes",
 }
 HOSTILE = ["</script><script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{7*7}} $a^$"]
 

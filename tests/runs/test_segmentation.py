@@ -1,6 +1,7 @@
 """Masks as they are published, from reading to `segment`, the report and `compare`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import nibabel
@@ -210,12 +211,51 @@ def numbered(mask):
         (lambda mask: FORMS["grey"](mask).filter(ImageFilter.GaussianBlur(1)), ".png", "smoothing"),
         (numbered, ".png", "number single objects"),
         (lambda mask: Image.fromarray(mask[1:]), ".png", r"size \(31, 32\)"),
-        (Image.fromarray, "-other.png", "has no mask"),
+        (lambda mask: Image.fromarray(5 * np.asarray(numbered(mask))), ".png", "single objects"),
     ],
 )
 def test_masks_that_cannot_be_learned_are_refused(form, ending, message):
     with pytest.raises(CapskitError, match=message):
         read(write("data", form, ending=ending))
+
+
+def test_images_and_masks_must_plainly_belong_together():
+    write("data", ending="_manual1.png")
+    assert len(read("data")["train"]) == 8
+    Path("data/masks/3_manual1.png").rename("3.png")
+    with pytest.raises(CapskitError, match=r"3\.png has no mask"):
+        read("data")
+    shutil.copytree(write("other") + "/masks", "other/vessels")
+    with pytest.raises(CapskitError, match="vessels has a file for each image"):
+        read("other")
+    image, mask = ball()
+    nibabel.save(nibabel.Nifti1Image(image, np.diag([-1, -1, 1, 1])), "scan.nii")
+    np.save("mask.npy", mask)
+    with pytest.raises(CapskitError, match="unclear whether they match"):
+        read("scan.nii", masks="mask.npy", kind="volume")
+
+
+@pytest.mark.parametrize(
+    ("form", "value"), [("grey", "#ffffff"), ("palette", "#005aff"), ("colours", 0)]
+)
+def test_unlabelled_pixels_may_be_named_by_number_or_colour(form, value):
+    assert len(read(write("data", FORMS[form]), unlabelled=value)["train"].classes) == 2
+
+
+def test_what_is_transparent_in_a_mask_is_not_blended():
+    colours = np.array([[9, 9, 9, 0], [0, 0, 0, 255], [200, 0, 0, 100]], np.uint8)
+    training = read(write("data", lambda mask: Image.fromarray(colours[mask])))["train"]
+    assert training.classes == ("#000000", "#010101", "#c80000")
+
+
+def test_a_cube_as_nifti_gets_a_flat_mask():
+    mask = draw_discs(1, 0)[1][0, :, :30]
+    affine = np.diag([-1.0, 1, 1, 1])
+    for name, values in ("cube.nii", np.dstack([mask] * 6)), ("map.nii", mask[..., None]):
+        nibabel.save(nibabel.Nifti1Image(values, affine), name)
+    capskit.train("cube.nii", masks="map.nii", epochs=3, set=TINY_UNET, out="run")
+    found = nibabel.load(capskit.segment("run", "cube.nii", out="found")[0]["mask"]).get_fdata()
+    assert (found[..., 0] == mask).mean() > 0.85
 
 
 @pytest.mark.parametrize("size", [(70, 200), (64, 64), (97, 40, 130)])

@@ -47,6 +47,7 @@ def _as_nifti(values: NDArray[Any], header: Any) -> bytes:
     if len(shape) == 3:
         own = orientations.io_orientation(affine)
         turned = [shape[at] for at in own[:, 0].argsort()]
+        turned[-1] = values.size // (turned[0] * turned[1])  # of a cube, the bands are gone
         back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), own)
         values = orientations.apply_orientation(values.reshape(turned), back)
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image

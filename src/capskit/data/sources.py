@@ -114,7 +114,8 @@ def _existing(source: Source) -> Path:
 def _no_masks(source: object) -> CapskitError:
     return CapskitError(
         f"Found no masks in {source}. Put them in masks/ or labels/ beside images/, or give their "
-        f"folder or file as {option('masks')}."
+        f"folder or file as {option('masks')}. That option is not for {option('test')} "
+        "data; score such data with evaluate."
     )
 
 

@@ -1,6 +1,7 @@
 """Images, volumes and cubes that are segmented at their own resolution."""
 
 import dataclasses
+import logging
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,9 +23,12 @@ from capskit.inputs import raster_changes
 from capskit.inputs.base import Framing, Input
 from capskit.inputs.tiles import Tile, grid_tile
 
+log = logging.getLogger(__name__)
+
 _LARGEST_CROP, _LARGEST_CUBE_CROP, _COARSEST = {2: 80, 3: 48}, 32, 8  # sides, in pixels
 _MOST_KEPT = {2: 2**21, 3: 2**20}  # values of a case, for the report
 _JUDGED_IMAGES, _JUDGED_PIXELS = 200, 2**20
+_FAINT = 100  # times less spread
 _OTHER_SCALE = 20  # spreads of the training images, by which a later image's mean may differ
 _ONLY_FOR_WHOLE_IMAGES = "shift warp erase whole_pixels reflect crop standardise overlay"
 
@@ -83,6 +87,10 @@ class Raster(Input):
             raise CapskitError(
                 f"{name} has a mean of {own[0].mean():.4g}, and the training images had "
                 f"{levels[0].mean():.4g}, where bytes count from 0 to 1. Rescale it like them."
+            )
+        if 0 < _FAINT * own[1].mean() < levels[1].mean():
+            log.warning(
+                "%s has far less contrast than the training images. Is it scaled alike?", name
             )
         return levels
 

@@ -95,10 +95,6 @@ class ReadOptions:
     def names_columns(self) -> bool:
         return bool(self.label_column or self.input_column)
 
-    @property
-    def unlabelled_value(self) -> int | None:
-        return None if self.unlabelled is None else int(self.unlabelled.replace("#", "0x"), 0)
-
     def given(self) -> dict[str, Any]:
         options = asdict(self) | {"skip_bad": self.skip_bad or None}
         return {name: value for name, value in options.items() if value not in (None, ())}

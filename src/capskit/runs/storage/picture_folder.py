@@ -23,18 +23,20 @@ class PictureFolder:
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, name: str, image: Image.Image) -> Path:
-        files.write_picture(path := self._path_for(name, ".png"), image, self.advice)
+        files.write_picture(path := self._path_for(name, ".png", _LONGEST_STEM), image, self.advice)
         return path
 
     def write_file(self, name: str, suffix: str, content: bytes) -> Path:
-        files.write_atomically(path := self._path_for(name, suffix), content, self.advice)
+        files.write_atomically(
+            path := self._path_for(name, suffix, _MOST_BYTES), content, self.advice
+        )
         return path
 
-    def _path_for(self, name: str, suffix: str) -> Path:
+    def _path_for(self, name: str, suffix: str, longest: int) -> Path:
         """`name` is a path, a path with the number of a row, or a sentence."""
         path = Path(name.removesuffix(".gz"))
         stem = path.name if ":" in path.suffix else path.stem
-        stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "-", stem)[:_LONGEST_STEM]
+        stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "-", stem)[:longest]
         stem = stem.encode(errors="replace")[:_MOST_BYTES].decode(errors="ignore").replace("?", "-")
         candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         stem = next(each for each in candidates if each.casefold() not in self.taken)

@@ -1,11 +1,12 @@
 """From images and their masks, in files or in arrays, to splits."""
 
+import collections
 import contextlib
 import dataclasses
 import json
 import logging
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from capskit.core.errors import CapskitError, option
+from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.examples import Examples, Splits
 from capskit.data.masked import UNLABELLED, Case, Masked, whole
 from capskit.data.readers.masks import grids, pairs, values
@@ -36,7 +37,24 @@ def read_tree(tree: Tree, reading: Reading) -> Splits | None:
         images, masks = pairs.side_by_side(tree.names)
     if not (images and masks):
         return None
+    _require_no_other_masks(tree, images, masks)
     return _as_splits(_opened(tree, tree, images, masks, reading), reading, _class_names(tree))
+
+
+def _require_no_other_masks(tree: Tree, images: Collection[str], masks: Collection[str]) -> None:
+    """A folder that is called mask may only mark the field of view, as in DRIVE."""
+    sizes = collections.Counter(map(posixpath.dirname, images))
+    others = [
+        it for it in tree.names if grids.is_grid_name(it) and it not in images and it not in masks
+    ]
+    for folder, count in collections.Counter(map(posixpath.dirname, others)).items():
+        sisters = [it for it in sizes if posixpath.dirname(it) == posixpath.dirname(folder)]
+        if any(sizes[each] == count for each in sisters):
+            raise CapskitError(
+                f"{tree.shown(folder)} has a file for each image, but would not be read. If those "
+                f"are the masks, give them as {option('masks')}, with the folder of images as the "
+                f"data. Otherwise give {option('ignore', folder)}."
+            )
 
 
 def read_apart(images: Path, masks: Path, reading: Reading) -> Splits:
@@ -133,6 +151,12 @@ def _as_splits(found: Iterable[Found], reading: Reading, names: Mapping[int, str
     for split, name, image, grid in found:
         with reading.noting_faults(name):
             mask = values.mask_of(grid)
+            is_thin = mask.pixels.ndim == 3 and grid.nifti is None and mask.pixels.shape[2] <= 4
+            if is_thin and reading.expected_kind != "volume":
+                raise CapskitError(
+                    f"{grid.name} seems to have colours or a plane for each class. Save one number "
+                    f"for each pixel, or give {option('kind', 'volume')}."
+                )
             pixels = shelf.put(grids.beside_mask(image, grid, mask.pixels.shape))
             kept.append(
                 (
@@ -149,10 +173,14 @@ def _as_splits(found: Iterable[Found], reading: Reading, names: Mapping[int, str
     layout = reading.schema.masks if reading.schema else None
     if layout is None or reading.labels == "needed":
         training = [mask for split, *_, mask in kept if split == "train"] or [kept[0][3]]
-        layout = values.layout_of(training, reading.asked.unlabelled_value, names)
+        layout = values.layout_of(training, reading.asked.unlabelled, names)
         values.require_classes(training, layout, bool(names or reading.asked.task))
+        role = f"masks of {first_few(layout.mask_names)}, for images of {tuple(kept[0][2].shape)}"
+        reading.account.files[f"{training[0].name}, ..."] = role
     elif reading.asked.unlabelled is not None:
-        layout = dataclasses.replace(layout, unlabelled=reading.asked.unlabelled_value)
+        palette = dict(zip(layout.mask_values, layout.palette, strict=False))
+        unlabelled = values.value_of(reading.asked.unlabelled, layout.form, palette)
+        layout = dataclasses.replace(layout, unlabelled=unlabelled)
     schema = dataclasses.replace(reading.decided(), masks=dataclasses.replace(layout, block_side=0))
 
     splits: Splits = {}

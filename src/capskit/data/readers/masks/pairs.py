@@ -1,7 +1,9 @@
 """Which mask belongs to which image."""
 
 import collections
+import os
 import re
+import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,8 +11,9 @@ from capskit.core.errors import CapskitError, first_few, option
 from capskit.data.readers.masks.grids import is_grid_name, stem_of
 from capskit.data.readers.names import named_split
 
-_IMAGES = re.compile(r"(?i)((?:\w+[-_])?)(?:images?|imgs?)(tr|ts)?")
-_MASKS = re.compile(r"(?i)((?:\w+[-_])?)(?:masks?|labels?)(tr|ts)?")
+_IMAGES = re.compile(r"(?i)((?:\w+[-_])?)(?:images?|imgs?|jpegimages)(tr|ts)?")
+_MASK_WORDS = "masks?|labels?|annotations?|gt|ground_?truth|segmentationclass"
+_MASKS = re.compile(rf"(?i)((?:\w+?[-_])??)(?:{_MASK_WORDS})(tr|ts)?")
 _SUFFIX = re.compile(r"(?i)[-_.](masks?|labels?|seg|segmentation|gt)$")
 _FIRST_CHANNEL = "_0000"  # as nnU-Net names its images
 
@@ -55,6 +58,15 @@ def by_path(names: Iterable[str]) -> dict[str, Key]:
 
 def paired(images: dict[str, Key], masks: dict[str, Key]) -> tuple[list[Pair], list[str]]:
     """A pair for each image, and the masks that have none."""
+    stems = {key[-1] for key in images.values()}
+    for *_, stem in masks.values():
+        if {stem + _FIRST_CHANNEL, f"{stem}_0001"} <= stems:
+            raise CapskitError(
+                f"The channels of {stem} lie in several files, as nnU-Net keeps them. Save those "
+                "of each image in one file, along its last axis."
+            )
+    if not set(map(_plain, images.values())) & set(map(_plain, masks.values())):
+        images, masks = _without_affixes(images), _without_affixes(masks)
     by_key = collections.defaultdict(list)
     for name, key in masks.items():
         by_key[_plain(key)].append(name)
@@ -77,3 +89,13 @@ def paired(images: dict[str, Key], masks: dict[str, Key]) -> tuple[list[Pair], l
 
 def _plain(key: Key) -> Key:
     return *key[:-1], _SUFFIX.sub("", key[-1]).casefold()
+
+
+def _without_affixes(keys: dict[str, Key]) -> dict[str, Key]:
+    """Without what all stems begin or end with, as in img_7 and mask_7. No number is cut."""
+    stems = [key[-1] for key in keys.values()]
+    if len(stems) < 2:
+        return keys
+    start = len(os.path.commonprefix(stems).rstrip(string.digits))
+    end = len(os.path.commonprefix([each[::-1] for each in stems]).rstrip(string.digits))
+    return {name: (*key[:-1], key[-1][start : len(key[-1]) - end]) for name, key in keys.items()}

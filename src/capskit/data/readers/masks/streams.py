@@ -1,5 +1,6 @@
 """What `segment` is given, as one image or volume at a time."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from capskit.data.readers.arrays import as_array
 from capskit.data.readers.masks import grids, pairs
 from capskit.data.readers.reading import Reading
 from capskit.data.readers.tree import Tree, is_tree, open_tree
+
+log = logging.getLogger(__name__)
 
 
 def grids_in(inputs: Iterable[object], reading: Reading) -> Iterator[grids.Grid]:
@@ -34,9 +37,13 @@ def grids_in(inputs: Iterable[object], reading: Reading) -> Iterator[grids.Grid]
 
 
 def _images_in(tree: Tree) -> list[str]:
-    """Masks that lie beside the images are no inputs."""
-    images, masks = pairs.in_sister_folders(tree.names)
-    if not (names := list(images if masks else pairs.side_by_side(tree.names)[0])):
+    """Masks that belong to those images are no inputs, and nor are those that `segment` wrote."""
+    masks = {name for name in tree.names if grids.stem_of(name).endswith("-segmented")}
+    for images, others in pairs.in_sister_folders(tree.names), pairs.side_by_side(tree.names):
+        masks |= {each.mask for each in pairs.paired(images, others)[0] if each.mask}
+    if masks:
+        log.info("Left out %d masks in %s, such as %s.", len(masks), tree.root, min(masks))
+    if not (names := [it for it in tree.names if grids.is_grid_name(it) and it not in masks]):
         raise CapskitError(f"There are no images or volumes in {tree.root}.")
     return names
 

@@ -1,6 +1,8 @@
 """What the values in masks stand for, and whether they are classes at all."""
 
 import collections
+import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +14,12 @@ from capskit.data.masked import UNLABELLED
 from capskit.data.readers.masks.grids import Grid
 from capskit.data.schema import MaskLayout
 
+log = logging.getLogger(__name__)
+
 _GREY = 0x010101
 _MOST_CLASSES = UNLABELLED - 1
 _JUDGED_MASKS = 30
-_FEWEST_SPECKLED, _FEWEST_OBJECTS = 3, 10
+_FEWEST_SPECKLED, _MOST_THIN, _FEWEST_OBJECTS = 3, 16, 10
 _RESAVE = "Save the masks as PNG, and resize them only by nearest neighbours."
 
 
@@ -53,9 +57,7 @@ def _packed(colours: NDArray[Any]) -> NDArray[Any]:
     return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
 
 
-def layout_of(
-    masks: Sequence[Mask], unlabelled: int | None, names: Mapping[int, str]
-) -> MaskLayout:
+def layout_of(masks: Sequence[Mask], asked: str | None, names: Mapping[int, str]) -> MaskLayout:
     """Of the training masks. Unless all have one palette, its colours count."""
     pairs = {pair for it in masks for pair in zip(it.numbers or (), it.colours or (), strict=False)}
     palette = dict(pairs)
@@ -63,12 +65,30 @@ def layout_of(
     is_grey = all(colour % _GREY == 0 for each in masks for colour in each.colours or ())
     layout = MaskLayout("palette" if is_shared else "numbers" if is_grey else "colours")
     values = sorted({value for each in masks for value in values_in(each, layout)})
+    unlabelled = value_of(asked, layout.form, palette)
+    if asked is not None and unlabelled not in values:
+        found = first_few(name_of(value, layout) for value in values)
+        log.warning(
+            "No mask has the value %s of %s. They have: %s.", asked, option("unlabelled"), found
+        )
     values = [value for value in values if value != unlabelled]
     if len(values) > _MOST_CLASSES:
         raise _too_many("The set of masks", len(values))
     called = tuple(names.get(value) or name_of(value, layout) for value in values)
     colours = tuple(palette[value] for value in values) if is_shared else ()
     return MaskLayout(layout.form, tuple(values), called, colours, unlabelled)
+
+
+def value_of(asked: str | None, form: str, palette: Mapping[int, int]) -> int | None:
+    """The user's number or colour, as masks of that form hold it."""
+    if asked is None:
+        return None
+    if not asked.startswith("#"):
+        return int(asked) * (_GREY if form == "colours" else 1)
+    colour = int(asked[1:], 16)
+    if form == "palette":
+        return next((index for index in palette if palette[index] == colour), colour)
+    return colour // _GREY if form == "numbers" and colour % _GREY == 0 else colour
 
 
 def values_in(mask: Mask, layout: MaskLayout) -> list[int]:
@@ -94,19 +114,19 @@ def name_of(value: int, layout: MaskLayout) -> str:
 
 
 def require_classes(masks: Sequence[Mask], layout: MaskLayout, are_vouched_for: bool) -> None:
-    """Refuses values that are no classes. Only the user can vouch for those that seem objects."""
+    """Refuses values that are no classes. The user may vouch for a few that seem doubtful."""
     some = masks[:: len(masks) // _JUDGED_MASKS + 1]
-    if len(speckled := _speckled(some, layout)) >= max(
-        _FEWEST_SPECKLED, len(layout.mask_values) / 4
-    ):
+    speckled = _speckled(some, layout)
+    fewest = _MOST_THIN if are_vouched_for else _FEWEST_SPECKLED
+    vouch = f"If they are classes, give {option('task', 'segmentation')}."
+    if len(speckled) >= max(fewest, len(layout.mask_values) / 4):
         raise CapskitError(
             f"The masks, such as {some[0].name}, have {len(layout.mask_values)} different values, "
             f"of which {len(speckled)} only lie scattered or along edges. That comes of JPEG or of "
-            f"smoothing. {_RESAVE}"
+            f"smoothing. {_RESAVE} {vouch * (len(speckled) < _MOST_THIN)}".strip()
         )
     if are_vouched_for:
         return
-    vouch = f"If they are classes, give {option('task', 'segmentation')}."
     both = any({1, 255} <= set(values_in(each, layout)) for each in masks)
     if layout.mask_values == (0, 1, 255) and not both:
         raise CapskitError(
@@ -140,11 +160,11 @@ def _number_objects(masks: Sequence[Mask], layout: MaskLayout) -> bool:
     """Each value is one region. They count up to a varying number, or say nothing of its size."""
     from scipy import ndimage
 
-    areas, is_one_region, counts = collections.defaultdict(list), [], set()
+    areas, is_one_region, sets = collections.defaultdict(list), [], set()
     for mask in masks:
         values = values_in(mask, layout)
         objects = [it for it in values if it not in (0, layout.unlabelled)]
-        counts.add(len(objects) if objects == list(range(1, len(objects) + 1)) else None)
+        sets.add(frozenset(objects))
         for at, box in enumerate(ndimage.find_objects(mask.pixels + 1)):
             if values[at] in objects:
                 own = mask.pixels[box] == at
@@ -152,7 +172,9 @@ def _number_objects(masks: Sequence[Mask], layout: MaskLayout) -> bool:
                 areas[values[at]].append(np.log(own.sum()))
     if len(areas) < 3 or np.mean(is_one_region) < 0.8:
         return False
-    if None not in counts and len(counts - {0}) >= 3:
+    growing = sorted(filter(None, sets), key=len)
+    fewest = 3 if growing[-1] == set(range(1, len(growing[-1]) + 1)) else 4
+    if len(growing) >= fewest and all(a < b for a, b in itertools.pairwise(growing)):
         return True
     within = [np.var(each, ddof=1) for each in areas.values() if len(each) > 1]
     says_nothing = not within or np.mean(within) > np.var(np.concatenate([*areas.values()])) / 2
