@@ -40,9 +40,8 @@ nav:
       - segmentation.md
       - signals.md
       - recordings.md
-      - text.md
       - tables.md
-      - clustering.md
+      - autoencoders.md
       - evaluation.md
       - compare.md
       - library.md
@@ -52,8 +51,6 @@ nav:
       - capsules.md
       - routings.md
       - matrix-capsules.md
-      - geometric.md
-      - autoencoders.md
       - kernels.md
   - Measurements:
       - results.md
@@ -67,5 +64,4 @@ nav:
       - runs.md
       - report.md
       - platforms.md
-      - examples.md
       - architecture.md

@@ -1,7 +1,7 @@
 """The speed-ups of the README, on your machine: make speedups [CASES="compact one-compact"]
 
-A training pass is set beside plain.py, inference on one image beside ONNX Runtime, and the whole
-`predict` command beside importing PyTorch. The two sides take turns, and the best of nine counts.
+A training pass is set beside plain.py, inference on one image beside ONNX Runtime, and whole commands
+beside importing PyTorch. The two sides take turns, and the best of nine counts.
 """
 
 import subprocess
@@ -61,9 +61,20 @@ def one_image(name: str) -> Sides:
 def predict_command() -> Sides:
     capskit.save(untrained("compact"), model := FOLDER / "model.safetensors")
     Image.new("L", (28, 28)).save(image := FOLDER / "image.png")
+    return beside_importing_torch("predict", model, image)
+
+
+def table_command() -> Sides:
+    numbers = torch.randn(1000, 10)
+    rows = [f"{','.join(map(str, each.tolist()))},{bool(each[0] > each[1])}" for each in numbers]
+    (table := FOLDER / "table.csv").write_text("\n".join(["a,b,c,d,e,f,g,h,i,j,label", *rows]))
+    return beside_importing_torch("train", table, "--out", FOLDER / "run", "--overwrite")
+
+
+def beside_importing_torch(*command: object) -> Sides:
     run = partial(subprocess.run, check=True, capture_output=True)
     return (
-        lambda: run([sys.executable, "-m", "capskit", "predict", model, image]),
+        lambda: run([sys.executable, "-m", "capskit", *command]),
         lambda: run([sys.executable, "-c", "import torch"]),
     )
 
@@ -83,6 +94,7 @@ CASES = {
     "one-compact": partial(one_image, "compact"),
     "one-matrix-small": partial(one_image, "matrix-small"),
     "predict": predict_command,
+    "table": table_command,
 }
 
 if unknown := set(sys.argv[1:]) - CASES.keys():

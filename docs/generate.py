@@ -15,6 +15,7 @@ import typer
 import capskit
 from capskit.cli.commands import app
 from capskit.core.settings import flatten
+from capskit.models.registry import MODELS
 from capskit.routing.registry import ROUTINGS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -27,7 +28,7 @@ def on_page_markdown(markdown: str, **_: object) -> str:
     parts = {"api": api, "commands": commands, "settings": settings, "examples": examples}
     markdown = re.sub(r"<!-- generated: (\w+) -->", lambda found: parts[found[1]](), markdown)
     # In the repository these links lead to the files, and on the site to their listings.
-    return re.sub(r"\(\.\./examples/(\w+)\.py\)", r"(examples.md#\1py)", markdown)
+    return re.sub(r"\(\.\./examples/(\w+)\.py\)", r"(api.md#\1py)", markdown)
 
 
 def api() -> str:
@@ -58,6 +59,8 @@ def settings() -> str:
     for name, defaults in capskit.info()["models"].items():
         own = [(key, value) for key, value in defaults.items() if shared.get(key, ...) != value]
         blocks += [f"### `{name}`", table(own)]
+        for preset, chosen in MODELS.named(name).presets.items():
+            blocks += [f"### `{name}` with `preset={preset}`", table(chosen.items())]
     for name, routing in ROUTINGS.items():
         if fields := dataclasses.asdict(routing()):
             blocks += [f"### `routing={name}`", table(fields.items())]
@@ -71,4 +74,4 @@ def table(defaults: Iterable[tuple[str, object]]) -> str:
 
 def examples() -> str:
     paths = sorted(EXAMPLES.glob("*.py"))
-    return "\n\n".join(f"## {path.name}\n\n```python\n{path.read_text()}```" for path in paths)
+    return "\n\n".join(f"### {path.name}\n\n```python\n{path.read_text()}```" for path in paths)

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 import sys
@@ -40,8 +41,11 @@ def instruction_set(request, monkeypatch):
     monkeypatch.setenv("CAPSKIT_ISA", request.param)
     assert native.instruction_set() == request.param
     threads = torch.get_num_threads()
+    least = ctypes.c_int64.in_dll(native._library(request.param), "capskit_least_shared_work")
+    usual, least.value = least.value, 0
     torch.set_num_threads(2)  # or no kernel would have to divide its work
     yield request.param
+    least.value = usual
     torch.set_num_threads(threads)
 
 

@@ -5,7 +5,7 @@ import torch
 from samples import assert_all_near, value_and_gradients
 
 from capskit.core.window import Window
-from capskit.kernels.clustering import fused, reference
+from capskit.kernels.clustering import em, fused, reference
 from capskit.kernels.clustering.reference import Inputs
 
 # window, child types, parent types, (in_dim, out_dim) or None for matrices, one slot for all
@@ -52,6 +52,22 @@ def test_values_and_gradients_at_any_size(case, options, instruction_set, kernel
     wide = Inputs._make(None if t is None else t.double() for t in given)
     assert_all_near(ours, value_and_gradients(lambda: reference.step(wide, options), inputs), 2e-5)
     assert kernel_calls == ["clustering_step", "clustering_gradients"]
+
+
+@pytest.mark.parametrize("iterations", [1, 3])
+@pytest.mark.parametrize("case", [(CASES[0][0], 2, 1, (1, 1), False), *CASES[1:]], ids=range(10))
+def test_all_of_em_at_any_size(case, iterations, instruction_set, kernel_calls):
+    inputs, offsets = make_inputs(*case)
+    del inputs["parents"]
+    inputs["betas"] = torch.randn(case[2], 2, requires_grad=True)
+    wiring = reference.Options(case[0], case[3] is None, "distance")
+    options = wiring, reference.EmOptions(iterations, 0.01, 0.07, 0.15)
+    ours = value_and_gradients(lambda: em.route(*inputs.values(), offsets, *options), inputs)
+    wide = [None if each is None else each.double() for each in (*inputs.values(), offsets)]
+    assert_all_near(ours, value_and_gradients(lambda: reference.em(*wide, *options), inputs), 1e-4)
+    with torch.no_grad():
+        assert torch.equal(em.route(*inputs.values(), offsets, *options), next(iter(ours.values())))
+    assert kernel_calls == ["em", "em_gradients", "em"]
 
 
 def test_children_far_from_every_parent_are_still_shared_out(instruction_set):

@@ -127,16 +127,26 @@ def test_direct_values_and_gradients(case, channels, instruction_set, kernel_cal
 
 
 @torch.no_grad()
-def test_inference_runs_a_whole_block_as_one_kernel(instruction_set, kernel_calls):
-    norm = torch.nn.BatchNorm2d(48).eval()
-    for values in (norm.weight, norm.bias, norm.running_mean):
-        values.normal_()
-    norm.running_var.uniform_(0.5, 2)
-    layers, images = [Conv2d(3, 48, 3, 2, 1, bias=False), norm], torch.randn(2, 3, 7, 6)
-    ours = ConvStack(*layers, torch.nn.ReLU())(images)
-    assert kernel_calls == ["direct_conv_block"]
-    assert_near(ours, norm(torch.nn.Conv2d.forward(layers[0], images)).relu())
-    assert ConvStack(*layers, torch.nn.ReLU())(images * torch.nan).isnan().all()
+@pytest.mark.parametrize("last", [[], [torch.nn.ReLU()]], ids=["linear", "rectified"])
+def test_inference_runs_a_whole_stem_in_one_call(last, instruction_set, kernel_calls):
+    layers, images = [], torch.randn(2, 3, 7, 6)
+    for inputs, outputs, side in (3, 48, 3), (48, 5, 2), (5, 71, 1):
+        norm = torch.nn.BatchNorm2d(outputs).eval()
+        for values in (norm.weight, norm.bias, norm.running_mean):
+            values.normal_()
+        norm.running_var.uniform_(0.5, 2)
+        layers += [Conv2d(inputs, outputs, side, (2, 1), 1, bias=False), norm, torch.nn.ReLU()]
+    stem = ConvStack(*layers[:-1], *last)
+    for _ in range(2):  # what is changed in place must count at once
+        stem[3].weight.data.normal_()
+        with capskit.backend("reference"):
+            expected = stem(images)
+        assert_near(stem(images), expected)
+    assert kernel_calls == ["conv_blocks"] * 2
+    assert stem(images * torch.nan)[:, :, 1, 1].isnan().all()
+    stem[4].register_forward_hook(lambda *_: kernel_calls.append("hook"))
+    assert_near(stem(images), expected)
+    assert kernel_calls[3:] == ["conv_blocks", "hook", "conv_blocks"]
 
 
 @pytest.mark.parametrize(

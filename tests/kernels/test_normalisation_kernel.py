@@ -22,8 +22,9 @@ def features_of(*shape, mean=0):
 
 @pytest.mark.parametrize("mean", [0, 30])
 @pytest.mark.parametrize("shape", [(3, 1, 2, 1), (5, 7, 3, 4), (9, 35, 11, 10), (2, 32, 3, 3)])
-def test_values_gradients_and_running_statistics(shape, mean, instruction_set, kernel_calls):
-    stack, features = stack_of(shape[1]), features_of(*shape, mean=mean).requires_grad_()
+@pytest.mark.parametrize("layers", [1, 2])
+def test_values_gradients_and_statistics(layers, shape, mean, instruction_set, kernel_calls):
+    stack, features = stack_of(shape[1])[:layers], features_of(*shape, mean=mean).requires_grad_()
     plain = nn.Sequential(*copy.deepcopy(stack)).double()
     ours = value_and_gradients(
         lambda: stack(features), {"features": features, **dict(stack.named_parameters())}

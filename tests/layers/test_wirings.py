@@ -97,9 +97,11 @@ def test_backends_agree_and_neither_batch_nor_padding_counts(
     expected = {"clustering_step"}
     if routing in UNFUSED:
         expected = set()
+    elif routing == "em":
+        expected = {"em"}
     elif routing in BY_DOT_PRODUCTS and transform == "linear":
         expected = {"pairs": {"routing_step"}, "shared": set()}.get(wiring, expected)
-    assert {name for name in kernel_calls if name.endswith("step")} == expected
+    assert {name for name in kernel_calls if name.endswith(("step", "em"))} == expected
     assert_near(run(slice(1, 2)), ours["output"][1:2])
     with capskit.backend("reference"):
         assert_all_near(ours, value_and_gradients(run, inputs), 2e-4)

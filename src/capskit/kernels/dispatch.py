@@ -221,12 +221,3 @@ def reference_gradients(
     found = torch.autograd.grad(outputs, wanted, upstream, create_graph=again, allow_unused=True)
     by_input = dict(zip(map(id, wanted), found, strict=True))
     return *[by_input.get(id(value)) for value in aliases], *[None] * len(options)
-
-
-def flops_of(work: Callable[[], object]) -> int:
-    """In the products and convolutions of the references, and so the same on every machine."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    with backend("reference"), torch.no_grad(), FlopCounterMode(display=False) as counter:
-        work()
-    return counter.get_total_flops()

@@ -61,7 +61,10 @@ def instruction_set(lanes: int = 16) -> str:
 
 
 def call(name: str, *arguments: Tensor | Sequence[int] | float | None, lanes: int = 16) -> None:
-    """Run `capskit_<name>`. Tensors go as pointers, integers as int64 and floats as float32."""
+    """Runs `capskit_<name>`.
+
+    Tensors and bytes go as pointers, integers as int64 and floats as float32.
+    """
     function = getattr(_library(instruction_set(lanes)), f"capskit_{name}")
     if function(*map(_to_c, arguments)):
         raise MemoryError(f"the {name} kernel could not allocate its working memory")
@@ -70,8 +73,8 @@ def call(name: str, *arguments: Tensor | Sequence[int] | float | None, lanes: in
 def _to_c(argument: Tensor | Sequence[int] | float | None) -> object:
     if isinstance(argument, Tensor):
         return ctypes.c_void_p(argument.data_ptr())
-    if argument is None:
-        return None
+    if argument is None or isinstance(argument, bytes):
+        return argument
     if isinstance(argument, int):
         return ctypes.c_int64(argument)
     if isinstance(argument, float):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from capskit.models.adamw import AdamW
+
 _MOMENTUM = 0.9
 _FULL_STEPS = 250
 # Each pass of this odd polynomial moves every singular value towards 1 (Newton-Schulz).
@@ -16,7 +18,7 @@ def hidden_filters(model: nn.Module) -> set[Tensor]:
     return {each.weight for each in layers if each.bias is None}
 
 
-class Muon(torch.optim.AdamW):
+class Muon(AdamW):
     """In a group that is marked `orthogonal`, a step is as long in every direction that it takes.
 
     Those weights keep their norm, since batch norm undoes it, and `lr` is relative to that norm.

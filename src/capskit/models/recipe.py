@@ -10,6 +10,7 @@ from torch import Tensor
 
 from capskit.core.settings import Count, NonNegative, Positive, checked
 from capskit.core.task import Augmentation
+from capskit.models.adamw import AdamW
 from capskit.models.muon import Muon
 from capskit.models.rmsprop import RMSProp
 
@@ -72,7 +73,7 @@ class Recipe:
         ]
         if self.optimiser == "rmsprop":
             return RMSProp(listed, eps=0.01 / self.batch_size**2)
-        return (Muon if self.optimiser == "muon" else torch.optim.AdamW)(listed, fused=True)
+        return (Muon if self.optimiser == "muon" else AdamW)(listed, fused=True)
 
     def rate_factor(self, progress: float, step: int) -> float:
         """What multiplies the learning rate, `progress` of the way through a stage."""

@@ -1,12 +1,13 @@
 """An ordinary convolution that takes a compiled kernel where that is faster."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from capskit.core.precision import under_autocast
-from capskit.kernels.convolution import direct, tiled, winograd
+from capskit.kernels.convolution import blocks, direct, tiled, winograd
 from capskit.kernels.normalisation import fused as normalisation
 
 Pair = int | tuple[int, int]
@@ -51,27 +52,38 @@ class Conv2d(nn.Conv2d):
 
 
 class ConvStack(nn.Sequential):
-    """An `nn.Sequential` that runs a `BatchNorm2d` and the ReLU after it as one kernel.
-
-    In inference on a few images, the `Conv2d` before them joins that kernel.
-    """
+    """An `nn.Sequential` that runs its layers as `run_fused` does."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if nn.modules.module._has_any_global_hook():
-            return super().forward(input)
-        layers: list[Any] = list(self)
-        while layers:
-            if _starts_with(layers, Conv2d, nn.BatchNorm2d, nn.ReLU) and (
-                (output := _whole_block(layers[0], layers[1], input)) is not None
-            ):
-                input, layers = output, layers[3:]
-            elif _starts_with(layers, nn.BatchNorm2d, nn.ReLU) and normalisation.applies(
-                layers[0], input
-            ):
-                input, layers = normalisation.normalise_and_rectify(layers[0], input), layers[2:]
-            else:
-                input, layers = layers[0](input), layers[1:]
-        return input
+        return run_fused(list(self), input)
+
+
+def run_fused(layers: list[Any], images: Tensor) -> Tensor:
+    """Runs layers in turn, but a `BatchNorm2d` and any ReLU after it as one kernel.
+
+    In inference on a few images, a whole row of those and of the `Conv2d` before each is one call.
+    """
+    fuses = not nn.modules.module._has_any_global_hook()
+    while layers:
+        taken = 0
+        if fuses and type(layers[0]) is Conv2d:
+            output, count = blocks.run_first(_leading_blocks(layers), images)
+            taken = min(3 * count, len(layers))
+        elif fuses and _starts_with(layers, nn.BatchNorm2d):
+            rectified = _starts_with(layers[1:], nn.ReLU)
+            if normalisation.applies(layers[0], images):
+                output, taken = normalisation.normalise(layers[0], images, rectified), 1 + rectified
+        images, layers = (output, layers[taken:]) if taken else (layers[0](images), layers[1:])
+    return images
+
+
+def _leading_blocks(layers: list[Any]) -> Iterator[blocks.Block]:
+    """Only the very last may lack its ReLU."""
+    for at in range(0, len(layers), 3):
+        block = layers[at : at + 3]
+        if not _starts_with(block, *(Conv2d, nn.BatchNorm2d, nn.ReLU)[: max(2, len(block))]):
+            return
+        yield block[0], block[1], len(block) == 3
 
 
 def _starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
@@ -82,13 +94,6 @@ def _starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
         if layer._backward_hooks or layer._backward_pre_hooks:
             return False
     return len(layers) >= len(kinds)
-
-
-def _whole_block(conv: Conv2d, norm: nn.BatchNorm2d, images: Tensor) -> Tensor | None:
-    if norm.training or not (norm.affine and norm.track_running_stats) or conv.bias is not None:
-        return None
-    arguments = images, conv.weight, conv.stride, conv.padding
-    return direct.conv_block(*arguments, norm) if direct.suits_inference(*arguments) else None
 
 
 def laid_out_for_convolution(images: Tensor) -> Tensor:

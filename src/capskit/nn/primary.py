@@ -9,7 +9,7 @@ from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.squash import Squash, check_squash, length, squash
 from capskit.kernels.squash.fused import squash_and_measure
-from capskit.nn.convolution import convolution_of
+from capskit.nn.convolution import convolution_of, run_fused
 
 Sides = int | tuple[int, ...]
 Padding = Sides | Literal["same"]
@@ -68,7 +68,7 @@ class _Primary(nn.Module):
                 "kernel_size give the number of axes, as in (5,) for signals."
             )
         # Channels must come last before they are split, or a capsule would mix positions.
-        return self.norm(conv(features)).movedim(1, -1).unflatten(-1, (self.types, -1))
+        return run_fused([conv, self.norm], features).movedim(1, -1).unflatten(-1, (self.types, -1))
 
 
 class PrimaryCapsules(_Primary):

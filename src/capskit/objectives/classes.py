@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-import warnings
+import statistics
 from typing import Any, ClassVar
 
 import torch
@@ -235,20 +235,20 @@ class Classes(Supervised):
         return {"balanced_accuracy": float(recall.nanmean().nan_to_num())}
 
     def precision_recall_f1(self, scored: Scored, average: str | None = None) -> Any:
-        """As scikit-learn gives them, with the support last. Undefined figures are NaN."""
-        from sklearn.metrics import precision_recall_fscore_support
+        """By class, with the support last; or their "micro" or "macro" `average`.
 
-        # A lone column of flags would be read as two classes; an empty second one prevents that.
-        truth, guesses = (
-            (F.pad(each, (0, 1)) if each.ndim == 2 else each).numpy()
+        Undefined figures are NaN. They are those of scikit-learn, whose import would take as long
+        as a small run.
+        """
+        truth, given = (
+            each.bool() if each.ndim == 2 else each[:, None] == torch.arange(len(scored.classes))
             for each in (scored.labels, scored.guesses)
         )
-        classes = list(range(len(scored.classes)))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            return precision_recall_fscore_support(
-                truth, guesses, labels=classes, average=average, zero_division=math.nan
-            )
+        counts = torch.stack([each.sum(0) for each in (truth & given, truth, given)]).double()
+        both, true, guessed = counts.sum(1) if average == "micro" else counts
+        figures = [both / guessed, both / true, 2 * both / (true + guessed)]
+        figures = [each.nanmean() for each in figures] if average else figures
+        return *(each.numpy() for each in figures), true.long().numpy()
 
     def mistakes(self, scored: Scored) -> Tensor:
         if not scored.classes:
@@ -284,16 +284,22 @@ def _by_name(classes: tuple[str, ...], shares: Any) -> dict[str, float | None]:
 
 def wilson_interval(wrong: int, count: int) -> list[float]:
     """The 95% interval of an accuracy."""
-    from scipy.stats import binomtest
-
-    return list(map(float, binomtest(count - wrong, count).proportion_ci(method="wilson")))
+    accuracy, z = 1 - wrong / count, statistics.NormalDist().inv_cdf(0.975)
+    pull = z * z / count
+    centre = accuracy + pull / 2
+    reach = math.sqrt(pull * accuracy * (1 - accuracy) + pull * pull / 4)
+    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+    return [0.0 if wrong == count else low, high if wrong else 1.0]
 
 
 def _mean_auc(truth: Tensor, chances: Tensor) -> float | None:
     """Of each class against the rest, over the classes that some but not all examples have."""
-    from sklearn.metrics import roc_auc_score
-
     usable = truth.any(0) & ~truth.all(0)
     if not (usable.any() and chances.isfinite().all()):
         return None
-    return float(roc_auc_score(truth[:, usable].squeeze(1), chances[:, usable].squeeze(1)))
+    areas = []
+    for is_true, scores in zip(truth.T[usable], chances.T[usable], strict=True):
+        own, others = scores[is_true], scores[~is_true].sort().values
+        beaten = sum(torch.searchsorted(others, own, right=it).sum() for it in (False, True))
+        areas.append(int(beaten) / (2 * len(own) * len(others)))  # a tie counts half
+    return statistics.fmean(areas)

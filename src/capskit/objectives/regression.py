@@ -186,12 +186,11 @@ def _spans_powers_of_ten(values: Tensor) -> bool:
 
 def _errors(truth: Tensor, values: Tensor) -> dict[str, float | None]:
     """With several targets, each figure is the mean of theirs."""
-    from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
-
-    pair = truth.double().numpy(), values.double().numpy()
-    r2 = r2_score(*pair, force_finite=False) if truth.diff(dim=0).any() else math.nan
+    errors = (values.double() - truth).reshape(len(truth), -1)
+    squares = errors.square().mean(0)
+    r2 = float((1 - squares / truth.double().var(0, correction=0)).mean())
     return {
-        "rmse": float(root_mean_squared_error(*pair)),
-        "mae": float(mean_absolute_error(*pair)),
-        "r2": float(r2) if math.isfinite(r2) else None,
+        "rmse": float(squares.sqrt().mean()),
+        "mae": float(errors.abs().mean()),
+        "r2": r2 if truth.diff(dim=0).any() and math.isfinite(r2) else None,
     }

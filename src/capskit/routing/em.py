@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.settings import Iterations, NonNegative, checked
+from capskit.kernels.clustering.reference import EmOptions
 from capskit.kernels.gaussians.reference import LEAST_MASS
 from capskit.routing.base import LayerShape, Routing, length_keeping_std
-from capskit.routing.steps import gaussian_step, real_rows
+from capskit.routing.steps import gaussian_step, real_rows, whole_em_routing
 from capskit.routing.type_norm import TypeNorm, on_rows
 from capskit.routing.votes import Votes
 
@@ -87,6 +88,8 @@ class _Clusters(NamedTuple):
     entropy: Tensor
 
 
+# While these have their defaults, one kernel does all the iterations.
+_USUAL = ("variance", "activation", "mass", "inverse_temperature", "annealing")
 # The part of the next logits that no vote changes, and the clusters; None before the first step.
 _Previous = tuple[Tensor, _Clusters] | None
 
@@ -108,6 +111,7 @@ class EMRouter(nn.Module):
         self.pose_norm = TypeNorm(parents, affine=False) if options.batch_norm else nn.Identity()
         normalise_logits = options.batch_norm and options.activation != "proportion"
         self.logit_norm = TypeNorm(parents) if normalise_logits else nn.Identity()
+        self.is_usual = all(getattr(options, it) == getattr(EMRouting(), it) for it in _USUAL)
 
     def set_progress(self, progress: float) -> None:
         """Hears how far training is, from 0 to 1. Until it does, annealing counts as over."""
@@ -116,22 +120,36 @@ class EMRouter(nn.Module):
 
     def forward(self, votes: Votes) -> Capsules:
         options = self.options
+        mean, presence = self._at_once(votes) or self._step_by_step(votes)
+        real = real_rows(votes) if options.batch_norm and self.training else None
+        pose = on_rows(self.pose_norm, mean, real)
+        if options.activation == "proportion":
+            return Capsules(pose, presence)
+        return Capsules(pose, on_rows(self.logit_norm, presence, real).sigmoid())
+
+    def _at_once(self, votes: Votes) -> tuple[Tensor, Tensor] | None:
+        if not self.is_usual:
+            return None
+        options = self.options
+        own = EmOptions(options.iterations, options.variance_floor, self.per_entry, self.tempering)
+        found = whole_em_routing(votes, options.weigh_children, (self.beta_a, self.beta_u), own)
+        return None if found is None else (found[..., :-1].contiguous(), found[..., -1])
+
+    def _step_by_step(self, votes: Votes) -> tuple[Tensor, Tensor]:
+        """The means, and the logits or else the proportions."""
+        options = self.options
         step = self._full_step if options.variance == "full" else self._diagonal_step
         previous = None
         for iteration in range(options.iterations):
             clusters = step(votes, previous)
             if options.activation == "proportion":
-                share = clusters.mass / clusters.mass.sum(1, keepdim=True).clamp_min(LEAST_MASS)
-                log_activation = share.clamp_min(LEAST_MASS).log()
+                presence = clusters.mass / clusters.mass.sum(1, keepdim=True).clamp_min(LEAST_MASS)
+                log_activation = presence.clamp_min(LEAST_MASS).log()
             else:
-                logit = self._logit(clusters, iteration)
-                log_activation = F.logsigmoid(logit)
+                presence = self._logit(clusters, iteration)
+                log_activation = F.logsigmoid(presence)
             previous = log_activation.sub(clusters.log_sigma, alpha=self.tempering), clusters
-        real = real_rows(votes) if options.batch_norm and self.training else None
-        pose = on_rows(self.pose_norm, clusters.mean, real)
-        if options.activation == "proportion":
-            return Capsules(pose, share)
-        return Capsules(pose, on_rows(self.logit_norm, logit, real).sigmoid())
+        return clusters.mean, presence
 
     def _logit(self, clusters: _Clusters, iteration: int) -> Tensor:
         options, mass = self.options, clusters.mass
@@ -140,9 +158,7 @@ class EMRouter(nn.Module):
             if options.mass == "relative":
                 mass = mass / mass.mean(1, keepdim=True).clamp_min(LEAST_MASS)
             cost = cost * mass
-        logit = self.beta_a - cost
-        if options.inverse_temperature != 1:  # for one example, every operator counts
-            logit = options.inverse_temperature * logit
+        logit = options.inverse_temperature * (self.beta_a - cost)
         if options.annealing == "iterations":
             return logit * (1 - 0.95 ** (iteration + 1))
         return logit * (0.1 + 0.9 * self.progress) if options.annealing == "training" else logit

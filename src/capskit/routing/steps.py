@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from capskit.core.capsules import Capsules
+from capskit.kernels.clustering import em
 from capskit.kernels.clustering import fused as clustering
-from capskit.kernels.clustering.reference import Inputs, Options, Score, inverse_length
+from capskit.kernels.clustering.reference import EmOptions, Inputs, Options, Score, inverse_length
 from capskit.kernels.dynamic_routing import fused as dynamic_routing
 from capskit.kernels.dynamic_routing import whole
 from capskit.kernels.gaussians import fused as gaussians
@@ -64,6 +65,18 @@ def whole_dynamic_routing(votes: Votes, iterations: int) -> Capsules | None:
     if not whole.applies(poses := votes.poses, weight := votes._weight.squeeze(0)):
         return None
     return Capsules(*squash_and_measure(whole.last_sums(poses, weight, iterations)))
+
+
+def whole_em_routing(
+    votes: Votes, weigh_children: bool, betas: tuple[Tensor, Tensor], options: EmOptions
+) -> Tensor | None:
+    """`clustering.reference.em`, where the kernel does all of it; or else None."""
+    poses, weight = votes._children.pose, votes._weight
+    if votes._couplings is not None or not em.applies(poses, weight, *betas):
+        return None
+    weights = votes._children.activation if weigh_children else votes._presence()
+    wiring = Options(votes._window, votes._matrix, "distance")
+    return em.route(poses, weights, weight, torch.stack(betas, 1), votes._offsets, wiring, options)
 
 
 def gaussian_step(

@@ -1,6 +1,5 @@
 """Batch norm for each parent type, as the routings that fit Gaussians use it."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -8,13 +7,18 @@ class TypeNorm(nn.BatchNorm1d):
     """Batch norm of `(batch, parent, ...)` that also takes one example, and half precision."""
 
     running_mean: Tensor
+    running_var: Tensor
 
     def forward(self, input: Tensor) -> Tensor:
         values = input.to(self.running_mean.dtype)
-        if values.numel() > self.num_features:
+        if self.training and values.numel() > self.num_features:  # one value has no statistics
             return super().forward(values).to(input.dtype)
-        statistics = self.running_mean, self.running_var  # one value has none of its own
-        return F.batch_norm(values, *statistics, self.weight, self.bias).to(input.dtype)
+        # Written out, since PyTorch's batch norm wakes its threads however few the values are.
+        scale = (self.running_var + self.eps).rsqrt()
+        scale = scale * self.weight if self.affine else scale
+        each = (-1, *[1] * (values.ndim - 2))
+        values = (values - self.running_mean.view(each)) * scale.view(each)
+        return (values + self.bias.view(each) if self.affine else values).to(input.dtype)
 
 
 def on_rows(norm: nn.Module, values: Tensor, real: Tensor | None) -> Tensor:

@@ -1,4 +1,8 @@
-"""Do capsules stand up to white-box attacks? Hinton, Sabour and Frosst 2018, section 6."""
+"""Do capsules stand up to white-box attacks? Hinton, Sabour and Frosst 2018, section 6.
+
+The attack lowers the true class's lead in log score. The capsules' own hinge loss has no gradient
+where it is satisfied, and would make them look robust.
+"""
 
 import logging
 from typing import Any

@@ -1,6 +1,9 @@
 """Does a model that has seen only shifted digits know them under affine maps?
 
 The experiment is that of Sabour, Frosst and Hinton 2017, section 5.2.
+
+Training digits are shifted by up to 6 pixels on 40x40. Test digits are turned by up to 20 degrees,
+sheared by up to 0.2, scaled by 0.8 to 1.2 on each axis, and put anywhere that keeps all their ink.
 """
 
 from typing import Any

@@ -1,4 +1,9 @@
-"""Can a model name two digits that overlap, and redraw each? Sabour et al. 2017, section 6."""
+"""Can a model name two digits that overlap, and redraw each? Sabour et al. 2017, section 6.
+
+Each digit is padded by 4 pixels and shifted by up to 4, a digit of another class is added, and the
+sum is clipped. The training pairs are made anew in every batch. The two highest scores are the
+answer, which is right only if both classes are.
+"""
 
 from typing import Any
 

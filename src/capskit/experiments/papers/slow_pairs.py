@@ -1,4 +1,8 @@
-"""Slow inference for two overlapping digits: which pair of capsules can redraw the image?"""
+"""Slow inference for two overlapping digits: which pair of capsules can redraw the image?
+
+It is for images whose second and third scores are close. For each pair of the three leading
+classes, the two poses are refined by gradient descent through the decoder.
+"""
 
 import torch
 from torch import Tensor

@@ -1,6 +1,11 @@
 """Do matrix capsules carry over to new viewpoints better than a CNN that is as good on old ones?
 
 The experiment is that of Hinton, Sabour and Frosst 2018, section 5.1.
+
+The familiar third of the angles is the lowest elevations, or the azimuths nearest to 0; of less
+than a full circle, it is the start of the arc. If the data has no test split, a sixth of its
+familiar images are tested. All models get the same batches and shifts, and no rotation or zoom,
+except that `geometric` always pastes its crops at random angles and sizes.
 """
 
 import dataclasses

@@ -1,326 +1,19 @@
-// One step of clustering votes, and its gradients; reference.py is the definition.
-//
-// The loop runs over children, not parents, so that a child's softmax spans every window that it
-// lies in. Parent types lie in the vector lanes. A "target" is one vector of the parents that see
-// a child. Votes exist for a few children at a time. Threads divide the examples among them.
-#include <algorithm>
-#include <cfloat>
-#include <vector>
+// A single step of clustering, for any routing that is made of such steps; see worker.h.
+#include "clustering/worker.h"
 
-#include "clustering/transforms.h"
-#include "clustering/wiring.h"
-#include "cpu/runtime.h"
-
-namespace capskit {
+namespace capskit::clustering {
 namespace {
 
-enum Score : Index { kNone, kDistance, kDot, kCosine };
-constexpr float kLeastSquare = 1e-8f;  // of the length of a vote, in a cosine
-
-// In the order that fused.py sends.
-struct Sizes {
-  Index batch, positions, types, in_dim, slots, parents, out_dim;
-  Index parent_positions, window_slots;
-  Index matrix, score, leak, through_couplings;
-
-  Index groups() const { return ceil_div(parents, kLanes); }
-  Index record() const { return 1 + 2 * out_dim; }  // the numbers of one parent
-};
-
-struct Inputs {
-  const Wiring& wiring;
-  const float *poses, *activation, *parents, *offsets;
-};
-
-struct Gradients {
-  const float* upstream;
-  float *poses, *activation, *parents;
-};
-
-using Vectors = std::vector<Vector>;
-
-// (count, parent, size) floats to (count, group, size) vectors; spare lanes stay as they are.
-void to_lanes(const Sizes& sizes, const float* values, Index count, Index size, Vector* vectors) {
-  for (Index n = 0; n < count; ++n)
-    for (Index j = 0; j < sizes.parents; j += kLanes, vectors += size)
-      transpose(values + (n * sizes.parents + j) * size, size,
-                std::min<Index>(kLanes, sizes.parents - j), size,
-                reinterpret_cast<float*>(vectors), kLanes);
-}
-
-void from_lanes(const Sizes& sizes, const Vector* vectors, Index count, Index size, float* values) {
-  for (Index n = 0; n < count; ++n)
-    for (Index j = 0; j < sizes.parents; j += kLanes, vectors += size)
-      transpose(reinterpret_cast<const float*>(vectors), kLanes, size,
-                std::min<Index>(kLanes, sizes.parents - j),
-                values + (n * sizes.parents + j) * size, size);
-}
-
-// One thread's work on one example at a time.
-template <class Transform, Score kScore>
-class Worker {
- public:
-  Worker(const Sizes& sizes, const Inputs& inputs, const Vector* weight)
-      : sizes_(sizes), inputs_(inputs), transform_(sizes.in_dim, sizes.out_dim), weight_(weight),
-        parents_(sizes.parent_positions * sizes.groups() * sizes.record()),
-        totals_(parents_.size()), upstream_(parents_.size()), no_offset_(sizes.out_dim) {}
-
-  void forward(Index example, float* moments) {
-    for_each_block(example, [&] {
-      assign<false>();
-      for (Index target = 0; target < targets(); ++target) add_moments(target);
-    });
-    from_lanes(sizes_, totals_.data(), sizes_.parent_positions, sizes_.record(),
-               moments + first_record(example));
-  }
-
-  void backward(Index example, const Gradients& out, Vector* weight_gradient) {
-    to_lanes(sizes_, out.upstream + first_record(example), sizes_.parent_positions,
-             sizes_.record(), upstream_.data());
-    const Index dim = transform_.in_dim;
-    for_each_block(example, [&] {
-      assign<true>();
-      for (Index c = 0; c < count_; ++c) out.activation[child_ + c] = differentiate_softmax(c);
-      pose_gradients_.assign(count_ * dim, Vector{});
-      for (Index target = 0; target < targets(); ++target) {
-        differentiate_votes(target);
-        for (Index c = 0; c < count_; ++c)
-          transform_.backward(pose(c), weight_ + weight_at(target, c), deviations(target, c),
-                              &pose_gradients_[c * dim], weight_gradient + weight_at(target, c));
-      }
-      Index k = 0;
-      for (; k + kLanes <= count_ * dim; k += kLanes)
-        store(lane_sums(&pose_gradients_[k]), out.poses + child_ * dim + k);
-      for (; k < count_ * dim; ++k) out.poses[child_ * dim + k] = lane_sum(pose_gradients_[k]);
-    });
-    from_lanes(sizes_, totals_.data(), sizes_.parent_positions, sizes_.record(),
-               out.parents + first_record(example));
-  }
-
- private:
-  static constexpr Index kBlock = 8;  // children of one position, whose sums stay in registers
-
-  struct Target {
-    Index record, slot, group;
-  };
-
-  Index targets() const { return targets_.size(); }
-  Index first_record(Index example) const {
-    return example * sizes_.parent_positions * sizes_.parents * sizes_.record();
-  }
-  const float* pose(Index c) const { return inputs_.poses + (child_ + c) * transform_.in_dim; }
-  Index weight_at(Index target, Index c) const {
-    const Target& to = targets_[target];
-    return ((to.slot * sizes_.types + type_ + c) * sizes_.groups() + to.group) * transform_.weights;
-  }
-  Vector* deviations(Index target, Index c) {
-    return &deviations_[(target * kBlock + c) * transform_.out_dim];
-  }
-
-  template <class Visit>
-  void for_each_block(Index example, Visit visit) {
-    to_lanes(sizes_, inputs_.parents + first_record(example), sizes_.parent_positions,
-             sizes_.record(), parents_.data());
-    std::fill(totals_.begin(), totals_.end(), Vector{});
-    for (Index position = 0; position < sizes_.positions; ++position) {
-      find_targets(position);
-      offset_ = inputs_.offsets ? inputs_.offsets + position * sizes_.out_dim : no_offset_.data();
-      for (type_ = 0; type_ < sizes_.types; type_ += kBlock) {
-        child_ = (example * sizes_.positions + position) * sizes_.types + type_;
-        count_ = std::min(kBlock, sizes_.types - type_);
-        visit();
-      }
-    }
-  }
-
-  void find_targets(Index position) {
-    const Wiring& wiring = inputs_.wiring;
-    targets_.clear();
-    for (Index k = wiring.starts[position]; k < wiring.starts[position + 1]; ++k) {
-      const auto [parent_position, slot] = wiring.links[k];
-      for (Index group = 0; group < sizes_.groups(); ++group)
-        targets_.push_back({(parent_position * sizes_.groups() + group) * sizes_.record(),
-                            sizes_.slots > 1 ? slot : 0, group});
-    }
-    if (shares_.size() >= targets_.size() * kBlock) return;
-    shares_.resize(targets() * kBlock);
-    share_gradients_.resize(shares_.size());
-    deviations_.resize(shares_.size() * transform_.out_dim);
-    if (kScore == kCosine) inverse_lengths_.resize(shares_.size()), slopes_.resize(shares_.size());
-  }
-
-  // Forms the block's deviations and assignments, and for a backward pass the gradients of the
-  // votes' weights, while each deviation is in a register.
-  template <bool Backward>
-  void assign() {
-    const Index dim = transform_.out_dim;
-    centre_.resize(dim);
-    for (Index target = 0; target < targets(); ++target) {
-      const Vector* parent = &parents_[targets_[target].record];
-      const Vector* upstream = &upstream_[targets_[target].record];
-      Vector* const centre = centre_.data();
-      for (Index e = 0; e < dim; ++e) centre[e] = parent[1 + e] - offset_[e];
-      const Integers is_parent = first_lanes(sizes_.parents - targets_[target].group * kLanes);
-      for (Index c = 0; c < count_; ++c) {
-        Vector* const stored = deviations(target, c);
-        // Two sums each, to hide latency.
-        Vector scores[2] = {}, squares[2] = {}, gradients[2] = {upstream[0]};
-        transform_.vote(pose(c), weight_ + weight_at(target, c), centre, [&](Index e, Vector deviation) {
-          stored[e] = deviation;
-          if (kScore == kDistance) scores[e % 2] += parent[1 + dim + e] * deviation * deviation;
-          if (kScore == kDot || kScore == kCosine) scores[e % 2] += parent[1 + dim + e] * deviation;
-          if (kScore == kCosine) squares[e % 2] += deviation * deviation;
-          if (Backward)
-            gradients[e % 2] += deviation * (upstream[1 + e] + upstream[1 + dim + e] * deviation);
-        });
-        Vector score = scores[0] + scores[1];
-        if (kScore == kCosine) score = cosine(score, squares[0] + squares[1], target * kBlock + c);
-        const Vector logit = parent[0] + (kScore == kDistance ? -0.5f : 1.f) * score;
-        shares_[target * kBlock + c] = select(is_parent, logit, -FLT_MAX - Vector{});
-        if (Backward) share_gradients_[target * kBlock + c] = gradients[0] + gradients[1];
-      }
-    }
-    in_blocks<4>(0, count_, [&](auto size, Index first) { softmax<decltype(size)::value>(first); });
-  }
-
-  // Divides a dot product by its vote's length, and keeps what the gradient needs.
-  Vector cosine(Vector dot, Vector square, Index at) {
-    const Integers too_short = square < kLeastSquare;
-    const Vector inverse =
-        exponential(-0.5f * logarithm(select(too_short, kLeastSquare - Vector{}, square)));
-    inverse_lengths_[at] = inverse;
-    slopes_[at] = select(too_short, Vector{}, dot * inverse * inverse * inverse);
-    return dot * inverse;
-  }
-
-  // For Count children side by side: one alone would wait for each of its own results.
-  template <int Count>
-  void softmax(Index first) {
-    using P = Pack<Count>;
-    float* const shares = reinterpret_cast<float*>(shares_.data());
-    const Index begin = first * kLanes, step = kBlock * kLanes, end = targets() * step;
-    P tops = P::all(sizes_.leak ? 0 : -FLT_MAX), sums = P::all(0);
-    for (Index k = begin; k < end; k += step) tops = max(P::load(shares + k), tops);
-    tops = P::of([&](int c) { return lane_max(tops.part[c]) - Vector{}; });
-    for (Index k = begin; k < end; k += step) {
-      const P odds = exponential(P::load(shares + k) - tops);
-      odds.store(shares + k);
-      sums += odds;
-    }
-    sums = P::of([&](int c) { return lane_sum(sums.part[c]) - Vector{}; });
-    const P scales = P::all(1) / (sizes_.leak ? sums + exponential(P::all(0) - tops) : sums);
-    for (Index k = begin; k < end; k += step) (P::load(shares + k) * scales).store(shares + k);
-  }
-
-  // The votes' weights: assignment times activation.
-  void weigh(Index target, Vector* weights) const {
-    for (Index c = 0; c < count_; ++c)
-      weights[c] = inputs_.activation[child_ + c] * shares_[target * kBlock + c];
-  }
-
-  void add_moments(Index target) {
-    const Index dim = transform_.out_dim, count = count_;
-    Vector* const totals = &totals_[targets_[target].record];
-    const Vector* const block = deviations(target, 0);
-    Vector weights[kBlock];
-    weigh(target, weights);
-    for (Index c = 0; c < count; ++c) totals[0] += weights[c];
-    in_blocks<4>(0, dim, [&](auto size, Index first) {
-      constexpr int kSize = decltype(size)::value;
-      Vector sums[kSize] = {}, squares[kSize] = {};
-      for (Index c = 0; c < count; ++c) {
-        CAPSKIT_UNROLL for (int e = 0; e < kSize; ++e) {
-          const Vector deviation = block[c * dim + first + e], weighted = weights[c] * deviation;
-          sums[e] += weighted;
-          squares[e] += weighted * deviation;
-        }
-      }
-      CAPSKIT_UNROLL for (int e = 0; e < kSize; ++e) {
-        totals[1 + first + e] += sums[e];
-        totals[1 + dim + first + e] += squares[e];
-      }
-    });
-  }
-
-  // Turns the gradients of a child's weights into those of its logits; returns its activation's.
-  float differentiate_softmax(Index c) {
-    const Index end = targets() * kBlock;
-    Vector sums{};
-    for (Index k = c; k < end; k += kBlock) sums += shares_[k] * share_gradients_[k];
-    const float mean = lane_sum(sums);
-    const float factor = sizes_.through_couplings ? inputs_.activation[child_ + c] : 0;
-    for (Index k = c; k < end; k += kBlock)
-      share_gradients_[k] = factor * shares_[k] * (share_gradients_[k] - mean);
-    return mean;
-  }
-
-  // Replaces the deviations by their gradients, and adds to the gradient of the parents.
-  void differentiate_votes(Index target) {
-    const Index dim = transform_.out_dim, count = count_, record = targets_[target].record;
-    const Vector *parent = &parents_[record], *upstream = &upstream_[record];
-    const Vector* const logit_gradients = &share_gradients_[target * kBlock];
-    Vector *const totals = &totals_[record], *const block = deviations(target, 0);
-    Vector weights[kBlock];
-    weigh(target, weights);
-    for (Index c = 0; c < count; ++c) totals[0] += logit_gradients[c];
-    for (Index e = 0; e < dim; ++e) {
-      const Vector linear = upstream[1 + e], quadratic = 2 * upstream[1 + dim + e];
-      const Vector scale = parent[1 + dim + e];
-      Vector centre_sum{}, scale_sum{};
-      for (Index c = 0; c < count; ++c) {
-        const Vector deviation = block[c * dim + e], pull = logit_gradients[c] * deviation;
-        Vector gradient = weights[c] * (linear + quadratic * deviation);
-        if (kScore == kDistance) gradient -= scale * pull, scale_sum += pull * deviation;
-        if (kScore == kDot) gradient += scale * logit_gradients[c], scale_sum += pull;
-        if (kScore == kCosine) {
-          const Vector inverse = inverse_lengths_[target * kBlock + c];
-          gradient += scale * inverse * logit_gradients[c] - slopes_[target * kBlock + c] * pull;
-          scale_sum += pull * inverse;
-        }
-        centre_sum += block[c * dim + e] = gradient;
-      }
-      totals[1 + e] -= centre_sum;
-      totals[1 + dim + e] += (kScore == kDistance ? -0.5f : 1.f) * scale_sum;
-    }
-  }
-
-  const Sizes sizes_;
-  const Inputs inputs_;
-  const Transform transform_;
-  const Vector* const weight_;
-  Vectors parents_, totals_, upstream_;  // (parent position, group, record)
-  const std::vector<float> no_offset_;
-  // The block in hand: count_ children of one position, from child_ in all and type_ there.
-  Index child_ = 0, type_ = 0, count_ = 0;
-  const float* offset_ = nullptr;
-  std::vector<Target> targets_;
-  Vectors shares_, share_gradients_;  // (target, kBlock)
-  Vectors inverse_lengths_, slopes_;  // likewise, of cosines
-  Vectors deviations_, centre_, pose_gradients_;
-};
-
-Index weights_per_pair(const Sizes& sizes) { return sizes.matrix ? 16 : sizes.in_dim * sizes.out_dim; }
-
-Vectors pack_weight(const Sizes& sizes, const float* weight) {
-  Vectors packed(sizes.slots * sizes.types * sizes.groups() * weights_per_pair(sizes));
-  to_lanes(sizes, weight, sizes.slots * sizes.types, weights_per_pair(sizes), packed.data());
-  return packed;
-}
-
-// Calls body with a Worker that is compiled for these sizes' transform and score.
+// Calls body with a Worker that is compiled for this layer's transform and score.
 template <class Body>
-void with_worker(const Sizes& sizes, const Inputs& inputs, const Vectors& weight, Body body) {
-  const auto choose_score = [&](auto transform) {
+void with_worker(const Layer& layer, Body body) {
+  with_transform(layer.sizes, [&](auto transform) {
     using T = decltype(transform);
-    if (sizes.score == kDistance) body(Worker<T, kDistance>(sizes, inputs, weight.data()));
-    else if (sizes.score == kDot) body(Worker<T, kDot>(sizes, inputs, weight.data()));
-    else if (sizes.score == kCosine) body(Worker<T, kCosine>(sizes, inputs, weight.data()));
-    else body(Worker<T, kNone>(sizes, inputs, weight.data()));
-  };
-  if (sizes.matrix) choose_score(MatrixTransform(16, 16));
-  else if (sizes.in_dim == 8) choose_score(UnrolledTransform<8>(8, sizes.out_dim));
-  else if (sizes.in_dim == 16) choose_score(UnrolledTransform<16>(16, sizes.out_dim));
-  else choose_score(LinearTransform(sizes.in_dim, sizes.out_dim));
+    if (layer.sizes.score == kDistance) body(Worker<T, kDistance>(layer));
+    else if (layer.sizes.score == kDot) body(Worker<T, kDot>(layer));
+    else if (layer.sizes.score == kCosine) body(Worker<T, kCosine>(layer));
+    else body(Worker<T, kNone>(layer));
+  });
 }
 
 }  // namespace
@@ -328,12 +21,16 @@ void with_worker(const Sizes& sizes, const Inputs& inputs, const Vectors& weight
 CAPSKIT_EXPORT int capskit_clustering_step(
     const Sizes* sizes, const Index* sources, const float* poses, const float* activation,
     const float* weight, const float* parents, const float* offsets, float* moments) {
+  const Sizes& s = *sizes;
   return status_of([&] {
-    const Wiring wiring(sources, sizes->parent_positions, sizes->window_slots, sizes->positions);
-    const Vectors packed = pack_weight(*sizes, weight);
-    parallel_for(sizes->batch, [&](Index begin, Index end) {
-      with_worker(*sizes, {wiring, poses, activation, parents, offsets}, packed, [&](auto worker) {
-        for (Index example = begin; example < end; ++example) worker.forward(example, moments);
+    const Layer layer(s, sources, poses, activation, weight, offsets);
+    parallel_for(s.batch, s.work(), [&](Index begin, Index end) {
+      Records given(s), totals(s);
+      with_worker(layer, [&](auto worker) {
+        for (Index n = begin; n < end; ++n) {
+          worker.forward(n, given.read(parents, n), totals.data());
+          totals.write(moments, n);
+        }
       });
     });
   });
@@ -342,27 +39,21 @@ CAPSKIT_EXPORT int capskit_clustering_step(
 CAPSKIT_EXPORT int capskit_clustering_gradients(
     const Sizes* sizes, const Index* sources, const float* poses, const float* activation,
     const float* weight, const float* parents, const float* offsets, const float* upstream,
-    float* pose_gradient, float* activation_gradient, float* weight_gradient,
-    float* parent_gradient) {
-  const Gradients out{upstream, pose_gradient, activation_gradient, parent_gradient};
+    float* of_poses, float* of_activation, float* of_weight, float* of_parents) {
+  const Sizes& s = *sizes;
   return status_of([&] {
-    const Wiring wiring(sources, sizes->parent_positions, sizes->window_slots, sizes->positions);
-    const Vectors packed = pack_weight(*sizes, weight);
-    const Index batch = sizes->batch, shares = std::min(thread_count(), batch);
-    std::vector<Vectors> sums(shares, Vectors(packed.size()));
-    parallel_for(shares, [&](Index begin, Index end) {
-      with_worker(*sizes, {wiring, poses, activation, parents, offsets}, packed, [&](auto worker) {
-        for (Index share = begin; share < end; ++share)
-          for (Index n = share * batch / shares; n < (share + 1) * batch / shares; ++n)
-            worker.backward(n, out, sums[share].data());
+    const Layer layer(s, sources, poses, activation, weight, offsets);
+    const auto differentiate = [&](Index begin, Index end, const Gradients& out) {
+      Records given(s), of_totals(s), found(s);
+      with_worker(layer, [&](auto worker) {
+        for (Index n = begin; n < end; ++n) {
+          worker.backward(n, given.read(parents, n), of_totals.read(upstream, n), found.data(), out);
+          found.write(of_parents, n);
+        }
       });
-    });
-    // Shares are added in a fixed order, so that one thread count always gives the same bits.
-    for (Index share = 1; share < shares; ++share)
-      for (std::size_t k = 0; k < packed.size(); ++k) sums[0][k] += sums[share][k];
-    from_lanes(*sizes, sums[0].data(), sizes->slots * sizes->types, weights_per_pair(*sizes),
-               weight_gradient);
+    };
+    differentiate_in_shares(layer, of_poses, of_activation, of_weight, differentiate);
   });
 }
 
-}  // namespace capskit
+}  // namespace capskit::clustering

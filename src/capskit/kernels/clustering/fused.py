@@ -58,11 +58,31 @@ def _sources(window: Window) -> Tensor:
     return window.sources(torch.device("cpu")).contiguous()
 
 
+def run_kernel(
+    name: str, code: list[int], poses: Tensor, weight: Tensor, *rest: Tensor | bytes | None
+) -> None:
+    """`rest` are the arguments that follow the sizes and the wiring."""
+    sources, dim = _sources(_decode(*code).window), 16 if code[0] else weight.shape[3]
+    sizes = [*poses.shape, len(weight), weight.shape[2], dim, *sources.shape, *code[:4]]
+    dense = [each.contiguous() if isinstance(each, Tensor) else each for each in rest]
+    native.call(name, sizes, sources, *dense, lanes=weight.shape[2])
+
+
 def _run(name: str, code: list[int], inputs: Inputs, *rest: Tensor) -> None:
-    sources, (_, count, record) = _sources(_decode(*code).window), inputs.parents.shape
-    sizes = [*inputs.poses.shape, len(inputs.weight), count, record // 2, *sources.shape, *code[:4]]
-    dense = (None if each is None else each.contiguous() for each in (*inputs, *rest))
-    native.call(name, sizes, sources, *dense, lanes=count)
+    run_kernel(name, code, inputs.poses, inputs.weight, *inputs, *rest)
+
+
+def require_children(options: Options, count: int, dim: int, *tensors: Any) -> None:
+    """Checks the poses, activation, weight and offsets that vote for `count` parents of `dim`."""
+    poses, activation, weight, offsets = tensors
+    window, (batch, _, types, in_dim) = options.window, poses.shape
+    positions, slots = math.prod(window.grid), 1 if len(weight) == 1 else math.prod(window.kernel)
+    native.require_shapes(
+        poses=(poses, (batch, positions, types, 16 if options.matrix else in_dim)),
+        activation=(activation, poses.shape[:3]),
+        weight=(weight, (slots, types, count, *((4, 4) if options.matrix else (dim, in_dim)))),
+        offsets=(offsets, (positions, dim)),
+    )
 
 
 def _gpu() -> Any:
@@ -83,17 +103,11 @@ def forward(
     offsets: Tensor | None,
     code: list[int],
 ) -> Tensor:
-    options, (batch, _, types, in_dim) = _decode(*code), poses.shape
-    window, (_, count, record) = options.window, parents.shape
-    positions, dim = math.prod(window.grid), 16 if options.matrix else record // 2
-    slots = 1 if len(weight) == 1 else math.prod(window.kernel)
-    native.require_shapes(
-        poses=(poses, (batch, positions, types, 16 if options.matrix else in_dim)),
-        activation=(activation, poses.shape[:3]),
-        weight=(weight, (slots, types, count, *((4, 4) if options.matrix else (dim, in_dim)))),
-        parents=(parents, (batch * math.prod(window.parent_grid), count, 1 + 2 * dim)),
-        offsets=(offsets, (positions, dim)),
-    )
+    options, (_, count, record) = _decode(*code), parents.shape
+    dim = 16 if options.matrix else record // 2
+    require_children(options, count, dim, poses, activation, weight, offsets)
+    rows = len(poses) * math.prod(options.window.parent_grid)
+    native.require_shapes(parents=(parents, (rows, count, 1 + 2 * dim)))
     inputs = Inputs(poses, activation, weight, parents, offsets)
     if dispatch.on_triton(poses):
         return _gpu().step(inputs, options)

@@ -7,10 +7,12 @@ place of distances, a step of dynamic routing. *Rows* are `batch * parent positi
 from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.window import Window
 from capskit.kernels.dynamic_routing.reference import couplings
+from capskit.kernels.gaussians.reference import LEAST_MASS, fit
 
 Score = Literal["none", "distance", "dot", "cosine"]
 LEAST_SQUARE = 1e-8  # of the length of a vote, in a cosine
@@ -30,6 +32,13 @@ class Options(NamedTuple):
     score: Score
     leak: bool = False
     through_couplings: bool = True
+
+
+class EmOptions(NamedTuple):
+    iterations: int
+    floor: float  # of a variance
+    per_entry: float  # the factor on an entry's cost
+    tempering: float  # and that on a log density
 
 
 def votes(
@@ -90,3 +99,29 @@ def step(inputs: Inputs, options: Options) -> Tensor:
     shares = assignments(logits, window, options.leak) * window.unfold(activation)[..., None]
     powers = torch.cat([torch.ones_like(deviation[..., :1]), deviation, deviation.square()], 3)
     return (shares[..., None] * powers).sum(1)
+
+
+def em(
+    poses: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    betas: Tensor,
+    offsets: Tensor | None,
+    wiring: Options,
+    options: EmOptions,
+) -> Tensor:
+    """EM routing with diagonal Gaussians, which are active by their relative description length.
+
+    `betas` is `(parent, 2)`. The result is `(row, parent, out_dim + 1)`: the mean, and the logit.
+    """
+    mean = votes(poses, weight, offsets, wiring.window, wiring.matrix).detach().mean(1)
+    bias, scale = torch.zeros_like(mean[..., 0]), torch.zeros_like(mean)
+    for _ in range(options.iterations):
+        parents = torch.cat([bias[..., None], mean, scale], 2)
+        sums = step(Inputs(poses, activation, weight, parents, offsets), wiring)
+        mass, mean, precision, log_sigma = fit(sums, mean, options.floor)
+        share = mass / mass.mean(1, keepdim=True).clamp_min(LEAST_MASS)
+        logit = betas[:, 0] - options.per_entry * (mean.shape[2] * betas[:, 1] + log_sigma) * share
+        bias = F.logsigmoid(logit) - options.tempering * log_sigma
+        scale = options.tempering * precision
+    return torch.cat([mean, logit[..., None]], 2)

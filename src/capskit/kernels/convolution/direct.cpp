@@ -29,6 +29,7 @@ struct Sizes {
   Index image() const { return y.size * x.size * in_channels; }
   Index pixels() const { return y.outputs * x.outputs; }
   Index taps() const { return in_channels * y.kernel * x.kernel; }
+  Index work() const { return batch * pixels() * taps() * out_channels; }
 };
 
 // Room for some padded images, with the tables that find their patches.
@@ -77,67 +78,95 @@ struct Group {
   std::vector<Index> taps;     // where each weight of a filter meets a patch
 };
 
-// Stores finish(first channel, sums) for the images in [begin, end), and one panel of filters.
-template <class Finish>
+// Calls emit(pixel, first channel, sums) for the images in [begin, end), and one panel of filters.
+// Filters of zeros fill the last vector.
+template <class Emit>
 void apply_panel(Group& group, const float* images, const float* weight, Index begin, Index end,
-                 Index first, float* out, Finish finish) {
+                 Index first, Emit emit) {
   const Sizes& s = group.s;
-  const Index depth = s.taps(), channels = s.out_channels;
-  const Index width = std::min(kPanel, channels - first);
-  const std::unique_ptr<Vector[]> storage(new Vector[depth * kWidestProduct]);
+  const Index depth = s.taps(), filters = std::min(kPanel, s.out_channels - first);
+  const Index vectors = ceil_div(filters, kLanes), width = vectors * kLanes;
+  const std::unique_ptr<Vector[]> storage(new Vector[depth * vectors]);
+  if (filters < width) std::fill_n(storage.get(), depth * vectors, Vector{});
   float* const panel = reinterpret_cast<float*>(storage.get());
-  transpose(weight + first * depth, depth, width, depth, panel, width);
+  transpose(weight + first * depth, depth, filters, depth, panel, width);
   group.cover(begin, end, [&](Index image, Index count) {
     group.read(images + image * s.image(), count);
-    float* const to = out + image * s.pixels() * channels + first;
-    multiply_gathered({group.padded.data(), group.patches.data(), group.taps.data(),
-                       count * s.pixels(), depth},
-                      panel, width, width / kLanes,
-                      [&](Index pixel, Index channel, const auto& sums) {
-                        finish(first + channel, sums).store(to + pixel * channels + channel);
-                      });
+    multiply_gathered(
+        {group.padded.data(), group.patches.data(), group.taps.data(), count * s.pixels(), depth},
+        panel, width, vectors,
+        [emit, start = image * s.pixels(), first](Index pixel, Index channel, const auto& sums) {
+          emit(start + pixel, first + channel, sums);
+        });
   });
 }
 
-// The threads divide the images or, where those are too few, the panels.
-template <class Finish>
-void convolve_all(const Sizes& s, const float* images, const float* weight, float* out,
-                  Finish finish) {
-  const Index panels = ceil_div(s.out_channels, kPanel);
-  const Index shares = std::min(s.batch, thread_count());
-  parallel_for(shares * panels, [&](Index begin, Index end) {
-    Group group(s);
-    for (Index task = begin; task < end; ++task) {
-      const Index share = task / panels;
-      apply_panel(group, images, weight, share * s.batch / shares, (share + 1) * s.batch / shares,
-                  task % panels * kPanel, out, finish);
+// A convolution, batch norm with fixed statistics, and perhaps a ReLU; as blocks.py sends it.
+struct Block {
+  Sizes sizes;
+  const float *weight, *mean, *variance, *gain, *bias;
+  float eps, lowest;
+
+  void apply(const float* images, float* out) const {
+    const Index channels = sizes.out_channels, room = ceil_div(channels, kLanes) * kLanes;
+    std::vector<float> norm(3 * room);
+    for (Index c = 0; c < channels; ++c) {
+      norm[c] = mean[c];
+      norm[room + c] = gain[c] / std::sqrt(variance[c] + eps);
+      norm[2 * room + c] = bias[c];
     }
-  });
-}
+    const auto finish = [=, norm = norm.data(), lowest = lowest](Index pixel, Index c, auto sums) {
+      for (const Vector& sum : sums.part) {
+        const Vector scaled = (sum - load(norm + c)) * load(norm + room + c);
+        const Vector value = at_least(lowest, scaled + load(norm + 2 * room + c));
+        if (c + kLanes <= channels) store(value, out + pixel * channels + c);
+        else store_first(channels - c, value, out + pixel * channels + c);
+        c += kLanes;
+      }
+    };
+    Group group(sizes);
+    for (Index first = 0; first < channels; first += kPanel)
+      apply_panel(group, images, weight, 0, sizes.batch, first, finish);
+  }
+};
 
 }  // namespace
 
 // images and out have their channels last. weight is (out, in, h, w), and out fills whole vectors.
 CAPSKIT_EXPORT int capskit_direct_conv2d(const Sizes* sizes, const float* images,
                                          const float* weight, float* out) {
+  const Sizes& s = *sizes;
   return status_of([&] {
-    convolve_all(*sizes, images, weight, out, [](Index, const auto& sums) { return sums; });
+    // The threads divide the images or, where those are too few, the panels.
+    const Index channels = s.out_channels, panels = ceil_div(channels, kPanel);
+    const Index shares = std::min(s.batch, thread_count());
+    parallel_for(shares * panels, s.work(), [&](Index begin, Index end) {
+      Group group(s);
+      for (Index task = begin; task < end; ++task) {
+        const Index share = task / panels;
+        apply_panel(group, images, weight, share * s.batch / shares, (share + 1) * s.batch / shares,
+                    task % panels * kPanel, [=](Index pixel, Index channel, const auto& sums) {
+                      sums.store(out + pixel * channels + channel);
+                    });
+      }
+    });
   });
 }
 
-// The same, followed by batch norm with fixed statistics and by ReLU.
-CAPSKIT_EXPORT int capskit_direct_conv_block(const Sizes* sizes, const float* images,
-                                             const float* weight, const float* mean,
-                                             const float* variance, const float* gain,
-                                             const float* bias, float eps, float* out) {
+// Blocks in a row, which are so little work that they stay on this thread.
+CAPSKIT_EXPORT int capskit_conv_blocks(const Block* blocks, Index count, const float* images,
+                                       float* out) {
   return status_of([&] {
-    std::vector<float> scale(sizes->out_channels);
-    for (std::size_t c = 0; c < scale.size(); ++c)
-      scale[c] = gain[c] / std::sqrt(variance[c] + eps);
-    convolve_all(*sizes, images, weight, out, [&](Index c, const auto& sums) {
-      const auto normalised = (sums - sums.load(mean + c)) * sums.load(&scale[c]);
-      return max(sums.all(0), normalised + sums.load(bias + c));  // in this order, NaN stays
-    });
+    const FlushDenormals flush;
+    std::unique_ptr<float[]> given, found;
+    for (const Block* block = blocks; block < blocks + count - 1; ++block) {
+      const Sizes& s = block->sizes;
+      found.reset(new float[s.batch * s.pixels() * s.out_channels]);
+      block->apply(images, found.get());
+      std::swap(given, found);
+      images = given.get();
+    }
+    blocks[count - 1].apply(images, out);
   });
 }
 
@@ -146,7 +175,7 @@ CAPSKIT_EXPORT int capskit_direct_image_gradient(const Sizes* sizes, const float
                                                  const float* filters, float* out) {
   const Sizes& s = *sizes;
   return status_of([&] {
-    parallel_for(s.batch, [&](Index begin, Index end) {
+    parallel_for(s.batch, s.work(), [&](Index begin, Index end) {
       Group group(s);
       const auto rows = evenly_spaced(group.patches.size(), s.out_channels);
       const auto columns = evenly_spaced(s.out_channels, 1);
@@ -176,7 +205,7 @@ CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const floa
     const Index shares = std::min(thread_count(), s.batch), channels = s.out_channels;
     const Index size = s.taps() * channels;
     std::vector<float> totals(shares * size);  // (share, tap, out)
-    parallel_for(shares, [&](Index first_share, Index last_share) {
+    parallel_for(shares, s.work(), [&](Index first_share, Index last_share) {
       Group group(s);
       std::sort(group.taps.begin(), group.taps.end());  // as in memory: by y, x and channel
       for (Index share = first_share; share < last_share; ++share) {

@@ -8,35 +8,38 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.grad import conv2d_input
 
 from capskit.kernels import dispatch, native
 from capskit.kernels.convolution import reference
 from capskit.kernels.convolution.plan import output_size
-from capskit.kernels.normalisation.fused import per_channel
 
 Sides = tuple[int, ...]
 
-_FEW_PRODUCTS = 8_000_000  # beyond, the other kernels win where they apply
+FEW_PRODUCTS = 8_000_000  # beyond, the other kernels win where they apply
 _MOST_CACHED = 2**17  # values of the filters, and of one image
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     sizes: tuple[int, ...]  # as the kernel reads them
     output_shape: tuple[int, ...]
     products: int  # 0 if the kernel cannot take these shapes
 
+    @property
+    def fills_vectors(self) -> bool:
+        return self.output_shape[1] % native.MOST_LANES == 0
+
 
 @functools.lru_cache(maxsize=256)
-def _plan_for(images: torch.Size, weight: torch.Size, stride: Sides, padding: Sides) -> _Plan:
-    if len(images) != 4 or images[1] != weight[1] or weight[0] % native.MOST_LANES:
-        return _Plan((), (), 0)
+def plan_for(images: Sides, weight: Sides, stride: Sides, padding: Sides) -> Plan:
+    if len(images) != 4 or images[1] != weight[1]:
+        return Plan((), (), 0)
     y, x = zip(images[2:], weight[2:], stride, padding, strict=True)
     height, width = max(output_size(*y), 0), max(output_size(*x), 0)
     sizes = *images[:2], weight[0], *y, height, *x, width
     products = images[0] * height * width * math.prod(weight)
-    return _Plan(sizes, (images[0], weight[0], height, width), products)
+    return Plan(sizes, (images[0], weight[0], height, width), products)
 
 
 def suits_inference(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> bool:
@@ -44,7 +47,9 @@ def suits_inference(images: Tensor, weight: Tensor, stride: Sides, padding: Side
     return (
         not torch.is_grad_enabled()
         and dispatch.use_eager_kernel(images, weight)
-        and 0 < _plan_for(images.shape, weight.shape, stride, padding).products <= _FEW_PRODUCTS
+        and (plan := plan_for(images.shape, weight.shape, stride, padding)).products > 0
+        and plan.products <= FEW_PRODUCTS
+        and plan.fills_vectors
     )
 
 
@@ -55,7 +60,8 @@ def suits_batches(images: Tensor, weight: Tensor, stride: Sides, padding: Sides)
         and dispatch.use_eager_kernel(images, weight)
         and max(weight.numel(), math.prod(images.shape[1:])) <= _MOST_CACHED
         and images.shape[0] >= torch.get_num_threads()  # the gradients' threads divide the images
-        and _plan_for(images.shape, weight.shape, stride, padding).products > 0
+        and (plan := plan_for(images.shape, weight.shape, stride, padding)).products > 0
+        and plan.fills_vectors
     )
 
 
@@ -63,26 +69,15 @@ def conv2d(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Ten
     """`reference.conv2d`. The result has its channels last."""
     if torch.is_grad_enabled():
         return _Convolution.apply(native.channels_last(images), weight, stride, padding)
-    return _convolve("direct_conv2d", images, weight, stride, padding)
+    return _convolve(images, weight, stride, padding)
 
 
-def conv_block(
-    images: Tensor, weight: Tensor, stride: Sides, padding: Sides, norm: nn.BatchNorm2d
-) -> Tensor:
-    """`norm(conv2d(...)).relu()` in one pass, by the running statistics and with no gradient."""
-    learned = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    further = *per_channel(len(weight), *learned), float(norm.eps)
-    return _convolve("direct_conv_block", images, weight, stride, padding, *further)
-
-
-def _convolve(
-    kernel: str, images: Tensor, weight: Tensor, stride: Sides, padding: Sides, *further: Any
-) -> Tensor:
-    plan = _plan_for(images.shape, weight.shape, stride, padding)
+def _convolve(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Tensor:
+    plan = plan_for(images.shape, weight.shape, stride, padding)
     assert plan.products, "the kernel trusts its sizes"
-    inputs = native.channels_last(images)
+    assert plan.fills_vectors
     out = native.empty_channels_last(images, plan.output_shape)
-    native.call(kernel, plan.sizes, inputs, weight.contiguous(), *further, out)
+    native.call("direct_conv2d", plan.sizes, native.channels_last(images), weight.contiguous(), out)
     return out
 
 
@@ -91,7 +86,7 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Tensor:
         ctx.save_for_backward(images, weight)
         ctx.window = stride, padding
-        return _convolve("direct_conv2d", images, weight, stride, padding)
+        return _convolve(images, weight, stride, padding)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -100,7 +95,7 @@ class _Convolution(torch.autograd.Function):
         if dispatch.needs_reference_backward(upstream):
             return dispatch.reference_gradients(reference.conv2d, inputs, window, upstream)
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
-        sizes = _plan_for(images.shape, weight.shape, *window).sizes
+        sizes = plan_for(images.shape, weight.shape, *window).sizes
         if ctx.needs_input_grad[0] and images.shape[1] % native.MOST_LANES:
             of_images = conv2d_input(images.shape, weight, upstream, *window)
         elif ctx.needs_input_grad[0]:

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kTile = 4, kSide = 6, kPlanes = kSide * kSide;
 constexpr Index kBlock = 24;  // tiles
+constexpr Index kFilterWork = 8;  // transforming the filters takes as long as so many tiles
 
 // The points of interpolation are 0, +-p, +-q and infinity. These round less than 1 and 2 do.
 constexpr float p = 0.625f, q = 1.5f, pp = p * p, qq = q * q;
@@ -84,6 +85,7 @@ struct Sizes {
   Index tiles_down() const { return ceil_div(out_height(), kTile); }
   Index tiles_across() const { return ceil_div(out_width(), kTile); }
   Index tiles() const { return batch * tiles_down() * tiles_across(); }
+  Index work(Index count) const { return count * kPlanes * in_channels * out_channels; }
 };
 
 // Where the pixels of one tile are. Those beyond the image's edge are all at `outside`.
@@ -165,12 +167,12 @@ CAPSKIT_EXPORT int capskit_winograd_conv2d(const Sizes* sizes, const float* imag
     const Index pairs = s.in_channels * s.out_channels, size = filter_plane(s);
     const std::unique_ptr<Vector[]> storage(new Vector[kPlanes * size / kLanes]);
     float* const factors = reinterpret_cast<float*>(storage.get());
-    parallel_for(pairs / kLanes, [&](Index begin, Index end) {
+    parallel_for(pairs / kLanes, s.work(kFilterWork), [&](Index begin, Index end) {
       for (Index at = begin * kLanes; at < end * kLanes; at += kLanes)
         transform<G>([&](int k) { return load(filters + k * pairs + at); },
                      [&](int k, Vector value) { store(value, factors + k * size + at); });
     });
-    parallel_for(s.tiles(), [&](Index begin, Index end) {
+    parallel_for(s.tiles(), s.work(s.tiles()), [&](Index begin, Index end) {
       const Planes inputs(kBlock, s.in_channels), sums(kBlock, s.out_channels);
       const auto rows = evenly_spaced(kBlock, inputs.stride);
       const auto columns = evenly_spaced(s.in_channels, 1);
@@ -202,7 +204,7 @@ CAPSKIT_EXPORT int capskit_winograd_filter_gradient(const Sizes* sizes, const fl
     const Index shares = std::min(thread_count(), ceil_div(s.tiles(), kDepth));
     const std::unique_ptr<Vector[]> storage(new Vector[shares * kPlanes * size / kLanes]);
     float* const totals = reinterpret_cast<float*>(storage.get());  // (share, plane, in, out)
-    parallel_for(shares, [&](Index first_share, Index last_share) {
+    parallel_for(shares, s.work(s.tiles()), [&](Index first_share, Index last_share) {
       const Planes inputs(kDepth, s.in_channels), gradients(kDepth, s.out_channels);
       const auto rows = evenly_spaced(s.in_channels, 1);
       const auto columns = evenly_spaced(kDepth, inputs.stride);
@@ -226,7 +228,7 @@ CAPSKIT_EXPORT int capskit_winograd_filter_gradient(const Sizes* sizes, const fl
         }
       }
     });
-    parallel_for(pairs / kLanes, [&](Index begin, Index end) {
+    parallel_for(pairs / kLanes, s.work(kFilterWork), [&](Index begin, Index end) {
       for (Index at = begin * kLanes; at < end * kLanes; at += kLanes)
         transform<Transposed<G>>(
             [&](int k) {

@@ -33,6 +33,8 @@ void set_float_mode(std::uint64_t) {}
 
 }  // namespace
 
+Index capskit_least_shared_work = 1 << 20;
+
 FlushDenormals::FlushDenormals() : saved_(float_mode()) { set_float_mode(saved_ | kFlushBits); }
 FlushDenormals::~FlushDenormals() { set_float_mode(saved_); }
 

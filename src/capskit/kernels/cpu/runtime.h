@@ -45,6 +45,18 @@ void parallel_for(Index count, Body body) {
   if (context.out_of_memory) throw std::bad_alloc();
 }
 
+// Waiting for a thread takes microseconds on a quiet machine, and milliseconds on a busy one. So
+// work of fewer multiplications than this stays on the calling thread. Tests set it to zero.
+CAPSKIT_EXPORT Index capskit_least_shared_work;
+
+// As above, for `work` multiplications in all, or what takes as long.
+template <class Body>
+void parallel_for(Index count, Index work, Body body) {
+  if (work >= capskit_least_shared_work) return parallel_for(count, body);
+  const FlushDenormals flush;
+  body(0, count);
+}
+
 // The status of an exported function: 0, or 1 if memory ran out. No exception crosses into C.
 template <class Body>
 int status_of(Body body) {

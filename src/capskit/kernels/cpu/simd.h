@@ -32,6 +32,10 @@ CAPSKIT_INLINE Vector select(Integers condition, Vector yes, Vector no) {
   return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
 }
 
+CAPSKIT_INLINE Vector at_least(float lowest, Vector values) {  // NaN stays NaN
+  return select(values < lowest, lowest - Vector{}, values);
+}
+
 CAPSKIT_INLINE Vector load(const float* from) {
   Vector loaded;
   std::memcpy(&loaded, from, sizeof loaded);

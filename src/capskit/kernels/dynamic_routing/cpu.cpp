@@ -18,6 +18,7 @@ struct Layer {
   bool leak;
 
   Index vote_size() const { return parents * out_dim; }
+  Index work() const { return std::max<Index>(batch, kLanes) * children * vote_size() * in_dim; }
   Matrix weight_of(Index child) const {
     return {weight + child * vote_size() * in_dim, in_dim, 1};
   }
@@ -161,7 +162,7 @@ void pool_votes(const Layer& layer, const float* query, const float* sum_gradien
   const Index shares = std::min(thread_count(), layer.children), size = layer.vote_size();
   const PerParent<P> queries(layer, query), gradients(layer, sum_gradient);
   std::vector<PerParent<P>> sums(shares, PerParent<P>(layer));
-  parallel_for(shares, [&](Index begin, Index end) {
+  parallel_for(shares, layer.work(), [&](Index begin, Index end) {
     Scratch<P> scratch(layer, 2);
     P* const votes = scratch.votes.data();
     P* const* dots = scratch.per_parent.data();
@@ -231,7 +232,7 @@ void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps
   std::vector<PerParent<P>> entries;
   for (Index k = 0; k < 2 * steps.count; ++k)
     entries.emplace_back(layer, ledger + k * layer.batch * size);
-  parallel_for(layer.children, [&](Index begin, Index end) {
+  parallel_for(layer.children, 3 * layer.work(), [&](Index begin, Index end) {
     Scratch<P> scratch(layer, 3);
     std::vector<const P*> probes(entries.size());
     std::vector<P> vote_gradient(size), pose_gradients(layer.block() * dim);

@@ -1,4 +1,4 @@
-// Batch norm followed by ReLU, and the gradients of that; reference.py is the definition.
+// Batch norm, perhaps followed by ReLU, and the gradients of that; reference.py is the definition.
 //
 // Features are (pixel, channel). Each direction takes one pass to sum and one to write, and the
 // backward pass works out again which outputs were positive.
@@ -15,7 +15,9 @@ constexpr Index kBlock = 64;  // pixels that are summed in float32; the blocks a
 
 // In the order that fused.py sends.
 struct Layer {
-  Index pixels, channels;
+  Index pixels, channels, rectified;
+
+  Index work() const { return 8 * pixels * channels; }  // as if it were multiplications
 };
 
 // Calls body(read, write) for each vector of channels; the last may be partly filled.
@@ -40,11 +42,11 @@ void for_each_block(const Layer& layer, Index shares, Body body) {
         body(share, first * layer.channels, std::min(first + kBlock, end) * layer.channels);
     }
   };
-  shares > 1 ? parallel_for(shares, run) : run(0, 1);
+  parallel_for(shares, layer.work(), run);
 }
 
 Index shares_of(const Layer& layer) {
-  return std::clamp<Index>(layer.pixels * layer.channels / 16384, 1, thread_count());
+  return std::min(ceil_div(layer.pixels, kBlock), thread_count());
 }
 
 // (2, channel): the totals over all pixels of the two terms that add(read, offset, sums) adds.
@@ -82,7 +84,8 @@ void write_all(const Layer& layer, float* out, Value value) {
 struct Norm {
   Norm(const Layer& layer, const float* mean, const float* variance, const float* weight,
        const float* bias, float eps)
-      : mean(mean), bias(bias), inverse_std(layer.channels), scale(layer.channels) {
+      : mean(mean), bias(bias), rectified(Integers{} - int(layer.rectified)),
+        inverse_std(layer.channels), scale(layer.channels) {
     for (Index c = 0; c < layer.channels; ++c) {
       inverse_std[c] = 1 / std::sqrt(variance[c] + eps);
       scale[c] = weight[c] * inverse_std[c];
@@ -94,7 +97,10 @@ struct Norm {
     return (read(features) - read(mean)) * read(scale.data()) + read(bias);
   }
 
+  CAPSKIT_INLINE Integers blocks(Vector value) const { return (value <= 0) & rectified; }
+
   const float *mean, *bias;
+  Integers rectified;
   std::vector<float> inverse_std, scale;
 };
 
@@ -130,7 +136,7 @@ CAPSKIT_EXPORT int capskit_normalise(const Layer* layer, const float* features, 
     const Norm norm(*layer, mean, variance, weight, bias, eps);
     write_all(*layer, out, [&](auto read, Index at) {
       const Vector value = norm.of(read, features + at);
-      return select(value <= 0, Vector{}, value);  // NaN stays NaN
+      return select(norm.blocks(value), Vector{}, value);  // NaN stays NaN
     });
   });
 }
@@ -144,7 +150,7 @@ CAPSKIT_EXPORT int capskit_normalise_gradients(const Layer* layer, const float* 
   return status_of([&] {
     const Norm norm(*layer, mean, variance, weight, bias, eps);
     const auto passed = [&](auto read, Index at) {
-      return select(norm.of(read, features + at) <= 0, Vector{}, read(upstream + at));
+      return select(norm.blocks(norm.of(read, features + at)), Vector{}, read(upstream + at));
     };
     const auto standard = [&](auto read, Index at) {
       return (read(features + at) - read(mean)) * read(norm.inverse_std.data());

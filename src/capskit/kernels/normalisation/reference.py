@@ -1,9 +1,12 @@
-"""The definition of batch norm followed by ReLU."""
+"""The definition of batch norm, perhaps followed by ReLU."""
 
 import torch.nn.functional as F
 from torch import Tensor
 
 
-def normalise_and_rectify(features: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+def normalise(
+    features: Tensor, weight: Tensor, bias: Tensor, eps: float, rectified: bool
+) -> Tensor:
     """`(batch, channel, H, W)` to the same, by the batch's own statistics."""
-    return F.batch_norm(features, None, None, weight, bias, training=True, eps=eps).relu()
+    normalised = F.batch_norm(features, None, None, weight, bias, training=True, eps=eps)
+    return normalised.relu() if rectified else normalised

@@ -1,6 +1,9 @@
 """Geometric routing that visits only the pairs of a vote and a parent that lie near each other.
 
 The kernels give no gradients, since models learn their votes from known poses.
+
+They sort the parents by type and position, and visit those within 5.5 standard deviations of a
+vote. What they leave out is under 3e-7 of full agreement.
 """
 
 import torch

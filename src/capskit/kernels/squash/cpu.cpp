@@ -10,7 +10,7 @@ namespace capskit {
 namespace {
 
 constexpr float kLeastLength = 1e-12f;  // as in core/squash.py
-constexpr Index kWorthThreads = 16384;  // values
+constexpr Index kWork = 64;  // a value takes as long as so many multiplications in a product
 
 // In the order that fused.py sends.
 struct Sizes {
@@ -36,8 +36,7 @@ int for_each_capsule(const Sizes& s, Body body) {
   const auto run = [&](Index begin, Index end) {
     for (Index capsule = begin; capsule < end; ++capsule) body(capsule, capsule * s.dim);
   };
-  return status_of(
-      [&] { s.count * s.dim < kWorthThreads ? run(0, s.count) : parallel_for(s.count, run); });
+  return status_of([&] { parallel_for(s.count, kWork * s.count * s.dim, run); });
 }
 
 }  // namespace

@@ -1,4 +1,10 @@
-"""A generative model of images as parts, with fast and slow inference."""
+"""A generative model of images as parts, with fast and slow inference.
+
+With a pixel noise of only 0.01, one more part can raise the log likelihood by thousands, and a
+Normal prior that outweighed that would draw only empty images. So the prior of the logits is wide,
+and has a factor that almost rules out images with more than `most_parts` visible parts. The encoder
+gives all parts' logits one mean and spread over images, or the same parts would always win.
+"""
 
 import math
 import statistics

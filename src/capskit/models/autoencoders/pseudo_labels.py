@@ -1,6 +1,13 @@
 """The groups that a clustering model learns as if they were classes, and their renewal.
 
 `scae` and its controls share all of this, since none of it is particular to capsules.
+
+If objects start at random, a short run merges some classes and splits others. So each image is
+described by histograms of its edges, on a grid that follows the figure's centre and size, and is
+linked to its ten nearest neighbours. That graph is cut into one group for each cluster. For each
+further round it is built again, from the histograms and the model's own features, and the groups
+spread along its edges, which corrects their borders. A short budget builds the graph on a share of
+the images, and the others join their neighbours in it.
 """
 
 from collections.abc import Callable, Iterable

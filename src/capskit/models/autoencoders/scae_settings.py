@@ -1,4 +1,12 @@
-"""The settings of `scae`, and those of its paper."""
+"""The settings of `scae`, and those of its paper.
+
+Unlike the authors' code, the preset scores without noise and shifts, fits its clusters on training
+images, and holds out 500 of those. It gives each part its own attention map, caps alpha at 10, and
+starts shared layers as PyTorch does.
+
+Without a graph, whole claims start soft and their objects rigid, because objects that can deform
+from the start learn to explain every class.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Literal, Self

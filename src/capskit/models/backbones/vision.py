@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from capskit.core.resizing import resized_by_area
-from capskit.kernels.dispatch import flops_of
+from capskit.kernels.flops import flops_of
 from capskit.models.backbones import hub
 from capskit.nn.convolution import laid_out_for_convolution
 

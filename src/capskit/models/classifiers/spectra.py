@@ -15,11 +15,12 @@ from capskit.core.task import real_steps
 from capskit.data.examples import Examples
 from capskit.models.classifiers.step_layers import StepConvolution, mean_and_spread
 
-_SHORT_FRAME, _LONG_FRAME = 16, 256
+_SHORTEST_FRAME, _LONGEST_FRAME = 16, 256
 _FEWEST_CYCLES = 16  # in an example. What is slower is a shape
 _JUDGED = 256
 _FAINTEST = 1e-4  # as a share of the power of the training signals
 _KNOTS = 16  # of the random curve that colours a spectrum in training
+_RIPPLE, _CHANGE_OF_SPEED = 2, 0.08  # for a `colouring` of 1: in log power, and as a share
 
 
 def frames_for(training: Examples) -> tuple[int, ...]:
@@ -32,7 +33,8 @@ def frames_for(training: Examples) -> tuple[int, ...]:
     if not torch.cat(shares).nanmedian() > 0.5:
         return ()
     quarter = 2 ** int(math.log2(real_steps(some).sum(1).median() / 4))
-    return tuple(sorted({_SHORT_FRAME, max(_SHORT_FRAME, min(_LONG_FRAME, quarter))}))
+    longer = min(_LONGEST_FRAME, quarter)
+    return tuple(sorted({max(_SHORTEST_FRAME, each) for each in (longer // 4, longer)}))
 
 
 class SpectralView(nn.Module):
@@ -96,5 +98,18 @@ class SpectralView(nn.Module):
             draws = colouring * torch.randn(len(power), 1, _KNOTS + 2, device=power.device)
             offset, gain, response = draws.tensor_split([1, 2], 2)
             power, level = power + gain + response @ self.colours, level + offset / 2
+            power = _with_other_lines(power, colouring, signals.shape[2])
         by_channel = torch.cat([power, level], 2).unflatten(0, (-1, signals.shape[2]))
         return by_channel.transpose(1, 2).flatten(2)
+
+
+def _with_other_lines(power: Tensor, colouring: float, channels: int) -> Tensor:
+    """Of `(batch * channels, frames, bins)`. At another speed, lines move and change in height."""
+    count, _, bins = power.shape
+    ripple = torch.randn(count, 1, bins // 2 + 1, device=power.device)
+    power = power + _RIPPLE * colouring * F.interpolate(ripple, bins, mode="linear")
+    draws = 2 * torch.rand(count // channels, 1, 1, device=power.device) - 1
+    speeds = (_CHANGE_OF_SPEED * colouring * draws).exp().repeat_interleave(channels, 0)
+    places = (speeds * torch.arange(bins, device=power.device)).clamp(max=bins - 1).expand_as(power)
+    below, above = (power.gather(2, each.long()) for each in (places.floor(), places.ceil()))
+    return below + (above - below) * places.frac()

@@ -1,4 +1,8 @@
-"""A routing as an explanation: which places in the input feed which parent, and the parse tree."""
+"""A routing as an explanation: which places in the input feed which parent, and the parse tree.
+
+Capsules that have no place stand for the regions that feed them. The activation at an early
+iteration is what the layer would give if it stopped there.
+"""
 
 import math
 from collections.abc import Sequence

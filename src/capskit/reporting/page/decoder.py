@@ -1,4 +1,8 @@
-"""A decoder's weights, few enough for a page."""
+"""A decoder's weights, few enough for a page.
+
+With 16-bit weights, the page draws what Python draws to within one grey level. A decoder of over
+4.5 MB gets 8-bit weights and then fewer pixels.
+"""
 
 import itertools
 import math

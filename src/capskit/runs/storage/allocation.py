@@ -16,6 +16,10 @@ _MARGIN, _ALWAYS_ALLOWED = 8, 2**26
 _LEAST_CHARGE = 2**12  # for each tensor, so that endless tiny layers also meet the limit
 
 
+class TooLargeError(CapskitError):
+    pass
+
+
 class AllocationLimit(TorchFunctionMode):
     """Counts the values of new tensors, before their memory is taken."""
 
@@ -29,7 +33,7 @@ class AllocationLimit(TorchFunctionMode):
             size = args[0] if isinstance(args[0], tuple | list) else args
             self.left -= max(math.prod(size), _LEAST_CHARGE)
             if self.left < 0:
-                raise CapskitError(
+                raise TooLargeError(
                     f"its settings ask for a far larger model than its {self.saved:,} weights."
                 )
         return func(*args, **(kwargs or {}))

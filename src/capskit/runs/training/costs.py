@@ -1,5 +1,6 @@
 """What a run would cost: the memory that it needs, and the steps that it can afford."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -10,10 +11,11 @@ from capskit.core.errors import CapskitError, option
 from capskit.core.memory import memory_limit
 from capskit.core.task import Batch
 from capskit.data.examples import Examples
-from capskit.kernels.dispatch import flops_of
+from capskit.kernels.flops import flops_of
 from capskit.models.base import Model
 from capskit.models.recipe import Recipe
 from capskit.runs.budget import Budget
+from capskit.runs.storage.allocation import AllocationLimit, TooLargeError
 
 # A weight, its gradient, two moments and the best so far; and most of that twice more to save it.
 _COPIES_OF_WEIGHTS, _COPIES_OF_FROZEN = 12, 6
@@ -44,13 +46,19 @@ def require_room_for_weights(model: Model, device: torch.device) -> float:
     return needed
 
 
-def require_room_to_build(build: Callable[[], Model], device: torch.device) -> None:
+def built_if_there_is_room(build: Callable[[], Model], device: torch.device) -> Model:
+    """Only a large model is first outlined on the meta device, which takes a second to set up."""
+    with contextlib.suppress(TooLargeError), AllocationLimit({}):
+        model = build()
+        require_room_for_weights(model, device)
+        return model
     try:
         with torch.device("meta"):
             outline = build()
     except (RuntimeError, TypeError):  # a plug-in may read its tensors, which have no values there
-        return
+        return build()
     require_room_for_weights(outline, device)
+    return build()
 
 
 def default_budget(

@@ -1,5 +1,6 @@
 """The one training loop. It knows no model, objective or kind of input by name."""
 
+import importlib
 import itertools
 import logging
 import math
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-import torch._dynamo  # optimisers import this; that takes seconds, which are no part of a budget
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -60,6 +60,10 @@ class Loop:
         self.batches = Batches(state, training, device)
         self.run, self.device, self.on_progress = run, device, on_progress
         self.steps_per_epoch = self.batches.steps_per_epoch
+        if (
+            self.budget.minutes
+        ):  # some optimisers import this, which should not use up the budget
+            importlib.import_module("torch._dynamo")
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0
         self.unread: list[Tensor] = []  # losses that are still on the device

@@ -113,8 +113,7 @@ def _new_spec(
             seconds_each = options.budget.seconds / sum(map(len, splits.values()))
             config = model_class.resolve(config, task, seconds_each)
         blueprint = Blueprint(name, config, task, fitted)
-        costs.require_room_to_build(blueprint.build, options.device)
-        model = blueprint.build()
+        model = costs.built_if_there_is_room(blueprint.build, options.device)
         recipe = _suited_to(model, recipe, splits, with_preset(name, options.settings))
         if (budget := options.budget) == Budget():
             budget = costs.default_budget(model, splits["train"], recipe, options.device)

@@ -96,6 +96,9 @@ def _without_affixes(keys: dict[str, Key]) -> dict[str, Key]:
     stems = [key[-1] for key in keys.values()]
     if len(stems) < 2:
         return keys
-    start = len(os.path.commonprefix(stems).rstrip(string.digits))
-    end = len(os.path.commonprefix([each[::-1] for each in stems]).rstrip(string.digits))
+    start, end = _shared_start(stems), _shared_start([each[::-1] for each in stems])
     return {name: (*key[:-1], key[-1][start : len(key[-1]) - end]) for name, key in keys.items()}
+
+
+def _shared_start(stems: list[str]) -> int:
+    return len(os.path.commonprefix(stems).rstrip(string.digits))  # noqa: RUF071, as these are no paths

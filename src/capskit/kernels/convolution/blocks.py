@@ -1,0 +1,55 @@
+"""Inference on a few images, through several convolutions with batch norm, in one call.
+
+The definition is that of the modules themselves, in eval mode. Nothing is kept between calls, so
+changing a loaded model's weights in place is always safe.
+"""
+
+import math
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capskit.kernels import dispatch, native
+from capskit.kernels.convolution import direct
+
+Block = tuple[nn.Conv2d, nn.BatchNorm2d, bool]  # the last says whether a ReLU follows
+
+_LAYOUT = struct.Struct("13q5P2f")  # that of `Block` in direct.cpp
+
+
+def run_first(blocks: Iterable[Block], images: Tensor) -> tuple[Tensor, int]:
+    """Runs as many of the first blocks as the kernel takes. Gives their output and their number."""
+    if torch.is_grad_enabled() or not dispatch.use_eager_kernel(images):
+        return images, 0
+    shape: tuple[int, ...] = images.shape
+    described, read = [], []
+    for conv, norm, rectified in blocks:
+        # Straight from the modules' dictionaries, since attributes would take most of the time.
+        learned, running = norm._parameters, norm._buffers
+        weight: Any = conv._parameters.get("weight")
+        own: list[Any] = [running.get("running_mean"), running.get("running_var")]
+        own += [learned.get("weight"), learned.get("bias")]
+        if norm.training or weight is None or conv._parameters.get("bias") is not None:
+            break
+        plan = direct.plan_for(shape, weight.shape, conv.stride, conv.padding)
+        if not 0 < plan.products <= direct.FEW_PRODUCTS:
+            break
+        if any(each is None or each.shape != plan.output_shape[1:2] for each in own):
+            break
+        described.append((plan.sizes, norm.eps, 0 if rectified else -math.inf))
+        read += [weight, *own]
+        shape = plan.output_shape
+    if not (described and dispatch.use_eager_kernel(*read)):
+        return images, 0
+    read = [each.contiguous() for each in read]
+    addresses = [each.data_ptr() for each in read]
+    packed = b"".join(
+        _LAYOUT.pack(*sizes, *addresses[5 * at : 5 * at + 5], eps, lowest)
+        for at, (sizes, eps, lowest) in enumerate(described)
+    )
+    out = native.empty_channels_last(images, shape)
+    native.call("conv_blocks", packed, len(described), native.channels_last(images), out)
+    return out, len(described)
