@@ -123,7 +123,7 @@ def test_bench_runs_both_backends(command, kernel_calls):
     status, out, _ = command("bench", "routing", "--batch-size", 32, "--repeats", 1, "--json")
     result = json.loads(out)
     # Two rounds each of the usual size, twice, and of three larger ones.
-    assert (status, kernel_calls.count("routing_layer_gradients")) == (0, 10)
+    assert (status, kernel_calls.count("routing_gradients")) == (0, 10)
     case = result["cases"]["routing"]
     assert case["speedup"] == pytest.approx(case["reference"]["ms"] / case["auto"]["ms"], rel=0.05)
     gflops = 2 * 32 * 1152 * 160 * (8 * 8 + 20) / case["auto"]["ms"] / 1e6

@@ -116,10 +116,12 @@ def test_direct_values_and_gradients(case, channels, instruction_set, kernel_cal
         "images": torch.randn(batch, inputs, *size),
         "weight": torch.randn(outputs, inputs, *kernel),
     }
-    images, weight = (each.requires_grad_() for each in both.values())
-    ours = value_and_gradients(lambda: direct.conv2d(images, weight, *window), both)
+    both["bias"] = torch.randn(outputs)
+    images, weight, bias = (each.requires_grad_() for each in both.values())
+    ours = value_and_gradients(lambda: direct.conv2d(images, weight, *window, bias), both)
     expected = value_and_gradients(
-        lambda: reference.conv2d(images.double(), weight.double(), *window), both
+        lambda: reference.conv2d(images.double(), weight.double(), *window) + bias[:, None, None],
+        both,
     )
     assert_all_near(ours, expected)
     of_images = ["direct_image_gradient"] if inputs == 48 else []

@@ -113,7 +113,7 @@ def test_under_autocast_the_kernels_run_in_float32(features, kernel_calls):
 
     ours = results(mixed, network, features)
     assert ours["output"].dtype == torch.float32
-    assert set(kernel_calls) >= KERNELS
+    assert set(kernel_calls) >= {"routing", "routing_gradients", "plane_products"}
     expected = results(lambda x: network(x.bfloat16().float()), network, features)
     assert_near(ours.pop("features"), expected.pop("features"), 2**-7)  # it is rounded to bfloat16
     assert_all_near(ours, expected)
@@ -128,7 +128,7 @@ def test_a_backward_pass_keeps_the_backend_of_its_forward_pass(features, kernel_
     output = network(features)
     with capskit.backend("reference"):
         output.sum().backward()
-    assert "routing_layer_gradients" in kernel_calls
+    assert "routing_gradients" in kernel_calls
 
 
 def test_the_backend_belongs_to_one_thread_and_one_block():
@@ -202,7 +202,7 @@ def test_inference_on_one_example_has_a_path_of_its_own(options, kernels, kernel
         alone = layer(poses[:1], mask[:1]).pose
         assert kernel_calls == kernels
         assert_near(alone, layer(poses, mask).pose[:1])
-    assert kernel_calls.count("routing_step") == 3
+    assert kernel_calls[len(kernels) :] == (["routing_step"] * 3 if options else ["routing"])
 
 
 def test_opcheck_of_fitting_gaussians():

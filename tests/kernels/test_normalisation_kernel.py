@@ -39,6 +39,23 @@ def test_values_gradients_and_statistics(layers, shape, mean, instruction_set, k
     assert kernel_calls == ["channel_moments", "normalise", "normalise_gradients", "normalise"]
 
 
+@pytest.mark.parametrize(("inputs", "last"), [(3, 0), (16, 1)])
+def test_a_whole_stem_is_one_node(inputs, last, instruction_set, kernel_calls):
+    layers = []
+    for sizes in (inputs, 32, (3, 2), 2, 1), (32, 48, 3, 1, 1), (48, 16, 3, 1, 0), (16, 80, 1):
+        layers += [Conv2d(*sizes, bias=False), *stack_of(sizes[1])]
+    stem = ConvStack(*layers[: len(layers) - last])
+    images, plain = torch.randn(9, inputs, 19, 14), copy.deepcopy(stem).double()
+    wanted = {"images": images.requires_grad_()} if inputs == 16 else {}
+    ours = value_and_gradients(lambda: stem(images), wanted | dict(stem.named_parameters()))
+    expected = value_and_gradients(
+        lambda: plain(images.double()), wanted | dict(plain.named_parameters())
+    )
+    assert kernel_calls == ["stem", "stem_gradients"]
+    assert_all_near(ours, expected, 1e-4)
+    assert_all_near(dict(stem.named_buffers()), dict(plain.named_buffers()))
+
+
 def test_what_is_not_a_number_stays_so(instruction_set):
     features = features_of(2, 3, 2, 2)
     features[0, 1, 0, 0] = torch.nan
@@ -65,6 +82,6 @@ def test_double_backward_through_a_stem_equals_the_reference(kernel_calls):
 
     inputs = {"images": images, **dict(stem.named_parameters())}
     ours = value_and_gradients(penalty, inputs)
-    assert {"winograd_conv2d", "normalise"} <= set(kernel_calls)
+    assert "stem" in kernel_calls
     with capskit.backend("reference"):
         assert_all_near(ours, value_and_gradients(penalty, inputs), 1e-4)

@@ -19,7 +19,8 @@ SIZES = [
     (9, 70, 10, 8, 16),
     (17, 33, 7, 9, 13),
     (33, 5, 101, 3, 2),
-    (67, 4, 12, 35, 41),
+    (67, 4, 12, 35, 41),  # this and the next keep the factors of their votes
+    (64, 35, 10, 8, 16),
 ]
 OPTIONS = [
     {"iterations": 1},
@@ -54,10 +55,7 @@ def test_values_and_gradients_at_any_size(sizes, instruction_set, kernel_calls):
     batch, children, parents, in_dim, out_dim = sizes
     layer = CapsuleLinear(children, in_dim, parents, out_dim)
     compare_backends(layer, torch.randn(batch, children, in_dim) / in_dim**0.5)
-    # One pass forms the pose and weight gradients, and the reference backend calls nothing.
-    steps, queries = ["routing_step"] * 3, ["routing_query_gradient"] * 2
-    routing_calls = [name for name in kernel_calls if name.startswith("routing")]
-    assert routing_calls == [*steps, *queries, "routing_layer_gradients"]
+    assert kernel_calls == ["routing", "routing_gradients"]  # the reference backend calls nothing
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -65,8 +63,11 @@ def test_every_option_with_a_mask(options, instruction_set, kernel_calls):
     layer = CapsuleLinear(7, 4, 3, 5, routing=DynamicRouting(**options))
     mask = torch.rand(11, 7) < 0.7
     compare_backends(layer, torch.randn(11, 7, 4).where(mask[..., None], torch.nan) / 2, mask)
-    assert kernel_calls.count("routing_step") == layer.routing.iterations
-    assert kernel_calls.count("routing_layer_gradients") == 1
+    if options.keys() == {"iterations"}:
+        assert kernel_calls == ["routing", "routing_gradients"]
+    else:
+        assert kernel_calls.count("routing_step") == layer.routing.iterations
+        assert kernel_calls.count("routing_layer_gradients") == 1
 
 
 @pytest.mark.parametrize("leak", [False, True])
@@ -134,7 +135,7 @@ def test_gradcheck_on_the_kernel_itself(kernel_calls):
 
     inputs = (torch.randn(2, 4, 3) / 2).requires_grad_(), layer.weight
     assert torch.autograd.gradcheck(route, inputs, eps=1e-2, atol=2e-3, rtol=1e-2)
-    assert "routing_layer_gradients" in kernel_calls
+    assert "routing_gradients" in kernel_calls
 
 
 def test_sizes_that_disagree_never_reach_the_kernel(kernel_calls):
@@ -154,19 +155,24 @@ def test_sizes_that_disagree_never_reach_the_kernel(kernel_calls):
 def test_one_example_is_routed_in_one_call(sizes, iterations, instruction_set, kernel_calls):
     poses, weight = torch.randn(1, sizes[0], sizes[3]), 0.2 * torch.randn(sizes)
     with torch.no_grad():
-        ours = whole.last_sums(poses, weight, iterations)
-    assert_near(ours, reference.last_sums(poses.double(), weight.double(), iterations))
-    assert kernel_calls == ["routing_one_example"]
+        ours = whole.route(poses, weight, iterations)[0]
+    assert_near(ours, reference.route(poses.double(), weight.double(), iterations)[0])
+    assert kernel_calls == ["routing_one_example", "squash"]
 
 
 @pytest.mark.parametrize("iterations", [1, 2, 4])
-def test_the_papers_routing_as_one_node(iterations, instruction_set, kernel_calls):
-    inputs = {"poses": torch.randn(19, 37, 7), "weight": 0.2 * torch.randn(37, 3, 5, 7)}
+@pytest.mark.parametrize(("batch", "dim"), [(19, 5), (33, 50)])  # the second keeps its factors
+def test_the_papers_routing_as_one_node(batch, dim, iterations, instruction_set, kernel_calls):
+    inputs = {"poses": torch.randn(batch, 37, 7), "weight": torch.randn(37, 3, dim, 7) / dim}
     poses, weight = (each.requires_grad_() for each in inputs.values())
-    ours = value_and_gradients(lambda: whole.last_sums(poses, weight, iterations), inputs)
-    expected = value_and_gradients(
-        lambda: reference.last_sums(poses.double(), weight.double(), iterations), inputs
+
+    def both(route, *tensors):
+        parents, lengths = route(*tensors, iterations)
+        return torch.cat([parents, lengths[..., None]], 2)
+
+    ours = value_and_gradients(lambda: both(whole.route, poses, weight), inputs)
+    wide = value_and_gradients(
+        lambda: both(reference.route, poses.double(), weight.double()), inputs
     )
-    assert_all_near(ours, expected)
-    assert kernel_calls.count("routing_step") == iterations
-    assert kernel_calls.count("squash_gradient") == iterations - 1
+    assert_all_near(ours, wide)
+    assert kernel_calls == ["routing", "routing_gradients"]

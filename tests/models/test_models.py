@@ -97,7 +97,7 @@ def test_capsnet_runs_on_both_kernels_and_matches_the_reference(kernel_calls):
         return dict(zip(names, found, strict=True))
 
     ours = gradients()
-    assert {"plane_products", "routing_layer_gradients"} <= set(kernel_calls)
+    assert {"plane_products", "routing_gradients"} <= set(kernel_calls)
     with capskit.backend("reference"):
         assert_all_near(ours, gradients(), 1e-4)
 

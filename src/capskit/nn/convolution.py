@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from capskit.core.precision import under_autocast
-from capskit.kernels.convolution import blocks, direct, tiled, winograd
+from capskit.kernels.convolution import blocks, direct, stem, tiled, winograd
 from capskit.kernels.normalisation import fused as normalisation
 
 Pair = int | tuple[int, int]
@@ -31,24 +31,23 @@ class Conv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         """`(batch, in_channels, H, W)` to `(batch, out_channels, H', W')`."""
-        fits = input.ndim == 4 and input.shape[1] == self.in_channels
-        if not fits or (output := self._on_a_kernel(input)) is None:
+        if input.ndim != 4 or input.shape[1] != self.in_channels:
             return super().forward(input)
-        return output if self.bias is None else output + self.bias[:, None, None]
-
-    def _on_a_kernel(self, images: Tensor) -> Tensor | None:
         weight, window = self.weight, (self.stride, self.padding)
-        if direct.suits_inference(images, weight, *window):
-            return direct.conv2d(images, weight, *window)
-        if winograd.applies(images, weight, *window):
-            return winograd.conv2d(images, weight, self.padding[0])
+        if direct.suits_inference(input, weight, *window):
+            return direct.conv2d(input, weight, *window, self.bias)
+        if winograd.applies(input, weight, *window):
+            return self._with_bias(winograd.conv2d(input, weight, self.padding[0]))
         # Autocast hands us half precision, but the tiled kernel stays in float32.
-        images = images.float() if images.is_cpu and under_autocast(images) else images
+        images = input.float() if input.is_cpu and under_autocast(input) else input
         if tiles := tiled.tiles_for(images, weight, *window):
-            return tiled.conv2d(images, weight, *window, tiles)
-        if direct.suits_batches(images, weight, *window):
-            return direct.conv2d(images, weight, *window)
-        return None
+            return self._with_bias(tiled.conv2d(images, weight, *window, tiles))
+        if direct.suits_batches(input, weight, *window):
+            return direct.conv2d(input, weight, *window, self.bias)
+        return super().forward(input)
+
+    def _with_bias(self, output: Tensor) -> Tensor:
+        return output if self.bias is None else output + self.bias[:, None, None]
 
 
 class ConvStack(nn.Sequential):
@@ -61,32 +60,33 @@ class ConvStack(nn.Sequential):
 def run_fused(layers: list[Any], images: Tensor) -> Tensor:
     """Runs layers in turn, but a `BatchNorm2d` and any ReLU after it as one kernel.
 
-    In inference on a few images, a whole row of those and of the `Conv2d` before each is one call.
+    In training, and in inference on a few images, a whole row of those and of the `Conv2d` before each is one call.
     """
     fuses = not nn.modules.module._has_any_global_hook()
     while layers:
         taken = 0
         if fuses and type(layers[0]) is Conv2d:
-            output, count = blocks.run_first(_leading_blocks(layers), images)
+            kernel = stem if torch.is_grad_enabled() else blocks
+            output, count = kernel.run_first(leading_blocks(layers), images)
             taken = min(3 * count, len(layers))
-        elif fuses and _starts_with(layers, nn.BatchNorm2d):
-            rectified = _starts_with(layers[1:], nn.ReLU)
+        elif fuses and starts_with(layers, nn.BatchNorm2d):
+            rectified = starts_with(layers[1:], nn.ReLU)
             if normalisation.applies(layers[0], images):
                 output, taken = normalisation.normalise(layers[0], images, rectified), 1 + rectified
         images, layers = (output, layers[taken:]) if taken else (layers[0](images), layers[1:])
     return images
 
 
-def _leading_blocks(layers: list[Any]) -> Iterator[blocks.Block]:
+def leading_blocks(layers: list[Any]) -> Iterator[blocks.Block]:
     """Only the very last may lack its ReLU."""
     for at in range(0, len(layers), 3):
         block = layers[at : at + 3]
-        if not _starts_with(block, *(Conv2d, nn.BatchNorm2d, nn.ReLU)[: max(2, len(block))]):
+        if not starts_with(block, *(Conv2d, nn.BatchNorm2d, nn.ReLU)[: max(2, len(block))]):
             return
         yield block[0], block[1], len(block) == 3
 
 
-def _starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
+def starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
     """A layer with hooks must really be called, and so does not count."""
     for layer, kind in zip(layers, kinds, strict=False):
         if type(layer) is not kind or layer._forward_hooks or layer._forward_pre_hooks:

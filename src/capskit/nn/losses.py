@@ -1,10 +1,12 @@
 """The losses of Sabour et al. 2017 and Hinton et al. 2018."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError
 from capskit.core.squash import widen
+from capskit.kernels.margin import fused as margin_kernel
 
 
 def multi_hot(target: Tensor, like: Tensor) -> Tensor:
@@ -53,10 +55,9 @@ def margin_loss(
             )
         target = target.reshape(lengths.shape) if lengths.shape[-1] == 1 else target
         lengths, target = lengths.flatten(0, -2), target.flatten(0, lengths.ndim - 2)
-    flags = multi_hot(target, lengths)
-    too_short = (present - lengths).relu().square()
-    too_long = (lengths - absent).relu().square()
-    return (flags * too_short + absent_weight * (1 - flags) * too_long).sum(1).mean()
+    return margin_kernel.margin_loss(
+        lengths, multi_hot(target, lengths), present, absent, absent_weight
+    )
 
 
 def reconstruction_loss(
@@ -68,7 +69,9 @@ def reconstruction_loss(
             f"Expected a reconstruction shaped like the images, {tuple(images.shape)}, "
             f"but got {tuple(reconstruction.shape)}."
         )
-    return weight * (widen(reconstruction) - images).square().flatten(1).sum(1).mean()
+    drawn = widen(reconstruction)
+    total = F.mse_loss(drawn, images.to(drawn.dtype), reduction="sum")
+    return total * (weight / max(1, images.shape[0]))
 
 
 def spread_loss(activations: Tensor, target: Tensor, *, margin: float | Tensor = 0.9) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capskit.core.errors import CapskitError, first_few
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 _CONTEXT = 32  # pixels on each side of a block
 _MOST_DISTORTED = 100
+_SHIFT = (
+    3  # pixels, for a second look. An answer depends a little on where a network's strides fall
+)
 
 
 class Masks(Supervised):
@@ -101,7 +105,10 @@ class Masks(Supervised):
         device = next(self.model.parameters()).device
 
         def scores_in(region: Region) -> Tensor:
-            return self.model(scaled_in(region)[None].to(device)).scores[0].float().cpu()
+            x = scaled_in(region)[None].to(device)
+            moved = F.pad(x, (_SHIFT, 0) * len(region), "replicate")
+            first, second = (self.model(each).scores[0].float().cpu() for each in (x, moved))
+            return first + second[(slice(None), *[slice(_SHIFT, None)] * len(region))]
 
         return tiling.segmented(scores_in, within, tiling.tile_for(self.task.input_shape))
 

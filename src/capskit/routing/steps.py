@@ -17,7 +17,6 @@ from capskit.kernels.dynamic_routing import fused as dynamic_routing
 from capskit.kernels.dynamic_routing import whole
 from capskit.kernels.gaussians import fused as gaussians
 from capskit.kernels.gaussians.reference import Gaussians, of_moments
-from capskit.kernels.squash.fused import squash_and_measure
 from capskit.routing.votes import Votes
 
 Step = Callable[[int, Tensor | None], Tensor]
@@ -62,9 +61,9 @@ def whole_dynamic_routing(votes: Votes, iterations: int) -> Capsules | None:
     """The parents under the paper's routing, where the kernels do all of it; or else None."""
     if votes._couplings is not None or not _is_all_pairs(votes):
         return None
-    if not whole.applies(poses := votes.poses, weight := votes._weight.squeeze(0)):
+    if not whole.applies(poses := votes.poses, weight := votes._weight.flatten(0, 1)):
         return None
-    return Capsules(*squash_and_measure(whole.last_sums(poses, weight, iterations)))
+    return Capsules(*whole.route(poses, weight, iterations))
 
 
 def whole_em_routing(

@@ -48,8 +48,8 @@ def _layer_pass(layer: nn.Module, inputs: Tensor, multiplications: float) -> Pas
 def _routing(batch: int, children: int = 1, parents: int = 1) -> Pass:
     """The class layer of `capsnet`, with so many times its children and its parents."""
     layer = CapsuleLinear(1152 * children, 8, 10 * parents, 16)
-    # Each weight serves six formings of the votes and two gradients; each vote 20 dots and sums.
-    count = batch * layer.weight.numel() * (8 + 20 / 8)
+    # Each weight serves five formings of the votes and two gradients; each vote 16 dots and sums.
+    count = batch * layer.weight.numel() * (7 + 16 / 8)
     return _layer_pass(layer, torch.randn(batch, 1152 * children, 8).mul_(0.2), count)
 
 
@@ -57,8 +57,8 @@ def _em(batch: int, children: int = 1, parents: int = 1) -> Pass:
     """The first routed layer of `matrix-small`, likewise."""
     types = 8 * children, 16, 16 * parents, 16
     layer = CapsuleConv2d(*types, 3, 2, routing=EMRouting(batch_norm=False), transform="matrix")
-    # For each entry of a vote, a step takes 8 forward and 21 backward; the first takes 7 fewer.
-    count = batch * 6 * 6 * layer.weight.numel() * (3 * 29 - 7)
+    # For each entry of a vote, the three steps take 22 forward and 44 backward.
+    count = batch * 6 * 6 * layer.weight.numel() * (22 + 44)
     return _layer_pass(layer, torch.randn(batch, 14, 14, types[0], 16), count)
 
 

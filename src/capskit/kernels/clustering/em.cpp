@@ -1,7 +1,10 @@
 // All the iterations of EM routing, and their gradients; `reference.em` is the definition.
 //
 // A thread takes an example through every step, so threads meet only at the end. The M-steps keep
-// the parents in the vector lanes, as the steps of worker.h have them.
+// the parents in the vector lanes, as the steps of worker.h have them. The gradients of poses and
+// weights, which cost the most, are formed once for all steps.
+#include <memory>
+
 #include "clustering/worker.h"
 #include "gaussians/formulas.h"
 
@@ -45,10 +48,10 @@ class MStep {
     }
   }
 
-  // `of_results` and `of_next` are the gradients of what `forward` wrote. `of_centres` gets what
-  // reaches `parents` by this way, and `of_betas` is added to.
+  // `of_results` and `of_next` are the gradients of what `forward` wrote, and `of_betas` is added
+  // to. The centres get no gradient by this way, since the Gaussians do not depend on them.
   void backward(Records& parents, Records& totals, Records& of_results, Records& of_next,
-                Records& of_totals, Records& of_centres, Vector* of_betas) const {
+                Records& of_totals, Vector* of_betas) const {
     for (Index first = 0; first < s_.parent_positions * s_.groups(); first += s_.groups()) {
       const float mean = mean_mass(totals, first), divisor = std::max(mean, o_.least_mass);
       float of_divisor = 0;
@@ -74,7 +77,6 @@ class MStep {
           of_mass += found.mass;
           of_totals[row][1 + e] = found.sum;
           of_totals[row][1 + dim_ + e] = found.squares;
-          of_centres[row][e] = found.centre;
         }
         of_totals[row][0] = of_mass;
       }
@@ -149,7 +151,7 @@ CAPSKIT_EXPORT int capskit_em(const Sizes* sizes, const Index* sources, const Op
     const MStep m_step(s, *options, betas);
     parallel_for(s.batch, steps * s.work(), [&](Index begin, Index end) {
       with_transform(s, [&](auto transform) {
-        Worker<decltype(transform), kNone> first(layer);
+        Worker<decltype(transform), kUniform> first(layer);
         Worker<decltype(transform), kDistance> later(layer);
         Records parents(s), totals(s), found(s, s.out_dim + 1);
         for (Index n = begin; n < end; ++n) {
@@ -182,11 +184,16 @@ CAPSKIT_EXPORT int capskit_em_gradients(const Sizes* sizes, const Index* sources
     const MStep m_step(s, *options, betas);
     const auto differentiate = [&](Index begin, Index end, const Gradients& out) {
       with_transform(s, [&](auto transform) {
-        Worker<decltype(transform), kNone> first(layer);
+        Worker<decltype(transform), kUniform> first(layer);
         Worker<decltype(transform), kDistance> later(layer);
-        std::vector<Records> parents(steps, Records(s)), totals(steps, Records(s));
-        Records of_results(s, dim + 1), nothing(s, dim + 1), unused(s, dim + 1);
-        Records of_parents(s), of_totals(s), of_centres(s, dim);
+        std::vector<Records> parents(steps, Records(s)), totals = parents, of_totals = parents;
+        Records of_parents(s), of_results(s, dim + 1), nothing(s, dim + 1), unused(s, dim + 1);
+        const Index each_step = 2 * layer.wiring.links.size() * s.types * s.groups();
+        const std::unique_ptr<Vector[]> factors(new Vector[(steps - 1) * each_step]);
+        std::vector<Deferred> deferred;
+        for (Index t = 1; t < steps; ++t)
+          deferred.push_back(
+              {parents[t].data(), of_totals[t].data(), factors.get() + (t - 1) * each_step});
         for (Index n = begin; n < end; ++n) {
           find_centres(layer, transform, n, parents[0]);
           for (Index t = 0; t < steps; ++t) {
@@ -198,13 +205,16 @@ CAPSKIT_EXPORT int capskit_em_gradients(const Sizes* sizes, const Index* sources
           std::fill_n(of_parents.data(), s.example_vectors(), Vector{});
           for (Index t = steps - 1; t >= 0; --t) {
             m_step.backward(parents[t], totals[t], t + 1 == steps ? of_results : nothing,
-                            of_parents, of_totals, of_centres, of_own_betas.data());
+                            of_parents, of_totals[t], of_own_betas.data());
             if (t == 0) break;
-            later.backward(n, parents[t].data(), of_totals.data(), of_parents.data(), out);
+            later.defer(n, deferred[t - 1], of_parents.data(), out);
             for (Index row = 0; row < rows; ++row)
-              for (Index e = 0; e < dim; ++e) of_parents[row][1 + e] += of_centres[row][e];
+              for (Index e = 1; e <= dim; ++e) {  // a logit has -scale * deviation^2 / 2
+                of_parents[row][e] *= parents[t][row][dim + e];
+                of_parents[row][dim + e] *= -0.5f;
+              }
           }
-          first.backward(n, parents[0].data(), of_totals.data(), of_parents.data(), out);
+          first.finish(n, parents[0].data(), of_totals[0].data(), deferred, out);
           from_lanes(s, of_own_betas.data(), 1, 2, of_betas + n * s.parents * 2);
         }
       });

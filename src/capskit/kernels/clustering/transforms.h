@@ -15,14 +15,18 @@ struct MatrixTransform {
   template <class Emit>
   CAPSKIT_INLINE void vote(const float* pose, const Vector* weight, const Vector* centre,
                            Emit emit) const {
-    CAPSKIT_UNROLL for (int x = 0; x < 4; ++x) {
-      Vector row[4];
-      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z)
-        row[z] = pose[4 * x] * weight[z] - centre[4 * x + z];
-      CAPSKIT_UNROLL for (int y = 1; y < 4; ++y) {
-        CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) row[z] += pose[4 * x + y] * weight[4 * y + z];
+    // Two rows at a time, so that each weight that is loaded serves two products.
+    CAPSKIT_UNROLL for (int top = 0; top < 16; top += 8) {
+      Vector rows[8];
+      CAPSKIT_UNROLL for (int k = 0; k < 8; ++k) rows[k] = -centre[top + k];
+      CAPSKIT_UNROLL for (int y = 0; y < 4; ++y) {
+        CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) {
+          const Vector factor = weight[4 * y + z];
+          rows[z] += pose[top + y] * factor;
+          rows[4 + z] += pose[top + 4 + y] * factor;
+        }
       }
-      CAPSKIT_UNROLL for (int z = 0; z < 4; ++z) emit(4 * x + z, row[z]);
+      CAPSKIT_UNROLL for (int k = 0; k < 8; ++k) emit(top + k, rows[k]);
     }
   }
 

@@ -15,7 +15,7 @@
 
 namespace capskit::clustering {
 
-enum Score : Index { kNone, kDistance, kDot, kCosine };
+enum Score : Index { kNone, kDistance, kDot, kCosine, kUniform };  // the last has no bias either
 constexpr float kLeastSquare = 1e-8f;  // of the length of a vote, in a cosine
 
 // In the order that fused.py sends.
@@ -106,6 +106,12 @@ struct Gradients {
   Vector* weight;
 };
 
+// A step by distances, whose gradients for the children are formed later, with those of other steps.
+struct Deferred {
+  const Vector *parents, *of_totals;
+  Vector* factors;  // the weight of each vote and the gradient of its logit, in the order of visits
+};
+
 // One thread's work on one example at a time. Parents, their totals and the gradients of those are
 // (parent position, group, record).
 template <class Transform, Score kScore>
@@ -119,20 +125,59 @@ class Worker {
     parents_ = parents, totals_ = totals, upstream_ = parents;
     for_each_block(example, [&] {
       assign<false>();
-      for (Index target = 0; target < targets(); ++target) add_moments(target);
+      for (Index target = 0; target < targets(); ++target) {
+        Vector weights[kBlock];
+        weigh(target, weights);
+        add_moments(target, weights);
+      }
     });
   }
 
   void backward(Index example, const Vector* parents, const Vector* of_totals, Vector* of_parents,
                 const Gradients& out) {
     parents_ = parents, totals_ = of_parents, upstream_ = of_totals;
+    pass_to_children(example, out, [&](Index target) { differentiate_votes(target); });
+  }
+
+  // The first half of a backward pass. `moments` get the totals as `forward` sums them, but with
+  // the gradients of the logits for weights. The parents' gradients follow from those.
+  void defer(Index example, Deferred step, Vector* moments, const Gradients& out) {
+    parents_ = step.parents, totals_ = moments, upstream_ = step.of_totals;
+    for_each_block(example, [&] {
+      assign<true>();
+      for (Index c = 0; c < count_; ++c) out.activation[child_ + c] += differentiate_softmax(c);
+      for (Index target = 0; target < targets(); ++target, step.factors += 2 * count_) {
+        const Vector* const of_logits = &share_gradients_[target * kBlock];
+        weigh(target, step.factors);
+        for (Index c = 0; c < count_; ++c) step.factors[count_ + c] = of_logits[c];
+        add_moments(target, of_logits);
+      }
+    });
+  }
+
+  // The backward pass of a uniform step, which also finishes those that were deferred.
+  void finish(Index example, const Vector* parents, const Vector* of_totals,
+              std::vector<Deferred> steps, const Gradients& out) {
+    parents_ = parents, totals_ = nullptr, upstream_ = of_totals;
+    pass_to_children(example, out, [&](Index target) {
+      in_blocks<kBlock>(0, count_, [&](auto size, Index first) {
+        differentiate_all_steps<decltype(size)::value>(target, first, steps);
+      });
+      for (Deferred& step : steps) step.factors += 2 * count_;
+    });
+  }
+
+ private:
+  // differentiate(target) replaces the block's deviations by their gradients.
+  template <class Differentiate>
+  void pass_to_children(Index example, const Gradients& out, Differentiate differentiate) {
     const Index dim = transform_.in_dim;
     for_each_block(example, [&] {
       assign<true>();
       for (Index c = 0; c < count_; ++c) out.activation[child_ + c] += differentiate_softmax(c);
       pose_gradients_.assign(count_ * dim, Vector{});
       for (Index target = 0; target < targets(); ++target) {
-        differentiate_votes(target);
+        differentiate(target);
         for (Index c = 0; c < count_; ++c)
           transform_.backward(pose(c), weight_ + weight_at(target, c), deviations(target, c),
                               &pose_gradients_[c * dim], out.weight + weight_at(target, c));
@@ -145,7 +190,6 @@ class Worker {
     });
   }
 
- private:
   static constexpr Index kBlock = 8;  // children of one position, whose sums stay in registers
 
   struct Target {
@@ -164,7 +208,7 @@ class Worker {
 
   template <class Visit>
   void for_each_block(Index example, Visit visit) {
-    std::fill_n(totals_, sizes_.example_vectors(), Vector{});
+    if (totals_) std::fill_n(totals_, sizes_.example_vectors(), Vector{});
     // A few types at all positions, so that their weights stay in the cache.
     for (type_ = 0; type_ < sizes_.types; type_ += kBlock) {
       count_ = std::min(kBlock, sizes_.types - type_);
@@ -198,6 +242,7 @@ class Worker {
   template <bool Backward>
   void assign() {
     const Index dim = transform_.out_dim;
+    const float even = 1.f / (targets() / sizes_.groups() * sizes_.parents);
     centre_.resize(dim);
     for (Index target = 0; target < targets(); ++target) {
       const Vector* parent = &parents_[targets_[target].record];
@@ -220,10 +265,13 @@ class Worker {
         Vector score = scores[0] + scores[1];
         if (kScore == kCosine) score = cosine(score, squares[0] + squares[1], target * kBlock + c);
         const Vector logit = parent[0] + (kScore == kDistance ? -0.5f : 1.f) * score;
-        shares_[target * kBlock + c] = select(is_parent, logit, -FLT_MAX - Vector{});
+        shares_[target * kBlock + c] = kScore == kUniform
+                                           ? select(is_parent, even - Vector{}, Vector{})
+                                           : select(is_parent, logit, -FLT_MAX - Vector{});
         if (Backward) share_gradients_[target * kBlock + c] = gradients[0] + gradients[1];
       }
     }
+    if (kScore == kUniform) return;
     in_blocks<4>(0, count_, [&](auto size, Index first) { softmax<decltype(size)::value>(first); });
   }
 
@@ -262,12 +310,10 @@ class Worker {
       weights[c] = layer_.activation[child_ + c] * shares_[target * kBlock + c];
   }
 
-  void add_moments(Index target) {
+  void add_moments(Index target, const Vector* weights) {
     const Index dim = transform_.out_dim, count = count_;
     Vector* const totals = &totals_[targets_[target].record];
     const Vector* const block = deviations(target, 0);
-    Vector weights[kBlock];
-    weigh(target, weights);
     for (Index c = 0; c < count; ++c) totals[0] += weights[c];
     in_blocks<4>(0, dim, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;
@@ -292,6 +338,7 @@ class Worker {
     Vector sums{};
     for (Index k = c; k < end; k += kBlock) sums += shares_[k] * share_gradients_[k];
     const float mean = lane_sum(sums);
+    if (kScore == kUniform) return mean;
     const float factor = sizes_.through_couplings ? layer_.activation[child_ + c] : 0;
     for (Index k = c; k < end; k += kBlock)
       share_gradients_[k] = factor * shares_[k] * (share_gradients_[k] - mean);
@@ -325,6 +372,31 @@ class Worker {
       }
       totals[1 + e] -= centre_sum;
       totals[1 + dim + e] += (kScore == kDistance ? -0.5f : 1.f) * scale_sum;
+    }
+  }
+
+  // Likewise for Count children, summed over this step and the deferred ones.
+  template <int Count>
+  void differentiate_all_steps(Index target, Index first, const std::vector<Deferred>& steps) {
+    const Index dim = transform_.out_dim, count = count_, record = targets_[target].record;
+    Vector weights[kBlock], *const block = deviations(target, first);
+    weigh(target, weights);
+    for (Index e = 0; e < dim; ++e) {
+      const Index at = record + 1 + e;
+      Vector linear = upstream_[at], quadratic = 2 * upstream_[at + dim];
+      auto sums = Pack<Count>::of(
+          [&](int c) { return weights[first + c] * (linear + quadratic * block[c * dim + e]); });
+      for (const Deferred& step : steps) {
+        const Vector shift = parents_[at] - step.parents[at], scale = step.parents[at + dim];
+        const Vector *const weight = step.factors + first, *const of_logit = weight + count;
+        linear = step.of_totals[at], quadratic = 2 * step.of_totals[at + dim];
+        CAPSKIT_UNROLL for (int c = 0; c < Count; ++c) {
+          const Vector deviation = block[c * dim + e] + shift;
+          sums.part[c] += weight[c] * (linear + quadratic * deviation);
+          sums.part[c] -= of_logit[c] * (scale * deviation);
+        }
+      }
+      CAPSKIT_UNROLL for (int c = 0; c < Count; ++c) block[c * dim + e] = sums.part[c];
     }
   }
 

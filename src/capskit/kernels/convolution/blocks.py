@@ -20,6 +20,18 @@ Block = tuple[nn.Conv2d, nn.BatchNorm2d, bool]  # the last says whether a ReLU f
 _LAYOUT = struct.Struct("13q5P2f")  # that of `Block` in direct.cpp
 
 
+def tensors_of(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> list[Tensor]:
+    """The weight, and the norm's mean, variance, gain and bias; or none, if they are unusual."""
+    # Straight from the modules' dictionaries, since attributes would take most of the time.
+    weight, learned, running = conv._parameters.get("weight"), norm._parameters, norm._buffers
+    if weight is None or conv._parameters.get("bias") is not None:
+        return []
+    own: list[Any] = [running.get("running_mean"), running.get("running_var")]
+    own += [learned.get("weight"), learned.get("bias")]
+    channels = weight.shape[:1]
+    return [] if any(it is None or it.shape != channels for it in own) else [weight, *own]
+
+
 def run_first(blocks: Iterable[Block], images: Tensor) -> tuple[Tensor, int]:
     """Runs as many of the first blocks as the kernel takes. Gives their output and their number."""
     if torch.is_grad_enabled() or not dispatch.use_eager_kernel(images):
@@ -27,20 +39,13 @@ def run_first(blocks: Iterable[Block], images: Tensor) -> tuple[Tensor, int]:
     shape: tuple[int, ...] = images.shape
     described, read = [], []
     for conv, norm, rectified in blocks:
-        # Straight from the modules' dictionaries, since attributes would take most of the time.
-        learned, running = norm._parameters, norm._buffers
-        weight: Any = conv._parameters.get("weight")
-        own: list[Any] = [running.get("running_mean"), running.get("running_var")]
-        own += [learned.get("weight"), learned.get("bias")]
-        if norm.training or weight is None or conv._parameters.get("bias") is not None:
+        if norm.training or not (own := tensors_of(conv, norm)):
             break
-        plan = direct.plan_for(shape, weight.shape, conv.stride, conv.padding)
+        plan = direct.plan_for(shape, own[0].shape, conv.stride, conv.padding)
         if not 0 < plan.products <= direct.FEW_PRODUCTS:
             break
-        if any(each is None or each.shape != plan.output_shape[1:2] for each in own):
-            break
         described.append((plan.sizes, norm.eps, 0 if rectified else -math.inf))
-        read += [weight, *own]
+        read += own
         shape = plan.output_shape
     if not (described and dispatch.use_eager_kernel(*read)):
         return images, 0

@@ -4,33 +4,18 @@
 // vector lanes. A few images at a time are padded, and used while they are in the cache.
 #include <algorithm>
 #include <cmath>
-#include <memory>
 
 #include "convolution/gathered.h"
+#include "convolution/sizes.h"
 #include "cpu/runtime.h"
 
 namespace capskit {
 namespace {
 
+using Sizes = ConvolutionSizes;
+
 constexpr Index kGroupPixels = 96;  // of the result, that a group of images should have
 constexpr Index kPanel = kWidestProduct * kLanes;  // filters that are applied together
-
-// In the order that direct.py sends.
-struct Axis {
-  Index size, kernel, stride, padding, outputs;
-
-  Index padded() const { return size + 2 * padding; }
-};
-struct Sizes {
-  Index batch, in_channels, out_channels;
-  Axis y, x;
-
-  Index line() const { return x.padded() * in_channels; }  // of a padded image
-  Index image() const { return y.size * x.size * in_channels; }
-  Index pixels() const { return y.outputs * x.outputs; }
-  Index taps() const { return in_channels * y.kernel * x.kernel; }
-  Index work() const { return batch * pixels() * taps() * out_channels; }
-};
 
 // Room for some padded images, with the tables that find their patches.
 struct Group {
@@ -38,6 +23,7 @@ struct Group {
       : s(s),
         capacity(std::min(s.batch, ceil_div(kGroupPixels, s.pixels()))),
         padded(capacity * s.y.padded() * s.line()) {
+    clear();
     patches.reserve(capacity * s.pixels());
     taps.reserve(s.taps());
     for (Index n = 0; n < capacity; ++n)
@@ -56,6 +42,7 @@ struct Group {
   void cover(Index begin, Index end, Visit visit) const {
     for (; begin < end; begin += capacity) visit(begin, std::min(capacity, end - begin));
   }
+  void clear() { std::fill_n(padded.get(), capacity * s.y.padded() * s.line(), 0.f); }
   void read(const float* images, Index count) {
     const Index length = s.x.size * s.in_channels;
     for (Index row = 0; row < count * s.y.size; ++row)
@@ -73,7 +60,7 @@ struct Group {
 
   const Sizes& s;
   const Index capacity;
-  std::vector<float> padded;
+  Buffer padded;
   std::vector<Index> patches;  // where each output pixel's patch begins
   std::vector<Index> taps;     // where each weight of a filter meets a patch
 };
@@ -86,14 +73,14 @@ void apply_panel(Group& group, const float* images, const float* weight, Index b
   const Sizes& s = group.s;
   const Index depth = s.taps(), filters = std::min(kPanel, s.out_channels - first);
   const Index vectors = ceil_div(filters, kLanes), width = vectors * kLanes;
-  const std::unique_ptr<Vector[]> storage(new Vector[depth * vectors]);
-  if (filters < width) std::fill_n(storage.get(), depth * vectors, Vector{});
-  float* const panel = reinterpret_cast<float*>(storage.get());
+  const Buffer storage(depth * width);
+  float* const panel = storage.get();
+  if (filters < width) std::fill_n(panel, depth * width, 0.f);
   transpose(weight + first * depth, depth, filters, depth, panel, width);
   group.cover(begin, end, [&](Index image, Index count) {
     group.read(images + image * s.image(), count);
     multiply_gathered(
-        {group.padded.data(), group.patches.data(), group.taps.data(), count * s.pixels(), depth},
+        {group.padded.get(), group.patches.data(), group.taps.data(), count * s.pixels(), depth},
         panel, width, vectors,
         [emit, start = image * s.pixels(), first](Index pixel, Index channel, const auto& sums) {
           emit(start + pixel, first + channel, sums);
@@ -133,8 +120,9 @@ struct Block {
 }  // namespace
 
 // images and out have their channels last. weight is (out, in, h, w), and out fills whole vectors.
+// bias may be null.
 CAPSKIT_EXPORT int capskit_direct_conv2d(const Sizes* sizes, const float* images,
-                                         const float* weight, float* out) {
+                                         const float* weight, const float* bias, float* out) {
   const Sizes& s = *sizes;
   return status_of([&] {
     // The threads divide the images or, where those are too few, the panels.
@@ -146,7 +134,8 @@ CAPSKIT_EXPORT int capskit_direct_conv2d(const Sizes* sizes, const float* images
         const Index share = task / panels;
         apply_panel(group, images, weight, share * s.batch / shares, (share + 1) * s.batch / shares,
                     task % panels * kPanel, [=](Index pixel, Index channel, const auto& sums) {
-                      sums.store(out + pixel * channels + channel);
+                      const auto found = bias ? sums + sums.load(bias + channel) : sums;
+                      found.store(out + pixel * channels + channel);
                     });
       }
     });
@@ -158,10 +147,10 @@ CAPSKIT_EXPORT int capskit_conv_blocks(const Block* blocks, Index count, const f
                                        float* out) {
   return status_of([&] {
     const FlushDenormals flush;
-    std::unique_ptr<float[]> given, found;
+    Buffer given, found;
     for (const Block* block = blocks; block < blocks + count - 1; ++block) {
       const Sizes& s = block->sizes;
-      found.reset(new float[s.batch * s.pixels() * s.out_channels]);
+      found = Buffer(s.batch * s.pixels() * s.out_channels);
       block->apply(images, found.get());
       std::swap(given, found);
       images = given.get();
@@ -181,7 +170,7 @@ CAPSKIT_EXPORT int capskit_direct_image_gradient(const Sizes* sizes, const float
       const auto columns = evenly_spaced(s.out_channels, 1);
       const Index run = s.x.kernel * s.in_channels;  // a row of a patch is one run of memory
       group.cover(begin, end, [&](Index image, Index count) {
-        std::fill(group.padded.begin(), group.padded.end(), 0.f);
+        group.clear();
         const Gathered left{upstream + image * s.pixels() * s.out_channels, rows.data(),
                             columns.data(), count * s.pixels(), s.out_channels};
         for (Index y = 0; y < s.y.kernel; ++y)
@@ -204,15 +193,16 @@ CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const floa
   return status_of([&] {
     const Index shares = std::min(thread_count(), s.batch), channels = s.out_channels;
     const Index size = s.taps() * channels;
-    std::vector<float> totals(shares * size);  // (share, tap, out)
+    const Buffer totals(shares * size);  // (share, tap, out)
     parallel_for(shares, s.work(), [&](Index first_share, Index last_share) {
       Group group(s);
       std::sort(group.taps.begin(), group.taps.end());  // as in memory: by y, x and channel
       for (Index share = first_share; share < last_share; ++share) {
         const Index begin = share * s.batch / shares, end = (share + 1) * s.batch / shares;
+        std::fill_n(&totals[share * size], size, 0.f);
         group.cover(begin, end, [&](Index image, Index count) {
           group.read(images + image * s.image(), count);
-          multiply_gathered({group.padded.data(), group.taps.data(), group.patches.data(),
+          multiply_gathered({group.padded.get(), group.taps.data(), group.patches.data(),
                              s.taps(), count * s.pixels()},
                             upstream + image * s.pixels() * channels, channels, channels / kLanes,
                             [total = &totals[share * size], channels](Index tap, Index channel,
@@ -224,7 +214,7 @@ CAPSKIT_EXPORT int capskit_direct_filter_gradient(const Sizes* sizes, const floa
       }
     });
     // Shares are added in a fixed order, so that one thread count always gives the same bits.
-    std::copy_n(totals.begin(), size, out);
+    std::copy_n(totals.get(), size, out);
     for (Index share = 1; share < shares; ++share)
       for (Index k = 0; k < size; ++k) out[k] += totals[share * size + k];
   });

@@ -18,7 +18,8 @@ from capskit.kernels.convolution.plan import output_size
 Sides = tuple[int, ...]
 
 FEW_PRODUCTS = 8_000_000  # beyond, the other kernels win where they apply
-_MOST_CACHED = 2**17  # values of the filters, and of one image
+_FEW_TAPS = 100  # weights of one filter
+_MOST_CACHED = 2**18  # values of the filters, and of one image
 
 
 class Plan(NamedTuple):
@@ -54,46 +55,58 @@ def suits_inference(images: Tensor, weight: Tensor, stride: Sides, padding: Side
 
 
 def suits_batches(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> bool:
-    """Whether it beats PyTorch on many images, which it does where the filters take strides."""
+    return dispatch.use_eager_kernel(images, weight) and pays(
+        images.shape, weight.shape, stride, padding, torch.get_num_threads()
+    )
+
+
+def pays(images: Sides, weight: Sides, stride: Sides, padding: Sides, threads: int) -> bool:
+    """Whether it beats PyTorch on a batch of that shape, as it does with strides or few taps."""
     return (
-        min(stride) > 1
-        and dispatch.use_eager_kernel(images, weight)
-        and max(weight.numel(), math.prod(images.shape[1:])) <= _MOST_CACHED
-        and images.shape[0] >= torch.get_num_threads()  # the gradients' threads divide the images
-        and (plan := plan_for(images.shape, weight.shape, stride, padding)).products > 0
+        (min(stride) > 1 or math.prod(weight[1:]) <= _FEW_TAPS)
+        and max(math.prod(weight), math.prod(images[1:])) <= _MOST_CACHED
+        and images[0] >= threads  # those of the gradients divide the images
+        and (plan := plan_for(images, weight, stride, padding)).products > 0
         and plan.fills_vectors
     )
 
 
-def conv2d(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Tensor:
-    """`reference.conv2d`. The result has its channels last."""
-    if torch.is_grad_enabled():
-        return _Convolution.apply(native.channels_last(images), weight, stride, padding)
-    return _convolve(images, weight, stride, padding)
+def conv2d(
+    images: Tensor, weight: Tensor, stride: Sides, padding: Sides, bias: Tensor | None = None
+) -> Tensor:
+    """`reference.conv2d`, plus any `bias`. The result has its channels last."""
+    arguments = native.channels_last(images), weight, bias, stride, padding
+    return _Convolution.apply(*arguments) if torch.is_grad_enabled() else _convolve(*arguments)
 
 
-def _convolve(images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Tensor:
+def _convolve(
+    images: Tensor, weight: Tensor, bias: Tensor | None, stride: Sides, padding: Sides
+) -> Tensor:
     plan = plan_for(images.shape, weight.shape, stride, padding)
     assert plan.products, "the kernel trusts its sizes"
     assert plan.fills_vectors
+    native.require_shapes(bias=(bias, weight.shape[:1]))
     out = native.empty_channels_last(images, plan.output_shape)
-    native.call("direct_conv2d", plan.sizes, native.channels_last(images), weight.contiguous(), out)
+    learned = weight.contiguous(), None if bias is None else bias.contiguous()
+    native.call("direct_conv2d", plan.sizes, images, *learned, out)
     return out
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, images: Tensor, weight: Tensor, stride: Sides, padding: Sides) -> Tensor:
-        ctx.save_for_backward(images, weight)
-        ctx.window = stride, padding
-        return _convolve(images, weight, stride, padding)
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        ctx.save_for_backward(*arguments[:2])
+        ctx.window = arguments[3:]
+        return _convolve(*arguments)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         images, weight = inputs = ctx.saved_tensors
         window = ctx.window
+        of_bias = upstream.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
         if dispatch.needs_reference_backward(upstream):
-            return dispatch.reference_gradients(reference.conv2d, inputs, window, upstream)
+            found = dispatch.reference_gradients(reference.conv2d, inputs, window, upstream)
+            return *found[:2], of_bias, None, None
         upstream, of_images, of_weight = native.channels_last(upstream), None, None
         sizes = plan_for(images.shape, weight.shape, *window).sizes
         if ctx.needs_input_grad[0] and images.shape[1] % native.MOST_LANES:
@@ -107,4 +120,4 @@ class _Convolution(torch.autograd.Function):
             images = native.channels_last(images)
             native.call("direct_filter_gradient", sizes, images, upstream, of_filters)
             of_weight = of_filters.permute(3, 2, 0, 1)
-        return of_images, of_weight, None, None
+        return of_images, of_weight, of_bias, None, None

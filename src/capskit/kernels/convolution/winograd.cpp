@@ -5,7 +5,6 @@
 // matrix product. A block of tiles goes through all three steps while it is in the cache. Channels
 // come last and fill whole vectors.
 #include <algorithm>
-#include <memory>
 
 #include "convolution/gathered.h"
 #include "cpu/runtime.h"
@@ -116,16 +115,16 @@ class Planes {
   Planes(Index rows, Index channels)
       : channels(channels),
         stride(kPlanes * channels + kLanes),  // an even stride would crowd a few sets of the cache
-        values_(new Vector[rows * stride / kLanes]) {}
+        values_(rows * stride) {}
 
   float* at(Index row, int plane) const {
-    return reinterpret_cast<float*>(values_.get()) + row * stride + plane * channels;
+    return values_.get() + row * stride + plane * channels;
   }
 
   const Index channels, stride;
 
  private:
-  std::unique_ptr<Vector[]> values_;
+  Buffer values_;
 };
 
 // Transforms `count` tiles of `images` by M, from tile `first` on.
@@ -165,8 +164,8 @@ CAPSKIT_EXPORT int capskit_winograd_conv2d(const Sizes* sizes, const float* imag
   const Sizes& s = *sizes;
   return status_of([&] {
     const Index pairs = s.in_channels * s.out_channels, size = filter_plane(s);
-    const std::unique_ptr<Vector[]> storage(new Vector[kPlanes * size / kLanes]);
-    float* const factors = reinterpret_cast<float*>(storage.get());
+    const Buffer storage(kPlanes * size);
+    float* const factors = storage.get();
     parallel_for(pairs / kLanes, s.work(kFilterWork), [&](Index begin, Index end) {
       for (Index at = begin * kLanes; at < end * kLanes; at += kLanes)
         transform<G>([&](int k) { return load(filters + k * pairs + at); },
@@ -202,8 +201,8 @@ CAPSKIT_EXPORT int capskit_winograd_filter_gradient(const Sizes* sizes, const fl
     constexpr Index kDepth = 2 * kBlock;
     const Index pairs = s.in_channels * s.out_channels, size = filter_plane(s);
     const Index shares = std::min(thread_count(), ceil_div(s.tiles(), kDepth));
-    const std::unique_ptr<Vector[]> storage(new Vector[shares * kPlanes * size / kLanes]);
-    float* const totals = reinterpret_cast<float*>(storage.get());  // (share, plane, in, out)
+    const Buffer storage(shares * kPlanes * size);
+    float* const totals = storage.get();  // (share, plane, in, out)
     parallel_for(shares, s.work(s.tiles()), [&](Index first_share, Index last_share) {
       const Planes inputs(kDepth, s.in_channels), gradients(kDepth, s.out_channels);
       const auto rows = evenly_spaced(s.in_channels, 1);

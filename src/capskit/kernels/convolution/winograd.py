@@ -13,20 +13,27 @@ from capskit.kernels.convolution.plan import output_size
 
 _TILE, _PLANES = 4, 36
 # Transforming the filters must pay, and tiles that are mostly empty do not.
-_FEWEST_TILES, _MOST_PRODUCTS = 32, 0.45  # the latter, as a share of direct convolution's
+_FEWEST_TILES, _MOST_PRODUCTS = 32, 0.65  # the latter, as a share of direct convolution's
 
 
 def applies(images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]) -> bool:
-    if weight.shape[2:] != (3, 3) or tuple(stride) != (1, 1):
+    return dispatch.use_eager_kernel(images, weight) and pays(
+        images.shape, weight.shape, stride, padding
+    )
+
+
+def pays(
+    images: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> bool:
+    """For those shapes."""
+    if tuple(weight[2:]) != (3, 3) or tuple(stride) != (1, 1):
         return False
-    if not dispatch.use_eager_kernel(images, weight):
-        return False
-    outputs = [max(0, output_size(side, 3, 1, padding[0])) for side in images.shape[2:]]
+    outputs = [max(0, output_size(side, 3, 1, padding[0])) for side in images[2:]]
     tiles = math.prod(math.ceil(side / _TILE) for side in outputs)
     return (
-        all(count % native.MOST_LANES == 0 for count in weight.shape[:2])
+        all(count % native.MOST_LANES == 0 for count in weight[:2])
         and padding[0] == padding[1] <= 2
-        and len(images) * tiles >= _FEWEST_TILES
+        and images[0] * tiles >= _FEWEST_TILES
         and _PLANES * tiles <= _MOST_PRODUCTS * 9 * math.prod(outputs)
     )
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <new>
 
 #include "cpu/lanes.h"
@@ -14,6 +15,17 @@ using Chunk = void (*)(Index begin, Index end, void* context);
 
 Index thread_count();
 void run_chunks(Index count, Chunk chunk, void* context);
+
+// Floats without values, aligned so that no vector of them straddles two lines of the cache.
+class Buffer {
+ public:
+  explicit Buffer(Index count = 0) : vectors_(new Vector[ceil_div(count, kLanes)]) {}
+  float* get() const { return reinterpret_cast<float*>(vectors_.get()); }
+  float& operator[](Index at) const { return get()[at]; }
+
+ private:
+  std::unique_ptr<Vector[]> vectors_;
+};
 
 // Denormals slow arithmetic up to thirtyfold. The mode is per thread, and is not ours to keep.
 class FlushDenormals {
@@ -66,6 +78,11 @@ int status_of(Body body) {
   } catch (const std::bad_alloc&) {
     return 1;
   }
+}
+
+// For the status of one exported function, within another.
+inline void require(int status) {
+  if (status) throw std::bad_alloc();
 }
 
 }  // namespace capskit

@@ -168,7 +168,7 @@ template <int Rows, class P, class Emit>
 CAPSKIT_INLINE void multiply_block(Matrix a, const P* b, Index depth, Emit emit) {
   P sums[Rows];
   CAPSKIT_UNROLL for (int r = 0; r < Rows; ++r) sums[r] = P::all(0);
-  for (Index k = 0; k < depth; ++k) {
+  _Pragma("GCC unroll 8") for (Index k = 0; k < depth; ++k) {
     const P factor = P::load(b[k].lanes());
     CAPSKIT_UNROLL for (int r = 0; r < Rows; ++r) sums[r] += a(r, k) * factor;
   }

@@ -11,6 +11,8 @@
 namespace capskit {
 namespace {
 
+constexpr Index kWidestTile = 32;  // examples, in any build
+
 struct Layer {
   const float* poses;   // (batch, child, in_dim)
   const float* weight;  // (child, parent, out_dim, in_dim)
@@ -63,21 +65,30 @@ class PerParent {
   std::vector<P> packs_;
 };
 
+// Calls body(out_dim, in_dim). The paper's sizes are constants there, so that their loops unroll.
+template <class Body>
+CAPSKIT_INLINE void with_sizes(const Layer& layer, Body body) {
+  if (layer.out_dim == 16 && layer.in_dim == 8)
+    body(std::integral_constant<Index, 16>{}, std::integral_constant<Index, 8>{});
+  else body(layer.out_dim, layer.in_dim);
+}
+
 // Forms one child's votes, and dots[k][j] = votes[j, :] . probes[k][j, :] while they are still
 // in registers.
 template <int Probes, class P>
 void vote(const Layer& layer, Index child, const P* pose, P* votes, const P* const* probes,
           P* const* dots) {
-  const Index dim = layer.out_dim, in_dim = layer.in_dim;
-  const Matrix weight = layer.weight_of(child);
-  for (Index j = 0; j < layer.parents; ++j) {
-    P sums[Probes + 1] = {};
-    multiply(weight.from(j * dim, 0), dim, pose, in_dim, [&](Index e, const P& entry) {
-      entry.store(votes[j * dim + e].lanes());
-      for (int k = 0; k < Probes; ++k) sums[k] += entry * probes[k][j * dim + e];
-    });
-    for (int k = 0; k < Probes; ++k) sums[k].store(dots[k][j].lanes());
-  }
+  with_sizes(layer, [&](auto dim, auto in_dim) __attribute__((always_inline)) {
+    const Matrix weight{layer.weight_of(child).data, in_dim, 1};
+    for (Index j = 0; j < layer.parents; ++j) {
+      P sums[Probes + 1] = {};
+      multiply(weight.from(j * dim, 0), dim, pose, in_dim, [&](Index e, const P& entry) {
+        entry.store(votes[j * dim + e].lanes());
+        for (int k = 0; k < Probes; ++k) sums[k] += entry * probes[k][j * dim + e];
+      });
+      for (int k = 0; k < Probes; ++k) sums[k].store(dots[k][j].lanes());
+    }
+  });
 }
 
 // The same dots, from votes that are already formed.
@@ -155,23 +166,37 @@ void for_each_block(const Layer& layer, Index begin, Index end, Visit visit) {
   }
 }
 
+// A step's couplings and the gradients of its logits, which its backward pass may keep for that of
+// the layer. They are (child, tile, 2, parent) packs.
+template <class P>
+P* kept_factors(const Layer& layer, float* kept, Index step, Index child, Index tile) {
+  const Index tiles = ceil_div(layer.batch, P::kWidth), size = 2 * layer.parents;
+  const Index room = ceil_div(layer.batch, kWidestTile) * kWidestTile * layer.children * size;
+  return reinterpret_cast<P*>(kept + step * room) + (child * tiles + tile) * size;
+}
+
 // out[b, j, :] = the sum over children of factor * vote. The factor is the uniform coupling with
 // no probe; the coupling with a query; the logit's gradient with the sums' gradient too.
 template <int Probes, class P>
-void pool_votes(const Layer& layer, const float* query, const float* sum_gradient, float* out) {
+void pool_votes(const Layer& layer, const float* query, const float* sum_gradient, float* out,
+                float* kept = nullptr) {
   const Index shares = std::min(thread_count(), layer.children), size = layer.vote_size();
   const PerParent<P> queries(layer, query), gradients(layer, sum_gradient);
   std::vector<PerParent<P>> sums(shares, PerParent<P>(layer));
   parallel_for(shares, layer.work(), [&](Index begin, Index end) {
     Scratch<P> scratch(layer, 2);
     P* const votes = scratch.votes.data();
-    P* const* dots = scratch.per_parent.data();
+    P** const dots = scratch.per_parent.data();
     for (Index share = begin; share < end; ++share)
       for_each_block<P>(
           layer, share * layer.children / shares, (share + 1) * layer.children / shares,
           [&](Index tile, Index first, Index count, const P* poses) {
             const P* const probes[] = {queries[tile], gradients[tile]};
             for (Index i = 0; i < count; ++i) {
+              if (kept) {
+                dots[0] = kept_factors<P>(layer, kept, 0, first + i, tile);
+                dots[1] = dots[0] + layer.parents;
+              }
               vote<Probes>(layer, first + i, poses + i * layer.in_dim, votes, probes, dots);
               if (Probes > 0) softmax(layer, dots[0]);
               if (Probes > 1) softmax_backward(layer, dots[0], dots[1]);
@@ -197,8 +222,7 @@ void add_weight_gradient(const Layer& layer, const P* pose, const P* vote_gradie
   for (Index d = 0; d < dim; d += kLanes, totals += layer.vote_size()) {
     const Index width = std::min<Index>(kLanes, dim - d);
     Pack<1> poses[P::kWidth] = {};
-    for (Index b = 0; b < P::kWidth; ++b)
-      for (Index k = 0; k < width; ++k) poses[b].lanes()[k] = pose[d + k].lanes()[b];
+    transpose(pose[d].lanes(), P::kWidth, width, P::kWidth, poses->lanes(), kLanes);
     multiply(by_example, layer.vote_size(), poses, P::kWidth,
              [&](Index row, const Pack<1>& sum) { totals[row] += sum; });
   }
@@ -224,8 +248,22 @@ void differentiate_votes(const Layer& layer, Index child, const P* pose, const S
   }
 }
 
+// The same from the kept factors of all steps but the first, which is uniform. No vote is formed.
 template <class P>
-void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps,
+void weigh_probes(const Layer& layer, Index child, Index tile, const Steps& steps, float* kept,
+                  const P* const* probes, Scratch<P>& scratch, P* gradient) {
+  P** const factors = scratch.per_parent.data();
+  for (Index t = 1; t < steps.count; ++t) {
+    factors[2 * t] = kept_factors<P>(layer, kept, t - 1, child, tile);
+    factors[2 * t - 1] = factors[2 * t] + layer.parents;
+  }
+  in_blocks<5>(0, 2 * steps.count - 1, [&](auto terms, Index first) {
+    weigh<decltype(terms)::value>(layer, factors + first, probes + 1 + first, first > 0, gradient);
+  });
+}
+
+template <class P>
+void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps, float* kept,
                      float* pose_gradient, float* weight_gradient) {
   const Index size = layer.vote_size(), dim = layer.in_dim;
   const Index padded_weights = ceil_div(dim, kLanes) * size;
@@ -233,7 +271,7 @@ void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps
   for (Index k = 0; k < 2 * steps.count; ++k)
     entries.emplace_back(layer, ledger + k * layer.batch * size);
   parallel_for(layer.children, 3 * layer.work(), [&](Index begin, Index end) {
-    Scratch<P> scratch(layer, 3);
+    Scratch<P> scratch(layer, 2 * steps.count + 1);
     std::vector<const P*> probes(entries.size());
     std::vector<P> vote_gradient(size), pose_gradients(layer.block() * dim);
     std::vector<Pack<1>> totals(layer.block() * padded_weights);
@@ -241,8 +279,12 @@ void layer_gradients(const Layer& layer, const float* ledger, const Steps& steps
       if (tile == 0) std::fill(totals.begin(), totals.end(), Pack<1>::all(0));
       for (std::size_t k = 0; k < probes.size(); ++k) probes[k] = entries[k][tile];
       for (Index i = 0; i < count; ++i) {
-        differentiate_votes(layer, first + i, poses + i * dim, steps, probes.data(), scratch,
-                            vote_gradient.data());
+        if (kept)
+          weigh_probes(layer, first + i, tile, steps, kept, probes.data(), scratch,
+                       vote_gradient.data());
+        else
+          differentiate_votes(layer, first + i, poses + i * dim, steps, probes.data(), scratch,
+                              vote_gradient.data());
         multiply(layer.weight_of(first + i).transposed(), dim, vote_gradient.data(), size,
                  [&](Index d, const P& sum) { sum.store(pose_gradients[i * dim + d].lanes()); });
         add_weight_gradient(layer, poses + i * dim, vote_gradient.data(),
@@ -283,24 +325,27 @@ CAPSKIT_EXPORT int capskit_routing_step(const float* poses, const float* weight,
   });
 }
 
+// kept may be null, here and below.
 CAPSKIT_EXPORT int capskit_routing_query_gradient(const float* poses, const float* weight,
                                                   const Index* sizes, const float* query,
-                                                  const float* sum_gradient, float* out) {
+                                                  const float* sum_gradient, float* kept,
+                                                  float* out) {
   const Layer layer = describe(poses, weight, sizes);
-  return with_pack_for(
-      layer, [&](auto pack) { pool_votes<2, decltype(pack)>(layer, query, sum_gradient, out); });
+  return with_pack_for(layer, [&](auto pack) {
+    pool_votes<2, decltype(pack)>(layer, query, sum_gradient, out, kept);
+  });
 }
 
 // ledger is (steps, 2, batch, parent, out_dim): each step's query and the gradient of its sums.
 CAPSKIT_EXPORT int capskit_routing_layer_gradients(const float* poses, const float* weight,
                                                    const Index* sizes, const float* ledger,
                                                    Index steps, Index starts_uniform,
-                                                   Index through_couplings, float* pose_gradient,
-                                                   float* weight_gradient) {
+                                                   Index through_couplings, float* kept,
+                                                   float* pose_gradient, float* weight_gradient) {
   const Layer layer = describe(poses, weight, sizes);
   return with_pack_for(layer, [&](auto pack) {
     const Steps taken{steps, starts_uniform != 0, through_couplings != 0};
-    layer_gradients<decltype(pack)>(layer, ledger, taken, pose_gradient, weight_gradient);
+    layer_gradients<decltype(pack)>(layer, ledger, taken, kept, pose_gradient, weight_gradient);
   });
 }
 

@@ -53,7 +53,7 @@ def run_kernel(
 ) -> None:
     sizes = (len(poses), *weight.shape, leak)
     dense = [value.contiguous() if isinstance(value, Tensor) else value for value in rest]
-    native.call(f"routing_{name}", poses.contiguous(), weight.contiguous(), sizes, *dense)
+    native.call(name, poses.contiguous(), weight.contiguous(), sizes, *dense)
 
 
 def _empty_parents(poses: Tensor, weight: Tensor, *_: object) -> Tensor:
@@ -88,7 +88,7 @@ def step(
         weight=(weight, (poses.shape[1], *sums.shape[1:], poses.shape[2])),
         query=(query, sums.shape),
     )
-    run_kernel("step", poses, weight, leak, query, sums)
+    run_kernel("routing_step", poses, weight, leak, query, sums)
     return sums
 
 
@@ -97,7 +97,7 @@ def query_gradient(
     poses: Tensor, weight: Tensor, query: Tensor, sum_gradient: Tensor, leak: bool
 ) -> Tensor:
     gradient = _empty_parents(poses, weight)
-    run_kernel("query_gradient", poses, weight, leak, query, sum_gradient, gradient)
+    run_kernel("routing_query_gradient", poses, weight, leak, query, sum_gradient, None, gradient)
     return gradient
 
 
@@ -108,7 +108,7 @@ def layer_gradients(
     starts_uniform, leak, through_couplings = flags
     gradients = _empty_gradients(poses, weight)
     options = (len(ledger), starts_uniform, through_couplings)
-    run_kernel("layer_gradients", poses, weight, leak, ledger, *options, *gradients)
+    run_kernel("routing_layer_gradients", poses, weight, leak, ledger, *options, None, *gradients)
     return gradients
 
 

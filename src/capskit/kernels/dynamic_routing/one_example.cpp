@@ -1,4 +1,5 @@
-// All the iterations of dynamic routing, for inference on one example; see reference.last_sums.
+// All the iterations of dynamic routing, for inference on one example; reference.route is
+// the definition, but for its last squash.
 //
 // One example would fill only one lane of the kernel in cpu.cpp, so here the children lie in the
 // lanes. Its votes are few, and are kept between iterations.

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capskit.core.squash import squash
+from capskit.core.squash import length, squash
 
 
 def couplings(logits: Tensor, leak: bool) -> Tensor:
@@ -30,10 +30,10 @@ def step(
     return torch.einsum("bij,bije->bje", shares, votes)
 
 
-def last_sums(poses: Tensor, weight: Tensor, iterations: int) -> Tensor:
-    """The parents `(batch, parent, out_dim)` of the paper's routing, before their last squash."""
+def route(poses: Tensor, weight: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """The parents `(batch, parent, out_dim)` of the paper's routing, and their lengths."""
     query = poses.new_zeros(len(poses), *weight.shape[1:3])
     for _ in range(iterations):
-        sums = step(poses, weight, query, leak=False, through_couplings=True)
-        query = query + squash(sums)
-    return sums
+        parents = squash(step(poses, weight, query, leak=False, through_couplings=True))
+        query = query + parents
+    return parents, length(parents)

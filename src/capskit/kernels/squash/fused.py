@@ -24,14 +24,6 @@ def forward(pose: Tensor) -> tuple[Tensor, Tensor]:
     return squashed, lengths
 
 
-def gradient(pose: Tensor, of_squashed: Tensor, of_lengths: Tensor | None = None) -> Tensor:
-    """That of `pose`, from those of the results of `forward`."""
-    of_pose = pose.new_empty(pose.shape)
-    upstream = of_squashed.contiguous(), None if of_lengths is None else of_lengths.contiguous()
-    native.call("squash_gradient", _sizes(pose), pose.contiguous(), *upstream, of_pose)
-    return of_pose
-
-
 def _sizes(pose: Tensor) -> tuple[int, int]:
     return math.prod(pose.shape[:-1]), pose.shape[-1]
 
@@ -47,4 +39,6 @@ class _Squash(torch.autograd.Function):
         [pose] = ctx.saved_tensors
         if dispatch.needs_reference_backward(*upstream):
             return dispatch.reference_gradients(reference.squash_and_measure, [pose], [], upstream)
-        return (gradient(pose, *upstream),)
+        of_pose, dense = pose.new_empty(pose.shape), [it.contiguous() for it in (pose, *upstream)]
+        native.call("squash_gradient", _sizes(pose), *dense, of_pose)
+        return (of_pose,)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from capskit.core.resizing import resized_by_area
 from capskit.core.settings import Count, Counts, NonNegative, checked
 from capskit.models.base import Model, Output, require_class_signal
+from capskit.models.classifiers import one_image
 from capskit.models.overlay import Pairs
 from capskit.nn import (
     CapsuleLinear,
@@ -74,7 +75,10 @@ class CapsuleClassifier(Model):
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
-        return self.classify(self.stem(self.prepare(x)), target, x)
+        images = self.prepare(x)
+        if target is None and one_image.applies(images) and (out := one_image.answer(self, images)):
+            return out
+        return self.classify(self.stem(images), target, x)
 
     def classify(self, features: Tensor, target: Tensor | None, x: Tensor | None = None) -> Output:
         """From the stem's features. `x` is what the decoder should redraw."""

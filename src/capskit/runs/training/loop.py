@@ -60,9 +60,7 @@ class Loop:
         self.batches = Batches(state, training, device)
         self.run, self.device, self.on_progress = run, device, on_progress
         self.steps_per_epoch = self.batches.steps_per_epoch
-        if (
-            self.budget.minutes
-        ):  # some optimisers import this, which should not use up the budget
+        if self.budget.minutes:  # some optimisers import this, which should not use up the budget
             importlib.import_module("torch._dynamo")
         self.started = time.monotonic() - self.at.seconds
         self.step_seconds = self.save_seconds = self.saved_at = 0.0

@@ -1,0 +1,45 @@
+import pytest
+import torch
+from samples import assert_near
+
+import capskit
+from capskit.kernels.decoding import fused, reference
+from capskit.routing import DynamicRouting
+
+FEW_CALLS = ["conv_blocks", "squash", "routing_one_example", "squash", "decode"]
+
+
+@pytest.mark.parametrize("widths", [[1], [5, 33], [40, 17, 784]], ids=str)
+@pytest.mark.parametrize("dim", [3, 16, 21])
+def test_values_at_any_size(dim, widths, instruction_set, kernel_calls):
+    pose, lengths = torch.randn(1, 4, dim), torch.rand(1, 4)
+    sizes = zip([4 * dim, *widths], widths, strict=False)
+    layers = [(torch.randn(outputs, inputs) / 3, torch.randn(outputs)) for inputs, outputs in sizes]
+    drawn = fused.decode(pose, lengths, layers, (1, widths[-1]))
+    assert_near(drawn, reference.decode(pose, lengths, layers))
+    assert kernel_calls == ["decode"]
+    assert fused.decode(pose * torch.nan, lengths, layers, drawn.shape).isnan().all()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        None,
+        lambda model: model.class_capsules.register_forward_hook(lambda *_: None),
+        lambda model: model.stem[1].register_forward_hook(lambda *call: 2 * call[2]),
+        lambda model: setattr(model.class_capsules, "routing", DynamicRouting(leak=True)),
+        lambda model: setattr(model.primary, "squash", "half"),
+        lambda model: model.decoder.layers.__setitem__(1, torch.nn.Tanh()),
+    ],
+)
+@torch.no_grad()
+def test_one_image_takes_a_few_calls_unless_the_model_is_changed(change, kernel_calls):
+    model, image = capskit.load("mnist-compact"), torch.rand(1, 1, 28, 28)
+    if change:
+        change(model)
+    ours = model(image)
+    assert (kernel_calls == FEW_CALLS) == (change is None)
+    with capskit.backend("reference"):
+        expected = model(image)
+    for name in ("scores", "pose", "reconstruction"):
+        assert_near(getattr(ours, name), getattr(expected, name))
