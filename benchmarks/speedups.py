@@ -1,7 +1,7 @@
 """The speed-ups of the README, on your machine: make speedups [CASES="compact one-compact"]
 
-A training pass is set beside plain.py, inference on one image beside ONNX Runtime, and whole commands
-beside importing PyTorch. The two sides take turns, and the best of nine counts.
+A training pass is set beside plain.py, inference on one image beside ONNX Runtime, and whole
+commands beside importing PyTorch. The sides take turns, and the best of nine counts.
 """
 
 import subprocess

@@ -23,10 +23,10 @@ from capskit.nn import margin_loss
 from capskit.runs.budget import Budget
 
 WITH_FIGURES = {"multimnist", "affine", "capsnet-ablation", "adversarial"}
-DETECTORS = {"scenes", "cells", "faces"}  # test_detect.py runs these
+ELSEWHERE = {"scenes", "cells", "faces", "segcaps"}  # with the tests of objects and of masks
 
 
-@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in DETECTORS])
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in ELSEWHERE])
 def test_every_recipe_has_a_quick_form(name, command, monkeypatch):
     monkeypatch.setattr(constellations, "_SIZES", {"train": 500, "validation": 20, "test": 20})
     images, labels = draw_bars(54, 0)

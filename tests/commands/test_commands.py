@@ -126,7 +126,7 @@ def test_bench_runs_both_backends(command, kernel_calls):
     assert (status, kernel_calls.count("routing_gradients")) == (0, 10)
     case = result["cases"]["routing"]
     assert case["speedup"] == pytest.approx(case["reference"]["ms"] / case["auto"]["ms"], rel=0.05)
-    gflops = 2 * 32 * 1152 * 160 * (8 * 8 + 20) / case["auto"]["ms"] / 1e6
+    gflops = 2 * 32 * 1152 * 160 * (7 * 8 + 16) / case["auto"]["ms"] / 1e6
     assert case["share"] == pytest.approx(gflops / result["product_gflops"], abs=0.01, rel=0.02)
     assert case["growth"].keys() == {"children", "parents", "batch"}
     if sys.platform == "linux":

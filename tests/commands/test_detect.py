@@ -45,7 +45,7 @@ SCENE = draw_shapes((160, 96), OBJECTS)
 def finder(tmp_path_factory):
     """A run that has learned the shapes from upright crops. Tests must not change it."""
     out = tmp_path_factory.mktemp("runs") / "finder"
-    capskit.train(shape_crops(105), model="geometric", out=out, epochs=300, set=SMALL)
+    capskit.train(shape_crops(105), model="geometric", out=out, epochs=500, set=SMALL)
     return out
 
 
@@ -325,8 +325,11 @@ def test_the_report_shows_poses_following_a_turn_and_parts_voting(finder, visit)
     routed = lines.count()
     row.hover()
     assert 0 < lines.count() == int(row.locator("td").last.inner_text()) < routed
-    page.locator("#scenes .parts circle").last.hover()
+    page.locator("#scenes .picker input").first.focus()
+    for key in ("Tab", "ArrowRight", "ArrowDown"):
+        page.keyboard.press(key)
     assert "This part votes" in page.locator("#scenes .readout").inner_text()
+    page.keyboard.press("Escape")
     page.locator("#scenes [name=step]").press("Home")
     page.mouse.move(0, 0)
     assert lines.count() < routed / 2

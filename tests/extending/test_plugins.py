@@ -68,7 +68,7 @@ def test_one_file_goes_through_every_command(bars, command):
     ]:
         status, out, err = command(*line, "--plugin", PLUGIN)
         assert status == 0, err
-    assert "two-layer with sharp routing is" in out
+    assert "two-layer with sharp routing compares" in out
     assert 'id="routing"' in Path("run/report.html").read_text()
     assert capskit.load("run").class_capsules.routing.gain == 2
     listed = json.loads(command("--plugin", PLUGIN, "info", "--json")[1])

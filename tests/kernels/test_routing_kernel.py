@@ -118,7 +118,9 @@ def test_nothing_as_large_as_the_logits_is_saved_for_backward():
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         layer(poses.requires_grad_())
-    assert max(sizes) == layer.weight.numel() < 32 * 64 * 16
+    # The poses, the weight, and each iteration's query and sums.
+    assert sizes == [poses.numel(), layer.weight.numel(), 3 * 2 * 32 * 16 * 4]
+    assert sum(sizes) < 32 * 64 * 16
 
 
 def test_the_floating_point_mode_is_restored():

@@ -100,10 +100,8 @@ def test_backends_agree_and_neither_batch_nor_padding_counts(
     elif routing == "em":
         expected = {"em"}
     elif routing in BY_DOT_PRODUCTS and transform == "linear":
-        whole = getattr(layer.router, "is_the_papers", False)
-        expected = {"pairs": {"routing" if whole else "routing_step"}, "shared": set()}.get(
-            wiring, expected
-        )
+        pairs = "routing" if getattr(layer.router, "is_the_papers", False) else "routing_step"
+        expected = {"pairs": {pairs}, "shared": set()}.get(wiring, expected)
     assert {name for name in kernel_calls if name.endswith(("step", "em", "routing"))} == expected
     assert_near(run(slice(1, 2)), ours["output"][1:2])
     with capskit.backend("reference"):

@@ -12,6 +12,7 @@ from samples import TINY, TINY_SEQUENCE, draw_bars, ramp
 
 import capskit
 from capskit.models.registry import MODELS
+from capskit.nn import CapsuleConvTranspose2d, CapsuleNorm
 from capskit.runs import export
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -22,7 +23,20 @@ def answers(path, **inputs):
     return [*map(torch.from_numpy, session.run(None, {k: v.numpy() for k, v in inputs.items()}))]
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"matrix"}))
+def test_an_enlarging_layer_and_its_norm_take_zeros_in_onnx_runtime():
+    """These are the layers that only SegCaps has, whose whole export takes minutes."""
+
+    class Enlarging(torch.nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).pose
+
+    layers = Enlarging(CapsuleConvTranspose2d(2, 4, 3, 4, 4, 2, "same"), CapsuleNorm(3, 4)).eval()
+    x = torch.randn(2, 3, 3, 2, 4) * torch.arange(2.0).view(2, 1, 1, 1, 1)
+    torch.onnx.export(layers, (x,), "model.onnx", input_names=["x"], verbose=False)
+    torch.testing.assert_close(answers("model.onnx", x=x), [layers(x)], atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"matrix", "segcaps"}))
 def test_every_model_answers_alike_in_onnx_runtime(name, command):
     status, out, err = command("export", GOLDEN / name, "--out", "model.onnx", "--json")
     assert (status, err) == (0, "")
@@ -41,7 +55,7 @@ def test_every_model_answers_alike_in_onnx_runtime(name, command):
     expected = [each.float() for each in (output.scores, output.pose) if each is not None]
     torch.testing.assert_close(answers("model.onnx", **inputs), expected, atol=1e-4, rtol=1e-5)
     exec(json.loads(out)["usage"], names := {})
-    assert names["scores"].shape == (1, output.scores.shape[1])
+    assert names["scores"].shape == (1, *output.scores.shape[1:])
     graph = onnx.load("model.onnx")
     assert not any("decoder.layers" in each.name for each in graph.graph.initializer)
     assert b"site-packages" not in Path("model.onnx").read_bytes()

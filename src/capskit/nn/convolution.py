@@ -60,7 +60,8 @@ class ConvStack(nn.Sequential):
 def run_fused(layers: list[Any], images: Tensor) -> Tensor:
     """Runs layers in turn, but a `BatchNorm2d` and any ReLU after it as one kernel.
 
-    In training, and in inference on a few images, a whole row of those and of the `Conv2d` before each is one call.
+    In training, and in inference on a few images, a whole row of those and of the `Conv2d` before
+    each is one call.
     """
     fuses = not nn.modules.module._has_any_global_hook()
     while layers:

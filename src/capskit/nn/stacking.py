@@ -10,6 +10,7 @@ from capskit.core.squash import length, squash, widen
 from capskit.nn.routed import RoutedLayer
 
 _LEAST_SQUARE = 1e-16  # far below the usual epsilon, since the point is to revive tiny poses
+_ENLARGING = 2.0**32
 
 
 class CapsuleNorm(nn.Module):
@@ -39,7 +40,9 @@ class CapsuleNorm(nn.Module):
         pose = pose if mask is None else pose.where(mask[..., None], 0)
         count = shape[0] if mask is None else mask.sum(-1).clamp_min(1)[..., None, None]
         mean_square = pose.square().sum((-2, -1), keepdim=True) / count
-        pose = pose * (mean_square + _LEAST_SQUARE).rsqrt()
+        # Enlarged, since ONNX's optimiser would drop the addition of so small a number.
+        enlarged = _ENLARGING * mean_square + _ENLARGING * _LEAST_SQUARE
+        pose = pose * (_ENLARGING**0.5 * enlarged.rsqrt())
         pose = squash(pose * self.weight.view(shape) + self.bias.view(shape), "exponential")
         pose = (pose if mask is None else pose.where(mask[..., None], 0)).to(given.dtype)
         return Capsules(pose, length(pose), mask)

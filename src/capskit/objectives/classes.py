@@ -284,12 +284,13 @@ def _by_name(classes: tuple[str, ...], shares: Any) -> dict[str, float | None]:
 
 def wilson_interval(wrong: int, count: int) -> list[float]:
     """The 95% interval of an accuracy."""
-    accuracy, z = 1 - wrong / count, statistics.NormalDist().inv_cdf(0.975)
-    pull = z * z / count
-    centre = accuracy + pull / 2
-    reach = math.sqrt(pull * accuracy * (1 - accuracy) + pull * pull / 4)
-    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-    return [0.0 if wrong == count else low, high if wrong else 1.0]
+    from scipy.special import ndtri  # scipy.stats would take as long to import as a small run
+
+    accuracy, z = (count - wrong) / count, float(ndtri(0.975))
+    divisor = 2 * (count + z**2)
+    centre = (2 * count * accuracy + z**2) / divisor
+    reach = z / divisor * math.sqrt(4 * count * accuracy * (1 - accuracy) + z**2)
+    return [0.0 if wrong == count else centre - reach, centre + reach if wrong else 1.0]
 
 
 def _mean_auc(truth: Tensor, chances: Tensor) -> float | None:

@@ -32,15 +32,15 @@ class _Step(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _choice_for(
-    images: Sides, weight: Sides, threads: int, *window: Sides
+    images: Sides, weight: Sides, threads: int, stride: Sides, padding: Sides
 ) -> tuple[Plan, bool] | None:
     """The plan, and whether it is for Winograd's kernel; or None if neither kernel suits."""
-    plan = direct.plan_for(images, weight, *window)
+    plan = direct.plan_for(images, weight, stride, padding)
     if not plan.products or math.prod(plan.output_shape) == weight[0]:
         return None
-    if winograd.pays(images, weight, *window):
+    if winograd.pays(images, weight, stride, padding):
         return plan, True
-    return (plan, False) if direct.pays(images, weight, *window, threads) else None
+    return (plan, False) if direct.pays(images, weight, stride, padding, threads) else None
 
 
 def run_first(blocks: Iterable[Block], images: Tensor) -> tuple[Tensor, int]:
@@ -48,9 +48,11 @@ def run_first(blocks: Iterable[Block], images: Tensor) -> tuple[Tensor, int]:
     if not (torch.is_grad_enabled() and dispatch.use_eager_kernel(images)):
         return images, 0
     shape: Sides = images.shape
-    steps, learned, running, counters = [], [], [], []
+    steps, learned, running = [], [], []
+    counters: list[Any] = []
     for conv, norm, rectified in blocks:
-        own, window = tensors_of(conv, norm), (conv.stride, conv.padding)
+        own = tensors_of(conv, norm)
+        window: Any = conv.stride, conv.padding
         if not (own and norm.training and norm.track_running_stats) or norm.momentum is None:
             break
         weight, *statistics, gain, bias = own
@@ -87,7 +89,7 @@ def _definition(images: Tensor, *arguments: Any) -> Tensor:
 
 
 class _Stem(torch.autograd.Function):
-    """Takes the images, each block's weight, gain and bias, the steps and the running statistics."""
+    """Takes the images, each block's weight, gain and bias, the steps and running statistics."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, *arguments: Any) -> Tensor:
