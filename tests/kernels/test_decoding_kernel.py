@@ -1,6 +1,6 @@
 import pytest
 import torch
-from samples import assert_near
+from samples import assert_all_near, assert_near, value_and_gradients
 
 import capskit
 from capskit.kernels.decoding import fused, reference
@@ -25,7 +25,7 @@ def test_values_at_any_size(dim, widths, instruction_set, kernel_calls):
     "change",
     [
         None,
-        lambda model: model.class_capsules.register_forward_hook(lambda *_: None),
+        lambda model: model.class_capsules.register_forward_hook(lambda *it: it[2] + it[2]),
         lambda model: model.stem[1].register_forward_hook(lambda *call: 2 * call[2]),
         lambda model: setattr(model.class_capsules, "routing", DynamicRouting(leak=True)),
         lambda model: setattr(model.primary, "squash", "half"),
@@ -43,3 +43,16 @@ def test_one_image_takes_a_few_calls_unless_the_model_is_changed(change, kernel_
         expected = model(image)
     for name in ("scores", "pose", "reconstruction"):
         assert_near(getattr(ours, name), getattr(expected, name))
+
+
+def test_training_takes_the_same_shortcut(kernel_calls):
+    model = capskit.create_model("compact", input_shape=(1, 28, 28), num_classes=3)
+    images, learned = torch.rand(8, 1, 28, 28), dict(model.named_parameters())
+
+    def step():
+        return value_and_gradients(lambda: model(images, torch.arange(8) % 3).loss, learned)
+
+    with capskit.backend("reference"):
+        expected = step()
+    assert_all_near(step(), expected, 1e-3)
+    assert kernel_calls[:4] == ["stem", "squash", "routing", "margin_loss"]

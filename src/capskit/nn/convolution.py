@@ -63,14 +63,13 @@ def run_fused(layers: list[Any], images: Tensor) -> Tensor:
     In training, and in inference on a few images, a whole row of those and of the `Conv2d` before
     each is one call.
     """
-    fuses = not nn.modules.module._has_any_global_hook()
     while layers:
         taken = 0
-        if fuses and type(layers[0]) is Conv2d:
+        if type(layers[0]) is Conv2d:
             kernel = stem if torch.is_grad_enabled() else blocks
             output, count = kernel.run_first(leading_blocks(layers), images)
             taken = min(3 * count, len(layers))
-        elif fuses and starts_with(layers, nn.BatchNorm2d):
+        elif starts_with(layers, nn.BatchNorm2d):
             rectified = starts_with(layers[1:], nn.ReLU)
             if normalisation.applies(layers[0], images):
                 output, taken = normalisation.normalise(layers[0], images, rectified), 1 + rectified
@@ -89,6 +88,8 @@ def leading_blocks(layers: list[Any]) -> Iterator[blocks.Block]:
 
 def starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
     """A layer with hooks must really be called, and so does not count."""
+    if nn.modules.module._has_any_global_hook():
+        return False
     for layer, kind in zip(layers, kinds, strict=False):
         if type(layer) is not kind or layer._forward_hooks or layer._forward_pre_hooks:
             return False

@@ -3,13 +3,18 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
 from capskit.core.errors import CapskitError
 from capskit.core.settings import require_counts
 from capskit.core.squash import length
+from capskit.kernels import dispatch
+from capskit.kernels.decoding import fused as decoding
+from capskit.nn.convolution import starts_with
 from capskit.nn.losses import multi_hot
 
 
@@ -46,6 +51,19 @@ class ReconstructionDecoder(nn.Module):
             )
         if target is None:
             activation = capsules.activation if isinstance(capsules, Capsules) else length(pose)
+            if layers := self._for_the_kernel(pose, activation):
+                return decoding.decode(pose, activation, layers, (1, *self.output_shape))
             target = activation.argmax(1)
         kept = pose * multi_hot(target, pose[..., 0])[..., None]
         return self.layers(kept.flatten(1)).unflatten(1, self.output_shape)
+
+    def _for_the_kernel(self, pose: Tensor, activation: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The weights and biases, in inference on one example through unchanged layers."""
+        if torch.is_grad_enabled() or not dispatch.use_eager_kernel(pose) or pose.shape[0] != 1:
+            return []
+        layers: list[Any] = list(self.layers)
+        kinds = *([nn.Linear, nn.ReLU] * (len(layers) // 2))[:-1], nn.Sigmoid
+        if len(layers) % 2 or not starts_with([self.layers, *layers], nn.Sequential, *kinds):
+            return []
+        learned = [(each.weight, each.bias) for each in layers[::2]]
+        return learned if dispatch.use_eager_kernel(activation, *itertools.chain(*learned)) else []

@@ -70,16 +70,17 @@ class Transform {
     const Index width = (from.columns.end - from.columns.begin) * channels_;
     const Index corner =
         from.origin + from.rows.begin * from.stride + from.columns.begin * channels_;
-    line_.resize(width);
+    line_.resize(ceil_div(width, kLanes));
+    float* const line = reinterpret_cast<float*>(line_.data());
     across_.resize(to.columns.end);
     for (Index q = to.columns.begin; q < to.columns.end; ++q)
       collect_terms(right_, q, from.columns, channels_, across_[q]);
     for (Index p = to.rows.begin; p < to.rows.end; ++p) {
       collect_terms(left_, p, from.rows, from.stride, down_);
       for (Term& term : down_) term.offset += corner;
-      combine<false>(down_, source, width, line_.data());
+      combine<false>(down_, source, width, line);
       for (Index q = to.columns.begin; q < to.columns.end; ++q)
-        combine<Add>(across_[q], line_.data(), channels_,
+        combine<Add>(across_[q], line, channels_,
                      target + (to.origin + p * to.stride + q * channels_));
     }
   }
@@ -87,7 +88,7 @@ class Transform {
  private:
   Matrix left_, right_;
   Index channels_;
-  std::vector<float> line_;
+  std::vector<Vector> line_;
   std::vector<Term> down_;
   std::vector<std::vector<Term>> across_;
 };
@@ -118,12 +119,12 @@ CAPSKIT_EXPORT int capskit_tiles_expand(const float* images, float* planes, Inde
   return status_of([&] {
     parallel_for(count, [&](Index begin, Index end) {
       Transform transform({left, y->extent, 1}, {right, x->extent, 1}, channels);
-      std::vector<float> turned(channels_first ? area * channels : 0);
+      const Buffer turned(channels_first ? area * channels : 0);
       for (Index n = begin; n < end; ++n) {
         const float* image = images + n * area * channels;
-        if (channels_first) transpose(image, area, channels, area, turned.data(), channels);
+        if (channels_first) transpose(image, area, channels, area, turned.get(), channels);
         for_each_tile(*y, *x, channels, n, [&](const Window& pixels, const Window& tile) {
-          transform.apply<false>(channels_first ? turned.data() : image, pixels, planes, tile);
+          transform.apply<false>(channels_first ? turned.get() : image, pixels, planes, tile);
         });
       }
     });
@@ -138,10 +139,10 @@ CAPSKIT_EXPORT int capskit_tiles_collapse(float* images, const float* planes, In
   return status_of([&] {
     parallel_for(count, [&](Index begin, Index end) {
       Transform transform({left, 1, y->extent}, {right, 1, x->extent}, channels);
-      std::vector<float> turned(channels_first ? area * channels : 0);
+      const Buffer turned(channels_first ? area * channels : 0);
       for (Index n = begin; n < end; ++n) {
         float* const image = images + n * area * channels;
-        float* const sums = channels_first ? turned.data() : image;
+        float* const sums = channels_first ? turned.get() : image;
         std::fill_n(sums, area * channels, 0.f);
         for_each_tile(*y, *x, channels, n, [&](const Window& pixels, const Window& tile) {
           transform.apply<true>(planes, tile, sums, pixels);

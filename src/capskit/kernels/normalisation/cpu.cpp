@@ -94,14 +94,14 @@ struct Norm {
 
   template <class Read>
   CAPSKIT_INLINE Vector of(Read read, const float* features) const {
-    return (read(features) - read(mean)) * read(scale.data()) + read(bias);
+    return (read(features) - read(mean)) * read(scale.get()) + read(bias);
   }
 
   CAPSKIT_INLINE Integers blocks(Vector value) const { return (value <= 0) & rectified; }
 
   const float *mean, *bias;
   Integers rectified;
-  std::vector<float> inverse_std, scale;
+  Buffer inverse_std, scale;
 };
 
 }  // namespace
@@ -153,7 +153,7 @@ CAPSKIT_EXPORT int capskit_normalise_gradients(const Layer* layer, const float* 
       return select(norm.blocks(norm.of(read, features + at)), Vector{}, read(upstream + at));
     };
     const auto standard = [&](auto read, Index at) {
-      return (read(features + at) - read(mean)) * read(norm.inverse_std.data());
+      return (read(features + at) - read(mean)) * read(norm.inverse_std.get());
     };
     const auto totals = two_totals(*layer, [&](auto read, Index at, Vector* sums) {
       const Vector gradient = passed(read, at);
@@ -165,7 +165,7 @@ CAPSKIT_EXPORT int capskit_normalise_gradients(const Layer* layer, const float* 
     const float each = 1.f / layer->pixels;
     write_all(*layer, of_features, [&](auto read, Index at) {
       const Vector shared = each * (read(of_bias) + standard(read, at) * read(of_weight));
-      return (passed(read, at) - shared) * read(norm.scale.data());
+      return (passed(read, at) - shared) * read(norm.scale.get());
     });
   });
 }

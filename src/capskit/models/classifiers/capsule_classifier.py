@@ -4,10 +4,11 @@ from dataclasses import field, replace
 
 from torch import Tensor, nn
 
+from capskit.core.capsules import Capsules
 from capskit.core.resizing import resized_by_area
 from capskit.core.settings import Count, Counts, NonNegative, checked
 from capskit.models.base import Model, Output, require_class_signal
-from capskit.models.classifiers import one_image
+from capskit.models.classifiers import shortcut
 from capskit.models.overlay import Pairs
 from capskit.nn import (
     CapsuleLinear,
@@ -76,13 +77,15 @@ class CapsuleClassifier(Model):
     def forward(self, x: Tensor, target: Tensor | None = None) -> Output:
         """Images `(batch, *input_shape)` in [0, 1]; `target` as `margin_loss` takes it."""
         images = self.prepare(x)
-        if target is None and one_image.applies(images) and (out := one_image.answer(self, images)):
-            return out
+        if capsules := shortcut.class_capsules(self, images):
+            return self._answer(capsules, target, x)
         return self.classify(self.stem(images), target, x)
 
     def classify(self, features: Tensor, target: Tensor | None, x: Tensor | None = None) -> Output:
         """From the stem's features. `x` is what the decoder should redraw."""
-        capsules = self.class_capsules(self.hidden(self.primary(features)))
+        return self._answer(self.class_capsules(self.hidden(self.primary(features))), target, x)
+
+    def _answer(self, capsules: Capsules, target: Tensor | None, x: Tensor | None) -> Output:
         if self.readout is not None:
             values, loss = self.from_logits(self.readout(capsules.pose), target)
             return Output(values, capsules.pose, loss=loss)

@@ -18,7 +18,7 @@ from capskit.models.classifiers.step_layers import StepConvolution, mean_and_spr
 _SHORTEST_FRAME, _LONGEST_FRAME = 16, 256
 _FEWEST_CYCLES = 16  # in an example. What is slower is a shape
 _JUDGED = 256
-_FAINTEST = 1e-4  # as a share of the power of the training signals
+_FAINTEST = 1e-6  # as a share of the power of the training signals
 _KNOTS = 16  # of the random curve that colours a spectrum in training
 _RIPPLE, _CHANGE_OF_SPEED = 2, 0.08  # for a `colouring` of 1: in log power, and as a share
 
