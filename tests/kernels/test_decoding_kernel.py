@@ -1,6 +1,7 @@
 import pytest
 import torch
 from samples import assert_all_near, assert_near, value_and_gradients
+from torch.utils.checkpoint import checkpoint
 
 import capskit
 from capskit.kernels.decoding import fused, reference
@@ -56,3 +57,9 @@ def test_training_takes_the_same_shortcut(kernel_calls):
         expected = step()
     assert_all_near(step(), expected, 1e-3)
     assert kernel_calls[:4] == ["stem", "squash", "routing", "margin_loss"]
+
+
+def test_a_first_step_can_be_checkpointed():
+    model, image = capskit.load("mnist-compact").train(), torch.rand(4, 1, 28, 28)
+    checkpoint(lambda x: model(x, torch.arange(4)).loss, image, use_reentrant=False).backward()
+    assert model.stem[0].weight.grad.any()

@@ -48,8 +48,14 @@ def test_set_changes_a_loaded_model(command):
     assert (
         "not those of this model" in ReportData.read("mnist-matrix", set={"iterations": 1}).notes[1]
     )
-    with pytest.raises(capskit.CapskitError, match="would need other weights"):
-        capskit.load("mnist-compact", set={"class_dim": 8})
+    for shapes in ({"class_dim": 8}, {"primary_types": 4000}):
+        with pytest.raises(capskit.CapskitError, match="would need other weights"):
+            capskit.load("mnist-compact", set=shapes)
+    with pytest.raises(capskit.CapskitError, match="other settings"):
+        capskit.predict("mnist-matrix", SEVEN, novelty=True, set={"iterations": 1})
+    usual.class_capsules.routing = EMRouting(iterations=1)
+    with pytest.raises(capskit.CapskitError, match="not those that its config builds"):
+        capskit.predict(usual, SEVEN, set={"last_margin": 0.5})
     with pytest.raises(capskit.CapskitError, match="Did you mean 'iterations'"):
         capskit.load("mnist-compact", set={"iteration": 1})
 
@@ -64,9 +70,10 @@ def test_a_new_routing_takes_effect_or_is_refused():
     with pytest.raises(capskit.CapskitError, match="differ in the weights that they learn"):
         layer.routing = EMRouting()
     layer = CapsuleLinear(6, 4, 3, 4, routing=EMRouting())
-    learned = list(layer.parameters())
+    learned = list(layer.requires_grad_(False).parameters())
     layer.routing = EMRouting(iterations=1)
     assert list(map(id, layer.parameters())) == list(map(id, learned))
+    assert not any(each.requires_grad for each in learned)
 
 
 def test_plots_take_what_predict_takes(run_of):
@@ -113,9 +120,9 @@ def test_no_place_sends_both_most_and_least(visit):
     for choice in page.locator("#routing .picker label").all()[:5]:
         choice.click()
         sentences += page.locator(".feeders").all_inner_texts()
-    found = [re.match(r"Most from (.*) \(up.*Least from (.*) \(", each) for each in sentences]
+    found = [re.match(r"Most from (.*?) \(.*Least from (.*) \(", each) for each in sentences]
     assert any(found)
-    assert all(each[2] not in each[1].split(", ") for each in found if each)
+    assert all(each[2] != each[1] for each in found if each)
     assert page.locator(".scroll:has(.tree) + .cue").inner_text().startswith("Scroll sideways")
 
 
@@ -156,7 +163,9 @@ def test_the_scene_has_one_tab_stop_and_keeps_its_choice(width, run_of, visit):
     page.keyboard.press("ArrowRight")
     assert " scores " in page.inner_text("#scenes .readout")
     page.keyboard.press("ArrowDown")
-    assert re.search(r"The object that has \d+% of it is \w", page.inner_text("#scenes .readout"))
+    assert re.search(
+        r"It gives \d+% of itself to the object “\w", page.inner_text("#scenes .readout")
+    )
     page.keyboard.press("Tab")
     assert page.evaluate("document.activeElement.name") == "turn"
     assert page.locator("#scenes tr.chosen").count() == 1

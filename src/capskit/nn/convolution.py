@@ -93,7 +93,7 @@ def starts_with(layers: list[nn.Module], *kinds: type[nn.Module]) -> bool:
     for layer, kind in zip(layers, kinds, strict=False):
         if type(layer) is not kind or layer._forward_hooks or layer._forward_pre_hooks:
             return False
-        if layer._backward_hooks or layer._backward_pre_hooks:
+        if layer._backward_hooks or layer._backward_pre_hooks or "forward" in layer.__dict__:
             return False
     return len(layers) >= len(kinds)
 

@@ -77,6 +77,8 @@ class RoutedLayer(nn.Module):
                 f"{routing} and this layer's {self.routing} differ in the weights that they learn, "
                 "so one cannot replace the other. Make a new layer."
             )
+        for name, parameter in router.named_parameters():  # loading would take these flags
+            parameter.requires_grad_(learned[name].requires_grad)
         router.to(self.weight.device, self.weight.dtype).load_state_dict(learned, assign=True)
         self._routing, self.router = routing, router.train(self.training)
 

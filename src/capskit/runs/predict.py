@@ -127,7 +127,10 @@ def _require_possible(model: Model, extras: Extras) -> None:
             f"This model was not trained with {option('window')}; leave out "
             f"{option('each_window', True)}."
         )
-    remedy = f"To fit that, repeat its training command with {option('resume', True)}."
+    remedy = (
+        f"To fit that, repeat its training command with {option('resume', True)}. It does not hold "
+        f"under other settings, as given by {option('set')}."
+    )
     if extras.probabilities and "calibration" not in model.estimates:
         log.warning("This model has no calibration, so its probabilities are rough. %s", remedy)
     if extras.novelty and "novelty_limit" not in model.estimates:

@@ -12,6 +12,7 @@ using Columns = Pack<2>;
 constexpr int kRows = kRegisters == 32 ? 12 : 6;  // the sums fill three quarters of the registers
 // Both packed blocks fit in L2, and one panel of the left one in L1.
 constexpr Index kRowBlock = 24 * 6, kColumnBlock = 256, kDepthBlock = 256;
+constexpr Index kPitch = kDepthBlock + 16;  // an even one would crowd a few sets of the cache
 
 // Strides of a stack of matrices.
 struct Strides {
@@ -34,27 +35,17 @@ void pack(Matrix source, Index lines, Index depth, float* panels) {
     }
     return;
   }
-  for (Index line = 0; line < whole; line += Width) {
-    if constexpr (Width % kLanes == 0) {
-      transpose(&source(line, 0), source.row_stride, Width, depth, panels + line * depth, Width);
-    } else {
-      for (Index k = 0; k < depth; ++k) {
-        CAPSKIT_UNROLL for (int w = 0; w < Width; ++w)
-          panels[line * depth + k * Width + w] = source(line + w, k);
-      }
-    }
-  }
-  for (Index line = whole; line < lines; ++line)
-    for (Index k = 0; k < depth; ++k)
-      panels[whole * depth + k * Width + line - whole] = source(line, k);
+  for (Index line = 0; line < lines; line += Width)
+    transpose(&source(line, 0), source.row_stride, std::min<Index>(Width, lines - line), depth,
+              panels + line * depth, Width);
 }
 
 // out (rows, columns) = (or +=) one panel of the left matrix times one of the right.
-void multiply_panels(const float* left, const Columns* right, Index depth, bool add, float* out,
-                     Index stride, Index rows, Index columns) {
+CAPSKIT_INLINE void multiply_panels(Matrix left, const Columns* right, Index depth, bool add,
+                                    float* out, Index stride, Index rows, Index columns) {
   Columns sums[kRows];
   for (Index r = 0; r < rows; ++r) prefetch(out + r * stride, columns);
-  multiply_block<kRows>({left, 1, kRows}, right, depth,
+  multiply_block<kRows>(left, right, depth,
                         [&](int r, const Columns& sum) { sum.store(sums[r].lanes()); });
   for (Index r = 0; r < rows; ++r, out += stride) {
     if (columns == Columns::kWidth) {
@@ -69,7 +60,7 @@ class Multiplier {
  public:
   Multiplier(Index rows, Index columns, Index depth)
       : rows_(rows), columns_(columns), depth_(depth),
-        left_(ceil_div(std::min(rows, kRowBlock), kRows) * kRows * std::min(depth, kDepthBlock)),
+        left_(ceil_div(std::min(rows, kRowBlock), kRows) * kRows * kPitch),
         right_(ceil_div(std::min(columns, kColumnBlock), Columns::kWidth) *
                std::min(depth, kDepthBlock)) {}
 
@@ -82,17 +73,26 @@ class Multiplier {
         pack<Columns::kWidth>(b.from(k, column).transposed(), columns, depth, right_[0].lanes());
         for (Index row = 0; row < rows_; row += kRowBlock) {
           const Index rows = std::min(kRowBlock, rows_ - row);
-          pack<kRows>(a.from(row, k), rows, depth, left_.data());
-          multiply_packed(rows, columns, depth, add || k > 0, out + row * stride + column, stride);
+          float* const to = out + row * stride + column;
+          if (a.row_stride == 1) {
+            pack<kRows>(a.from(row, k), rows, depth, left_.data());
+            multiply_packed<false>(rows, columns, depth, add || k > 0, to, stride);
+          } else {  // copying whole rows is far quicker than turning them into panels
+            for (Index r = 0; r < rows; ++r) std::copy_n(&a(row + r, k), depth, &left_[r * kPitch]);
+            multiply_packed<true>(rows, columns, depth, add || k > 0, to, stride);
+          }
         }
       }
   }
 
  private:
+  template <bool ByRows>
   void multiply_packed(Index rows, Index columns, Index depth, bool add, float* out, Index stride) {
     for (Index r = 0; r < rows; r += kRows)
       for (Index c = 0; c < columns; c += Columns::kWidth)
-        multiply_panels(&left_[r * depth], &right_[c / Columns::kWidth * depth], depth, add,
+        multiply_panels(ByRows ? Matrix{&left_[r * kPitch], kPitch, 1}
+                               : Matrix{&left_[r * depth], 1, kRows},
+                        &right_[c / Columns::kWidth * depth], depth, add,
                         out + r * stride + c, stride, std::min<Index>(kRows, rows - r),
                         std::min<Index>(Columns::kWidth, columns - c));
   }

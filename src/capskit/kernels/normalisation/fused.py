@@ -17,6 +17,7 @@ def applies(norm: nn.BatchNorm2d, features: Tensor) -> bool:
         and features.shape[1] == norm.num_features
         and features.is_contiguous(memory_format=torch.channels_last)
         and norm.affine
+        and norm.bias is not None
         and all(each is not None and each.is_contiguous() for each in _running(norm))
         and norm.track_running_stats
         and norm.momentum is not None

@@ -37,10 +37,12 @@ def class_capsules(model: nn.Module, images: Tensor) -> Capsules | None:
         and not len(hidden)
         and routed.shape.children
         and weight.shape == (*routed.pairs, routed.shape.out_dim, routed.shape.in_dim)
-        and (routed._has_run or not routed.training)  # its first pass looks for vanishing capsules
     ):
         return None
     features = run_fused([*stem, primary.conv, primary.norm], images).permute(0, 2, 3, 1)
     children = features.reshape(images.shape[0], -1, features.shape[3] // primary.types)
-    poses, _ = squash_and_measure(children)
-    return Capsules(*whole.route(poses, weight, router.options.iterations))
+    squashed = Capsules(*squash_and_measure(children))
+    parents = Capsules(*whole.route(squashed.pose, weight, router.options.iterations))
+    if routed.training and not routed._has_run:
+        routed._warn_of_vanishing(squashed, parents)
+    return parents

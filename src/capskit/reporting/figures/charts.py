@@ -45,10 +45,10 @@ def _stage_ends(records: Records) -> dict[str, float]:
 
 
 def _mark_stages(axes: Axes, ends: dict[str, float]) -> None:
-    for stage, start in zip(ends, [0, *ends.values()], strict=False):
+    for row, (stage, start) in enumerate(zip(ends, [0, *ends.values()], strict=False)):
         axes.axvline(start, color=GREY, linewidth=0.8, linestyle="--")
-        label = f" {plain(stage)}"
-        axes.text(start, 1, label, color=GREY, va="top", transform=axes.get_xaxis_transform())
+        place: dict[str, Any] = {"va": "bottom", "transform": axes.get_xaxis_transform()}
+        axes.text(start, 0.07 * row, f" {plain(stage, 40)}", color=GREY, fontsize=8, **place)
 
 
 def curves(records: Records, names: Sequence[str]) -> Figure:
@@ -63,8 +63,11 @@ def curves(records: Records, names: Sequence[str]) -> Figure:
                 values += found
         if name == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if name in ("accuracy", "mean_dice", "mean_ap"):
             low, high = axes.get_ylim()
-            axes.set_ylim(max(0, min(low, high - _LEAST_RANGE)), high)
+            room = max(0, _LEAST_RANGE - (high - low)) / 2
+            top = min(high + room, max(high, 1.002))
+            axes.set_ylim(max(0, min(low, top - _LEAST_RANGE)), top)
         elif 0 < 10 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(_Decimals())
@@ -133,6 +136,7 @@ def calibration(curve: Curve, counts: Sequence[int]) -> Figure:
     axes.plot(*curve, "o-", color=BLUE, markersize=4)
     for x, y, count in zip(*curve, counts, strict=True):
         place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+        place["bbox"] = {"color": "white", "pad": 0.5}
         axes.annotate(f"{count:,}", (x, y), (0, -12 if y > 0.1 else 6), color=GREY, **place)
     return figure
 

@@ -138,9 +138,12 @@ def _classes(report_data: ReportData) -> Section:
 def _mistakes(report_data: ReportData) -> Section:
     shown, about = classes.mistakes(report_data), "There are none among these examples."
     if wrong := report_data.sample.scored.wrong:
+        which = (
+            "all the" if wrong == len(shown) else f"the {len(shown)} most confident of {wrong:,}"
+        )
         about = (
-            f"These are the {len(shown)} most confident of {wrong:,} mistakes, with their "
-            "probabilities. Wrong labels in the data tend to turn up here."
+            f"These are {which} mistakes, with their probabilities. Wrong labels in the data tend "
+            "to turn up here."
         )
     if report_data.split == "validation":
         about += " This is the validation split. For the test split, give --data to the report."

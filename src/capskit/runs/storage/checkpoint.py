@@ -17,7 +17,7 @@ from capskit.models import configs
 from capskit.models.base import Model
 from capskit.models.blueprint import Blueprint
 from capskit.runs.storage import files, folder
-from capskit.runs.storage.allocation import AllocationLimit
+from capskit.runs.storage.allocation import AllocationLimit, TooLargeError
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +69,14 @@ def _with_settings(model: Model, options: Settings | None) -> Model:
     configs.require_known(options, config, (), blueprint.name)
     try:
         changed = restore(tensors(model), blueprint._replace(config=config).as_json())
-    except RuntimeError as error:
+    except (RuntimeError, TooLargeError) as error:
         raise CapskitError(
             f"With these values of {first_few(options)}, the model would need other weights than "
             f"it has learned. Train a new one, perhaps from this with {option('init')}."
         ) from error
     changed.origin = model.origin
+    if changed.config != model.config:
+        changed.estimates = {}  # probabilities and novelty were fitted under the old settings
     return changed
 
 
@@ -89,14 +91,7 @@ def save(model: Model, path: Source) -> None:
             f"save takes a capskit.Model, but got a {type(model).__name__}. For a compiled or "
             "wrapped model, pass the one inside."
         )
-    configs.require_restorable(model.config, model.default_config)
-    try:
-        _require_same_answers(opened(model), restore(tensors(model), Blueprint.of(model).as_json()))
-    except RuntimeError as error:
-        raise CapskitError(
-            "This model could not be loaded again, as its layers are not those that its config "
-            f"builds. {' '.join(str(error).split())[:300]}"
-        ) from error
+    _require_rebuildable(model)
     if model.estimates and model.estimates["checksum"] != checksum_of(model):
         model = opened(model)
         model.estimates = {}  # they were fitted to other weights
@@ -110,6 +105,17 @@ def save(model: Model, path: Source) -> None:
     with files.writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write(model, file)
+
+
+def _require_rebuildable(model: Model) -> None:
+    configs.require_restorable(model.config, model.default_config)
+    try:
+        _require_same_answers(opened(model), restore(tensors(model), Blueprint.of(model).as_json()))
+    except RuntimeError as error:
+        raise CapskitError(
+            "This model could not be loaded again, as its layers are not those that its config "
+            f"builds. {' '.join(str(error).split())[:300]}"
+        ) from error
 
 
 @torch.no_grad()
@@ -128,6 +134,8 @@ def opened(run: Run, set: Settings | None = None) -> Model:
     """On the CPU and in eval mode. A model in memory is copied, and so stays as it is."""
     if not isinstance(run, Model):
         return load(run, set)
+    if set:  # which builds the model anew
+        _require_rebuildable(run)
     # A module may have kept results of its last pass, which cannot be copied with their graph.
     kept = tree_leaves([vars(module) for module in run.modules()])
     detached = {id(each): each.detach() for each in kept if getattr(each, "grad_fn", None)}

@@ -55,10 +55,8 @@ function readout(cells, byCell) {
   });
   const order = [...shares.keys()].sort((one, other) => shares[other] - shares[one]);
   const [highest, lowest] = [shares[order[0]], shares[order.at(-1)]];
-  if (highest - lowest < 0.05 * Math.max(1, highest)) return `All send about the same: ${times(highest)}.`;
-  const leading = order.slice(0, 3).filter((at) => shares[at] > (highest + lowest) / 2);
-  const names = leading.map((at) => places[at]).join(", ");
-  return `Most from ${names} (up to ${times(highest)}). Least from ${places[order.at(-1)]} (${times(lowest)}).`;
+  if (highest - lowest < 0.1 * Math.max(1, highest)) return `All send about the same, at most ${times(highest)}.`;
+  return `Most from ${places[order[0]]} (${times(highest)}). Least from ${places[order.at(-1)]} (${times(lowest)}).`;
 }
 
 /** Under a signal: a bar for each stretch of time, a line at an even share, and the time axis. */

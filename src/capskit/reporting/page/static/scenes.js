@@ -91,8 +91,8 @@ function showPart(part) {
     data.oriented[label] ? ` at ${degrees(angle)}°` : "",
   ]);
   const owner = state().objects[state().owner[part]];
-  const share = `. The object that has ${Math.round(100 * state().share[part])}% of it is `;
-  const ending = owner ? [share, element("bdi", "", data.classes[owner.label]), "."] : [". It belongs to no object."];
+  const share = `. It gives ${Math.round(100 * state().share[part])}% of itself to the object “`;
+  const ending = owner ? [share, element("bdi", "", data.classes[owner.label]), "”."] : [". It belongs to no object."];
   readout.replaceChildren(...words, ...ending);
 }
 
