@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import os
 import shutil
 import sys
@@ -19,10 +20,18 @@ if not torch.cuda.is_available():  # before anything imports Triton, as PyTorch'
 from samples import TINY, write_bars
 
 import capskit
-from capskit.cli.main import run
+from capskit.cli.main import keep_freed_memory, run
 from capskit.kernels import native
 from capskit.models.registry import MODELS
 from capskit.routing.registry import ROUTINGS
+
+
+def pytest_collection_finish():
+    """Searching PyTorch's modules and the tests for garbage would take much of the time."""
+    keep_freed_memory()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

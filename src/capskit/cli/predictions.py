@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from capskit.cli.output import Result
 from capskit.core.spreadsheets import cell
@@ -14,12 +14,18 @@ _POSE, _BOX = ("score", "x", "y", "angle", "scale"), ("left", "top", "right", "b
 
 def show(results: Iterable[Result], as_json: bool) -> None:
     """JSON Lines, or CSV with a column for each score and each pose entry."""
+    _show_rows(results, as_json, _columns)
+
+
+def _show_rows(
+    results: Iterable[Result], as_json: bool, columns_of: Callable[[Result], dict[str, object]]
+) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for index, result in enumerate(results):
         if as_json:
             print(json.dumps(result))
             continue
-        columns = _columns(result)
+        columns = columns_of(result)
         if index == 0:
             writer.writerow(map(cell, columns))
         writer.writerow(columns.values())
@@ -68,11 +74,9 @@ def show_objects(results: Iterable[Result], as_json: bool, parts: bool) -> None:
 
 def show_areas(results: Iterable[Result], as_json: bool) -> None:
     """JSON Lines, or CSV with a column for each class."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for index, result in enumerate(results):
-        if as_json:
-            print(json.dumps(result))
-            continue
-        if index == 0:
-            writer.writerow(["input", "mask", *(cell(f"area_{name}") for name in result["areas"])])
-        writer.writerow([cell(result["input"]), cell(result["mask"]), *result["areas"].values()])
+
+    def columns_of(result: Result) -> dict[str, object]:
+        areas = {f"area_{name}": area for name, area in result["areas"].items()}
+        return {"input": cell(result["input"]), "mask": cell(result["mask"]), **areas}
+
+    _show_rows(results, as_json, columns_of)
