@@ -26,6 +26,12 @@ from capskit.models.registry import MODELS
 from capskit.routing.registry import ROUTINGS
 
 
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that no worker is left with one while the others idle."""
+    slow = "export", "detect", "detect_in_photos", "processes", "examples", "page", "plugins"
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+
+
 def pytest_collection_finish():
     """Searching PyTorch's modules and the tests for garbage would take much of the time."""
     keep_freed_memory()
