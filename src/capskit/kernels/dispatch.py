@@ -108,6 +108,11 @@ def use_eager_kernel(*tensors: Tensor) -> bool:
     )
 
 
+def use_whole_routing(poses: Tensor, *learned: Tensor) -> bool:
+    """Likewise for kernels that do all the iterations of a routing. Triton's take single steps."""
+    return not on_triton(poses) and use_eager_kernel(poses, *learned)
+
+
 def call_operator(operator: Any, *arguments: object) -> Any:
     """Calls a custom operator or, where nothing would record it, just its function.
 

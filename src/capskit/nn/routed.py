@@ -141,8 +141,7 @@ class RoutedLayer(nn.Module):
             weight = weight.expand(*self.pairs, -1, -1).contiguous() if weight.ndim == 2 else weight
             votes = self.wire(children, weight, record)
             routed: Capsules = self.router(votes)
-        if self.training and not torch.compiler.is_compiling() and not self._has_run:
-            self._warn_of_vanishing(children, routed)
+        self._warn_of_vanishing(children, routed)
         pose, activation = (
             self.arrange(each if autocast else each.to(dtype), children)
             for each in (routed.pose, routed.activation)
@@ -163,6 +162,8 @@ class RoutedLayer(nn.Module):
 
         Only the first pass of training is looked at, since reading a value makes a GPU's host wait.
         """
+        if not self.training or torch.compiler.is_compiling() or self._has_run:
+            return
         if not (parents.pose.numel() and dispatch.has_values(parents.pose)):
             return
         self._has_run = True

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from capskit.core.capsules import Capsules
+from capskit.kernels import dispatch
 from capskit.kernels.clustering import em
 from capskit.kernels.clustering import fused as clustering
 from capskit.kernels.clustering.reference import EmOptions, Inputs, Options, Score, inverse_length
@@ -61,7 +62,8 @@ def whole_dynamic_routing(votes: Votes, iterations: int) -> Capsules | None:
     """The parents under the paper's routing, where the kernels do all of it; or else None."""
     if votes._couplings is not None or not _is_all_pairs(votes):
         return None
-    if not whole.applies(poses := votes.poses, weight := votes._weight.flatten(0, 1)):
+    poses, weight = votes.poses, votes._weight.flatten(0, 1)
+    if not dispatch.use_whole_routing(poses, weight):
         return None
     return Capsules(*whole.route(poses, weight, iterations))
 
@@ -71,7 +73,7 @@ def whole_em_routing(
 ) -> Tensor | None:
     """`clustering.reference.em`, where the kernel does all of it; or else None."""
     poses, weight = votes._children.pose, votes._weight
-    if votes._couplings is not None or not em.applies(poses, weight, *betas):
+    if votes._couplings is not None or not dispatch.use_whole_routing(poses, weight, *betas):
         return None
     weights = votes._children.activation if weigh_children else votes._presence()
     wiring = Options(votes._window, votes._matrix, "distance")

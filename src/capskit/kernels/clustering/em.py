@@ -16,10 +16,6 @@ from capskit.kernels.clustering.reference import EmOptions, Options
 from capskit.kernels.gaussians.reference import LEAST_MASS
 
 
-def applies(poses: Tensor, *learned: Tensor) -> bool:
-    return not dispatch.on_triton(poses) and dispatch.use_eager_kernel(poses, *learned)
-
-
 def route(
     poses: Tensor,
     activation: Tensor,

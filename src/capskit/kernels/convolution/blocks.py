@@ -1,7 +1,6 @@
 """Inference on a few images, through several convolutions with batch norm, in one call.
 
-The definition is that of the modules themselves, in eval mode. Nothing is kept between calls, so
-changing a loaded model's weights in place is always safe.
+The definition is that of the modules themselves, in eval mode.
 """
 
 import math

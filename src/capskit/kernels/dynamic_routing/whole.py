@@ -17,10 +17,6 @@ from capskit.kernels.squash import fused as squash
 _WIDEST_TILE = 2 * native.MOST_LANES  # examples
 
 
-def applies(poses: Tensor, weight: Tensor) -> bool:
-    return not dispatch.on_triton(poses) and dispatch.use_eager_kernel(poses, weight)
-
-
 def route(poses: Tensor, weight: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
     """`reference.route`."""
     native.require_shapes(poses=(poses, (poses.shape[0], weight.shape[0], weight.shape[3])))

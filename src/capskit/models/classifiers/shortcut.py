@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from capskit.core.capsules import Capsules
+from capskit.kernels import dispatch
 from capskit.kernels.dynamic_routing import whole
 from capskit.kernels.squash.fused import squash_and_measure
 from capskit.nn import CapsuleLinear, PrimaryCapsules
@@ -30,7 +31,7 @@ def class_capsules(model: nn.Module, images: Tensor) -> Capsules | None:
     stem, primary, hidden, routed = parts
     router, weight = routed.router, routed.weight
     if not (
-        whole.applies(images, weight)
+        dispatch.use_whole_routing(images, weight)
         and starts_with([router], DynamicRouter)
         and router.is_the_papers
         and primary.squash == "standard"
@@ -43,6 +44,5 @@ def class_capsules(model: nn.Module, images: Tensor) -> Capsules | None:
     children = features.reshape(images.shape[0], -1, features.shape[3] // primary.types)
     squashed = Capsules(*squash_and_measure(children))
     parents = Capsules(*whole.route(squashed.pose, weight, router.options.iterations))
-    if routed.training and not routed._has_run:
-        routed._warn_of_vanishing(squashed, parents)
+    routed._warn_of_vanishing(squashed, parents)
     return parents
